@@ -1,3 +1,5 @@
+import { clip } from "./text.ts";
+
 /** Every error that Stepwell raises. `code` is stable; the message names the cause and what to do next. */
 export class StepwellError extends Error {
   override readonly name: string = "StepwellError";
@@ -12,3 +14,65 @@ export class StepwellError extends Error {
     this.value = options.value;
   }
 }
+
+/** Throw this from a tool or a step to say that nothing happened, so that trying again is safe. */
+export class ToolError extends StepwellError {
+  override readonly name: string = "ToolError";
+  /** Recognised by shape, so that a second copy of the package is understood too. */
+  readonly nothingHappened = true;
+
+  constructor(message: string, options: { code?: string; cause?: unknown } = {}) {
+    super(options.code ?? "tool_error", message, options);
+  }
+}
+
+/** An error as the journal keeps it. */
+export interface Failure {
+  name: string;
+  message: string;
+  code: string;
+  /** The step or scope in which it first occurred. */
+  path?: string;
+  /** A write failed in a way that leaves open whether it took effect. */
+  unsure?: true;
+  /** How long the provider asked us to wait, in milliseconds. */
+  retryAfter?: number;
+  /** Kept only for errors that point to a bug, such as a `TypeError`. */
+  stack?: string;
+}
+
+const MAX_MESSAGE = 4000;
+const BUGS = new Set(["TypeError", "ReferenceError", "RangeError"]);
+
+/** Reads any thrown value into its stored form. */
+export function toFailure(error: unknown): Failure {
+  const { name, code, stack, retryAfter, failure } = Object(error);
+  if (failure?.message === messageOf(error)) return failure;
+  return {
+    name: typeof name === "string" ? name : "Error",
+    message: clip(messageOf(error), MAX_MESSAGE).toWellFormed(),
+    code: typeof code === "string" ? code : "error",
+    ...(typeof retryAfter === "number" && { retryAfter }),
+    ...(BUGS.has(name) && typeof stack === "string" && { stack: clip(stack, MAX_MESSAGE) }),
+  };
+}
+
+/** The error that code sees for a stored failure: the same on the first pass and on every replay. */
+export function toError(failure: Failure): StepwellError {
+  const error = Object.assign(new StepwellError(failure.code, failure.message), failure);
+  return Object.defineProperty(error, "failure", { value: failure });
+}
+
+/** The message of any thrown value. */
+export function messageOf(error: unknown): string {
+  try {
+    const { message } = Object(error);
+    if (typeof message === "string") return message || String(error);
+    return typeof error === "object" ? JSON.stringify(error) : String(error);
+  } catch {
+    return "An error that cannot be shown as text.";
+  }
+}
+
+/** Whether a thrown value promises that no side effect took place. */
+export const nothingHappened = (error: unknown): boolean => Object(error).nothingHappened === true;

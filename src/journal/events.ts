@@ -1,0 +1,125 @@
+import type { Failure } from "./errors.ts";
+import type { Json, JsonObject } from "./json.ts";
+import type { Spending, Usage } from "./usage.ts";
+
+/** The version of the events below. A run in a newer format is refused, never guessed at. */
+export const FORMAT = 1;
+
+/** Where a run stands. A sleeping run is `"paused"`. More states may be added. */
+export type RunStatus = "queued" | "running" | "paused" | "done" | "failed" | "cancelled";
+
+/** What repeating a call would do: nothing, the same again harmlessly, or harm. */
+export type Effect = "read" | "idempotent" | "write";
+
+/** How a step or a scope ended. */
+export type Outcome<T = unknown> = { value: T; error?: undefined } | { error: Failure; value?: undefined };
+
+/** A process that drives runs. */
+export interface Worker {
+  /** Equal for two processes only if they can see each other's pids. */
+  machine: string;
+  pid: number;
+  /** Tells this process from a later one with the same pid, where the system says. */
+  born?: string;
+}
+
+/** Something that a run needs from a person. */
+export interface Request {
+  id: string;
+  runId: string;
+  /** More kinds may be added. */
+  kind: "approval" | "in_doubt" | "question" | "limit";
+  path: string;
+  createdAt: number;
+  /** One line that says what is being asked. */
+  question: string;
+  /** The tool, for a request about a call. */
+  tool?: string;
+  toolCallId?: string;
+  /** The arguments of that call. */
+  input?: Json;
+  /** The JSON Schema that an answer must fit. */
+  schema?: JsonObject;
+  /** The limit that was reached. */
+  limit?: { name: string; max: number; used: number };
+  /** When the request decides itself. */
+  expiresAt?: number;
+}
+
+/** A person's reply to a request, as it is stored. */
+export interface StoredDecision {
+  approve?: boolean;
+  input?: Json;
+  happened?: boolean;
+  output?: Json;
+  answer?: Json;
+  limits?: Record<string, number>;
+  reason?: string;
+  by?: string;
+  /** Nobody replied in time. */
+  expired?: true;
+}
+
+/** What is fixed when a run is created. */
+export interface RunHeader {
+  threadId: string;
+  /** The name of the agent or workflow. */
+  agent: string;
+  /** `"agent"`, `"workflow"`, or `"seed"` for imported messages. */
+  kind: string;
+  input?: Json;
+  userId?: string;
+  key?: string;
+  data?: Json;
+  /** What a front end needs to load the same code again. */
+  launch?: JsonObject;
+}
+
+/** Where in a run something happened. */
+export interface Place {
+  path: string;
+  /** The path of the enclosing scope; absent at the top of the run. */
+  scope?: string;
+}
+
+/** What a step or a scope is. The engine stores these and never looks inside. */
+export interface Label {
+  kind: string;
+  meta?: JsonObject;
+}
+
+/** An event before the journal has given it a time. */
+export type Draft =
+  | ({ type: "run-created"; format: number } & RunHeader)
+  | { type: "run-started"; worker: Worker }
+  | { type: "run-paused"; text: string; usage: Usage; wakeAt?: number; error?: Failure }
+  | {
+      type: "run-ended";
+      status: "done" | "failed" | "cancelled";
+      text: string;
+      usage: Usage;
+      output?: Json;
+      stopReason?: string;
+      error?: Failure;
+    }
+  | ({ type: "started"; effect?: Effect; input?: Json; until?: number } & Place & Label)
+  | ({ type: "ended"; value?: unknown; error?: Failure } & Place & Label)
+  | ({ type: "asked"; request: Request } & Place)
+  | { type: "decided"; path: string; requestId: string; decision: StoredDecision }
+  | { type: "withdrawn"; path: string; requestId: string }
+  | ({ type: "spent"; model: string; usage: Spending } & Place)
+  | ({ type: "noted"; kind: string; value: unknown } & Place);
+
+/** One line of a run's journal. */
+export type JournalEvent = Draft & { at: number };
+
+/** The event of one type. */
+export type EventOf<T extends JournalEvent["type"]> = Extract<JournalEvent, { type: T }>;
+
+/** Whether a run has ended. A failed run has, until it is resumed. */
+export const isOver = (status: RunStatus): boolean =>
+  status === "done" || status === "failed" || status === "cancelled";
+
+/** Whether `path` is the scope itself or lies inside it. */
+export const isWithin = (path: string, scope: string): boolean =>
+  scope === "" || path === scope || path.startsWith(`${scope}/`);

@@ -1,0 +1,79 @@
+import { StepwellError } from "./errors.ts";
+
+/** A value that the journal can hold. */
+export type Json = null | boolean | number | string | Json[] | JsonObject;
+export type JsonObject = { [key: string]: Json };
+
+/** Values nested deeper than this are refused. */
+export const MAX_DEPTH = 100;
+
+/** Whether a value is an object with keys: not null and not an array. */
+export const isObject = (value: unknown): value is Record<string, unknown> =>
+  typeof value === "object" && value !== null && !Array.isArray(value);
+
+/**
+ * Copies any value into JSON, by the table in `docs/tools.md`. It is applied once, where a value enters
+ * the journal, so that code sees the same thing live and after a restart.
+ */
+export function toJson(value: unknown): Json | undefined {
+  return convert(value, []);
+}
+
+function convert(value: unknown, parents: object[]): Json | undefined {
+  switch (typeof value) {
+    case "string":
+      return value.toWellFormed();
+    case "boolean":
+      return value;
+    case "number":
+      // Adding zero turns -0, which JSON cannot keep, into 0.
+      return Number.isFinite(value) ? value + 0 : String(value);
+    case "bigint":
+      return String(value);
+    case "object": {
+      if (value === null) return null;
+      if (parents.includes(value)) return "[Circular]";
+      if (parents.length >= MAX_DEPTH) {
+        throw new StepwellError("too_deep", `The value is nested more than ${MAX_DEPTH} levels deep.`);
+      }
+      parents.push(value);
+      const json = convertObject(value, parents);
+      parents.pop();
+      return json;
+    }
+    default:
+      return undefined;
+  }
+}
+
+function convertObject(value: object, parents: object[]): Json | undefined {
+  if (Array.isArray(value) || value instanceof Set) return Array.from(value, (item) => convert(item, parents) ?? null);
+  if (value instanceof Uint8Array || value instanceof ArrayBuffer) return toBase64(value);
+  if (value instanceof Error) return convert({ name: value.name, message: value.message }, parents);
+  if (value instanceof RegExp) return String(value);
+  if (value instanceof Map) {
+    const named = [...value.keys()].every((key) => typeof key === "string");
+    return convertObject(named ? Object.fromEntries(value) : [...value], parents);
+  }
+  if ("toJSON" in value && typeof value.toJSON === "function") return convert(value.toJSON(), parents);
+  const entries: [string, Json][] = [];
+  for (const [key, item] of Object.entries(value)) {
+    const json = convert(item, parents);
+    if (json !== undefined) entries.push([key.toWellFormed(), json]);
+  }
+  return Object.fromEntries(entries);
+}
+
+/** Bytes as base64 text. */
+export const toBase64 = (bytes: Uint8Array | ArrayBuffer): string =>
+  Buffer.from(new Uint8Array(bytes)).toString("base64");
+
+/** JSON text with sorted keys, so that equal values give equal text. */
+export function canonical(value: unknown): string {
+  const sorted = (_: string, item: unknown) =>
+    isObject(item) ? Object.fromEntries(Object.entries(item).sort(([a], [b]) => (a < b ? -1 : 1))) : item;
+  return JSON.stringify(value, sorted) ?? "null";
+}
+
+/** A value as text for a person or a model: strings as they are, anything else as JSON. */
+export const asText = (value: unknown): string => (typeof value === "string" ? value : (JSON.stringify(value) ?? ""));

@@ -1,0 +1,135 @@
+import { StepwellError } from "./errors.ts";
+import {
+  type Effect,
+  type EventOf,
+  FORMAT,
+  type JournalEvent,
+  type Outcome,
+  type Request,
+  type RunStatus,
+  type Worker,
+} from "./events.ts";
+import { addUsage, NO_USAGE, type Usage } from "./usage.ts";
+
+/** What the journal knows about one path. */
+export interface Entry {
+  /** How many times it was started. */
+  attempts: number;
+  /** The attempt that has no result yet. `worker` is absent if that attempt is known to be over. */
+  intent?: { effect?: Effect; worker?: Worker; until?: number };
+  request?: Request;
+  outcome?: Outcome;
+  /** The position of the outcome in the journal. Replay hands outcomes back in this order. */
+  order: number;
+}
+
+/** A run as its events describe it. Each event updates it in constant time. */
+export class RunState {
+  readonly id: string;
+  header!: EventOf<"run-created">;
+  status: RunStatus = "queued";
+  /** The event with which the run last came to rest. */
+  rest: EventOf<"run-paused" | "run-ended"> | undefined;
+  usage: Usage = NO_USAGE;
+  updatedAt = 0;
+  readonly entries = new Map<string, Entry>();
+  /** Open requests, by id. */
+  readonly requests = new Map<string, Request>();
+  #worker: Worker | undefined;
+  #count = 0;
+
+  constructor(id: string) {
+    this.id = id;
+  }
+
+  apply(event: JournalEvent): void {
+    this.#count++;
+    this.updatedAt = event.at;
+    switch (event.type) {
+      case "run-created":
+        if (event.format !== FORMAT) throw this.#unknown(`format ${event.format}`);
+        this.header = event;
+        break;
+      case "run-started":
+        if (this.status === "failed") this.#forgetFailures(this.rest?.error?.path);
+        this.status = "running";
+        this.#worker = event.worker;
+        break;
+      case "run-paused":
+        this.status = "paused";
+        this.rest = event;
+        break;
+      case "run-ended":
+        this.status = event.status;
+        this.rest = event;
+        for (const request of this.requests.values()) this.entries.delete(request.path);
+        this.requests.clear();
+        break;
+      case "started": {
+        const entry = this.#entry(event.path);
+        entry.attempts++;
+        entry.intent = { effect: event.effect, worker: this.#worker, until: event.until };
+        break;
+      }
+      case "ended":
+        this.#settle(event.path, event.error ? { error: event.error } : { value: event.value });
+        break;
+      case "asked":
+        this.#entry(event.path).request = event.request;
+        this.requests.set(event.request.id, event.request);
+        break;
+      case "decided":
+        this.#settle(event.path, { value: event.decision });
+        this.requests.delete(event.requestId);
+        break;
+      case "withdrawn":
+        this.entries.delete(event.path);
+        this.requests.delete(event.requestId);
+        break;
+      case "spent":
+        this.usage = addUsage(this.usage, event.usage);
+        break;
+      case "noted":
+        break;
+      default:
+        throw this.#unknown(`an event of type "${(event as JournalEvent).type}"`);
+    }
+  }
+
+  #entry(path: string): Entry {
+    let entry = this.entries.get(path);
+    if (!entry) {
+      entry = { attempts: 0, order: 0 };
+      this.entries.set(path, entry);
+    }
+    return entry;
+  }
+
+  #settle(path: string, outcome: Outcome): void {
+    const entry = this.#entry(path);
+    entry.outcome = outcome;
+    entry.order = this.#count;
+    entry.intent = undefined;
+  }
+
+  /**
+   * Resuming a failed run tries again what brought it down, and whatever failed in its wake. Earlier
+   * failures were handled by the run's own code, so they must replay as they were.
+   */
+  #forgetFailures(origin: string | undefined): void {
+    const from = origin === undefined ? undefined : this.entries.get(origin)?.order;
+    if (from === undefined) return;
+    for (const entry of this.entries.values()) {
+      const error = entry.outcome?.error;
+      if (!error || entry.order < from) continue;
+      entry.outcome = undefined;
+      // A write that may have happened goes back to being in doubt. One that timed out may even still be going.
+      if (error.unsure) entry.intent = { effect: "write", worker: error.code === "timeout" ? this.#worker : undefined };
+    }
+  }
+
+  #unknown(what: string): StepwellError {
+    const message = `Run ${this.id} holds ${what}, which this version cannot read. Upgrade stepwell; nothing was changed.`;
+    return new StepwellError("format_unknown", message, { value: this.id });
+  }
+}

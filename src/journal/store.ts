@@ -1,0 +1,92 @@
+import type { JournalEvent, Request, RunStatus, Worker } from "./events.ts";
+import type { Usage } from "./usage.ts";
+
+/** Where journals are kept. Every store passes the one contract suite in `src/stores`. */
+export interface Store {
+  /** Adds events to a run and updates the indexes, all or nothing. */
+  append(commit: Commit): Promise<AppendResult>;
+  /** A run's events, skipping the first `after`; `after` is 0 or where an earlier commit ended. */
+  read(runId: string, after?: number): Promise<JournalEvent[]>;
+  /** Runs, oldest first unless `newestFirst`. */
+  runs(query: RunQuery): Promise<RunSummary[]>;
+  /** Requests, oldest first. */
+  requests(query: RequestQuery): Promise<Request[]>;
+  lease(threadId: string): Promise<Lease | undefined>;
+  /** Replaces or removes a thread's lease, if its token is still `expected`. */
+  swapLease(threadId: string, expected: string | undefined, next: Lease | undefined): Promise<boolean>;
+  close(): Promise<void>;
+}
+
+/** Events to append, and the conditions on which. */
+export interface Commit {
+  runId: string;
+  /** How many events the writer has seen. */
+  after: number;
+  events: JournalEvent[];
+  fence?: Fence;
+  /** Reach the disk before returning, so that a power cut cannot forget it. */
+  flush?: boolean;
+}
+
+/** Proof that a writer holds a thread. */
+export interface Fence {
+  threadId: string;
+  token: string;
+}
+
+/**
+ * `"behind"`: the run has events that the writer has not seen. `"fenced"`: the lease has passed to another.
+ * `"duplicate"`: a run with the same agent, user and key exists.
+ */
+export type AppendResult = "ok" | "behind" | "fenced" | "duplicate";
+
+/** The right to drive a thread's runs. The token is new for each holder. */
+export interface Lease {
+  token: string;
+  worker: Worker;
+  expiresAt: number;
+}
+
+/** A row of the run list. */
+export interface RunSummary {
+  id: string;
+  threadId: string;
+  agent: string;
+  kind: string;
+  userId?: string;
+  key?: string;
+  /** The start of the input. */
+  title: string;
+  status: RunStatus;
+  createdAt: number;
+  updatedAt: number;
+  /** From when a worker could make progress. Absent if the run is over or only a person can move it. */
+  dueAt?: number;
+  /** As of the last pause or the end. */
+  usage: Usage;
+}
+
+/** Which runs to list. Every given condition must hold. */
+export interface RunQuery {
+  idPrefix?: string;
+  threadId?: string;
+  agent?: string;
+  userId?: string;
+  key?: string;
+  status?: readonly RunStatus[];
+  dueBy?: number;
+  /** The id of the last run of the previous page. */
+  after?: string;
+  newestFirst?: boolean;
+  limit?: number;
+}
+
+/** Which requests to list. */
+export interface RequestQuery {
+  idPrefix?: string;
+  /** Leave out those that are decided or withdrawn. */
+  open?: boolean;
+  /** The id of the last request of the previous page. */
+  after?: string;
+  limit?: number;
+}

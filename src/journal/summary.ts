@@ -1,0 +1,55 @@
+import { isOver, type JournalEvent } from "./events.ts";
+import { asText, isObject } from "./json.ts";
+import type { RunSummary } from "./store.ts";
+import { clip } from "./text.ts";
+import { NO_USAGE } from "./usage.ts";
+
+/** Whether an event changes the run list or the inbox. Most do not, which keeps a turn's commits cheap. */
+export const isIndexed = ({ type }: JournalEvent): boolean =>
+  type !== "started" && type !== "ended" && type !== "spent" && type !== "noted";
+
+/** A run's row in the run list after one more event. Stores index with this, so an index can be rebuilt. */
+export function summarise(id: string, row: RunSummary | undefined, event: JournalEvent): RunSummary {
+  const { at } = event;
+  if (event.type === "run-created") {
+    const { threadId, agent, kind, userId, key } = event;
+    const title = clip(titleOf(event.input), 120);
+    const status = "queued";
+    return {
+      id,
+      threadId,
+      agent,
+      kind,
+      userId,
+      key,
+      title,
+      status,
+      createdAt: at,
+      updatedAt: at,
+      dueAt: at,
+      usage: NO_USAGE,
+    };
+  }
+  if (!row) throw new Error(`The journal of run ${id} does not begin with its creation.`);
+  switch (event.type) {
+    case "run-started":
+      return { ...row, updatedAt: at, status: "running", dueAt: at };
+    case "run-paused":
+      return { ...row, updatedAt: at, status: "paused", dueAt: event.wakeAt, usage: event.usage };
+    case "run-ended":
+      return { ...row, updatedAt: at, status: event.status, dueAt: undefined, usage: event.usage };
+    case "decided":
+      return isOver(row.status) ? row : { ...row, updatedAt: at, dueAt: at };
+    default:
+      return row;
+  }
+}
+
+/** The words of an input: for a list of parts or messages, its last text. */
+function titleOf(input: unknown): string {
+  if (Array.isArray(input)) {
+    const last = input.findLast((item) => isObject(item) && ("text" in item || "content" in item));
+    if (last) return titleOf(last.text ?? last.content);
+  }
+  return asText(input);
+}

@@ -1,0 +1,25 @@
+import { createHash } from "node:crypto";
+
+const graphemes = new Intl.Segmenter();
+
+/** Cuts text to at most `max` UTF-16 units, ending in an ellipsis, and never inside a character. */
+export function clip(text: string, max: number): string {
+  if (text.length <= max) return text;
+  const end = graphemes.segment(text.slice(0, max + 1)).containing(Math.max(0, max - 1))?.index ?? 0;
+  return `${text.slice(0, end)}…`;
+}
+
+/** Decodes a text file as editors save it: UTF-8 or, by its byte order mark, UTF-16. Lines end in `\n`. */
+export function decodeText(bytes: Uint8Array): string {
+  return new TextDecoder(encodingOf(bytes), { fatal: true }).decode(bytes).replace(/\r\n?/g, "\n");
+}
+
+/** The encoding that a file's byte order mark names, else UTF-8. */
+export function encodingOf(bytes: Uint8Array): "utf-8" | "utf-16le" | "utf-16be" {
+  if (bytes[0] === 0xff && bytes[1] === 0xfe) return "utf-16le";
+  return bytes[0] === 0xfe && bytes[1] === 0xff ? "utf-16be" : "utf-8";
+}
+
+/** The first `length` hexadecimal digits of a text's SHA-256. */
+export const hash = (text: string, length = 64): string =>
+  createHash("sha256").update(text).digest("hex").slice(0, length);

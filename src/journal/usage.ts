@@ -1,0 +1,46 @@
+/** What a request or a run has used. */
+export interface Usage {
+  /** All input tokens, those read from and written to a cache included. */
+  inputTokens: number;
+  /** All output tokens, reasoning included. */
+  outputTokens: number;
+  cacheReadTokens: number;
+  cacheWriteTokens: number;
+  reasoningTokens: number;
+  /** Dollars, or `null` if a price or a request's usage is unknown. */
+  usd: number | null;
+  /** The dollars that are known: a lower bound when `usd` is `null`. */
+  knownUsd: number;
+  /** Requests for which the provider reported no usage. Their tokens are missing from the counts above. */
+  unreported: number;
+}
+
+/** One request's usage as it is stored: zeros are left out, and so is `usd` if unknown. */
+export type Spending = Partial<Omit<Usage, "usd" | "knownUsd">> & { usd?: number };
+
+/** Nothing used yet. */
+export const NO_USAGE: Readonly<Usage> = {
+  inputTokens: 0,
+  outputTokens: 0,
+  cacheReadTokens: 0,
+  cacheWriteTokens: 0,
+  reasoningTokens: 0,
+  usd: 0,
+  knownUsd: 0,
+  unreported: 0,
+};
+
+/** A total with one more request in it. */
+export function addUsage(total: Usage, spent: Spending): Usage {
+  const knownUsd = total.knownUsd + (spent.usd ?? 0);
+  return {
+    inputTokens: total.inputTokens + (spent.inputTokens ?? 0),
+    outputTokens: total.outputTokens + (spent.outputTokens ?? 0),
+    cacheReadTokens: total.cacheReadTokens + (spent.cacheReadTokens ?? 0),
+    cacheWriteTokens: total.cacheWriteTokens + (spent.cacheWriteTokens ?? 0),
+    reasoningTokens: total.reasoningTokens + (spent.reasoningTokens ?? 0),
+    usd: total.usd === null || spent.usd === undefined ? null : knownUsd,
+    knownUsd,
+    unreported: total.unreported + (spent.unreported ?? 0),
+  };
+}

@@ -1,0 +1,52 @@
+import type { JournalEvent } from "../journal/events.ts";
+import { hash } from "../journal/text.ts";
+
+/** Strings at least this long are stored once, by hash. */
+const LARGE = 8192;
+
+/** A commit as it is stored. */
+export interface Packed {
+  /** The events as JSON, with `null` in the place of each large string. */
+  body: string;
+  /** JSON that says where each large string belongs, or `null` if there is none. */
+  holes: string | null;
+  /** The large strings as JSON, by hash. */
+  blobs: Map<string, string>;
+}
+
+type Hole = [hash: string, ...keys: string[]];
+
+/** Takes the large strings out of a commit. Their places are kept apart, so no value can pass for a reference. */
+export function pack(events: JournalEvent[]): Packed {
+  const body = JSON.stringify(events);
+  const blobs = new Map<string, string>();
+  if (body.length < LARGE) return { body, holes: null, blobs };
+
+  const holes: Hole[] = [];
+  const hollow = (value: unknown, keys: string[]): unknown => {
+    if (typeof value === "string" && value.length >= LARGE) {
+      const text = JSON.stringify(value);
+      const id = hash(text);
+      blobs.set(id, text);
+      holes.push([id, ...keys]);
+      return null;
+    }
+    if (typeof value !== "object" || value === null) return value;
+    if (Array.isArray(value)) return value.map((item, index) => hollow(item, [...keys, String(index)]));
+    return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, hollow(item, [...keys, key])]));
+  };
+  const hollowed = hollow(events, []);
+  return holes.length > 0
+    ? { body: JSON.stringify(hollowed), holes: JSON.stringify(holes), blobs }
+    : { body, holes: null, blobs };
+}
+
+/** The inverse of `pack`. */
+export function unpack(body: string, holes: string | null, blob: (hash: string) => string): JournalEvent[] {
+  const events = JSON.parse(body);
+  for (const [id, ...keys] of (holes === null ? [] : JSON.parse(holes)) as Hole[]) {
+    const last = keys.pop() as string;
+    keys.reduce((parent, key) => parent[key], events)[last] = JSON.parse(blob(id));
+  }
+  return events;
+}

@@ -1,0 +1,87 @@
+/** The only values that both drivers bind safely: `libsql` aborts the process on a boolean. */
+export type Param = string | number | null;
+
+interface Statement {
+  run(...params: unknown[]): { changes: number | bigint };
+  all(...params: unknown[]): unknown[];
+}
+
+interface Connection {
+  exec(sql: string): unknown;
+  prepare(sql: string): Statement;
+  close(): unknown;
+}
+
+/** One SQLite connection, through `node:sqlite` where Node has it and `libsql` elsewhere. */
+export class Database {
+  readonly #connection: Connection;
+  /** `libsql` takes a lone parameter for a set of named ones, so it gets them all in one array. */
+  readonly #asArray: boolean;
+  readonly #statements = new Map<string, Statement>();
+
+  private constructor(connection: Connection, asArray: boolean) {
+    this.#connection = connection;
+    this.#asArray = asArray;
+  }
+
+  static async open(path: string, driver?: "libsql"): Promise<Database> {
+    const builtin = driver ? undefined : builtinDriver();
+    if (builtin) return new Database(new builtin.DatabaseSync(path), false);
+    const { default: Libsql } = await import("libsql");
+    return new Database(new Libsql(path), true);
+  }
+
+  exec(sql: string): void {
+    this.#connection.exec(sql);
+  }
+
+  /** Runs a statement that returns no rows, and counts the rows that it changed. */
+  run(sql: string, ...params: Param[]): number {
+    const statement = this.#prepare(sql);
+    return Number((this.#asArray ? statement.run(params) : statement.run(...params)).changes);
+  }
+
+  all<Row>(sql: string, ...params: Param[]): Row[] {
+    const statement = this.#prepare(sql);
+    return (this.#asArray ? statement.all(params) : statement.all(...params)) as Row[];
+  }
+
+  /** Takes the write lock at the start, so that a busy store is met before any work is done. */
+  transaction<T>(work: () => T): T {
+    this.exec("BEGIN IMMEDIATE");
+    try {
+      const result = work();
+      this.exec("COMMIT");
+      return result;
+    } catch (error) {
+      // A statement that failed may be left in a state in which it fails again.
+      this.#statements.clear();
+      try {
+        this.exec("ROLLBACK");
+      } catch {
+        // SQLite has rolled back on its own, as it does when the disk is full.
+      }
+      throw error;
+    }
+  }
+
+  close(): void {
+    this.#statements.clear();
+    this.#connection.close();
+  }
+
+  #prepare(sql: string): Statement {
+    let statement = this.#statements.get(sql);
+    if (!statement) {
+      statement = this.#connection.prepare(sql);
+      this.#statements.set(sql, statement);
+    }
+    return statement;
+  }
+}
+
+/** Before Node 24 the module announces itself as experimental in every program that loads it. */
+function builtinDriver(): { DatabaseSync: new (path: string) => Connection } | undefined {
+  if (Number.parseInt(process.versions.node, 10) < 24) return undefined;
+  return process.getBuiltinModule("node:sqlite") as ReturnType<typeof builtinDriver>;
+}

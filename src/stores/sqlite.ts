@@ -1,0 +1,166 @@
+import { StepwellError } from "../journal/errors.ts";
+import type { JournalEvent, Request } from "../journal/events.ts";
+import type { AppendResult, Commit, Lease, RequestQuery, RunQuery, RunSummary, Store } from "../journal/store.ts";
+import { isIndexed, summarise } from "../journal/summary.ts";
+import { pack, unpack } from "./blobs.ts";
+import type { Database, Param } from "./sqlite-driver.ts";
+import { explain, openDatabase, type SqliteOptions } from "./sqlite-schema.ts";
+
+const json = JSON.stringify;
+
+/** A store in one SQLite file, which any number of processes on one machine may share. */
+export class SqliteStore implements Store {
+  readonly #db: Database;
+  readonly #path: string;
+  #closed = false;
+
+  private constructor(db: Database, path: string) {
+    this.#db = db;
+    this.#path = path;
+  }
+
+  static async open(path: string, options: SqliteOptions = {}): Promise<SqliteStore> {
+    return new SqliteStore(await openDatabase(path, options), path);
+  }
+
+  append(commit: Commit): Promise<AppendResult> {
+    return this.#use((db) => {
+      if (commit.flush) db.exec("PRAGMA synchronous = FULL");
+      try {
+        return db.transaction(() => this.#append(commit));
+      } finally {
+        if (commit.flush) db.exec("PRAGMA synchronous = NORMAL");
+      }
+    });
+  }
+
+  #append({ runId, after, events, fence }: Commit): AppendResult {
+    const db = this.#db;
+    const [{ token, length }] = db.all(
+      `SELECT (SELECT token FROM leases WHERE thread = ?) AS token,
+              (SELECT coalesce(max(until), 0) FROM commits WHERE run = ?) AS length`,
+      json(fence?.threadId ?? ""),
+      runId,
+    ) as [{ token: string | null; length: number }];
+    if (fence && token !== fence.token) return "fenced";
+    if (length !== after) return "behind";
+    const indexed = events.filter(isIndexed);
+    if (indexed.length > 0 && !this.#indexRun(runId, indexed, after === 0)) return "duplicate";
+    for (const event of indexed) this.#indexRequests(runId, event);
+
+    const { body, holes, blobs } = pack(events);
+    db.run("INSERT INTO commits VALUES (?, ?, ?, ?)", runId, after + events.length, body, holes);
+    for (const [hash, text] of blobs) {
+      db.run("INSERT OR IGNORE INTO blobs VALUES (?, ?)", hash, text);
+      db.run("INSERT OR IGNORE INTO blob_refs VALUES (?, ?)", hash, runId);
+    }
+    return "ok";
+  }
+
+  #indexRun(id: string, events: JournalEvent[], isNew: boolean): boolean {
+    const [before] = isNew ? [] : this.#bodies<RunSummary>("SELECT summary AS body FROM runs WHERE id = ?", id);
+    const row = events.reduce((row, event) => summarise(id, row, event), before as RunSummary);
+    const changing = [row.status, row.dueAt ?? null, json(row), id];
+    if (!isNew)
+      return this.#db.run("UPDATE runs SET status = ?, due_at = ?, summary = ? WHERE id = ?", ...changing) > 0;
+    const fixed = [json(row.threadId), json(row.agent), json(row.userId ?? ""), json(row.key) ?? null];
+    const sql = `INSERT OR IGNORE INTO runs (status, due_at, summary, id, thread, agent, user, key)
+                 VALUES (?, ?, ?, ?, ?, ?, ?, ?)`;
+    return this.#db.run(sql, ...changing, ...fixed) > 0;
+  }
+
+  #indexRequests(runId: string, event: JournalEvent): void {
+    const db = this.#db;
+    if (event.type === "asked") {
+      const { request } = event;
+      db.run("INSERT INTO requests (id, run, open, body) VALUES (?, ?, 1, ?)", request.id, runId, json(request));
+    } else if (event.type === "decided" || event.type === "withdrawn") {
+      db.run("UPDATE requests SET open = 0 WHERE id = ?", event.requestId);
+    } else if (event.type === "run-ended") db.run("UPDATE requests SET open = 0 WHERE run = ?", runId);
+  }
+
+  read(runId: string, after = 0): Promise<JournalEvent[]> {
+    return this.#use((db) => {
+      const blob = (hash: string) => {
+        const [row] = db.all<{ body: string }>("SELECT body FROM blobs WHERE hash = ?", hash);
+        if (row) return row.body;
+        throw new Error("corrupt: a stored value is missing");
+      };
+      const sql = "SELECT body, holes FROM commits WHERE run = ? AND until > ? ORDER BY until";
+      const commits = db.all<{ body: string; holes: string | null }>(sql, runId, after);
+      return commits.flatMap(({ body, holes }) => unpack(body, holes, blob));
+    });
+  }
+
+  runs(query: RunQuery): Promise<RunSummary[]> {
+    return this.#page("runs", "summary", query, [
+      ["thread = ?", json(query.threadId)],
+      ["agent = ?", json(query.agent)],
+      [`user = ? AND user <> '""'`, json(query.userId)],
+      ["key = ?", json(query.key)],
+      ["status IN (SELECT value FROM json_each(?))", json(query.status)],
+      // The subquery makes SQLite search the few due runs, where it would otherwise walk all runs in order.
+      ["n IN (SELECT n FROM runs WHERE due_at <= ?)", query.dueBy],
+    ]);
+  }
+
+  requests(query: RequestQuery): Promise<Request[]> {
+    return this.#page("requests", "body", query, query.open ? [["open = 1 AND ?", 1]] : []);
+  }
+
+  #page<T>(table: string, column: string, query: RunQuery, filters: [string, Param | undefined][]): Promise<T[]> {
+    const { idPrefix, after, newestFirst, limit = -1 } = query;
+    const conditions: typeof filters = [
+      ...filters,
+      ["id >= ?", idPrefix],
+      ["id < ?", idPrefix === undefined ? undefined : `${idPrefix}\u{10ffff}`],
+      [`n ${newestFirst ? "<" : ">"} (SELECT n FROM ${table} WHERE id = ?)`, after],
+    ];
+    const given = conditions.filter((condition): condition is [string, Param] => condition[1] !== undefined);
+    const where = given.map(([sql]) => sql).join(" AND ") || "1";
+    const sql = `SELECT ${column} AS body FROM ${table} WHERE ${where} ORDER BY n ${newestFirst ? "DESC" : ""} LIMIT ?`;
+    return this.#use(() => this.#bodies(sql, ...given.map(([, param]) => param), limit));
+  }
+
+  lease(threadId: string): Promise<Lease | undefined> {
+    return this.#use(() => this.#bodies<Lease>("SELECT body FROM leases WHERE thread = ?", json(threadId))[0]);
+  }
+
+  swapLease(threadId: string, expected: string | undefined, next: Lease | undefined): Promise<boolean> {
+    const thread = json(threadId);
+    return this.#use((db) =>
+      db.transaction(() => {
+        const [held] = db.all<{ token: string }>("SELECT token FROM leases WHERE thread = ?", thread);
+        if (held?.token !== expected) return false;
+        if (next) db.run("INSERT OR REPLACE INTO leases VALUES (?, ?, ?)", thread, next.token, json(next));
+        else db.run("DELETE FROM leases WHERE thread = ?", thread);
+        return true;
+      }),
+    );
+  }
+
+  async close(): Promise<void> {
+    if (this.#closed) return;
+    this.#closed = true;
+    try {
+      // `libsql` leaves the log beside the file on closing. Emptying it makes the file whole on its own.
+      this.#db.exec("PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE)");
+    } catch {
+      // Another process is using the store, and will do this in its turn.
+    }
+    this.#db.close();
+  }
+
+  #bodies<T>(sql: string, ...params: Param[]): T[] {
+    return this.#db.all<{ body: string }>(sql, ...params).map(({ body }) => JSON.parse(body));
+  }
+
+  async #use<T>(work: (db: Database) => T): Promise<T> {
+    if (this.#closed) throw new StepwellError("store_closed", `The store ${this.#path} is closed.`);
+    try {
+      return work(this.#db);
+    } catch (error) {
+      throw explain(error, this.#path);
+    }
+  }
+}
