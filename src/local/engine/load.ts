@@ -1,0 +1,92 @@
+import type { Llama, LlamaContextSequence, LlamaModel } from "node-llama-cpp";
+import { StepwellError } from "../../journal/errors.ts";
+import { usableCores } from "../host.ts";
+import type { Source } from "../source.ts";
+import type { LocalCallOptions } from "../types.ts";
+import { ensureWeights } from "../weights/index.ts";
+import { ENGINE, type Engine, importEngine } from "./install.ts";
+import { Queue } from "./queue.ts";
+import { type Template, templateFor } from "./template.ts";
+
+/** Which model to run, and with how much room. */
+export interface Target {
+  source: Source;
+  window: number;
+}
+
+/** A model in memory, with the KV cache of its last call. */
+export interface Loaded {
+  engine: Engine;
+  model: LlamaModel;
+  sequence: LlamaContextSequence;
+  template: Template;
+  /** The window that was asked for, or the model's own if that is smaller. */
+  window: number;
+}
+
+// A model takes gigabytes and every core, so a process holds one, and calls take turns.
+const queue = new Queue();
+let llama: Llama | undefined;
+let resident: (Omit<Loaded, "window"> & { path: string }) | undefined;
+
+/** Runs `work` with the model to itself, fetching and loading it first if need be. */
+export function withModel<T>(target: Target, call: LocalCallOptions, work: (loaded: Loaded) => Promise<T>): Promise<T> {
+  if (queue.busy) call.onProgress?.({ phase: "queue" });
+  return queue.run(call.abortSignal, async () => work(await load(target, call)));
+}
+
+async function load(target: Target, call: LocalCallOptions): Promise<Loaded> {
+  const engine = resident?.engine ?? (await importEngine());
+  const path = await ensureWeights(target.source, call.abortSignal);
+  const windowOf = (model: LlamaModel) => Math.min(target.window, model.trainContextSize);
+  if (resident?.path === path && resident.sequence.contextSize > windowOf(resident.model)) {
+    return { ...resident, window: windowOf(resident.model) };
+  }
+
+  call.onProgress?.({ phase: "load" });
+  const previous = resident;
+  resident = undefined;
+  await previous?.model.dispose();
+  llama ??= await start(engine);
+  let model: LlamaModel | undefined;
+  try {
+    model = await llama.loadModel({
+      modelPath: path,
+      loadSignal: call.abortSignal,
+      onLoadProgress: (share) => call.onProgress?.({ phase: "load", done: Math.round(share * 100), total: 100 }),
+    });
+    // The engine drops old tokens unasked when its last slot fills, so it gets one to spare.
+    const context = await model.createContext({ contextSize: windowOf(model) + 1, threads: llama.maxThreads });
+    resident = { path, engine, model, sequence: context.getSequence(), template: templateFor(engine, model) };
+    return { ...resident, window: windowOf(model) };
+  } catch (error) {
+    await model?.dispose();
+    call.abortSignal?.throwIfAborted();
+    const advice = model ? "Free some memory or set a smaller window." : "If it is damaged, delete it and fetch it again.";
+    throw new StepwellError("model_load_failed", `Could not load ${path} (${firstLine(error)}). ${advice}`, {
+      value: path,
+      cause: error,
+    });
+  }
+}
+
+async function start(engine: Engine): Promise<Llama> {
+  try {
+    const started = await engine.getLlama({
+      build: "never",
+      skipDownload: true,
+      progressLogs: false,
+      logLevel: engine.LlamaLogLevel.disabled,
+    });
+    started.maxThreads = Math.min(usableCores(), started.cpuMathCores);
+    return started;
+  } catch (error) {
+    throw new StepwellError(
+      "engine_failed",
+      `${ENGINE.name} does not start on this machine (${firstLine(error)}). Install it with its optional dependencies, or use a model server such as Ollama.`,
+      { cause: error },
+    );
+  }
+}
+
+const firstLine = (error: unknown) => (error instanceof Error ? error.message : String(error)).split("\n")[0];
