@@ -31,7 +31,9 @@ const toolName = (name: string) => name.replaceAll(".", "_");
 function readLines<T>(path: string): T[] {
   const revive = (key: string, value: unknown) => (key === "type" && TYPES[String(value)]) || value;
   const lines = readFileSync(path, "utf8").split("\n").filter(Boolean);
-  return lines.map((line) => JSON.parse(line, (key, value) => (typeof value === "string" ? revive(key, value) : value)));
+  return lines.map((line) =>
+    JSON.parse(line, (key, value) => (typeof value === "string" ? revive(key, value) : value)),
+  );
 }
 
 function normalised(value: unknown): unknown {
@@ -53,7 +55,9 @@ function objectMatches(given: Values, accepted: Accepted, matches: typeof same):
 }
 
 function elementMatches(given: unknown, accepted: unknown): boolean {
-  return isObject(given) && isObject(accepted) ? objectMatches(given, accepted as Accepted, same) : same(given, accepted);
+  return isObject(given) && isObject(accepted)
+    ? objectMatches(given, accepted as Accepted, same)
+    : same(given, accepted);
 }
 
 // Types and required parameters are not checked again here: the grammar allows no others.
@@ -66,7 +70,9 @@ function valueMatches(given: unknown, accepted: unknown): boolean {
 function passes(calls: Result["calls"], expected: Answer["ground_truth"]): boolean {
   const unused = [...calls];
   const found = expected.flatMap(Object.entries<Accepted>).every(([name, accepted]) => {
-    const index = unused.findIndex((it) => it.name === toolName(name) && objectMatches(it.input, accepted, valueMatches));
+    const index = unused.findIndex(
+      (it) => it.name === toolName(name) && objectMatches(it.input, accepted, valueMatches),
+    );
     return index >= 0 && unused.splice(index, 1);
   });
   return found && unused.length === 0;

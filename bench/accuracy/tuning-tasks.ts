@@ -10,9 +10,21 @@ function fail(message: string): never {
 /** Sums of products, which is all the arithmetic that these tasks need. */
 function arithmetic(expression: string): number {
   if (!/^[\d\s.+*/-]+$/.test(expression)) fail("Use only numbers and + - * /.");
-  const quotient = (text: string) => text.split("/").map(Number).reduce((a, b) => a / b);
-  const product = (text: string) => text.split("*").map(quotient).reduce((a, b) => a * b);
-  return expression.replace(/\s/g, "").split(/(?=[+-])/).map(product).reduce((a, b) => a + b);
+  const quotient = (text: string) =>
+    text
+      .split("/")
+      .map(Number)
+      .reduce((a, b) => a / b);
+  const product = (text: string) =>
+    text
+      .split("*")
+      .map(quotient)
+      .reduce((a, b) => a * b);
+  return expression
+    .replace(/\s/g, "")
+    .split(/(?=[+-])/)
+    .map(product)
+    .reduce((a, b) => a + b);
 }
 
 const files = {
@@ -38,9 +50,13 @@ const files = {
       }),
       read_file: tool({
         description: "Read a text file, or a range of its lines.",
-        inputSchema: z.object({ path: z.string(), from: z.int().optional(), to: z.int().optional() }),
+        inputSchema: z.object({ path: z.string(), from: z.int().min(1).optional(), to: z.int().min(1).optional() }),
         effect: "read",
-        execute: ({ path, from, to }) => read(path).split("\n").slice(Math.max(0, (from ?? 1) - 1), to).join("\n"),
+        execute: ({ path, from, to }) =>
+          read(path)
+            .split("\n")
+            .slice(Math.max(0, (from ?? 1) - 1), to)
+            .join("\n"),
       }),
       search_files: tool({
         description: "Find the lines that contain a text, in all files.",
@@ -48,7 +64,11 @@ const files = {
         effect: "read",
         execute: ({ text, path }) =>
           under(path)
-            .flatMap((name) => read(name).split("\n").flatMap((line, i) => (has(line, text) ? `${name}:${i + 1}: ${line}` : [])))
+            .flatMap((name) =>
+              read(name)
+                .split("\n")
+                .flatMap((line, i) => (has(line, text) ? `${name}:${i + 1}: ${line}` : [])),
+            )
             .join("\n") || "No matches.",
       }),
       write_file: tool({
@@ -84,7 +104,10 @@ const files = {
     task("Which port does the server in this folder listen on?", says(/7421/)),
     task("What is the value of MAX_RETRIES?", says(/\b9\b/)),
     task("Read the README, then tell me how many workers the settings file that it mentions sets.", says(/\b6\b|six/)),
-    task("Write the launch date from notes/meeting.txt into a new file, date.txt.", called("write_file", /14/, /March/)),
+    task(
+      "Write the launch date from notes/meeting.txt into a new file, date.txt.",
+      called("write_file", /14/, /March/),
+    ),
     task("What is this project about?", says(/queue/i)),
     task("What is the capital of Portugal?", says(/Lisbon/), noCalls),
   ],

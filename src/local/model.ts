@@ -75,7 +75,8 @@ async function run(
   request: Request,
   emit: Emit,
 ): Promise<LanguageModelV3GenerateResult> {
-  const prompt = loaded.template.render(toMessages(call.prompt, request));
+  const messages = toMessages(request);
+  const prompt = loaded.template.render(messages);
   if (prompt.length >= loaded.window) {
     throw new StepwellError(
       "context_overflow",
@@ -84,7 +85,7 @@ async function run(
     );
   }
   const pen = new ModelPen(loaded, prompt, call);
-  await pen.readPrompt();
+  await pen.readPrompt(loaded.template.render(messages.slice(0, 1)));
   const warnings = warningsFor(loaded, call, request);
   emit({ type: "stream-start", warnings });
 
@@ -92,7 +93,7 @@ async function run(
   const calls: LanguageModelV3Content[] = [];
   let cut: CutShort | undefined;
   try {
-    for await (const item of writeReply(pen, call.prompt, request, call.stopSequences ?? [])) {
+    for await (const item of writeReply(pen, request)) {
       if (typeof item !== "string") {
         calls.push({ type: "tool-call", toolCallId: newCallId(), toolName: item.name, input: item.input });
       } else if (item) {

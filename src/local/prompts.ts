@@ -1,4 +1,3 @@
-const X = (k: string, d: string) => process.env[k] ?? d;
 /** How SmolLM3 expects its system message to start. The date is left out, as it would spoil the KV cache at midnight. */
 export const SMOLLM3_PREAMBLE =
   "## Metadata\n\nKnowledge Cutoff Date: June 2025\nReasoning Mode: /no_think\n\n## Custom Instructions\n\n";
@@ -16,22 +15,9 @@ export const ANSWER = {
   parameter: "answer",
 };
 
-/** Offers the tools, in the words that SmolLM3 was trained on, then shows how calls build on each other. */
-export const toolsSection = (definitions: string[], answerTool: string) => `### Tools
-
-You may call one or more functions to assist with the user query.
-You are provided with function signatures within <tools></tools> XML tags:
-
-<tools>
-${definitions.join("\n")}
-</tools>
-
-For each function call, return a json object with function name and arguments within <tool_call></tool_call> XML tags:
-<tool_call>
-{"name": <function-name>, "arguments": <args-json-object>}
-</tool_call>
-
-Work step by step. Never guess an id or a fact: get it with a function first. If a call fails, do what the error says.
+/** Shows how calls build on each other, then offers the tools in the words that SmolLM3 was trained on. */
+export const toolsSection = (definitions: string[], answerTool: string) =>
+  `Work step by step. Never guess an id or a fact: get it with a function first.
 
 Example with other functions, for "How old is the captain of the ship Aurora?":
 <tool_call>
@@ -47,14 +33,30 @@ Example with other functions, for "How old is the captain of the ship Aurora?":
 {"name": "Ines Duarte", "age": 47}
 </tool_response>
 <tool_call>
-{"name": "${answerTool}", "arguments": {"answer": "The captain of the Aurora, Ines Duarte, is 47 years old."}}
+{"name": "${answerTool}", "arguments": {"answer": "The captain, Ines Duarte, is 47."}}
 </tool_call>
 
-`;
+### Tools
 
-/** Follows each batch of results. */
-export const nextStep = (request: string, answerTool: string) => X("NUDGE","1")==="0" ? "" :
+You may call one or more functions to assist with the user query.
+You are provided with function signatures within <tools></tools> XML tags:
+
+<tools>
+${definitions.join("\n")}
+</tools>
+
+For each function call, return a json object with function name and arguments within <tool_call></tool_call> XML tags:
+<tool_call>
+{"name": <function-name>, "arguments": <args-json-object>}
+</tool_call>`;
+
+/** Follows each batch of results, as a small model loses sight of the request. */
+export const nextStep = (request: string, answerTool: string) =>
   `\nMy request was: "${request}"\nIf a fact or an action is still missing, call the function for it. Otherwise call ${answerTool}.`;
+
+/** Follows a batch of results that holds an error. */
+export const afterFailure = (request: string) =>
+  `\nMy request was: "${request}"\nThat call failed. Use another function to find the right value, or correct the arguments.`;
 
 /** Asks for typed output when there are no tools. */
 export const jsonSection = (schema: string | undefined) =>

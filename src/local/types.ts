@@ -28,7 +28,7 @@ export interface Pen {
   force(text: string): void;
   /** The model's next pieces of text, within a GBNF grammar if given, until it ends its turn or the caller stops. */
   sample(grammar?: string): AsyncIterable<string>;
-  /** How likely the model is to go on with the first token of `text`. */
+  /** How likely the model is to go on with `text`. */
   chance(text: string): Promise<number>;
   /** Returns a function that takes back all that is written after this point. */
   mark(): () => void;

@@ -5,7 +5,13 @@ import type { Request, Tool } from "./request.ts";
 import { defuse, spacedJson } from "./text.ts";
 
 /** The fixed text of a call, around its name and its arguments. Each piece ends where a token of the model's ends. */
-export const CALL = { open: "<tool_call>", name: '\n{"name": "', input: ' "arguments":', end: "}\n", close: "</tool_call>" };
+export const CALL = {
+  open: "<tool_call>",
+  name: '\n{"name": "',
+  input: ' "arguments":',
+  end: "}\n",
+  close: "</tool_call>",
+};
 
 type Part = Exclude<LanguageModelV3Message["content"], string>[number];
 
@@ -13,7 +19,8 @@ type Part = Exclude<LanguageModelV3Message["content"], string>[number];
 const REMINDER_LENGTH = 400;
 
 /** Writes a prompt out as plain messages. Each depends only on those before it, so a longer prompt extends a shorter. */
-export function toMessages(prompt: LanguageModelV3Prompt, request: Request): Message[] {
+export function toMessages(request: Request): Message[] {
+  const { prompt } = request;
   const start = prompt.findIndex(({ role }) => role !== "system");
   const instructions = prompt.slice(0, start < 0 ? undefined : start).map(({ content }) => content);
   const messages: Message[] = [{ role: "system", text: systemText(instructions.join("\n\n"), request) }];
@@ -24,11 +31,15 @@ export function toMessages(prompt: LanguageModelV3Prompt, request: Request): Mes
     const parts: Part[] = message.role === "system" ? [{ type: "text", text: message.content }] : message.content;
     let text = parts.map(partText).filter(Boolean).join("\n");
     if (!text) continue;
-    if (message.role === "user") task = text;
-    if (message.role === "tool" && hasTools) text += prompts.nextStep(shorten(task), request.answerTool);
+    // What the user says in the middle of the work adds to the request.
+    if (message.role === "user") task = afterResults ? `${task}\n${text}` : text;
+    if (message.role === "tool" && hasTools) {
+      const failed = parts.some((part) => part.type === "tool-result" && isError(part.output));
+      text += failed ? prompts.afterFailure(shorten(task)) : prompts.nextStep(shorten(task), request.answerTool);
+    }
     const isAnswer = message.role === "assistant" && !parts.some(({ type }) => type === "tool-call");
     if (isAnswer && hasTools && (afterResults || request.output)) text = answerText(text, request);
-    afterResults = message.role === "tool";
+    afterResults = message.role === "tool" || (afterResults && message.role !== "assistant");
 
     const role = message.role === "assistant" ? "assistant" : "user";
     const last = messages.at(-1);
@@ -48,6 +59,9 @@ export function hasAttachments(prompt: LanguageModelV3Prompt): boolean {
       content.some((part) => part.type === "file" || (part.type === "tool-result" && holdsFile(part.output))),
   );
 }
+
+/** Whether a result says that its call failed. */
+export const isError = ({ type }: LanguageModelV3ToolResultOutput) => type === "error-text" || type === "error-json";
 
 /** A tool's result as the model reads it. */
 export function outputText(output: LanguageModelV3ToolResultOutput): string {

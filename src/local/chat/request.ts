@@ -1,4 +1,4 @@
-import type { JSONSchema7, LanguageModelV3CallOptions, SharedV3Warning } from "@ai-sdk/provider";
+import type { JSONSchema7, LanguageModelV3CallOptions, LanguageModelV3Prompt, SharedV3Warning } from "@ai-sdk/provider";
 import { StepwellError } from "../../journal/errors.ts";
 import { ANSWER } from "../prompts.ts";
 
@@ -11,6 +11,7 @@ export interface Tool {
 
 /** What a call asks of the reply. */
 export interface Request {
+  prompt: LanguageModelV3Prompt;
   /** Every tool that the prompt lists. The list does not depend on `toolChoice`, which keeps the KV cache valid. */
   tools: Tool[];
   /** The tools that this reply may call. */
@@ -20,6 +21,7 @@ export interface Request {
   answerTool: string;
   /** The schema of the answer, if it is to be JSON. */
   output: JSONSchema7 | undefined;
+  stops: string[];
   warnings: SharedV3Warning[];
 }
 
@@ -27,7 +29,9 @@ export interface Request {
 export function readRequest(call: LanguageModelV3CallOptions): Request {
   const { toolChoice: choice = { type: "auto" }, responseFormat: format } = call;
   const tools = call.tools?.filter((tool) => tool.type === "function") ?? [];
-  const callable = tools.filter(({ name }) => (choice.type === "tool" ? name === choice.toolName : choice.type !== "none"));
+  const callable = tools.filter(({ name }) =>
+    choice.type === "tool" ? name === choice.toolName : choice.type !== "none",
+  );
   const mustCall = choice.type === "required" || choice.type === "tool";
   if (mustCall && callable.length === 0) {
     throw new StepwellError("tool_choice_invalid", "toolChoice demands a tool that is not offered. Add it to tools.", {
@@ -41,11 +45,13 @@ export function readRequest(call: LanguageModelV3CallOptions): Request {
     ...(["presencePenalty", "frequencyPenalty"] as const).filter((setting) => call[setting]),
   ];
   return {
+    prompt: call.prompt,
     tools,
     callable,
     mustCall,
     answerTool,
     output: format?.type === "json" ? (format.schema ?? { type: "object" }) : undefined,
+    stops: call.stopSequences ?? [],
     warnings: unsupported.map((feature) => ({ type: "unsupported", feature })),
   };
 }

@@ -1,3 +1,4 @@
+import { stat } from "node:fs/promises";
 import type { Llama, LlamaContextSequence, LlamaModel } from "node-llama-cpp";
 import { StepwellError } from "../../journal/errors.ts";
 import { usableCores } from "../host.ts";
@@ -6,6 +7,7 @@ import type { LocalCallOptions } from "../types.ts";
 import { ensureWeights } from "../weights/index.ts";
 import { ENGINE, type Engine, importEngine } from "./install.ts";
 import { Queue } from "./queue.ts";
+import { States } from "./states.ts";
 import { type Template, templateFor } from "./template.ts";
 
 /** Which model to run, and with how much room. */
@@ -20,6 +22,7 @@ export interface Loaded {
   model: LlamaModel;
   sequence: LlamaContextSequence;
   template: Template;
+  states: States;
   /** The window that was asked for, or the model's own if that is smaller. */
   window: number;
 }
@@ -57,12 +60,17 @@ async function load(target: Target, call: LocalCallOptions): Promise<Loaded> {
     });
     // The engine drops old tokens unasked when its last slot fills, so it gets one to spare.
     const context = await model.createContext({ contextSize: windowOf(model) + 1, threads: llama.maxThreads });
-    resident = { path, engine, model, sequence: context.getSequence(), template: templateFor(engine, model) };
+    const sequence = context.getSequence();
+    const { size, mtimeMs } = await stat(path);
+    const states = new States(sequence, [path, size, mtimeMs, llama.llamaCppRelease.release, llama.gpu].join());
+    resident = { path, engine, model, sequence, states, template: templateFor(engine, model) };
     return { ...resident, window: windowOf(model) };
   } catch (error) {
     await model?.dispose();
     call.abortSignal?.throwIfAborted();
-    const advice = model ? "Free some memory or set a smaller window." : "If it is damaged, delete it and fetch it again.";
+    const advice = model
+      ? "Free some memory or set a smaller window."
+      : "If it is damaged, delete it and fetch it again.";
     throw new StepwellError("model_load_failed", `Could not load ${path} (${firstLine(error)}). ${advice}`, {
       value: path,
       cause: error,

@@ -1,12 +1,16 @@
 import { randomInt } from "node:crypto";
-import type { Token } from "node-llama-cpp";
+import type { ControlledEvaluateInputItem, Token } from "node-llama-cpp";
 import { CutShort, type LocalCallOptions, type Pen } from "../types.ts";
 import type { Loaded } from "./load.ts";
 import { isLooping } from "./repetition.ts";
 
 /** Prompt tokens read between two looks at the abort signal. A GPU needs large batches, and is through them at once. */
-const BATCH = { cpu: 64, gpu: 512 };
+const BATCH = { cpu: 32, gpu: 512 };
 const MAX_CHARACTER_BYTES = 4;
+/** A shorter opening is read too quickly to be worth a file. */
+const MIN_SAVED_TOKENS = 200;
+/** Tokens that rank lower count as impossible, which spares copying out the whole vocabulary. */
+const LIKELIEST = { temperature: 1, topK: 200, topP: 1 };
 
 /** A {@link Pen} on a loaded model. It keeps the KV cache for as far as that agrees with the text. */
 export class ModelPen implements Pen {
@@ -16,7 +20,7 @@ export class ModelPen implements Pen {
   readonly #promptLength: number;
   #seed: number;
   /** The prompt tokens that were in the KV cache already. */
-  readonly reused: number;
+  reused = 0;
 
   constructor(loaded: Loaded, prompt: Token[], call: LocalCallOptions) {
     this.#loaded = loaded;
@@ -24,7 +28,6 @@ export class ModelPen implements Pen {
     this.#tokens = [...prompt];
     this.#promptLength = prompt.length;
     this.#seed = call.seed ?? randomInt(2 ** 31);
-    this.reused = this.#cached();
   }
 
   /** The length of the reply so far, in tokens. */
@@ -32,17 +35,26 @@ export class ModelPen implements Pen {
     return this.#tokens.length - this.#promptLength;
   }
 
-  /** Reads the part of the prompt that is not in the KV cache, reporting progress. */
-  async readPrompt(): Promise<void> {
-    const { sequence, model } = this.#loaded;
-    const unread = (await this.#unread()).slice(0, -1);
+  /**
+   * Reads the part of the prompt that is not in the KV cache, reporting progress. `opening` is a prompt with the
+   * system message alone: what the two share is the same in every run of an agent, and is kept on disk.
+   */
+  async readPrompt(opening: Token[]): Promise<void> {
+    const { sequence, model, states } = this.#loaded;
+    const differs = opening.findIndex((token, index) => token !== this.#tokens[index]);
+    const shared = opening.slice(0, differs < MIN_SAVED_TOKENS ? 0 : differs);
+    if (this.#cached() < shared.length) await states.restore(shared);
+    const total = (await this.#unread()).length - 1;
+    this.reused = sequence.nextTokenIndex;
     const batch = model.llama.gpu ? BATCH.gpu : BATCH.cpu;
-    for (let done = 0; done < unread.length; done += batch) {
-      this.#call.onProgress?.({ phase: "read", done, total: unread.length });
+    for (let from = this.reused; ; from = sequence.nextTokenIndex) {
+      this.#call.onProgress?.({ phase: "read", done: from - this.reused, total });
+      if (from === this.reused + total) return;
       this.#call.abortSignal?.throwIfAborted();
-      await sequence.evaluateWithoutGeneratingNewTokens(unread.slice(done, done + batch));
+      const to = Math.min(from + batch, from < shared.length ? shared.length : this.reused + total);
+      await sequence.evaluateWithoutGeneratingNewTokens(this.#tokens.slice(from, to));
+      if (to === shared.length) await states.save(shared);
     }
-    this.#call.onProgress?.({ phase: "read", done: unread.length, total: unread.length });
   }
 
   force(text: string): void {
@@ -70,11 +82,17 @@ export class ModelPen implements Pen {
   }
 
   async chance(text: string): Promise<number> {
-    const { model, sequence } = this.#loaded;
-    const [token] = model.tokenize(text, false, "trimLeadingSpace");
-    const steps = sequence.evaluateWithMetadata(await this.#unread(), { probabilities: true }, { yieldEogToken: true });
-    for await (const { probabilities } of steps) return probabilities.get(token as Token) ?? 0;
-    return 0;
+    const { model, sequence, window } = this.#loaded;
+    this.#call.abortSignal?.throwIfAborted();
+    const wanted = model.tokenize(text, false, "trimLeadingSpace");
+    if (this.#tokens.length + wanted.length > window) throw new CutShort("window");
+    const input = [...(await this.#unread()), ...wanted.slice(0, -1)];
+    const first = input.length - wanted.length;
+    const ask = { generateNext: { probabilities: true, options: LIKELIEST } };
+    const odds = await sequence.controlledEvaluate(
+      input.map((token, index): ControlledEvaluateInputItem => (index < first ? token : [token, ask])),
+    );
+    return wanted.reduce((all, token, index) => all * (odds[first + index]?.next.probabilities?.get(token) ?? 0), 1);
   }
 
   mark(): () => void {

@@ -1,5 +1,5 @@
 import type { TensorInfo, Value } from "./gguf.ts";
-import { BLOCK } from "./quantize.ts";
+import { ENCODINGS, type Encoding } from "./quantize.ts";
 import type { StoredTensor } from "./safetensors.ts";
 
 /** The parts of `config.json` that an import reads. */
@@ -58,7 +58,7 @@ const TENSOR_NAMES: Record<string, string> = {
 /** Every token passes through the embedding, and keys and values are so small that precision is nearly free. */
 const EIGHT_BIT = new Set(["token_embd", "output", "attn_k", "attn_v"]);
 const TOKEN_TYPES = { normal: 1, control: 3, userDefined: 4, unused: 5 };
-const MOSTLY_Q4_0 = 2;
+const MOSTLY_Q4_K = 14;
 
 /** Throws unless the model is of a family that can be imported. */
 export function checkFamily(config: Config): void {
@@ -78,7 +78,7 @@ export function describeModel(config: Config, tokenizer: Tokenizer): Record<stri
   const [eos = 0] = [config.eos_token_id].flat();
   return {
     "general.architecture": type,
-    "general.file_type": MOSTLY_Q4_0,
+    "general.file_type": MOSTLY_Q4_K,
     "general.quantization_version": 2,
     [`${type}.vocab_size`]: config.vocab_size,
     [`${type}.block_count`]: config.num_hidden_layers,
@@ -109,11 +109,12 @@ export function place({ name, shape }: StoredTensor, config: Config): Placement 
   const [, layer, part = ""] = /^(?:model\.layers\.(\d+)\.)?(.+)\.weight$/.exec(name) ?? [];
   const role = TENSOR_NAMES[part];
   if (!role) throw new Error(`it has a tensor named ${name}`);
-  const quantised = shape.length === 2 && (shape[1] as number) % BLOCK === 0;
+  const [, width] = shape;
+  const choices: Encoding[] = EIGHT_BIT.has(role) ? ["Q8_0"] : ["Q4_K", "Q8_0"];
   return {
     name: `${layer ? `blk.${layer}.` : ""}${role}.weight`,
     shape,
-    encoding: quantised ? (EIGHT_BIT.has(role) ? "Q8_0" : "Q4_0") : "F32",
+    encoding: choices.find((choice) => width && width % ENCODINGS[choice].values === 0) ?? "F32",
     ...((role === "attn_q" || role === "attn_k") && { headSize: headSize(config) }),
   };
 }

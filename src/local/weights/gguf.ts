@@ -1,4 +1,4 @@
-import { BLOCK, ENCODINGS, type Encoding } from "./quantize.ts";
+import { ENCODINGS, type Encoding } from "./quantize.ts";
 
 /** A metadata value. Bare numbers are unsigned integers. */
 export type Value = string | boolean | number | { float: number } | { strings: string[] } | { integers: number[] };
@@ -22,7 +22,8 @@ export function padding(length: number): Buffer {
 
 /** The room that a tensor takes in the file, with its padding. */
 export function storedBytes({ shape, encoding }: TensorInfo): number {
-  const bytes = (shape.reduce((product, size) => product * size, 1) / BLOCK) * ENCODINGS[encoding].blockBytes;
+  const block = ENCODINGS[encoding];
+  const bytes = (shape.reduce((product, size) => product * size, 1) / block.values) * block.bytes;
   return bytes + padding(bytes).length;
 }
 

@@ -1,73 +1,95 @@
+import { fromHalf, toHalf } from "./half.ts";
+
 /** How a tensor is stored in GGUF. */
 export type Encoding = keyof typeof ENCODINGS;
 
-/** Values that share one scale in a quantised tensor. */
-export const BLOCK = 32;
-
-/** Each encoding's number in GGUF, and the bytes that a block of values takes. */
+/** Each encoding's number in GGUF, and how many values a block holds in how many bytes. */
 export const ENCODINGS = {
-  F32: { id: 0, blockBytes: 128 },
-  Q4_0: { id: 2, blockBytes: 18 },
-  Q8_0: { id: 8, blockBytes: 34 },
+  F32: { id: 0, values: 1, bytes: 4 },
+  Q8_0: { id: 8, values: 32, bytes: 34 },
+  Q4_K: { id: 12, values: 256, bytes: 144 },
 };
 
-/** Encodes `values`, whose count must be a multiple of {@link BLOCK} unless they stay float32. */
+/** Values that share one scale. */
+const GROUP = 32;
+const GROUPS = ENCODINGS.Q4_K.values / GROUP;
+
+/** Encodes `values`, which must fill whole blocks. */
 export function encode(values: Float32Array, encoding: Encoding): Uint8Array {
   if (encoding === "F32") return new Uint8Array(values.buffer, values.byteOffset, values.byteLength);
-  const { blockBytes } = ENCODINGS[encoding];
-  const encodeBlock = encoding === "Q4_0" ? fourBits : eightBits;
-  const output = new Uint8Array((values.length / BLOCK) * blockBytes);
-  for (let from = 0, to = 0; from < values.length; from += BLOCK, to += blockBytes) {
-    const scale = toHalf(encodeBlock(values, from, output, to + 2));
-    output[to] = scale;
-    output[to + 1] = scale >> 8;
+  const block = ENCODINGS[encoding];
+  const encodeBlock = encoding === "Q4_K" ? fourBits : eightBits;
+  const output = new Uint8Array((values.length / block.values) * block.bytes);
+  for (let from = 0, to = 0; from < values.length; from += block.values, to += block.bytes) {
+    encodeBlock(values, from, output, to);
   }
   return output;
 }
 
-function fourBits(values: Float32Array, from: number, output: Uint8Array, to: number): number {
-  const peak = extreme(values, from);
-  // Levels run from -8 to 7, so the peak takes the longer side.
-  const inverse = peak ? -8 / peak : 0;
-  let product = 0;
-  let squares = 0;
-  for (let i = 0; i < BLOCK / 2; i++) {
-    const a = values[from + i] as number;
-    const b = values[from + i + BLOCK / 2] as number;
-    const low = Math.min(15, (a * inverse + 8.5) | 0);
-    const high = Math.min(15, (b * inverse + 8.5) | 0);
-    output[to + i] = low | (high << 4);
-    product += a * (low - 8) + b * (high - 8);
-    squares += (low - 8) * (low - 8) + (high - 8) * (high - 8);
+// Shared by all blocks, of which a model has ten million.
+const steps = new Float32Array(GROUPS);
+const depths = new Float32Array(GROUPS);
+
+/** A value is `step * level - depth`. Each group has its own step and depth, as 6-bit multiples of the block's units. */
+function fourBits(values: Float32Array, from: number, output: Uint8Array, to: number): void {
+  let stepUnit = 0;
+  let depthUnit = 0;
+  for (let group = 0; group < GROUPS; group++) {
+    let low = 0;
+    let high = 0;
+    for (let i = from + group * GROUP, end = i + GROUP; i < end; i++) {
+      const value = values[i] as number;
+      if (value < low) low = value;
+      if (value > high) high = value;
+    }
+    steps[group] = (high - low) / 15;
+    depths[group] = -low;
+    stepUnit = Math.max(stepUnit, (high - low) / 15 / 63);
+    depthUnit = Math.max(depthUnit, -low / 63);
   }
-  // The least-squares scale for the chosen levels loses less than the one that chose them.
-  return squares ? product / squares : 0;
+  stepUnit = writeHalf(stepUnit, output, to);
+  depthUnit = writeHalf(depthUnit, output, to + 2);
+  for (let group = 0; group < GROUPS; group++) {
+    const step = sixBits(steps[group] as number, stepUnit);
+    const depth = sixBits(depths[group] as number, depthUnit);
+    packScales(step, depth, group, output, to + 4);
+    const inverse = step ? 1 / (step * stepUnit) : 0;
+    const offset = depth * depthUnit * inverse + 0.5;
+    // Two groups share 32 bytes: the first has their low halves.
+    const shift = (group & 1) * 4;
+    for (let i = 0, source = from + group * GROUP, target = to + 16 + (group >> 1) * GROUP; i < GROUP; i++) {
+      const level = ((values[source + i] as number) * inverse + offset) | 0;
+      (output[target + i] as number) |= (level < 0 ? 0 : level > 15 ? 15 : level) << shift;
+    }
+  }
 }
 
-function eightBits(values: Float32Array, from: number, output: Uint8Array, to: number): number {
-  const scale = Math.abs(extreme(values, from)) / 127;
-  const inverse = scale ? 1 / scale : 0;
-  for (let i = 0; i < BLOCK; i++) output[to + i] = Math.floor((values[from + i] as number) * inverse + 0.5);
-  return scale;
+const sixBits = (value: number, unit: number) => (unit ? Math.min(63, Math.round(value / unit)) : 0);
+
+/** Sixteen 6-bit numbers go into 12 bytes: the last four groups put their top bits above those of the first four. */
+function packScales(step: number, depth: number, group: number, output: Uint8Array, to: number): void {
+  if (group < 4) {
+    output[to + group] = step;
+    output[to + group + 4] = depth;
+  } else {
+    output[to + group + 4] = (step & 15) | ((depth & 15) << 4);
+    (output[to + group - 4] as number) |= (step >> 4) << 6;
+    (output[to + group] as number) |= (depth >> 4) << 6;
+  }
 }
 
-function extreme(values: Float32Array, from: number): number {
+function eightBits(values: Float32Array, from: number, output: Uint8Array, to: number): void {
   let peak = 0;
-  for (let i = from; i < from + BLOCK; i++) {
-    if (Math.abs(values[i] as number) > Math.abs(peak)) peak = values[i] as number;
-  }
-  return peak;
+  for (let i = from; i < from + GROUP; i++) peak = Math.max(peak, Math.abs(values[i] as number));
+  writeHalf(peak / 127, output, to);
+  const inverse = peak ? 127 / peak : 0;
+  for (let i = 0; i < GROUP; i++) output[to + 2 + i] = Math.floor((values[from + i] as number) * inverse + 0.5);
 }
 
-const float = new Float32Array(1);
-const floatBits = new Uint32Array(float.buffer);
-
-/** The bits of the finite half-precision number nearest to `value`. */
-export function toHalf(value: number): number {
-  float[0] = value;
-  const bits = floatBits[0] as number;
-  const sign = (bits >>> 16) & 0x8000;
-  if (Math.abs(value) < 2 ** -14) return sign | Math.round(Math.abs(value) * 2 ** 24);
-  // Rounding may carry from the mantissa into the exponent, which is just what is wanted.
-  return sign | Math.min(0x7bff, (((bits & 0x7fffffff) + 0x1000) >>> 13) - (112 << 10));
+/** Returns the number as it was stored. */
+function writeHalf(value: number, output: Uint8Array, to: number): number {
+  const bits = toHalf(value);
+  output[to] = bits;
+  output[to + 1] = bits >> 8;
+  return fromHalf(bits);
 }

@@ -1,3 +1,5 @@
+import { fromHalf } from "./half.ts";
+
 /** One tensor of a safetensors file. */
 export interface StoredTensor {
   name: string;
@@ -54,13 +56,4 @@ export function toFloats(bytes: Uint8Array, dtype: Dtype): Float32Array {
     for (let i = 0; i < halves.length; i++) bits[i] = (halves[i] as number) << 16;
   }
   return floats;
-}
-
-const UNITS = Float64Array.from({ length: 32 }, (_, exponent) => 2 ** (Math.max(exponent, 1) - 25));
-
-/** The value of an IEEE half-precision number, from its bits. */
-export function fromHalf(bits: number): number {
-  const exponent = (bits >> 10) & 31;
-  const size = ((bits & 1023) + (exponent ? 1024 : 0)) * (UNITS[exponent] as number);
-  return bits & 0x8000 ? -size : size;
 }
