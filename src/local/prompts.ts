@@ -58,6 +58,9 @@ export const nextStep = (request: string, answerTool: string) =>
 export const afterFailure = (request: string) =>
   `\nMy request was: "${request}"\nThat call failed. Use another function to find the right value, or correct the arguments.`;
 
+/** Put in the model's mouth when it was about to guess an argument. */
+export const unknownValue = (key: string) => `I do not know the ${key} yet, so I look it up first.\n`;
+
 /** Asks for typed output when there are no tools. */
 export const jsonSection = (schema: string | undefined) =>
   schema ? `Reply with only JSON that fits this schema:\n${schema}` : "Reply with only a JSON object.";

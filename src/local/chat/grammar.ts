@@ -49,7 +49,7 @@ export function jsonGrammar(schema: JSONSchema7Definition, before = "", after = 
 class Compiler {
   readonly rules: string[] = [];
   readonly #root: JSONSchema7Definition;
-  readonly #named = new Map<unknown, string>();
+  readonly #named = new Map<Schema, string>();
 
   constructor(root: JSONSchema7Definition) {
     this.#root = root;
@@ -58,8 +58,7 @@ class Compiler {
   /** The name of the rule for `schema`. It is named before it is built, so that a schema can contain itself. */
   value(schema: JSONSchema7Definition | undefined): string {
     if (typeof schema !== "object" || schema === null) return "value";
-    const key = schema.$ref !== undefined && !schema.properties ? schema.$ref : schema;
-    return this.#rule(this.#named, key, () => this.#choices(schema, []).join(" | "));
+    return this.#rule(this.#named, schema, () => this.#choices(schema, []).join(" | "));
   }
 
   #rule<Key>(known: Map<Key, string>, key: Key, build: () => string): string {

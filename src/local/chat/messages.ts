@@ -38,7 +38,7 @@ export function toMessages(request: Request): Message[] {
       text += failed ? prompts.afterFailure(shorten(task)) : prompts.nextStep(shorten(task), request.answerTool);
     }
     const isAnswer = message.role === "assistant" && !parts.some(({ type }) => type === "tool-call");
-    if (isAnswer && hasTools && (afterResults || request.output)) text = answerText(text, request);
+    if (isAnswer && hasTools) text = answerText(text, request);
     afterResults = message.role === "tool" || (afterResults && message.role !== "assistant");
 
     const role = message.role === "assistant" ? "assistant" : "user";

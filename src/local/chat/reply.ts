@@ -1,72 +1,101 @@
 import type { JSONSchema7 } from "@ai-sdk/provider";
-import { ANSWER } from "../prompts.ts";
+import { ANSWER, unknownValue } from "../prompts.ts";
 import type { Call, Pen } from "../types.ts";
 import { jsonGrammar, literal } from "./grammar.ts";
 import { CALL } from "./messages.ts";
 import type { Request, Tool } from "./request.ts";
-import { type History, isRepeat, isUnfounded, readHistory, runsAhead } from "./review.ts";
+import { type History, isRepeat, looksUp, readHistory, runsAhead, suspectValue } from "./review.ts";
 import { unquote, upTo } from "./text.ts";
 
 /**
- * A small model would sooner make a fact up than fetch it, so its odds are read with a lean towards calls.
- * These are the probabilities at which each decision tips.
+ * A small model would sooner make a fact up than fetch it, yet calls a tool for anything that it is asked.
+ * So its odds of answering are not taken at face value. These are the probabilities at which each decision tips.
  */
 const ODDS = {
-  /** A reply to the user opens with a call, not with plain text. */
-  open: 0.02,
-  /** The model answers and makes no further call. */
-  answer: 0.7,
-  /** The same, straight after a call has failed. */
-  giveUp: 0.95,
+  /** It answers a conversation's first message without a call. */
+  opening: 0.03,
+  /** It answers a later message without a call. */
+  followUp: 0.5,
+  /** It answers after results, and nothing else is considered. */
+  done: 0.995,
+  /** Above this it would rather answer. */
+  reluctant: 0.7,
+  /** Below this it plainly wants a call, and its first choice of tool stands. */
+  busy: 0.1,
   /** Another call follows in the same reply. */
   another: 0.5,
 };
 
-/** Has the model write one reply. Yields its text as it comes, and each call once it is whole. */
+/** How likely a tool must be to win over answering. A needless look-up costs seconds; a needless action does harm. */
+const bar = (tool: Tool, answer: number) =>
+  looksUp(tool) ? Math.max(answer / 250, 0.001) : Math.max(answer / 2, 0.05);
+
+const MAX_TOOLS_TRIED = 4;
+
+/** Has the model write one reply: either text, which is yielded as it comes, or calls, each once it is whole. */
 export async function* writeReply(pen: Pen, request: Request): AsyncGenerator<string | Call> {
   if (request.tools.length === 0) {
     yield* request.output ? pen.sample(jsonGrammar(request.output)) : upTo(pen.sample(), request.stops);
     return;
   }
   const history = readHistory(request.prompt);
-  const mayTalk = history.last.length === 0 && !request.mustCall && !request.output;
-  if (mayTalk && (await pen.chance(CALL.open)) < ODDS.open) {
-    if ((yield* upTo(pen.sample(), [...request.stops, CALL.open])) !== CALL.open) return;
-    pen.force(CALL.name);
+  const restart = pen.mark();
+  pen.force(CALL.open + CALL.name);
+  const first = await bestCall(pen, request, history);
+  const suspect = first && !request.mustCall && suspectValue(first.call, first.tool, history);
+  if (!first) {
+    yield* writeAnswer(pen, request);
+  } else if (!suspect) {
+    const made: Call[] = [];
+    for (let call: Call | undefined = first.call; call; call = await furtherCall(pen, request, history, made)) {
+      made.push(call);
+      yield call;
+    }
   } else {
-    pen.force(CALL.open + CALL.name);
-  }
-  const first = await firstCall(pen, request, history);
-  if (!first) return yield* writeAnswer(pen, request);
-  const calls = [first];
-  for (let call: Call | undefined = first; call; call = await furtherCall(pen, request, history, calls)) {
-    if (call !== first) calls.push(call);
-    yield call;
+    // Told what it lacks, the model is good at naming the tool that finds it.
+    restart();
+    pen.force(unknownValue(suspect.key) + CALL.open + CALL.name);
+    const instead = await bestCall(pen, request, history, first.tool);
+    if (instead) yield instead.call;
+    // The value may be right after all, and the tool will say if it is not. But nothing is done to an invented id.
+    else if (looksUp(first.tool) || !suspect.invented) yield first.call;
+    else yield* writeAnswer(pen, request);
   }
 }
 
-/** The call that opens the reply, or none if the model should answer. A doubtful call yields to the next best tool. */
-async function firstCall(pen: Pen, request: Request, history: History): Promise<Call | undefined> {
-  let tools = request.callable;
-  if (tools.length === 0) return undefined;
+/**
+ * The likeliest call that is worth making. If the model should answer there is none, and the pen is left before a name.
+ * `stuck` is a tool whose argument has yet to be found: it is passed over, and so is any other call with that flaw.
+ */
+async function bestCall(
+  pen: Pen,
+  request: Request,
+  history: History,
+  stuck?: Tool,
+): Promise<{ call: Call; tool: Tool } | undefined> {
+  const left = new Set(request.callable.filter((tool) => tool !== stuck));
+  if (left.size === 0) return undefined;
   const answer = request.mustCall ? 0 : await pen.chance(request.answerTool);
-  if (answer > (history.failed ? ODDS.giveUp : ODDS.answer)) return undefined;
+  const atWork = stuck || history.last.length > 0;
+  if (answer > (atWork ? ODDS.done : history.answered ? ODDS.followUp : ODDS.opening)) return undefined;
   const undo = pen.mark();
-  let fallback: Call | undefined;
-  while (tools.length > 0) {
-    const tool = await chooseTool(pen, tools);
-    const isSecondChoice = tools !== request.callable;
-    if (isSecondChoice && (await pen.chance(tool.name)) <= answer) break;
+  for (let tried = 0; left.size > 0 && tried < MAX_TOOLS_TRIED; tried++) {
+    const tool = await chooseTool(pen, [...left]);
+    left.delete(tool);
+    const isOwnChoice = tried === 0 && answer < ODDS.busy && (!stuck || looksUp(tool));
+    if (!isOwnChoice && (await pen.chance(tool.name)) < bar(tool, answer)) continue;
     const call = await writeCall(pen, tool);
-    const repeat = isRepeat(call, history);
-    if (!repeat && !isUnfounded(call, history)) return call;
-    // A value that only looks made up may be right, and the tool will say if it is not.
-    if (!repeat || request.mustCall) fallback ??= call;
+    const flawed =
+      isRepeat(call, history) ||
+      (stuck && suspectValue(call, tool, history)) ||
+      // A call that the model had to be talked into must follow a lead.
+      (answer > ODDS.reluctant &&
+        !history.failed &&
+        (runsAhead(call, tool, history) || suspectValue(call, tool, history)));
+    if (request.mustCall || !flawed) return { call, tool };
     undo();
-    tools = tools.filter((other) => other !== tool);
   }
-  if (fallback) pen.force(`${spelling(fallback)}${CALL.input} ${fallback.input}${CALL.end}`);
-  return fallback;
+  return undefined;
 }
 
 /** One more call for the same reply. A doubtful one is dropped: it can be made once the results are in. */
@@ -79,8 +108,8 @@ async function furtherCall(pen: Pen, request: Request, history: History, made: C
   const call = await writeCall(pen, tool);
   const doubtful =
     isRepeat(call, { ...history, last: [...history.last, ...made] }) ||
-    isUnfounded(call, history) ||
-    (!made.some(({ name }) => name === tool.name) && runsAhead(call, tool.inputSchema, history));
+    suspectValue(call, tool, history) ||
+    (!made.some(({ name }) => name === tool.name) && runsAhead(call, tool, history));
   return doubtful ? undefined : call;
 }
 

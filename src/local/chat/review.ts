@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { LanguageModelV3Prompt } from "@ai-sdk/provider";
 import type { Call } from "../types.ts";
 import { isError, outputText } from "./messages.ts";
+import type { Tool } from "./request.ts";
 
 /** What has happened so far, as far as it bears on the next call. */
 export interface History {
@@ -9,6 +10,8 @@ export interface History {
   last: Call[];
   /** The calls since the model last answered. */
   all: Call[];
+  /** Whether the model has answered before. */
+  answered: boolean;
   /** Whether one of the last calls failed. */
   failed: boolean;
   /** What the instructions and the user have said. */
@@ -18,11 +21,13 @@ export interface History {
 }
 
 const ID_KEY = /(?:^|[_-])ids?$|[a-z](?:Id|ID)s?$/;
+const READING =
+  /^(?:get|find|list|search|read|look|lookup|fetch|retrieve|query|show|view|describe|calculate|compute)s?$/i;
 const EMAIL = /^[^\s@]+@[^\s@]+\.\w+$/;
 
 /** Gathers a prompt's {@link History}. */
 export function readHistory(prompt: LanguageModelV3Prompt): History {
-  const history: History = { last: [], all: [], failed: false, said: "", found: "" };
+  const history: History = { last: [], all: [], answered: false, failed: false, said: "", found: "" };
   for (const { role, content } of prompt) {
     if (role === "system") history.said += `${content}\n`;
     if (role === "user") history.said += content.map((part) => (part.type === "text" ? `${part.text}\n` : "")).join("");
@@ -31,6 +36,7 @@ export function readHistory(prompt: LanguageModelV3Prompt): History {
         part.type === "tool-call" ? { name: part.toolName, input: JSON.stringify(part.input ?? {}) } : [],
       );
       history.all = history.last.length > 0 ? [...history.all, ...history.last] : [];
+      history.answered ||= history.last.length === 0;
       history.failed = false;
     }
     if (role === "tool") {
@@ -52,24 +58,39 @@ export function isRepeat(call: Call, { last, all }: History): boolean {
   return last.some(same) || all.filter(same).length > 1;
 }
 
-/** Whether a call holds an id or an email address that nobody has given, or a name where an id belongs. */
-export function isUnfounded(call: Call, { said, found }: History): boolean {
-  return Object.entries(JSON.parse(call.input) ?? {}).some(([key, values]) =>
-    [values].flat().some((value) => {
-      if (typeof value !== "string" && typeof value !== "number") return false;
-      const text = String(value);
-      if (!ID_KEY.test(key) && !EMAIL.test(text)) return false;
-      const isName = /\s|^\p{Lu}\p{Ll}+$/u.test(text);
-      return isName || !mentions(said + found, text);
-    }),
-  );
+/** The first argument that is an id or an email address that nobody has given, or a name where an id belongs. */
+export function suspectValue(call: Call, tool: Tool, history: History): { key: string; invented: boolean } | undefined {
+  for (const [key, value] of argumentsOf(call)) {
+    if (typeof value !== "string" && typeof value !== "number") continue;
+    const text = String(value);
+    if (!ID_KEY.test(key) && !EMAIL.test(text)) continue;
+    const invented = !isKnown(text, tool, history);
+    if (invented || /\s|^\p{Lu}\p{Ll}+$/u.test(text)) return { key, invented };
+  }
+  return undefined;
 }
 
 /** Whether a call has a text that comes from nowhere, and so probably stands for a result that is not in yet. */
-export function runsAhead(call: Call, schema: unknown, { said, found }: History): boolean {
-  const known = `${said}${found}${JSON.stringify(schema)}`;
-  const values = Object.values(JSON.parse(call.input) ?? {}).flat();
-  return values.some((value) => typeof value === "string" && !mentions(known, value));
+export function runsAhead(call: Call, tool: Tool, history: History): boolean {
+  return argumentsOf(call).some(([, value]) => typeof value === "string" && !isKnown(value, tool, history));
+}
+
+/** Whether a tool only reads, going by the first word of its name or its description. */
+export function looksUp({ name, description = "" }: Tool): boolean {
+  return [name, description].some((text) => READING.test(/[A-Za-z][a-z]*/.exec(text)?.[0] ?? ""));
+}
+
+/** A list counts as one argument for each of its items. Optional texts are often sent empty, which says nothing. */
+function argumentsOf(call: Call): [string, unknown][] {
+  return Object.entries(JSON.parse(call.input) ?? {})
+    .flatMap(([key, values]) => [values].flat().map((value): [string, unknown] => [key, value]))
+    .filter(([, value]) => value !== "");
+}
+
+/** A schema's choices and defaults count as given. The examples in its descriptions do not. */
+function isKnown(value: string, { inputSchema }: Tool, { said, found }: History): boolean {
+  const offered = JSON.stringify(inputSchema, (key, part) => (/^(description|examples)$/.test(key) ? undefined : part));
+  return mentions(said + found, value) || offered.includes(JSON.stringify(value));
 }
 
 function mentions(text: string, value: string): boolean {

@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import { createReadStream } from "node:fs";
+import { constants, createReadStream } from "node:fs";
 import { open, rename, rm } from "node:fs/promises";
 import { dirname } from "node:path";
 import { showProgress } from "../progress.ts";
@@ -12,7 +12,9 @@ export async function download(hub: Hub, file: HubFile, path: string): Promise<v
   const kept = await sizeOf(partial);
   await append(hub, file, partial, kept);
   if (await isIntact(file, partial)) return rename(partial, path);
-  await rm(partial);
+  await rm(partial, { force: true });
+  // A process that was suspended loses its lock, and wakes to find the work done.
+  if (await sizeOf(path)) return;
   // The damage may be in what an earlier attempt left, so a fresh start is worth one try.
   if (kept > 0) return download(hub, file, path);
   throw corrupt(file, "its SHA-256 does not match");
@@ -23,12 +25,16 @@ async function append(hub: Hub, file: HubFile, partial: string, start: number): 
   const chunks = hub.stream(file, start);
   // A refusal should come before any announcement, and leave no file.
   let next = await chunks.next();
-  const output = await open(partial, "a");
+  // Each byte goes to its own place, so that a second writer could only write the same bytes again.
+  const output = await open(partial, constants.O_WRONLY | constants.O_CREAT);
   const progress = showProgress(`${start ? "Resuming" : "Downloading"} ${file.repo}/${file.name}`, file.size);
   try {
     for (let done = start; !next.done; next = await chunks.next()) {
-      await output.appendFile(next.value);
-      done += next.value.length;
+      for (let rest: Uint8Array = next.value; rest.length > 0; ) {
+        const { bytesWritten } = await output.write(rest, 0, rest.length, done);
+        rest = rest.subarray(bytesWritten);
+        done += bytesWritten;
+      }
       progress.update(done);
     }
     await output.sync();

@@ -59,7 +59,7 @@ function fourBits(values: Float32Array, from: number, output: Uint8Array, to: nu
     const shift = (group & 1) * 4;
     for (let i = 0, source = from + group * GROUP, target = to + 16 + (group >> 1) * GROUP; i < GROUP; i++) {
       const level = ((values[source + i] as number) * inverse + offset) | 0;
-      (output[target + i] as number) |= (level < 0 ? 0 : level > 15 ? 15 : level) << shift;
+      (output[target + i] as number) |= Math.max(0, Math.min(15, level)) << shift;
     }
   }
 }
