@@ -27,12 +27,15 @@ export async function acquire(store: Store, host: Host, threadId: string, ttl: n
     const kept = await store.swapLease(threadId, token, fresh()).catch(() => true);
     if (!kept) lost.abort();
   };
+  let isReleased = false;
   const timer = setInterval(renew, ttl / 3);
   return {
     threadId,
     token,
     lost: lost.signal,
     async release() {
+      if (isReleased) return;
+      isReleased = true;
       clearInterval(timer);
       // If this fails the lease runs out by itself.
       await store.swapLease(threadId, token, undefined).catch(() => {});

@@ -38,12 +38,16 @@ export interface Request {
   toolCallId?: string;
   /** The arguments of that call. */
   input?: Json;
+  /** A hash of the schema under which the arguments were written. An approval holds for no other. */
+  version?: string;
   /** The JSON Schema that an answer must fit. */
   schema?: JsonObject;
   /** The limit that was reached. */
   limit?: { name: string; max: number; used: number };
   /** When the request decides itself. */
   expiresAt?: number;
+  /** What it then decides. */
+  onExpiry?: StoredDecision;
 }
 
 /** A person's reply to a request, as it is stored. */
@@ -88,10 +92,29 @@ export interface Label {
   meta?: JsonObject;
 }
 
+/** The step that holds a `once` key. The key and the print of its input and user are hashes. */
+export interface Claim {
+  key: string;
+  print: string;
+  runId: string;
+  path: string;
+  /** Which of the step's attempts made the claim. */
+  attempts: number;
+}
+
+/** A step's bid for a `once` key. It wins if the key is free, its own, or still held by the attempt `from`. */
+export interface Claiming extends Pick<Claim, "key" | "print" | "attempts"> {
+  from?: Pick<Claim, "runId" | "path" | "attempts">;
+}
+
+/** Frees a `once` key, if the step at `path` in the same run still holds it. */
+export type Release = Pick<Claim, "key" | "path">;
+
 /** An event before the journal has given it a time. */
 export type Draft =
   | ({ type: "run-created"; format: number } & RunHeader)
   | { type: "run-started"; worker: Worker }
+  | { type: "cancel-requested" }
   | { type: "run-paused"; text: string; usage: Usage; wakeAt?: number; error?: Failure }
   | {
       type: "run-ended";
@@ -102,8 +125,11 @@ export type Draft =
       stopReason?: string;
       error?: Failure;
     }
-  | ({ type: "started"; effect?: Effect; input?: Json; until?: number } & Place & Label)
-  | ({ type: "ended"; value?: unknown; error?: Failure } & Place & Label)
+  | { type: "steered"; input: Json; key?: string }
+  | ({ type: "started"; effect?: Effect; input?: Json; until?: number; claim?: Claiming } & Place & Label)
+  | ({ type: "ended"; value?: unknown; error?: Failure; release?: Release } & Place & Label)
+  // An attempt that is known to have done nothing, and leaves no outcome.
+  | ({ type: "abandoned"; release?: Release } & Place & Label)
   | ({ type: "asked"; request: Request } & Place)
   | { type: "decided"; path: string; requestId: string; decision: StoredDecision }
   | { type: "withdrawn"; path: string; requestId: string }

@@ -1,7 +1,7 @@
 import { StepwellError } from "./errors.ts";
 import type { Draft, JournalEvent } from "./events.ts";
 import { RunState } from "./state.ts";
-import type { Fence, Store } from "./store.ts";
+import type { AppendResult, Fence, Store } from "./store.ts";
 
 /** What a journal needs besides its run. */
 export interface JournalOptions {
@@ -15,12 +15,17 @@ export interface JournalOptions {
   onCommit?(event: JournalEvent): void;
 }
 
+/** The error for a run that a store does not have. */
+export const runNotFound = (runId: string): StepwellError =>
+  new StepwellError("run_not_found", `There is no run "${runId}" in this store.`, { value: runId });
+
 /**
  * One run's journal, open for reading and appending. The writer records events and commits them in batches.
  * Others, such as a person who decides, slip events in between; the writer meets those at its next commit.
  */
 export class Journal {
   readonly state: RunState;
+  readonly store: Store;
   /** Called for each event that somebody else appended. */
   onNews: ((event: JournalEvent) => void) | undefined;
   readonly #options: JournalOptions;
@@ -31,6 +36,7 @@ export class Journal {
 
   private constructor(runId: string, options: JournalOptions) {
     this.state = new RunState(runId);
+    this.store = options.store;
     this.#options = options;
   }
 
@@ -41,7 +47,12 @@ export class Journal {
       journal.#fold(event);
     }
     if (journal.#stored > 0) return journal;
-    throw new StepwellError("run_not_found", `There is no run "${runId}" in this store.`, { value: runId });
+    throw runNotFound(runId);
+  }
+
+  /** Whether anything is recorded and not yet on its way to the store. */
+  get hasPending(): boolean {
+    return this.#pending.length > 0;
   }
 
   /** Takes effect on the state now, and is stored by the next commit. */
@@ -56,17 +67,22 @@ export class Journal {
     return this.#inTurn(() => this.#commit());
   }
 
-  /** Appends what `decide` makes of the very latest state, asking again if someone else got in first. */
-  transact(decide: (state: RunState) => Draft[], flush = false): Promise<void> {
+  /**
+   * Appends what `decide` makes of the very latest state, asking again if someone else got in first.
+   * False means that the events bid for a `once` key and lost, so nothing was appended.
+   */
+  transact(decide: (state: RunState) => Draft[], flush = false): Promise<boolean> {
     return this.#inTurn(async () => {
       await this.#commit();
       for (;;) {
         const events = decide(this.state).map((draft) => this.#stamp(draft));
-        if (events.length === 0) return;
-        if (!(await this.#append(events, flush))) continue;
+        if (events.length === 0) return true;
+        const result = await this.#append(events, flush);
+        if (result === "behind") continue;
+        if (result !== "ok") return false;
         for (const event of events) this.#fold(event);
         for (const event of events) this.#options.onCommit?.(event);
-        return;
+        return true;
       }
     });
   }
@@ -81,25 +97,23 @@ export class Journal {
     if (events.length === 0) return;
     this.#pending = [];
     const flush = events.some((event) => event.type === "started" && event.effect === "write");
-    while (!(await this.#append(events, flush)));
+    while ((await this.#append(events, flush)) === "behind");
     for (const event of events) this.#options.onCommit?.(event);
   }
 
-  /** False means that the journal was behind, and has now caught up. */
-  async #append(events: JournalEvent[], flush: boolean): Promise<boolean> {
+  /** After `"behind"` the journal has caught up. */
+  async #append(events: JournalEvent[], flush: boolean): Promise<AppendResult> {
     const { store, fence } = this.#options;
     const runId = this.state.id;
     const result = await store.append({ runId, after: this.#stored, events, fence, flush });
-    if (result === "ok") {
-      this.#stored += events.length;
-      return true;
-    }
+    if (result === "ok") this.#stored += events.length;
     if (result === "fenced") {
       throw new StepwellError("lease_lost", `Another worker has taken over run ${runId}.`, { value: runId });
     }
+    if (result !== "behind") return result;
     const seen = this.#stored;
     await this.#catchUp();
-    if (this.#stored > seen) return false;
+    if (this.#stored > seen) return result;
     throw new StepwellError("run_not_found", `Run ${runId} is no longer in the store.`, { value: runId });
   }
 
@@ -121,7 +135,7 @@ export class Journal {
     this.#options.onFold?.(event);
   }
 
-  #inTurn(operation: () => Promise<void>): Promise<void> {
+  #inTurn<T>(operation: () => Promise<T>): Promise<T> {
     const result = this.#last.then(operation);
     this.#last = result;
     return result;

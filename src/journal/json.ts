@@ -1,4 +1,5 @@
-import { StepwellError } from "./errors.ts";
+import { messageOf, StepwellError, toFailure } from "./errors.ts";
+import type { Outcome } from "./events.ts";
 
 /** A value that the journal can hold. */
 export type Json = null | boolean | number | string | Json[] | JsonObject;
@@ -18,6 +19,19 @@ export const isObject = (value: unknown): value is Record<string, unknown> =>
 export function toJson(value: unknown): Json | undefined {
   return convert(value, []);
 }
+
+/** A result as an outcome. One that cannot be converted is a failure that does not call for another try. */
+export function encode(result: unknown): Outcome<Json | undefined> {
+  try {
+    return { value: toJson(result) };
+  } catch (error) {
+    return { error: toFailure(unencodable(error)) };
+  }
+}
+
+/** The error for work that was done and whose result is lost. */
+export const unencodable = (cause: unknown): StepwellError =>
+  new StepwellError("result_unencodable", `It ran, but its result could not be encoded: ${messageOf(cause)}`);
 
 function convert(value: unknown, parents: object[]): Json | undefined {
   switch (typeof value) {

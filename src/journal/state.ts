@@ -9,6 +9,7 @@ import {
   type RunStatus,
   type Worker,
 } from "./events.ts";
+import type { JsonObject } from "./json.ts";
 import { addUsage, NO_USAGE, type Usage } from "./usage.ts";
 
 /** What the journal knows about one path. */
@@ -17,6 +18,7 @@ export interface Entry {
   attempts: number;
   /** The attempt that has no result yet. `worker` is absent if that attempt is known to be over. */
   intent?: { effect?: Effect; worker?: Worker; until?: number };
+  meta?: JsonObject;
   request?: Request;
   outcome?: Outcome;
   /** The position of the outcome in the journal. Replay hands outcomes back in this order. */
@@ -32,6 +34,9 @@ export class RunState {
   rest: EventOf<"run-paused" | "run-ended"> | undefined;
   usage: Usage = NO_USAGE;
   updatedAt = 0;
+  cancelRequested = false;
+  /** How often in a row it was taken over from a worker that had finished nothing. */
+  crashes = 0;
   readonly entries = new Map<string, Entry>();
   /** Open requests, by id. */
   readonly requests = new Map<string, Request>();
@@ -52,6 +57,7 @@ export class RunState {
         break;
       case "run-started":
         if (this.status === "failed") this.#forgetFailures(this.rest?.error?.path);
+        this.crashes = this.status === "running" ? this.crashes + 1 : 0;
         this.status = "running";
         this.#worker = event.worker;
         break;
@@ -62,17 +68,26 @@ export class RunState {
       case "run-ended":
         this.status = event.status;
         this.rest = event;
+        this.cancelRequested = false;
         for (const request of this.requests.values()) this.entries.delete(request.path);
         this.requests.clear();
         break;
       case "started": {
         const entry = this.#entry(event.path);
         entry.attempts++;
+        entry.meta = event.meta;
         entry.intent = { effect: event.effect, worker: this.#worker, until: event.until };
         break;
       }
       case "ended":
+        this.crashes = 0;
         this.#settle(event.path, event.error ? { error: event.error } : { value: event.value });
+        break;
+      case "abandoned":
+        this.#entry(event.path).intent = undefined;
+        break;
+      case "cancel-requested":
+        this.cancelRequested = true;
         break;
       case "asked":
         this.#entry(event.path).request = event.request;
@@ -89,6 +104,7 @@ export class RunState {
       case "spent":
         this.usage = addUsage(this.usage, event.usage);
         break;
+      case "steered":
       case "noted":
         break;
       default:

@@ -1,4 +1,4 @@
-import type { JournalEvent, Request, RunStatus, Worker } from "./events.ts";
+import type { Claim, JournalEvent, Request, RunStatus, Worker } from "./events.ts";
 import type { Usage } from "./usage.ts";
 
 /** Where journals are kept. Every store passes the one contract suite in `src/stores`. */
@@ -11,6 +11,10 @@ export interface Store {
   runs(query: RunQuery): Promise<RunSummary[]>;
   /** Requests, oldest first. */
   requests(query: RequestQuery): Promise<Request[]>;
+  /** Who holds a `once` key. */
+  claim(key: string): Promise<Claim | undefined>;
+  /** Removes a thread's runs and every value that only they refer to, if the fence holds. Its claims stay. */
+  deleteThread(fence: Fence): Promise<boolean>;
   lease(threadId: string): Promise<Lease | undefined>;
   /** Replaces or removes a thread's lease, if its token is still `expected`. */
   swapLease(threadId: string, expected: string | undefined, next: Lease | undefined): Promise<boolean>;
@@ -36,9 +40,9 @@ export interface Fence {
 
 /**
  * `"behind"`: the run has events that the writer has not seen. `"fenced"`: the lease has passed to another.
- * `"duplicate"`: a run with the same agent, user and key exists.
+ * `"duplicate"`: a run with the same agent, user and key exists. `"claimed"`: another step holds a `once` key.
  */
-export type AppendResult = "ok" | "behind" | "fenced" | "duplicate";
+export type AppendResult = "ok" | "behind" | "fenced" | "duplicate" | "claimed";
 
 /** The right to drive a thread's runs. The token is new for each holder. */
 export interface Lease {

@@ -1,4 +1,4 @@
-import { isOver, type JournalEvent } from "./events.ts";
+import { type Claim, type EventOf, isOver, type JournalEvent, type Release } from "./events.ts";
 import { asText, isObject } from "./json.ts";
 import type { RunSummary } from "./store.ts";
 import { clip } from "./text.ts";
@@ -6,7 +6,7 @@ import { NO_USAGE } from "./usage.ts";
 
 /** Whether an event changes the run list or the inbox. Most do not, which keeps a turn's commits cheap. */
 export const isIndexed = ({ type }: JournalEvent): boolean =>
-  type !== "started" && type !== "ended" && type !== "spent" && type !== "noted";
+  type !== "started" && type !== "ended" && type !== "abandoned" && type !== "spent" && type !== "noted";
 
 /** A run's row in the run list after one more event. Stores index with this, so an index can be rebuilt. */
 export function summarise(id: string, row: RunSummary | undefined, event: JournalEvent): RunSummary {
@@ -39,11 +39,22 @@ export function summarise(id: string, row: RunSummary | undefined, event: Journa
     case "run-ended":
       return { ...row, updatedAt: at, status: event.status, dueAt: undefined, usage: event.usage };
     case "decided":
+    case "cancel-requested":
       return isOver(row.status) ? row : { ...row, updatedAt: at, dueAt: at };
     default:
       return row;
   }
 }
+
+/** Whether a step's bid for a `once` key wins over its present holder. */
+export function winsClaim(holder: Claim | undefined, runId: string, { path, claim }: EventOf<"started">): boolean {
+  if (!holder || (holder.runId === runId && holder.path === path)) return true;
+  const from = claim?.from;
+  return from?.runId === holder.runId && from.path === holder.path && from.attempts === holder.attempts;
+}
+
+/** The `once` key that an event gives up. */
+export const releaseOf = (event: JournalEvent): Release | undefined => ("release" in event ? event.release : undefined);
 
 /** The words of an input: for a list of parts or messages, its last text. */
 function titleOf(input: unknown): string {

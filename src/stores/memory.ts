@@ -1,6 +1,15 @@
-import type { JournalEvent, Request } from "../journal/events.ts";
-import type { AppendResult, Commit, Lease, RequestQuery, RunQuery, RunSummary, Store } from "../journal/store.ts";
-import { summarise } from "../journal/summary.ts";
+import type { Claim, JournalEvent, Request } from "../journal/events.ts";
+import type {
+  AppendResult,
+  Commit,
+  Fence,
+  Lease,
+  RequestQuery,
+  RunQuery,
+  RunSummary,
+  Store,
+} from "../journal/store.ts";
+import { releaseOf, summarise, winsClaim } from "../journal/summary.ts";
 
 interface StoredRun {
   summary: RunSummary;
@@ -15,12 +24,15 @@ export class MemoryStore implements Store {
   readonly #threads = new Map<string, StoredRun[]>();
   readonly #keys = new Set<string>();
   readonly #requests = new Map<string, { request: Request; open: boolean }>();
+  readonly #claims = new Map<string, Claim>();
   readonly #leases = new Map<string, Lease>();
 
   async append({ runId, after, events, fence }: Commit): Promise<AppendResult> {
     if (fence && this.#leases.get(fence.threadId)?.token !== fence.token) return "fenced";
     const existing = this.#runs.get(runId);
     if ((existing?.events.length ?? 0) !== after) return "behind";
+    const bids = events.filter((event) => event.type === "started");
+    if (bids.some((bid) => bid.claim && !winsClaim(this.#claims.get(bid.claim.key), runId, bid))) return "claimed";
     const texts = events.map((event) => JSON.stringify(event));
     const summary = events.reduce<RunSummary | undefined>((row, e) => summarise(runId, row, e), existing?.summary);
     if (!summary) return "ok";
@@ -28,7 +40,10 @@ export class MemoryStore implements Store {
     if (!run) return "duplicate";
     run.summary = summary;
     for (const text of texts) run.events.push(text);
-    for (const event of events) this.#indexRequests(run, event);
+    for (const event of events) {
+      this.#indexRequests(run, event);
+      this.#indexClaims(runId, event);
+    }
     return "ok";
   }
 
@@ -54,6 +69,16 @@ export class MemoryStore implements Store {
     else if (event.type === "run-ended") run.requestIds.forEach(close);
   }
 
+  #indexClaims(runId: string, event: JournalEvent): void {
+    if (event.type === "started" && event.claim) {
+      const { key, print, attempts } = event.claim;
+      this.#claims.set(key, { key, print, attempts, runId, path: event.path });
+    }
+    const released = releaseOf(event);
+    const holder = released && this.#claims.get(released.key);
+    if (holder?.runId === runId && holder.path === released?.path) this.#claims.delete(holder.key);
+  }
+
   async read(runId: string, after = 0): Promise<JournalEvent[]> {
     return (this.#runs.get(runId)?.events ?? []).slice(after).map((text) => JSON.parse(text));
   }
@@ -67,6 +92,21 @@ export class MemoryStore implements Store {
   async requests(query: RequestQuery): Promise<Request[]> {
     const all = [...this.#requests.values()].map(({ request }) => request);
     return page(all, query, ({ id }) => !query.open || this.#requests.get(id)?.open === true);
+  }
+
+  async claim(key: string): Promise<Claim | undefined> {
+    return this.#claims.get(key);
+  }
+
+  async deleteThread({ threadId, token }: Fence): Promise<boolean> {
+    if (this.#leases.get(threadId)?.token !== token) return false;
+    for (const { summary, requestIds } of this.#threads.get(threadId) ?? []) {
+      this.#runs.delete(summary.id);
+      this.#keys.delete(keyOf(summary));
+      for (const id of requestIds) this.#requests.delete(id);
+    }
+    this.#threads.delete(threadId);
+    return true;
   }
 
   async lease(threadId: string): Promise<Lease | undefined> {

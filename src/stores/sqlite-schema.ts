@@ -8,7 +8,7 @@ import { Database } from "./sqlite-driver.ts";
 const APPLICATION_ID = 0x53545057;
 const VERSION = 1;
 
-// `commits` and `blobs` are the journal. `runs` and `requests` are indexes over it.
+// `commits` and `blobs` are the journal. `runs`, `requests` and `claims` are indexes over it.
 // Columns that hold users' text hold it as JSON, because `libsql` cuts text at a NUL.
 const SCHEMA = `
 CREATE TABLE runs (
@@ -29,6 +29,10 @@ CREATE TABLE requests (
 );
 CREATE INDEX requests_run ON requests (run);
 CREATE INDEX requests_open ON requests (n) WHERE open = 1;
+CREATE TABLE claims (
+  key TEXT PRIMARY KEY, print TEXT NOT NULL, run TEXT NOT NULL, path TEXT NOT NULL, attempts INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX claims_run ON claims (run);
 CREATE TABLE leases (thread TEXT PRIMARY KEY, token TEXT NOT NULL, body TEXT NOT NULL) WITHOUT ROWID;
 PRAGMA application_id = ${APPLICATION_ID};
 PRAGMA user_version = ${VERSION};`;
@@ -65,7 +69,7 @@ async function prepare(db: Database, path: string, deadline: number): Promise<vo
   // The switch to WAL ignores the busy timeout, and several processes may be opening a new file at once.
   for (;;) {
     try {
-      db.exec("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL");
+      db.exec("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON");
       break;
     } catch (error) {
       if (!/locked|busy/i.test(messageOf(error)) || Date.now() > deadline) throw error;

@@ -1,7 +1,16 @@
 import { StepwellError } from "../journal/errors.ts";
-import type { JournalEvent, Request } from "../journal/events.ts";
-import type { AppendResult, Commit, Lease, RequestQuery, RunQuery, RunSummary, Store } from "../journal/store.ts";
-import { isIndexed, summarise } from "../journal/summary.ts";
+import type { Claim, JournalEvent, Request } from "../journal/events.ts";
+import type {
+  AppendResult,
+  Commit,
+  Fence,
+  Lease,
+  RequestQuery,
+  RunQuery,
+  RunSummary,
+  Store,
+} from "../journal/store.ts";
+import { isIndexed, releaseOf, summarise, winsClaim } from "../journal/summary.ts";
 import { pack, unpack } from "./blobs.ts";
 import type { Database, Param } from "./sqlite-driver.ts";
 import { explain, openDatabase, type SqliteOptions } from "./sqlite-schema.ts";
@@ -44,9 +53,12 @@ export class SqliteStore implements Store {
     ) as [{ token: string | null; length: number }];
     if (fence && token !== fence.token) return "fenced";
     if (length !== after) return "behind";
+    const bids = events.filter((event) => event.type === "started");
+    if (bids.some((bid) => bid.claim && !winsClaim(this.#claim(bid.claim.key), runId, bid))) return "claimed";
     const indexed = events.filter(isIndexed);
     if (indexed.length > 0 && !this.#indexRun(runId, indexed, after === 0)) return "duplicate";
     for (const event of indexed) this.#indexRequests(runId, event);
+    for (const event of events) this.#indexClaims(runId, event);
 
     const { body, holes, blobs } = pack(events);
     db.run("INSERT INTO commits VALUES (?, ?, ?, ?)", runId, after + events.length, body, holes);
@@ -77,6 +89,51 @@ export class SqliteStore implements Store {
     } else if (event.type === "decided" || event.type === "withdrawn") {
       db.run("UPDATE requests SET open = 0 WHERE id = ?", event.requestId);
     } else if (event.type === "run-ended") db.run("UPDATE requests SET open = 0 WHERE run = ?", runId);
+  }
+
+  #indexClaims(runId: string, event: JournalEvent): void {
+    if (event.type === "started" && event.claim) {
+      const { key, print, attempts } = event.claim;
+      this.#db.run(
+        "INSERT OR REPLACE INTO claims VALUES (?, ?, ?, ?, ?)",
+        key,
+        print,
+        runId,
+        json(event.path),
+        attempts,
+      );
+    }
+    const released = releaseOf(event);
+    if (!released) return;
+    this.#db.run("DELETE FROM claims WHERE key = ? AND run = ? AND path = ?", released.key, runId, json(released.path));
+  }
+
+  claim(key: string): Promise<Claim | undefined> {
+    return this.#use(() => this.#claim(key));
+  }
+
+  #claim(key: string): Claim | undefined {
+    const [row] = this.#db.all<Claim>("SELECT print, run AS runId, path, attempts FROM claims WHERE key = ?", key);
+    return row && { key, print: row.print, runId: row.runId, path: JSON.parse(row.path), attempts: row.attempts };
+  }
+
+  deleteThread({ threadId, token }: Fence): Promise<boolean> {
+    const thread = json(threadId);
+    const runs = "(SELECT id FROM runs WHERE thread = ?)";
+    return this.#use((db) =>
+      db.transaction(() => {
+        if (db.all("SELECT 1 FROM leases WHERE thread = ? AND token = ?", thread, token).length === 0) return false;
+        const own = `SELECT hash FROM blob_refs WHERE run IN ${runs}`;
+        const shared = `SELECT 1 FROM blob_refs AS other WHERE other.hash = blobs.hash AND run NOT IN ${runs}`;
+        db.run(`DELETE FROM blobs WHERE hash IN (${own}) AND NOT EXISTS (${shared})`, thread, thread);
+        // A path can hold a user's words, and only serves to find a result that is now gone.
+        db.run(`UPDATE claims SET path = '""' WHERE run IN ${runs}`, thread);
+        for (const table of ["blob_refs", "commits", "requests"])
+          db.run(`DELETE FROM ${table} WHERE run IN ${runs}`, thread);
+        db.run("DELETE FROM runs WHERE thread = ?", thread);
+        return true;
+      }),
+    );
   }
 
   read(runId: string, after = 0): Promise<JournalEvent[]> {

@@ -1,0 +1,95 @@
+import { nothingHappened, toFailure } from "../journal/errors.ts";
+import type { Claiming, Draft, Outcome, Place } from "../journal/events.ts";
+import { encode } from "../journal/json.ts";
+import { afterCrash, afterThrow } from "./doubt.ts";
+import { never } from "./execution.ts";
+import { awaitHolder } from "./once.ts";
+import type { Scope } from "./scope.ts";
+import { type Attempt, Postponed, Step, type StepOptions } from "./step.ts";
+
+type Work = (attempt: Attempt) => unknown;
+
+/** Runs a step that has no outcome yet: intent, work, result. */
+export async function runStep(
+  scope: Scope,
+  key: string,
+  place: Place,
+  work: Work,
+  options: StepOptions,
+): Promise<Outcome> {
+  const { execution } = scope;
+  const step = new Step(scope, key, options);
+  const intent = scope.entry(key)?.intent;
+  let outcome: Outcome | undefined;
+  execution.flights.add(step);
+  try {
+    // Whether it was a write when it started counts as much as whether it is one today.
+    if (intent && (intent.effect === "write" || step.isWrite)) outcome = await afterCrash(step, intent.worker);
+    outcome ??= await claimAndAttempt(step, place, work);
+    if (outcome?.error) outcome = { error: execution.failure(outcome.error, place.path) };
+    const didNothing = outcome?.error && !outcome.error.unsure && outcome.error.code !== "result_unencodable";
+    const release = outcome?.error ? (didNothing ? releaseOf(step) : undefined) : options.releases;
+    if (outcome)
+      execution.record({ type: "ended", ...place, kind: options.kind, meta: options.meta, ...outcome, release });
+  } finally {
+    execution.flights.delete(step);
+    step.land();
+  }
+  if (!outcome) return never();
+  if (step.isWrite || !options.lazy) await execution.commit();
+  await execution.inTurn();
+  return outcome;
+}
+
+const releaseOf = ({ options: { once }, path }: Step) => once && { key: once.key, path };
+
+/** Gives no outcome if the step was called off. */
+async function claimAndAttempt(step: Step, place: Place, work: Work): Promise<Outcome | undefined> {
+  const { once } = step.options;
+  let from: Claiming["from"];
+  for (;;) {
+    const attempts = (step.scope.entry(step.key)?.attempts ?? 0) + 1;
+    const claim = once && { key: once.key, print: once.print, attempts, from };
+    const result = await step.scope.execution.hold(attempt(step, place, work, claim));
+    if (result !== "claimed") return result;
+    const next = once && (await awaitHolder(step, once));
+    if (!next || "outcome" in next) return next?.outcome;
+    from = next.from;
+  }
+}
+
+async function attempt(
+  step: Step,
+  place: Place,
+  work: Work,
+  claim?: Claiming,
+): Promise<Outcome | "claimed" | undefined> {
+  const { scope, options } = step;
+  const { execution, slots } = scope;
+  const { kind, meta, effect, input } = options;
+  const abandon = () => execution.record({ type: "abandoned", ...place, kind, meta, release: releaseOf(step) });
+  await slots?.take();
+  try {
+    if (!scope.isOpen) return undefined;
+    const intent: Draft = { type: "started", ...place, kind, meta, effect, input, claim };
+    if (!claim) {
+      execution.record(intent);
+      await execution.commit();
+    } else if (!(await execution.write(() => execution.journal.transact(() => [intent], step.isWrite))))
+      return "claimed";
+    if (scope.isOpen) return encode(await step.perform(work));
+    abandon();
+    return undefined;
+  } catch (error) {
+    if (error instanceof Postponed && !step.isWrite) {
+      abandon();
+      execution.claimed.delete(place.path);
+      throw error;
+    }
+    if (nothingHappened(error)) return { error: toFailure(error) };
+    if (execution.stopped || (!scope.isOpen && !step.isWrite)) return undefined;
+    return step.isWrite ? await afterThrow(step, toFailure(error)) : { error: toFailure(error) };
+  } finally {
+    slots?.give();
+  }
+}

@@ -1,0 +1,102 @@
+import { StepwellError } from "../journal/errors.ts";
+import type { Effect, Label, Release } from "../journal/events.ts";
+import type { Json } from "../journal/json.ts";
+import { hash } from "../journal/text.ts";
+import type { DoubtOptions } from "./doubt.ts";
+import { after } from "./duration.ts";
+import type { Flight } from "./execution.ts";
+import type { Once } from "./once.ts";
+import type { Scope } from "./scope.ts";
+
+/** What a step's work is given. */
+export interface Attempt {
+  /** Aborts on a timeout, and when the result is no longer wanted. */
+  readonly signal: AbortSignal;
+  /** The same for every attempt at this step. */
+  readonly idempotencyKey: string;
+}
+
+/** How a step is run and recorded. */
+export interface StepOptions extends Label, DoubtOptions {
+  effect: Effect;
+  once?: Once;
+  /** The `once` key of an earlier step, which is free again when this one has undone it. */
+  releases?: Release;
+  /** Recorded with the intent. */
+  input?: Json;
+  /** Milliseconds after which the step fails. */
+  timeout?: number;
+  /** Milliseconds after which a step that is safe to repeat is {@link Postponed}. */
+  postponeAfter?: number;
+  /** Let the result of a step that is safe to repeat share the next commit. */
+  lazy?: boolean;
+}
+
+/** Thrown out of a step that is safe to repeat, to leave it without an outcome. Its key can then be used again. */
+export class Postponed extends Error {}
+
+/** One step on its way from intent to result. */
+export class Step implements Attempt, Flight {
+  readonly scope: Scope;
+  readonly key: string;
+  readonly path: string;
+  readonly options: StepOptions;
+  readonly isWrite: boolean;
+  readonly landed: Promise<void>;
+  land!: () => void;
+  /** Rejects the attempt in progress, whether or not its work heeds the signal. */
+  #interrupt: ((reason: unknown) => void) | undefined;
+  #controller: AbortController | undefined;
+
+  constructor(scope: Scope, key: string, options: StepOptions) {
+    this.scope = scope;
+    this.key = key;
+    this.path = scope.place(key).path;
+    this.options = options;
+    this.isWrite = options.effect === "write";
+    this.landed = new Promise((resolve) => {
+      this.land = resolve;
+    });
+  }
+
+  get signal(): AbortSignal {
+    this.#controller ??= new AbortController();
+    return this.#controller.signal;
+  }
+
+  get idempotencyKey(): string {
+    return this.options.once?.key.slice(0, 32) ?? hash(`${this.scope.execution.journal.state.id} ${this.path}`, 32);
+  }
+
+  abort(reason: unknown = new StepwellError("aborted", "The step was stopped.")): void {
+    this.#controller ??= new AbortController();
+    this.#controller.abort(reason);
+    // Work that heeds the signal gets a moment to say how far it came. A write is always waited for.
+    if (!this.isWrite) setImmediate(() => this.#interrupt?.(reason));
+  }
+
+  /** Runs user code under the step's time limits. */
+  async perform<T>(work: (attempt: Attempt) => T): Promise<Awaited<T>> {
+    const { timeout, postponeAfter } = this.options;
+    const cut = (reason: Error) => {
+      this.abort(reason);
+      this.#interrupt?.(reason);
+    };
+    if (this.#controller?.signal.aborted && this.scope.isOpen) this.#controller = undefined;
+    const timers = [
+      timeout !== undefined &&
+        after(timeout, () => cut(new StepwellError("timeout", `Timed out after ${timeout} ms.`))),
+      postponeAfter !== undefined && !this.isWrite && after(postponeAfter, () => this.abort(new Postponed())),
+    ];
+    try {
+      return await new Promise<Awaited<T>>((resolve, reject) => {
+        this.#interrupt = reject;
+        Promise.resolve(work(this)).then(resolve, reject);
+      });
+    } catch (error) {
+      throw this.#controller?.signal.reason instanceof Postponed ? this.#controller.signal.reason : error;
+    } finally {
+      for (const clear of timers) if (clear) clear();
+    }
+  }
+}
