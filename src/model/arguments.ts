@@ -1,0 +1,55 @@
+import { isObject, type Json, type JsonObject, toJson } from "../journal/json.ts";
+
+/** Longer text is parsed, but not repaired. */
+const MAX_REPAIR = 100_000;
+
+/** A call's arguments. Blank text is no arguments, and an object sent as a quoted string is unquoted. */
+export async function parseObject(text: string, mayRepair: boolean): Promise<JsonObject | undefined> {
+  if (!text.trim() || text.trim() === "null") return {};
+  let value = parse(text) ?? (mayRepair ? await repair(text) : undefined);
+  for (let depth = 0; depth < 2 && typeof value === "string"; depth++) value = parse(value);
+  return isObject(value) ? (value as JsonObject) : undefined;
+}
+
+/** The JSON that a reply's text consists of, with or without a code fence. */
+export async function parseAnswer(text: string): Promise<Json | undefined> {
+  const json = unfence(text);
+  const value = parse(json);
+  return value === undefined && /^[[{]/.test(json) ? repair(json) : value;
+}
+
+/** Text without the code fence that is all around it. */
+export function unfence(text: string): string {
+  const trimmed = text.trim();
+  const isFenced = trimmed.length >= 6 && trimmed.startsWith("```") && trimmed.endsWith("```");
+  return isFenced
+    ? trimmed
+        .slice(3, -3)
+        .replace(/^[a-z_]*\s/i, "")
+        .trim()
+    : trimmed;
+}
+
+/** Parses JSON, giving `undefined` for what is not JSON or is nested too deep. */
+export function parse(text: string): Json | undefined {
+  try {
+    return toJson(JSON.parse(text));
+  } catch {
+    return undefined;
+  }
+}
+
+/** Mends quotes and commas. A repair that had to close something or supply a value would be a guess. */
+async function repair(text: string): Promise<Json | undefined> {
+  if (text.length > MAX_REPAIR || !/[\]}]\s*$/.test(text)) return undefined;
+  const { jsonrepair } = await import("jsonrepair");
+  try {
+    const mended = jsonrepair(text);
+    const count = (json: string, pattern: RegExp) => json.match(pattern)?.length ?? 0;
+    const isGuess =
+      count(mended, /[\]}]/g) > count(text, /[\]}]/g) || count(mended, /null/g) > count(text, /null|None/g);
+    return isGuess ? undefined : parse(mended);
+  } catch {
+    return undefined;
+  }
+}

@@ -1,0 +1,109 @@
+import { messageOf, StepwellError } from "../journal/errors.ts";
+import { clip } from "../journal/text.ts";
+
+/** A request that failed, classed the same way for every provider. */
+export class ModelError extends StepwellError {
+  /** Whether the same request may succeed later. */
+  readonly retryable: boolean;
+  /** How long the provider asked us to wait, in milliseconds. */
+  readonly retryAfter: number | undefined;
+  /** The request was turned away before any work, so it cost nothing. */
+  readonly refused: boolean;
+
+  constructor(code: Code, model: string, detail: string, facts: { retryAfter?: number; refused?: boolean } = {}) {
+    const [retryable, what, advice] = KINDS[code];
+    const wait = facts.retryAfter ? ` It asks for a wait of ${Math.ceil(facts.retryAfter / 1000)} s.` : "";
+    const said = clip(detail.replace(/\s+/g, " ").trim(), 500).replace(/\.$/, "");
+    super(code, code === "call_rejected" ? said : `${model} ${what} (${said}).${wait} ${advice}`);
+    this.retryable = retryable;
+    this.retryAfter = facts.retryAfter;
+    this.refused = facts.refused ?? false;
+  }
+}
+
+const LATER = "Resume the run later.";
+
+const KINDS = {
+  rate_limited: [true, "is rate limited", LATER],
+  overloaded: [true, "is overloaded", LATER],
+  provider_error: [true, "had an error", LATER],
+  model_timeout: [true, "went silent", "Resume the run, or give the model a longer timeout."],
+  stream_cut: [true, "broke off its reply", LATER],
+  unreachable: [true, "cannot be reached", "Check the address and that the server is running, then resume the run."],
+  quota_exceeded: [false, "has no quota left", "Check the account's billing, then resume the run."],
+  unauthorized: [false, "has no valid API key", "Set the key, then resume the run."],
+  model_not_found: [false, "was not found", "Check the model's name and the server's address."],
+  context_overflow: [false, "cannot hold the prompt", "Shorten the input, or use a model with a larger window."],
+  invalid_request: [false, "refused the request", "Check the model's settings, the tools' schemas and the input."],
+  call_rejected: [false, "", ""],
+  model_failed: [false, "failed", "Resume the run once the cause is fixed."],
+} as const satisfies Record<string, [retryable: boolean, what: string, advice: string]>;
+
+type Code = keyof typeof KINDS;
+
+const OVERFLOW =
+  /context[_ ]length|context (window|size)|prompt (is )?too long|too many (input )?tokens|token count.{0,40}exceeds|maximum prompt length/i;
+const NETWORK = /ECONNREFUSED|ENOTFOUND|EAI_AGAIN|EHOSTUNREACH|ENETUNREACH|bad port/;
+const BROKEN = /ECONNRESET|EPIPE|ETIMEDOUT|UND_ERR|terminated|other side closed|fetch failed|socket hang up/;
+
+/** Classes whatever a provider package threw, or put in its stream. `now` is for a hint given as a date. */
+export function classify(error: unknown, model: string, now: number): StepwellError {
+  if (error instanceof StepwellError) return error;
+  const { name, statusCode, status_code, code, type, responseBody, responseHeaders, isRetryable, url } = Object(error);
+  const detail = messageOf(Object(error).error ?? error);
+  const causes = causesOf(error);
+  const text = clip(`${type} ${code} ${detail} ${responseBody ?? ""}`, 20_000);
+  const status: number | undefined = [statusCode, status_code, code].find((value) => Number.isInteger(value));
+  const retryAfter = hintOf(responseHeaders ?? {}, text, now);
+  const refused = Number.isInteger(statusCode) && statusCode >= 400;
+  const as = (code: Code) => new ModelError(code, model, detail, { retryAfter, refused });
+
+  if (/LoadAPIKeyError/.test(name)) return new ModelError("unauthorized", model, detail, { refused: true });
+  if (/tool_use_failed|tool call validation failed|error parsing tool call/i.test(text)) {
+    return new ModelError("call_rejected", model, detail);
+  }
+  if (status === 402 || /insufficient_quota|credit balance is too low/i.test(text)) return as("quota_exceeded");
+  if (status === 429 || /rate_limit/.test(text)) return as("rate_limited");
+  if (status === 401 || status === 403 || /API_KEY_INVALID/.test(text)) return as("unauthorized");
+  if (status === 503 || status === 529 || /overloaded/i.test(text)) return as("overloaded");
+  if (status === 413 || OVERFLOW.test(text)) return as("context_overflow");
+  if (status === 404) return as("model_not_found");
+  if (status === 408 || status === 409 || (status ?? 0) >= 500) return as("provider_error");
+  if ((status ?? 0) >= 400 || /invalid_request/.test(text)) return as("invalid_request");
+  if (/UnsupportedFunctionality|InvalidPrompt|InvalidArgument/.test(name)) {
+    return new ModelError("invalid_request", model, detail, { refused: true });
+  }
+  if (NETWORK.test(causes)) {
+    const address = URL.canParse(url) ? ` at ${new URL(url).origin}` : "";
+    return new ModelError("unreachable", model, `${NETWORK.exec(causes)}${address}`, { refused: true });
+  }
+  if (BROKEN.test(causes) || status === 200) return as("stream_cut");
+  // An error inside a stream is a plain object, and the request itself was accepted.
+  const isTransient = isRetryable ?? (!(error instanceof Error) || /InvalidResponseData|JSONParse/.test(name));
+  return as(isTransient ? "provider_error" : "model_failed");
+}
+
+function causesOf(error: unknown, depth = 0): string {
+  if (!error || depth > 5) return "";
+  const { code, cause, errors } = Object(error);
+  return `${code} ${messageOf(error)} ${causesOf(cause ?? errors?.[0], depth + 1)}`;
+}
+
+const UNITS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000 };
+
+/** A wait hint in milliseconds, from a header or from the body. */
+function hintOf(headers: Record<string, string>, body: string, now: number): number | undefined {
+  const header = (name: string) =>
+    Object.entries(headers).find(([key]) => key.toLowerCase() === name)?.[1] || undefined;
+  const after = header("retry-after");
+  const [, inBody = ""] =
+    /(?:retryDelay"\s*:\s*"|(?:try again|retry) in )((?:[\d.]{1,20}(?:ms|[smh])){1,4})/i.exec(body) ?? [];
+  const spans = [...inBody.toLowerCase().matchAll(/([\d.]+)(ms|[smh])/g)];
+  const hints = [
+    Number(header("retry-after-ms")),
+    Number(after) * 1000,
+    Math.max(0, Date.parse(after ?? "") - now),
+    spans.length > 0 ? spans.reduce((sum, [, n, unit]) => sum + Number(n) * (UNITS[unit ?? ""] ?? 0), 0) : Number.NaN,
+  ];
+  return hints.find((ms) => Number.isFinite(ms) && ms >= 0);
+}

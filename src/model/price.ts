@@ -1,0 +1,70 @@
+import type { LanguageModelV3Usage } from "@ai-sdk/provider";
+import type { Spending } from "../journal/usage.ts";
+import type { LanguageModel, Price } from "./model.ts";
+import { rulesFor } from "./rules.ts";
+
+/** Tokens as they are priced. Cached tokens are part of `inputTokens`. */
+export interface Tokens {
+  inputTokens: number;
+  outputTokens: number;
+  cacheReadTokens: number;
+  cacheWriteTokens: number;
+}
+
+/** Gives the dollars that some tokens cost. */
+export type Tariff = (tokens: Tokens) => number;
+
+/** The providers whose list prices we know, by the name that their package gives itself. */
+const LISTED =
+  /^(openai|azure|anthropic|google|groq|mistral|deepseek|xai|openrouter|cerebras|cohere|fireworks|perplexity|togetherai|amazon-bedrock|moonshotai)\b/;
+const LIST_IDS: Record<string, string> = { xai: "x-ai", togetherai: "together", "amazon-bedrock": "aws" };
+
+/** A model's tariff: the given price, else its list price. None if it is unknown. */
+export async function tariffOf(provider: LanguageModel, price: Price | undefined): Promise<Tariff | undefined> {
+  if (price) return (tokens) => cost(tokens, price);
+  if (rulesFor(provider).inProcess) return () => 0;
+  const [name] = LISTED.exec(provider.provider) ?? [];
+  if (!name) return undefined;
+  const { calcPrice } = await import("@pydantic/genai-prices");
+  const listed = ({ inputTokens, outputTokens, cacheReadTokens, cacheWriteTokens }: Tokens) => {
+    const usage = {
+      input_tokens: inputTokens,
+      output_tokens: outputTokens,
+      cache_read_tokens: cacheReadTokens,
+      cache_write_tokens: cacheWriteTokens,
+    };
+    return calcPrice(usage, provider.modelId, { providerId: LIST_IDS[name] ?? name })?.total_price;
+  };
+  const isKnown = listed({ inputTokens: 1, outputTokens: 1, cacheReadTokens: 0, cacheWriteTokens: 0 }) !== undefined;
+  return isKnown ? (tokens) => listed(tokens) as number : undefined;
+}
+
+function cost(tokens: Tokens, { input, output, cacheRead = input, cacheWrite = input }: Price): number {
+  const { inputTokens, outputTokens, cacheReadTokens, cacheWriteTokens } = tokens;
+  const fresh = inputTokens - cacheReadTokens - cacheWriteTokens;
+  return (fresh * input + cacheReadTokens * cacheRead + cacheWriteTokens * cacheWrite + outputTokens * output) / 1e6;
+}
+
+/** What a request used, from what its provider reported. A missing figure makes the cost unknown, never zero. */
+export function spendingOf(usage: LanguageModelV3Usage | undefined, tariff: Tariff | undefined): Spending {
+  const input = usage?.inputTokens;
+  const cacheReadTokens = count(input?.cacheRead) ?? 0;
+  const cacheWriteTokens = count(input?.cacheWrite) ?? 0;
+  const parts = (count(input?.noCache) ?? 0) + cacheReadTokens + cacheWriteTokens;
+  const inputTokens = Math.max(count(input?.total) ?? 0, parts);
+  const outputTokens = count(usage?.outputTokens?.total);
+  const tokens = { inputTokens, outputTokens: outputTokens ?? 0, cacheReadTokens, cacheWriteTokens };
+  const spending: Spending = {};
+  for (const [name, value] of Object.entries({ ...tokens, reasoningTokens: count(usage?.outputTokens?.reasoning) })) {
+    if (value) spending[name as keyof Tokens] = value;
+  }
+  // No prompt is empty, and some packages turn a missing figure into zero.
+  if (inputTokens === 0 || outputTokens === undefined) {
+    spending.unreported = 1;
+    if (tariff?.({ ...tokens, inputTokens: 1e6 + inputTokens, outputTokens: 1e6 }) === 0) spending.usd = 0;
+  } else if (tariff) spending.usd = tariff(tokens);
+  return spending;
+}
+
+const count = (value: unknown): number | undefined =>
+  typeof value === "number" && Number.isFinite(value) && value >= 0 ? value : undefined;

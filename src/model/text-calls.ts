@@ -1,0 +1,35 @@
+import { isObject, type Json, type JsonObject } from "../journal/json.ts";
+import { parse, unfence } from "./arguments.ts";
+import type { ToolCallPart } from "./messages.ts";
+
+const OPEN = "<tool_call>";
+const CLOSE = "</tool_call>";
+
+/**
+ * The calls that a reply consists of, where a model wrote them as JSON or in `<tool_call>` tags. A call with
+ * any prose around it may be an example, and one to a tool that was not offered is only text.
+ */
+export function callsInText(text: string, offered: readonly string[]): ToolCallPart[] {
+  const body = unfence(text).replace(/^(\[TOOL_CALLS\]|<\|python_tag\|>)/, "");
+  if (!/^[<[{]/.test(body)) return [];
+  const calls = (body.startsWith(OPEN) ? untag(body) : [parse(body)].flat()).map(toCall);
+  return calls.every((call): call is ToolCallPart => call !== undefined && offered.includes(call.toolName))
+    ? calls
+    : [];
+}
+
+function untag(body: string): (Json | undefined)[] {
+  const blocks = body.split(OPEN).slice(1);
+  return blocks.map((block) =>
+    parse(block.trimEnd().endsWith(CLOSE) ? block.trimEnd().slice(0, -CLOSE.length) : block),
+  );
+}
+
+function toCall(value: Json | undefined): ToolCallPart | undefined {
+  if (!isObject(value)) return undefined;
+  const call = (isObject(value.function) ? value.function : value) as JsonObject;
+  const given = call.arguments ?? call.parameters;
+  const input = typeof given === "string" ? parse(given) : given;
+  if (typeof call.name !== "string" || !isObject(input)) return undefined;
+  return { type: "tool-call", toolCallId: "", toolName: call.name, input: input as JsonObject };
+}

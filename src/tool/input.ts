@@ -1,0 +1,98 @@
+import { isObject, type Json, type JsonObject, toJson } from "../journal/json.ts";
+import type { Validator } from "./schema.ts";
+import { nearest } from "./suggest.ts";
+
+/** Arguments that passed. `json` is what a person is shown; `value` is what the schema made of it. */
+export interface Input {
+  json: Json;
+  value: unknown;
+  repaired: boolean;
+}
+
+/** Values nested deeper than this are not repaired. */
+const MAX_REPAIR_DEPTH = 8;
+
+/** Checks what a model wrote against a schema, after the few repairs that cannot change its meaning. */
+export async function checkInput(validator: Validator, json: Json): Promise<Input | { problems: string[] }> {
+  const schema = await validator.json();
+  const misspelt = misspellings(json, schema);
+  // A tool may change its input, and what it is given must not be part of the transcript.
+  const first = await validator.check(toJson(json));
+  if (!first.problems)
+    return misspelt.length > 0 ? { problems: misspelt } : { json, value: first.value, repaired: false };
+  const mended = repair(json, schema, schema, 0);
+  const second = await validator.check(toJson(mended));
+  if (!second.problems && misspelt.length === 0) return { json: mended, value: second.value, repaired: true };
+  return { problems: [...misspelt, ...(second.problems ?? [])] };
+}
+
+/** Most schemas drop an unknown key in silence, and the tool would then run without an argument that was meant for it. */
+function misspellings(input: Json, schema: JsonObject): string[] {
+  const { properties, additionalProperties, patternProperties } = schema;
+  if (!isObject(input) || !isObject(properties) || additionalProperties || patternProperties) return [];
+  const unknown = Object.keys(input).filter((key) => !Object.hasOwn(properties, key));
+  const absent = unknown.length > 0 ? Object.keys(properties).filter((key) => !Object.hasOwn(input, key)) : [];
+  return unknown.slice(0, 5).flatMap((key) => {
+    const meant = nearest(key, absent);
+    return meant === undefined ? [] : [`There is no argument "${key}". Did you mean "${meant}"?`];
+  });
+}
+
+/** Decodes a list or an object that came as a string, and drops a `null` that stands for "left out". */
+function repair(value: Json, schema: Json | undefined, root: JsonObject, depth: number): Json {
+  const choices = choicesOf(schema, root, 0);
+  if (depth > MAX_REPAIR_DEPTH || choices.length === 0) return value;
+  const allows = (type: string, among = choices) =>
+    among.some((choice) => !choice.type || [choice.type].flat().includes(type));
+  if (typeof value === "string") {
+    const decoded = allows("string") ? undefined : decode(value);
+    const fits = Array.isArray(decoded) ? allows("array") : isObject(decoded) && allows("object");
+    return fits ? repair(decoded as Json, schema, root, depth + 1) : value;
+  }
+  const inner = (pick: (choice: JsonObject) => unknown) => ({
+    anyOf: choices.flatMap((choice) => (pick(choice) as Json) ?? []),
+  });
+  if (Array.isArray(value))
+    return value.map((item) =>
+      repair(
+        item,
+        inner((choice) => choice.items),
+        root,
+        depth + 1,
+      ),
+    );
+  if (!isObject(value)) return value;
+  const entries = Object.entries(value).flatMap(([key, item]) => {
+    const property = inner(({ properties }) =>
+      Object.hasOwn(Object(properties), key) ? Object(properties)[key] : undefined,
+    );
+    const isRequired = choices.some(({ required }) => Array.isArray(required) && required.includes(key));
+    const isLeftOut =
+      item === null && !isRequired && property.anyOf.length > 0 && !allows("null", choicesOf(property, root, 0));
+    return isLeftOut ? [] : [[key, repair(item, property, root, depth + 1)]];
+  });
+  return Object.fromEntries(entries);
+}
+
+/** The plain schemas that a value may fit, through references and unions. */
+function choicesOf(schema: Json | undefined, root: JsonObject, depth: number): JsonObject[] {
+  if (!isObject(schema) || depth > MAX_REPAIR_DEPTH) return [{}];
+  if (typeof schema.$ref === "string") {
+    const target = schema.$ref
+      .split("/")
+      .slice(1)
+      .reduce<Json | undefined>((node, key) => Object(node)[key], root);
+    return choicesOf(target, root, depth + 1);
+  }
+  const branches = schema.anyOf ?? schema.oneOf ?? schema.allOf;
+  if (!Array.isArray(branches) || schema.properties) return [schema];
+  return branches.flatMap((branch) => choicesOf(branch, root, depth + 1));
+}
+
+function decode(text: string): Json | undefined {
+  try {
+    return toJson(JSON.parse(text));
+  } catch {
+    return undefined;
+  }
+}

@@ -1,0 +1,87 @@
+import type { Reconciled } from "../engine/doubt.ts";
+import type { Duration } from "../engine/duration.ts";
+import type { Effect } from "../journal/events.ts";
+import type { Parsed, Schema } from "./infer.ts";
+
+/** What all code in a run is told about it. */
+export interface RunContext<Deps = unknown> {
+  runId: string;
+  threadId: string;
+  userId: string | undefined;
+  /** The JSON that the run was started with. It is stored. */
+  // biome-ignore lint/suspicious/noExplicitAny: the caller's own JSON, as from JSON.parse
+  data: any;
+  /** Live objects and secrets. They are never stored. */
+  deps: Deps;
+}
+
+/** What a tool is given beside its input. Write `ctx: ToolContext<MyDeps>` to type `deps`. */
+export interface ToolContext<Deps = unknown> extends RunContext<Deps> {
+  /** Aborts on a timeout and when the run is cancelled. */
+  readonly signal: AbortSignal;
+  /** The same for every attempt at this call. Hand it to an API that takes one. */
+  readonly idempotencyKey: string;
+  toolCallId: string;
+}
+
+/** How much harm a call can do. `"medium"` is logged; `"high"` and `"critical"` need approval. */
+export type Risk = "low" | "medium" | "high" | "critical";
+
+/** At most `calls` calls within any stretch of `per`, or in the whole run if that is left out. */
+export interface RateLimit {
+  calls: number;
+  per?: Duration;
+}
+
+/** When a request expires, and what it then decides. */
+export interface Expiry {
+  timeout: Duration;
+  /** Default `"deny"`. */
+  onTimeout?: "approve" | "deny";
+}
+
+/** A resource that calls take turns on. Two calls that both only read it may overlap. */
+export type Lock = string | { name: string; mode: "read" | "write" };
+
+type Awaitable<T> = T | PromiseLike<T>;
+
+/** Something that a model can do. */
+// biome-ignore lint/suspicious/noExplicitAny: `Tool` alone stands for a tool of any input and output
+export interface Tool<Input = any, Output = any, Deps = unknown> {
+  /** What it does and when to use it, written for the model. */
+  description?: string;
+  inputSchema?: Schema;
+  /** Without it, the call is put to a person as a question, and the answer is its result. */
+  execute?: (input: Input, ctx: ToolContext<Deps>) => Awaitable<Output> | AsyncIterable<Output>;
+  /** What repeating a call would do. Default `"write"`, which is never repeated unasked. */
+  effect?: Effect;
+  /** After this long the call fails and its signal aborts. */
+  timeout?: Duration;
+  /** Calls of one turn that name the same lock run in the model's order. */
+  lock?: Lock | ((input: Input) => Lock);
+  /** Calling it again and again with the same result is its purpose, not a loop. */
+  polling?: boolean;
+  needsApproval?: boolean | ((input: Input, ctx: ToolContext<Deps>) => Awaitable<boolean>);
+  /** For the approval or the question that a call opens. By default it waits for ever. */
+  expiry?: Expiry;
+  risk?: Risk;
+  /** Counted over a run and its sub-agents. */
+  rateLimit?: RateLimit;
+  /** A business key. A later call with the same key, in any run on the store, gets the first result. */
+  once?: (input: Input, ctx: RunContext<Deps>) => string | number;
+  /** Arguments that must come from the user, the instructions, `data` or a tool's result. `"items.id"` looks inside. */
+  grounded?: readonly string[];
+  /** Finds out whether an interrupted write took effect. */
+  reconcile?: (input: Input, ctx: ToolContext<Deps>) => Awaitable<Reconciled>;
+  /** Earlier names, under which paused runs may have called it. */
+  aliases?: readonly string[];
+  /** What the model reads in place of the output, in the AI SDK's format. */
+  toModelOutput?: (call: { toolCallId: string; input: Input; output: Output }) => unknown;
+}
+
+/** Defines a tool. Its input type comes from `inputSchema`. */
+export function tool<const S extends Schema, Output = unknown, Deps = unknown>(
+  definition: Tool<Parsed<S>, Output, Deps> & { inputSchema?: S },
+): Tool<Parsed<S>, Output, Deps> {
+  return definition;
+}
