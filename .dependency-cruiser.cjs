@@ -1,0 +1,33 @@
+// Imports point down this list, never up. Folders on one line do not import each other.
+const LAYERS = [
+  ["cli/"],
+  ["toolkits/", "testing/"],
+  ["(index|names)\\.js"],
+  ["local/"],
+  ["runtime/"],
+  ["stores/"],
+  ["agent/"],
+  ["context/"],
+  ["model/", "tool/"],
+  ["engine/"],
+  ["journal/"],
+];
+
+const pattern = (names) => `^dist/(${names.join("|")})`;
+
+module.exports = {
+  forbidden: [
+    ...LAYERS.flatMap((layer, depth) =>
+      layer.map((name) => ({
+        name: "imports-point-down",
+        severity: "error",
+        from: { path: pattern([name]) },
+        to: { path: "^dist/", pathNot: pattern([name, ...LAYERS.slice(depth + 1).flat()]) },
+      })),
+    ),
+    { name: "has-a-layer", severity: "error", from: { path: "^dist/", pathNot: pattern(LAYERS.flat()) }, to: {} },
+    { name: "no-cycles", severity: "error", from: {}, to: { circular: true } },
+  ],
+  // It reads the built files, because it cannot parse with TypeScript 7. Imports of types alone are not seen.
+  options: { doNotFollow: { path: "node_modules" }, exclude: "\\.d\\.ts$" },
+};

@@ -1,0 +1,66 @@
+import type { TurnRecord } from "../context/transcript.ts";
+import type { Scope } from "../engine/scope.ts";
+import { toFailure } from "../journal/errors.ts";
+import type { Lock } from "../tool/tool.ts";
+import type { Activation } from "./activation.ts";
+import { ANSWER_TOOL } from "./answer.ts";
+import { Call } from "./call.ts";
+import { clear } from "./clearance.ts";
+import { execute } from "./execute.ts";
+
+/** Gives every call of a turn its result. They run side by side, except where they name the same lock. */
+export async function act(self: Activation, scope: Scope, turn: TurnRecord): Promise<void> {
+  const bounded = scope.limit(self.agent.concurrency);
+  const queue = new LockQueue();
+  const calls = turn.calls.flatMap((part, index) =>
+    turn.results[index] ? [] : [new Call(self, bounded, part, index)],
+  );
+  const work: Promise<void>[] = [];
+  for (const call of calls) {
+    // One at a time, so that locks and limits are handed out in the model's order.
+    const input = await self.hold(screen(call, turn).catch((error) => call.fail(toFailure(error))));
+    if (input === undefined) continue;
+    const run = async (before: Promise<unknown>) => {
+      const cleared = await clear(call);
+      await before;
+      if (cleared) await execute(call, cleared);
+    };
+    work.push(queue.add(input.lock, (before) => run(before).catch((error) => call.fail(toFailure(error)))));
+  }
+  await Promise.all(work);
+}
+
+/** Answers a call that is not to run at all. For any other, says which lock it takes. */
+async function screen(call: Call, { reply, calls }: TurnRecord): Promise<{ lock?: Lock } | undefined> {
+  const { self, part } = call;
+  const { prompts } = self.agent;
+  if (reply.finishReason === "length") return call.refuse("output_truncated", prompts.cutOff());
+  if (reply.finishReason === "refusal" || reply.finishReason === "rejected")
+    return call.refuse("not_run", prompts.notRun());
+
+  const format = part.toolName === ANSWER_TOOL ? await self.format() : undefined;
+  if (format) {
+    if (calls.length > 1) return call.refuse("invalid_output", prompts.answerTooEarly());
+    const answer = await format.fromJson(part.input);
+    if (part.unparsed !== undefined) return call.refuse("invalid_output", prompts.notJson(part.unparsed));
+    if (answer.problems) return call.refuse("invalid_output", prompts.invalidAnswer(answer.problems, format.how));
+    return call.succeed({ output: answer.output, shown: { type: "text", value: prompts.answerTaken() } });
+  }
+  const input = await call.input();
+  const lock = call.entry?.tool.lock;
+  return { lock: typeof lock !== "function" ? lock : input && "value" in input ? lock(input.value) : undefined };
+}
+
+/** Lets each call wait for the earlier ones that it conflicts with. */
+class LockQueue {
+  readonly #locks = new Map<string, { write?: Promise<void>; reads: Promise<void>[] }>();
+
+  add(lock: Lock | undefined, run: (before: Promise<unknown>) => Promise<void>): Promise<void> {
+    if (lock === undefined) return run(Promise.resolve());
+    const { name, mode } = typeof lock === "string" ? { name: lock, mode: "write" } : lock;
+    const { write, reads } = this.#locks.get(name) ?? { reads: [] };
+    const done = run(Promise.all(mode === "read" ? [write] : [write, ...reads]));
+    this.#locks.set(name, mode === "read" ? { write, reads: [...reads, done] } : { write: done, reads: [] });
+    return done;
+  }
+}

@@ -1,0 +1,112 @@
+import type { Setup, SetupNote, Transcript } from "../context/transcript.ts";
+import { canonical } from "../journal/json.ts";
+import { hash } from "../journal/text.ts";
+import { ModelClient } from "../model/client.ts";
+import type { Model } from "../model/model.ts";
+import type { Validator } from "../tool/schema.ts";
+import { AnswerFormat } from "./answer.ts";
+import { Budget } from "./budget.ts";
+import type { Frame } from "./frame.ts";
+import { type Loaded, render } from "./instructions.ts";
+import type { Caps } from "./limits.ts";
+import type { LoopOptions, Middleware, StopCondition } from "./options.ts";
+import type { Prompts } from "./prompts.ts";
+import type { Toolset } from "./toolset.ts";
+
+/** An agent's options, checked and with their defaults. */
+export interface Agent extends Pick<LoopOptions, "policy" | "onInDoubt" | "context"> {
+  name: string;
+  model(): Model;
+  instructions: Loaded[];
+  tools: Toolset;
+  output: Validator | undefined;
+  middleware: readonly Middleware[];
+  stopWhen: readonly StopCondition[];
+  caps: Caps;
+  concurrency: number;
+  prompts: Prompts;
+}
+
+/** One agent at work in one scope. It holds no progress of its own: that is all in the transcript. */
+export class Activation {
+  readonly agent: Agent;
+  readonly frame: Frame & { budget: Budget };
+  readonly transcript: Transcript;
+  readonly model: Model;
+  readonly #clients = new Map<Model, Promise<ModelClient>>();
+  #format: Promise<AnswerFormat | undefined> | undefined;
+  #setup: Promise<Setup> | undefined;
+
+  constructor(agent: Agent, frame: Frame) {
+    const { books, scope, policies } = frame;
+    const own = agent.policy ? [{ ...agent.policy, tally: books.ledger.of(scope.id) }] : [];
+    this.agent = agent;
+    this.frame = { ...frame, budget: new Budget(frame, agent.caps), policies: [...policies, ...own], saga: undefined };
+    this.transcript = books.conversation.of(scope.id);
+    this.model = frame.model ?? agent.model();
+  }
+
+  /** Keeps the run from parking during work that is not a step. */
+  hold<T>(work: Promise<T>): Promise<T> {
+    return this.frame.scope.execution.hold(work);
+  }
+
+  client(model: Model): Promise<ModelClient> {
+    const client = this.#clients.get(model) ?? ModelClient.connect(model);
+    this.#clients.set(model, client);
+    return client;
+  }
+
+  format(): Promise<AnswerFormat | undefined> {
+    this.#format ??= this.hold(this.#chooseFormat());
+    return this.#format;
+  }
+
+  /** What every request carries. Whatever is new in it is journaled before the first one is sent. */
+  setup(): Promise<Setup> {
+    this.#setup ??= this.hold(this.#recordSetup());
+    return this.#setup;
+  }
+
+  async #chooseFormat(): Promise<AnswerFormat | undefined> {
+    const { output, prompts } = this.agent;
+    if (!output) return undefined;
+    const mode = this.model.settings.outputMode ?? (await this.client(this.model)).rules.outputMode;
+    return new AnswerFormat(output, await output.json(), mode, prompts);
+  }
+
+  async #recordSetup(): Promise<Setup> {
+    const { agent, frame, transcript, model } = this;
+    const format = await this.format();
+    const parts = [...agent.instructions, format && format.mode !== "separate" ? format.how : ""];
+    const tools = [...(await agent.tools.definitions(frame.run.deps)), ...(format?.tools ?? [])];
+    // Keys and headers are secrets, and the rest of the settings do not change what is asked.
+    const { apiKey: _key, headers: _headers, ...settings } = model.settings;
+    const print = (value: unknown) => hash(canonical(value), 12);
+    const fingerprint = {
+      model: print([model.name, settings]),
+      tools: print(tools),
+      instructions: print(parts.map(String)),
+      memory: print([agent.middleware.map(({ name }) => name), agent.context]),
+      state: print([agent.caps, agent.onInDoubt, format?.schema]),
+    };
+    // A function of the clock would give other words at each resume, so it is only called again if its code changed.
+    const stored =
+      transcript.fingerprint?.instructions === fingerprint.instructions ? transcript.setup.instructions : undefined;
+    const instructions = stored ?? (await render(parts, frame.run));
+    const setup: Setup = {
+      model: model.name,
+      instructions,
+      tools,
+      responseSchema: format?.mode === "native" ? format.schema : null,
+    };
+
+    const changes = Object.entries(setup).filter(
+      ([key, value]) => JSON.stringify(value) !== JSON.stringify(Object(transcript.setup)[key]),
+    );
+    if (changes.length > 0 || canonical(fingerprint) !== canonical(transcript.fingerprint)) {
+      frame.scope.note("setup", "setup", { fingerprint, ...Object.fromEntries(changes) } satisfies SetupNote);
+    }
+    return setup;
+  }
+}

@@ -1,0 +1,132 @@
+import { messagesOf } from "../context/import.ts";
+import type { CallResult } from "../context/results.ts";
+import type { EventOf, JournalEvent, StoredDecision } from "../journal/events.ts";
+import { canonical, type Json } from "../journal/json.ts";
+import type { Message, Reply, ToolCallPart } from "../model/messages.ts";
+
+/** Something that values can be taken from, with the arguments that it may only be echoing. */
+interface Source {
+  gave: unknown;
+  asked?: unknown;
+  /** The call may have stored its arguments, for a later one to read back. */
+  stores?: boolean;
+}
+
+/** What a thread has learnt from anyone but its models, and which of its writes are unaccounted for. */
+export class Evidence {
+  readonly #sources: Source[] = [];
+  /** Writes that are in flight or may have happened, by path within the latest run. */
+  readonly #writes = new Map<string, ToolCallPart>();
+  readonly #unsure = new Set<string>();
+  readonly #calls = new Map<string, ToolCallPart>();
+
+  /** Whether a value occurs, whole, in something that a model did not write. */
+  gave(value: string | number): boolean {
+    const matches = matcher(value);
+    let isStored = false;
+    for (const { gave, asked, stores } of this.#sources) {
+      const isEcho = asked !== undefined && holds(asked, matches);
+      if (!isEcho && !(isStored && asked !== undefined) && holds(gave, matches)) return true;
+      isStored ||= isEcho && stores === true;
+    }
+    return false;
+  }
+
+  /** Whether the same call was made before, and may or may not have happened. */
+  isUnsure(call: ToolCallPart): boolean {
+    return this.#unsure.size > 0 && this.#unsure.has(signatureOf(call));
+  }
+
+  apply(event: JournalEvent): void {
+    switch (event.type) {
+      case "run-created":
+        for (const call of this.#writes.values()) this.#unsure.add(signatureOf(call));
+        this.#writes.clear();
+        this.#calls.clear();
+        this.#sources.push({ gave: event.data });
+        this.#said(event.kind === "workflow" ? { input: event.input ?? null } : event.input);
+        break;
+      case "steered":
+        this.#said(event.input);
+        break;
+      case "noted":
+        if (event.kind === "setup") this.#sources.push({ gave: Object(event.value).instructions });
+        else if (event.kind === "given") this.#said(event.value as Json);
+        break;
+      case "decided": {
+        const { input, answer, reason, output }: StoredDecision = event.decision;
+        this.#sources.push({ gave: [input, answer, reason, output] });
+        break;
+      }
+      case "started": {
+        const call = event.effect === "write" && this.#calls.get(String(event.meta?.id));
+        if (call) this.#writes.set(event.path, call);
+        break;
+      }
+      case "abandoned":
+        this.#writes.delete(event.path);
+        break;
+      case "ended":
+        if (event.kind === "call") this.#called(event);
+        else if (event.kind === "model" && !event.error) this.#replied(event.value as Reply);
+        break;
+    }
+  }
+
+  #said(input: Json | undefined): void {
+    for (const message of messagesOf(input)) {
+      if (message.role === "user") this.#sources.push({ gave: textsOf(message) });
+      else this.#replied(message);
+    }
+  }
+
+  #replied({ content }: Pick<Message, "content">): void {
+    for (const part of content) {
+      if (part.type === "tool-call") this.#calls.set(part.toolCallId, part);
+      if (part.type !== "tool-result" || part.output.type.startsWith("error")) continue;
+      this.#sources.push({ gave: part.output.value, asked: this.#calls.get(part.toolCallId)?.input ?? null });
+    }
+  }
+
+  #called({ path, meta, value, error }: EventOf<"ended">): void {
+    const call = this.#calls.get(String(meta?.id));
+    const stores = this.#writes.delete(path);
+    if (!call) return;
+    this.#calls.delete(call.toolCallId);
+    if (error?.unsure) this.#unsure.add(signatureOf(call));
+    else if (!error && this.#unsure.size > 0) this.#unsure.delete(signatureOf(call));
+    // A sub-agent's answer is a model's words. What its own tools gave has been counted.
+    if (error || meta?.runs === "agent") return;
+    const { output, shown } = value as CallResult;
+    this.#sources.push({ gave: [output, shown?.value], asked: call.input, stores });
+  }
+}
+
+const signatureOf = ({ toolName, input }: ToolCallPart) => `${toolName} ${canonical(input)}`;
+
+const textsOf = ({ content }: Message) => content.map((part) => (part.type === "text" ? part.text : undefined));
+
+function holds(value: unknown, matches: (text: string) => boolean): boolean {
+  if (typeof value === "string" || typeof value === "number") return matches(String(value));
+  if (typeof value !== "object" || value === null) return false;
+  if (Array.isArray(value)) return value.some((item) => holds(item, matches));
+  // A file's base64 holds every short id by chance.
+  if ("mediaType" in value && "data" in value) return false;
+  return Object.entries(value).some(([key, item]) => matches(key) || holds(item, matches));
+}
+
+/** What continues an id. Scripts that are written without spaces do not. */
+const WORD = "[\\p{Script=Latin}\\p{Script=Cyrillic}\\p{Script=Greek}\\p{N}_]";
+
+/** Finds a value where it is not part of a longer one, as 12 is of "123", "A-12" and "12.50". */
+function matcher(value: string | number): (text: string) => boolean {
+  const literal = String(value).replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+  // An amount is the same number however it is written.
+  const body =
+    typeof value === "number"
+      ? literal.replace(/^-?\d+/, (whole) => whole.replace(/\B(?=(\d{3})+$)/g, ",?")) +
+        (Number.isInteger(value) ? "(?:\\.0+)?" : "0*")
+      : literal;
+  const pattern = new RegExp(`(?<!${WORD}[-.@]?)${body}(?![-.@]?${WORD})`, "u");
+  return (text) => literal !== "" && pattern.test(text);
+}

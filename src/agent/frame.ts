@@ -1,0 +1,90 @@
+import { Conversation } from "../context/conversation.ts";
+import type { Scope } from "../engine/scope.ts";
+import { StepwellError } from "../journal/errors.ts";
+import type { JournalEvent } from "../journal/events.ts";
+import type { Json } from "../journal/json.ts";
+import type { Model } from "../model/model.ts";
+import type { Validator } from "../tool/schema.ts";
+import type { RunContext } from "../tool/tool.ts";
+import type { Budget } from "./budget.ts";
+import type { LiveEvent } from "./events.ts";
+import { Evidence } from "./evidence.ts";
+import { Ledger } from "./ledger.ts";
+import type { Policy } from "./policy.ts";
+import type { Saga } from "./saga.ts";
+
+/** All that agents know of a run's past, folded from its thread's events. */
+export class Books {
+  readonly conversation = new Conversation();
+  readonly evidence = new Evidence();
+  ledger = new Ledger();
+
+  apply(event: JournalEvent): void {
+    if (event.type === "run-created") this.ledger = new Ledger();
+    this.evidence.apply(event);
+    this.conversation.apply(event);
+    this.ledger.apply(event);
+  }
+}
+
+/** What an agent or a workflow runs in. Each passes it on to its children, with its own limits and policy added. */
+export interface Frame {
+  scope: Scope;
+  run: RunContext;
+  books: Books;
+  /** Whether models are asked to stream. */
+  stream: boolean;
+  emit(event: LiveEvent): void;
+  /** Replaces every agent's own model. */
+  model?: Model;
+  budget?: Budget;
+  policies: readonly Policy[];
+  /** Whether the input was written by a model, as it is below a tool call. */
+  delegated?: boolean;
+  saga?: Saga;
+}
+
+/** What an agent or a workflow comes to. */
+export interface Result<Output = Json | undefined> {
+  text: string;
+  output: Output;
+  /** Why it ended, if not simply by answering. */
+  stopReason?: string;
+}
+
+/** The inside of a Runnable. */
+export interface Definition {
+  name: string;
+  kind: "agent" | "workflow";
+  aliases: readonly string[];
+  input: Validator | undefined;
+  /** An agent's own model, if it names one. */
+  model?: Model;
+  /** Checks an input, and gives it as the journal keeps it. Throws for misuse. */
+  accept(input: unknown, newId: () => string): Promise<Json | undefined>;
+  /** Throws for what would stop any run of it, before one is created. */
+  preflight?(model: Model | undefined): Promise<void>;
+  execute(input: Json | undefined, frame: Frame): Promise<Result>;
+}
+
+/** Registered globally, so that a Runnable from a second copy of the package is understood. */
+export const DEFINITION: unique symbol = Symbol.for("stepwell.definition");
+
+/** A Runnable, as far as its types go. */
+export interface Typed<Input, Output, Deps = never> {
+  readonly [DEFINITION]: Definition;
+  /** Never set. */
+  readonly "~types"?: { run(input: Input): Output; needs: (deps: Deps) => void };
+}
+
+/** The inside of what should be a Runnable. */
+export function requireDefinition(runnable: unknown): Definition {
+  const definition = definitionOf(runnable);
+  if (definition) return definition;
+  throw new StepwellError("not_runnable", "Expected an agent or a workflow, as made by agent() or workflow().", {
+    value: runnable,
+  });
+}
+
+/** The inside of a Runnable, or of a tool that was made from one. */
+export const definitionOf = (value: unknown): Definition | undefined => Object(value)[DEFINITION];

@@ -1,0 +1,105 @@
+import type { Measured } from "../context/transcript.ts";
+import type { Scope } from "../engine/scope.ts";
+import { StepwellError } from "../journal/errors.ts";
+import type { Spending } from "../journal/usage.ts";
+import type { Bill, ModelClient } from "../model/client.ts";
+import { isUrl, type Message } from "../model/messages.ts";
+import type { Tariff } from "../model/price.ts";
+import type { ModelRequest } from "../model/request.ts";
+import type { Budget } from "./budget.ts";
+import type { Cost } from "./ledger.ts";
+
+/** The output limit under a cap, for a model that has none of its own. It shrinks to fit, down to the least. */
+const OUTPUT = { most: 4096, least: 256 };
+/** What a provider may add to a prompt unseen: its preamble on tools, and the markers around each message. */
+const UNSEEN = { tools: 600, message: 10 };
+/** Images are scaled down before they are counted, and none then costs more than this. */
+const IMAGE_TOKENS = 50_000;
+/** Nothing is known of a document behind a URL, so it may fill a large window. */
+const LINKED_TOKENS = 200_000;
+
+/** Records what each attempt at a request costs and, under a cap, reserves its worst case first. */
+export async function openBill(
+  { scope, budget, signal }: { scope: Scope; budget: Budget; signal: AbortSignal },
+  client: ModelClient,
+  request: ModelRequest,
+  measured: Measured | undefined,
+): Promise<Bill> {
+  const record = (usage: Spending | undefined) => {
+    if (usage) scope.execution.record({ type: "spent", ...scope.place("model"), model: client.model.name, usage });
+  };
+  if (!budget.has("usd") && !budget.has("tokens")) return { settle: record };
+  if (budget.has("usd")) requirePrice(client);
+
+  const input = inputBound(
+    request,
+    measured?.model === client.model.name && measured.messages !== undefined ? measured : undefined,
+  );
+  const costOf = (output: number): Cost => ({ tokens: input + output, usd: dearest(client.tariff, input, output) });
+  const maxOutputTokens = request.model.settings.maxOutputTokens ?? outputLimit(costOf, budget, measured);
+  const release = await budget.reserve(scope, "model", costOf(maxOutputTokens + thinkingBudget(request)), signal);
+  return {
+    maxOutputTokens,
+    settle(usage) {
+      record(usage);
+      release(Boolean(usage?.unreported));
+    },
+  };
+}
+
+/** A dollar cap means nothing on a model whose price is unknown. */
+export function requirePrice({ tariff, model }: ModelClient): void {
+  if (tariff) return;
+  const message = `The price of ${model.name} is unknown, so a usd limit cannot hold. Give it with model(…, { price: { input, output } }).`;
+  throw new StepwellError("price_unknown", message, { value: model.name });
+}
+
+/** The most tokens that a prompt can have. No token is shorter than a byte. */
+function inputBound(
+  { instructions, tools, responseSchema, messages }: ModelRequest,
+  measured: Measured | undefined,
+): number {
+  const fixed = () => bytesOf([instructions, tools, responseSchema]) + (tools.length > 0 ? UNSEEN.tools : 0);
+  // The last reply comes back as input, with any reasoning that we only see encrypted or summarised.
+  const known = measured ? measured.inputTokens + measured.outputTokens : fixed();
+  return messages.slice(measured?.messages ?? 0).reduce((sum, message) => sum + sizeOf(message), known);
+}
+
+function sizeOf(message: Message): number {
+  let files = 0;
+  const text = JSON.stringify(message.content, (key, value) => {
+    if (value?.type !== "file" || typeof value.data !== "string") return key === "providerCallId" ? undefined : value;
+    files += String(value.mediaType).startsWith("image/")
+      ? IMAGE_TOKENS
+      : isUrl(value.data)
+        ? LINKED_TOKENS
+        : value.data.length + IMAGE_TOKENS;
+    return null;
+  });
+  return UNSEEN.message + files + Buffer.byteLength(text);
+}
+
+const bytesOf = (value: unknown) => Buffer.byteLength(JSON.stringify(value));
+
+/** The cost if all input is billed at the dearest of its three rates. */
+function dearest(tariff: Tariff | undefined, inputTokens: number, outputTokens: number): number {
+  const none = { inputTokens, outputTokens, cacheReadTokens: 0, cacheWriteTokens: 0 };
+  const ways = [none, { ...none, cacheReadTokens: inputTokens }, { ...none, cacheWriteTokens: inputTokens }];
+  return tariff ? Math.max(...ways.map(tariff)) : 0;
+}
+
+/** The largest output that the budget affords. Less than the last reply took would only be cut off. */
+function outputLimit(costOf: (output: number) => Cost, budget: Budget, measured: Measured | undefined): number {
+  const least = Math.min(Math.max(OUTPUT.least, measured?.outputTokens ?? 0), OUTPUT.most);
+  const [none, most] = [costOf(0), costOf(OUTPUT.most)];
+  const shares = (["tokens", "usd"] as const).map((name) =>
+    most[name] > none[name] ? (budget.left(name) - none[name]) / (most[name] - none[name]) : 1,
+  );
+  return Math.max(least, Math.floor(OUTPUT.most * Math.min(1, ...shares)));
+}
+
+/** Anthropic's package adds the thinking budget to the output limit. */
+function thinkingBudget({ model }: ModelRequest): number {
+  const { type, budgetTokens = 1024 } = Object(model.settings.providerOptions?.anthropic?.thinking);
+  return type === "enabled" ? budgetTokens : 0;
+}

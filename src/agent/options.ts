@@ -1,0 +1,88 @@
+import type { Json } from "../journal/json.ts";
+import type { Usage } from "../journal/usage.ts";
+import type { FinishReason, Reply } from "../model/messages.ts";
+import type { ModelRequest } from "../model/request.ts";
+import type { RunContext, Tool, ToolContext } from "../tool/tool.ts";
+import type { Limits } from "./limits.ts";
+import type { PolicyOptions } from "./policy.ts";
+import type { Prompts } from "./prompts.ts";
+
+type Awaitable<T> = T | PromiseLike<T>;
+
+/** Text, a file that holds it, or a function that is called once for each run. */
+export type Instructions<Deps = unknown> =
+  string | URL | { file: string | URL } | ((ctx: RunContext<Deps>) => Awaitable<string>);
+
+/** Tools by name: ours, the AI SDK's, and those that a provider runs. */
+// biome-ignore lint/suspicious/noExplicitAny: each tool has an input, an output and deps of its own
+export type Tools = Record<string, Tool<any, any, any> | { inputSchema?: unknown; execute?: unknown }>;
+
+/** A call that is about to run. It has passed its schema, the policy and any approval. */
+export interface ToolCall {
+  toolName: string;
+  toolCallId: string;
+  input: unknown;
+  tool: Tool;
+}
+
+/** The one way to extend an agent. In a list, the first is the outermost. */
+export interface Middleware<Deps = unknown> {
+  name: string;
+  /** Added after the agent's own. */
+  instructions?: Instructions<Deps>;
+  tools?: Tools;
+  /** Runs around each request to the model. What it returns is journaled, and so is any change to the request. */
+  wrapModel?(
+    request: ModelRequest,
+    next: (request?: ModelRequest) => Promise<Reply>,
+    ctx: ModelContext<Deps>,
+  ): Awaitable<Reply>;
+  /** Runs around each tool call. What it returns is the call's result. */
+  wrapTool?(call: ToolCall, next: (call?: ToolCall) => Promise<unknown>, ctx: ToolContext<Deps>): unknown;
+}
+
+/** What `wrapModel` is told. */
+export interface ModelContext<Deps = unknown> extends RunContext<Deps> {
+  signal: AbortSignal;
+  /** Counted from 1 in each run of the agent. */
+  turn: number;
+}
+
+/** A turn whose calls all have their results. */
+export interface Turn {
+  /** Counted from 1. */
+  turn: number;
+  text: string;
+  finishReason: FinishReason;
+  toolCalls: { toolName: string; input: Json; output?: Json; error?: string }[];
+  /** Of the whole run so far. */
+  usage: Usage;
+}
+
+/** Ends a run after a turn with calls, where the model would go on. */
+export type StopCondition = (turn: Turn) => Awaitable<boolean>;
+
+/** What agents and workflows have in common. */
+export interface RunnableOptions {
+  /** Finds the code again when a run is resumed. */
+  name?: string;
+  /** Earlier names, under which runs may be paused. */
+  aliases?: readonly string[];
+  limits?: Limits;
+  policy?: PolicyOptions;
+  /** What happens when a write was interrupted and `reconcile` cannot tell: ask a person (the default), or report it. */
+  onInDoubt?: "ask" | "report";
+}
+
+/** What an agent is made of, apart from its model and its schemas. */
+export interface LoopOptions<T extends Tools = Tools, Deps = unknown> extends RunnableOptions {
+  instructions?: Instructions<Deps>;
+  tools?: T;
+  middleware?: readonly Middleware<Deps>[];
+  stopWhen?: StopCondition | readonly StopCondition[];
+  /** How many of a turn's calls execute at once, those of its sub-agents included. Default 8. */
+  concurrency?: number;
+  prompts?: Partial<Prompts>;
+  /** The most tokens that a prompt should have. A longer one raises a `warning` event. */
+  context?: { budget?: number };
+}

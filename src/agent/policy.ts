@@ -1,0 +1,140 @@
+import { toMillis } from "../engine/duration.ts";
+import { StepwellError } from "../journal/errors.ts";
+import { isObject } from "../journal/json.ts";
+import type { RateLimit, RunContext } from "../tool/tool.ts";
+import type { Evidence } from "./evidence.ts";
+import type { Tally } from "./ledger.ts";
+
+/** Picks out calls: by the tool's name, in which `*` stands for anything, and optionally by their arguments. */
+export type Rule =
+  | string
+  | {
+      tool: string;
+      /** A test of the arguments, or the value or pattern that each named one must match. */
+      // biome-ignore lint/suspicious/noExplicitAny: one rule can cover tools with different inputs
+      when?: ((input: any, ctx: RunContext) => boolean) | Record<string, string | number | boolean | RegExp>;
+      /** Told to the model when the rule refuses a call. */
+      reason?: string;
+    };
+
+/** What an agent or a workflow may do, with every sub-agent below it. */
+export interface PolicyOptions {
+  /** If given, any other call is refused. */
+  allow?: readonly Rule[];
+  /** Refused, even if allowed or approved. */
+  deny?: readonly Rule[];
+  /** Need approval, whatever the tool says. */
+  ask?: readonly Rule[];
+  /** For all tool calls together. */
+  rateLimit?: RateLimit;
+}
+
+/** A policy, and what the scope that it governs has done. */
+export interface Policy extends PolicyOptions {
+  tally: Tally;
+}
+
+/** A call that has passed its schema. */
+export interface Subject {
+  toolName: string;
+  input: unknown;
+  run: RunContext;
+}
+
+/** Refuses a policy that would quietly enforce nothing. */
+export function checkPolicy(policy: PolicyOptions): void {
+  for (const [name, rules] of Object.entries(policy)) {
+    if (name === "rateLimit") checkRate(rules, "The policy");
+    else if (
+      !["allow", "deny", "ask"].includes(name) ||
+      (rules !== undefined && !(Array.isArray(rules) && rules.every(isRule)))
+    ) {
+      const message = `A policy has "allow", "deny" and "ask", each a list of tool names or { tool, when }, and "rateLimit". Check "${name}".`;
+      throw new StepwellError("invalid_option", message, { value: rules });
+    }
+  }
+}
+
+const isRule = (rule: unknown) =>
+  typeof rule === "string" ||
+  (isObject(rule) &&
+    typeof rule.tool === "string" &&
+    Object.keys(rule).every((key) => ["tool", "when", "reason"].includes(key)));
+
+/** Refuses a rate limit that cannot be read. */
+export function checkRate(rate: RateLimit | undefined, owner: string): void {
+  if (rate === undefined) return;
+  if (rate.per !== undefined) toMillis(rate.per, `${owner}'s rateLimit.per`);
+  if (Number.isInteger(rate.calls) && rate.calls >= 0) return;
+  throw new StepwellError(
+    "invalid_option",
+    `${owner}'s rateLimit is { calls, per? }, such as { calls: 5, per: "1m" }.`,
+    { value: rate },
+  );
+}
+
+/** Whether any policy refuses a call, and the reason that it gives. A rule that throws refuses. */
+export function refusalOf(policies: readonly Policy[], subject: Subject): { reason?: string } | undefined {
+  for (const { allow, deny } of policies) {
+    const rule = deny?.find((rule) => matches(rule, subject, "some"));
+    if (rule !== undefined) return typeof rule === "string" ? {} : rule;
+    if (allow && !allow.some((rule) => matches(rule, subject, "every"))) return {};
+  }
+  return undefined;
+}
+
+/** Whether any policy wants a person to see a call. */
+export const asksFor = (policies: readonly Policy[], subject: Subject): boolean =>
+  policies.some(({ ask }) => ask?.some((rule) => matches(rule, subject, "some")));
+
+/** Of a list of values, one is enough to deny a call, and all must match to allow it. */
+function matches(rule: Rule, { toolName, input, run }: Subject, many: "some" | "every"): boolean {
+  const { tool, when } = typeof rule === "string" ? { tool: rule, when: undefined } : rule;
+  const pattern = tool.replace(/[^\w*]/g, "\\$&").replaceAll("*", ".*");
+  if (!new RegExp(`^${pattern}$`).test(toolName)) return false;
+  if (typeof when !== "function") {
+    return Object.entries(when ?? {}).every(([path, wanted]) => {
+      const values = valuesAt(input, path);
+      return (
+        values.length > 0 &&
+        values[many]((value) => (wanted instanceof RegExp ? String(value).search(wanted) >= 0 : value === wanted))
+      );
+    });
+  }
+  try {
+    const verdict: unknown = when(input, run);
+    // A promise is truthy whatever it holds, so an async test must not allow anything.
+    return many === "every" && verdict instanceof Promise ? false : Boolean(verdict);
+  } catch {
+    return many === "some";
+  }
+}
+
+/** The milliseconds until one more call is within a rate limit: 0 if it is now, `Infinity` if never. */
+export function waitFor({ calls, per }: RateLimit, times: readonly number[] = [], now: number): number {
+  if (times.length < calls) return 0;
+  if (per === undefined || calls === 0) return Number.POSITIVE_INFINITY;
+  return Math.max(0, (times.at(-calls) as number) + toMillis(per, "per") - now);
+}
+
+/** The first of a call's grounded arguments that nobody gave. */
+export function ungrounded(
+  paths: readonly string[],
+  input: unknown,
+  evidence: Evidence,
+): { path: string; value: string | number } | undefined {
+  for (const path of paths) {
+    for (const value of valuesAt(input, path)) {
+      if ((typeof value === "string" || typeof value === "number") && !evidence.gave(value)) return { path, value };
+    }
+  }
+  return undefined;
+}
+
+/** Every plain value at a dotted path, looking through lists on the way and into whatever is at its end. */
+function valuesAt(input: unknown, path: string): unknown[] {
+  const [key = "", ...rest] = path.split(".");
+  if (Array.isArray(input)) return input.flatMap((item) => valuesAt(item, path));
+  if (!isObject(input)) return path === "" && input !== undefined ? [input] : [];
+  return path === "" ? valuesAt(Object.values(input), "") : valuesAt(input[key], rest.join("."));
+}

@@ -1,0 +1,116 @@
+import { differences } from "../context/request.ts";
+import type { Scope } from "../engine/scope.ts";
+import { type Attempt, Postponed } from "../engine/step.ts";
+import { StepwellError, toError } from "../journal/errors.ts";
+import { hash } from "../journal/text.ts";
+import type { ModelEvent } from "../model/client.ts";
+import { callsOf, type Reply, type ReplyPart, textOf } from "../model/messages.ts";
+import type { ModelRequest } from "../model/request.ts";
+import { callsInText } from "../model/text-calls.ts";
+import type { Activation } from "./activation.ts";
+import { OverLimit } from "./budget.ts";
+import { openBill } from "./meter.ts";
+
+/** Gets the model's reply for one turn into the transcript, waiting for a person whenever a limit is in the way. */
+export async function think(self: Activation, scope: Scope, turn: number): Promise<void> {
+  const { budget } = self.frame;
+  for (;;) {
+    const options = {
+      kind: "model",
+      meta: { turn },
+      effect: "read",
+      lazy: true,
+      postponeAfter: budget.left("time"),
+    } as const;
+    try {
+      const { error } = await scope.step("model", (attempt) => request(self, scope, turn, attempt), options);
+      if (error) throw toError(error);
+      return;
+    } catch (error) {
+      if (!(error instanceof Postponed)) throw error;
+      await (error instanceof OverLimit ? error.raise() : budget.admit());
+    }
+  }
+}
+
+async function request(self: Activation, scope: Scope, turn: number, { signal }: Attempt): Promise<Reply> {
+  const { agent, frame, transcript } = self;
+  const { instructions, tools, responseSchema } = await self.setup();
+  const place = scope.place("model");
+  const usual: ModelRequest = {
+    model: self.model,
+    instructions,
+    tools,
+    messages: transcript.prompt,
+    responseSchema: responseSchema ?? undefined,
+  };
+  let streamed = "";
+  const emit = (event: ModelEvent) => {
+    if (event.type === "text-delta") streamed += event.text;
+    else if (event.type === "retry") streamed = "";
+    frame.emit(Object.assign(event, place));
+  };
+
+  const send = async (request: ModelRequest): Promise<Reply> => {
+    const changes = differences(usual, request);
+    if (changes) scope.note("model", "request", changes);
+    const client = await self.client(request.model);
+    const open = () =>
+      openBill({ scope, budget: frame.budget, signal }, client, request, changes ? undefined : transcript.measured);
+    return client.call(request, { signal, stream: frame.stream, emit, open, now: scope.execution.host.now });
+  };
+  const chain = agent.middleware.reduceRight((next, middleware): typeof send => {
+    if (!middleware.wrapModel) return next;
+    const ctx = { ...frame.run, signal, turn };
+    // Each gets its own list, so that none can change the transcript by pushing to it.
+    return async (given) => {
+      const own = { ...given, messages: [...given.messages] };
+      return middleware.wrapModel?.(own, (changed = own) => next(changed), ctx) as Promise<Reply>;
+    };
+  }, send);
+
+  const format = await self.format();
+  const isFormatting =
+    format?.mode === "separate" && (tools.length === 0 || transcript.turns.at(-1)?.corrected === "invalid_output");
+  try {
+    const reply = checked(await chain(isFormatting ? { ...usual, tools: [], responseSchema: format.schema } : usual));
+    const content = identify(recover(self, reply), `${frame.run.runId} ${place.path}`);
+    const [size, most] = [transcript.measured?.inputTokens ?? 0, agent.context?.budget ?? Infinity];
+    if (size > most)
+      emit({ type: "warning", message: `The prompt has ${size} tokens, and the context budget is ${most}.` });
+    // Middleware may have answered by itself, from a cache say, and readers of the stream still want the text.
+    if (frame.stream && !streamed && textOf(content)) emit({ type: "text-delta", text: textOf(content) });
+    return { ...reply, content };
+  } catch (error) {
+    if (scope.execution.cancelled && streamed.trim()) scope.note("model", "partial", streamed.toWellFormed());
+    throw error;
+  }
+}
+
+function checked(reply: Reply): Reply {
+  if (Array.isArray(reply?.content) && reply.finishReason) return reply;
+  throw new StepwellError(
+    "middleware_invalid",
+    "wrapModel must return a reply: that of next(), or { content, finishReason }.",
+    { value: reply },
+  );
+}
+
+/** Takes a reply that is only calls written as text for those calls, if the model's settings ask for that. */
+function recover({ model, agent }: Activation, { content, finishReason }: Reply): ReplyPart[] {
+  if (!model.settings.recoverCalls || finishReason !== "stop" || callsOf(content).length > 0) return content;
+  const calls = callsInText(textOf(content), agent.tools.names);
+  return calls.length > 0 ? [...content.filter((part) => part.type !== "text"), ...calls] : content;
+}
+
+/** Gives each call an id that is unique in the thread, and keeps the provider's beside it. */
+function identify(content: ReplyPart[], seed: string): ReplyPart[] {
+  const ids = new Map<string, string>();
+  return content.map((part, index) => {
+    if (part.type === "tool-result") return { ...part, toolCallId: ids.get(part.toolCallId) ?? part.toolCallId };
+    if (part.type !== "tool-call") return part;
+    const toolCallId = `call_${hash(`${seed} ${index}`, 12)}`;
+    ids.set(part.toolCallId, toolCallId);
+    return { ...part, toolCallId, providerCallId: part.toolCallId || undefined };
+  });
+}

@@ -1,0 +1,99 @@
+import { defineAgent } from "./agent/define.ts";
+import type { LoopOptions, RunnableOptions, Tools } from "./agent/options.ts";
+import { defineWorkflow } from "./agent/workflow.ts";
+import type { WorkflowContext } from "./agent/workflow-context.ts";
+import type { AgentInput } from "./context/import.ts";
+import { defaultModel, type ModelSource, model } from "./names.ts";
+import { type RuntimeOptions as Options, openRuntime } from "./runtime/create.ts";
+import { type Runnable, toRunnable } from "./runtime/runnable.ts";
+import type { Runtime } from "./runtime/runtime.ts";
+import type { Accepted, Parsed, Schema } from "./tool/infer.ts";
+
+export type { RunEvent } from "./agent/events.ts";
+export type { Limits } from "./agent/limits.ts";
+export type { Middleware, StopCondition } from "./agent/options.ts";
+export type { PolicyOptions as Policy } from "./agent/policy.ts";
+export { StepwellError, ToolError } from "./journal/errors.ts";
+export type { Request } from "./journal/events.ts";
+export type { Store } from "./journal/store.ts";
+export type { Usage } from "./journal/usage.ts";
+export type { Message, Reply } from "./model/messages.ts";
+export type { Model, ModelSettings } from "./model/model.ts";
+export type { ModelRequest } from "./model/request.ts";
+export type { Decision } from "./runtime/decide.ts";
+export type { LiveRun } from "./runtime/live.ts";
+export type { Run } from "./runtime/run.ts";
+export type { RunOptions } from "./runtime/runtime.ts";
+export { type RunContext, type Tool, type ToolContext, tool } from "./tool/tool.ts";
+export { model, type Runnable, type Runtime, type WorkflowContext };
+
+/** What an agent is made of. */
+export interface AgentOptions<T extends Tools = Tools, In = Schema, Out = Schema, Deps = unknown>
+  extends LoopOptions<T, Deps> {
+  /** By default the provider whose key is in the environment, or else `"local"`. */
+  model?: ModelSource;
+  /** Without it the input is text, the parts of a message, or messages. */
+  inputSchema?: In;
+  /** Makes the answer a value of this type, in `run.output`. */
+  outputSchema?: Out;
+}
+
+/** What a workflow is made of. */
+export interface WorkflowOptions<In, Out, Input, Output, Deps> extends RunnableOptions {
+  inputSchema?: In;
+  outputSchema?: Out;
+  /** What it returns becomes `run.output`. */
+  run(input: Or<In, Parsed<In>, Input>, ctx: WorkflowContext<Deps>): Output | PromiseLike<Output>;
+}
+
+/** What a runtime is made of. */
+export type RuntimeOptions = Options<ModelSource>;
+
+type Or<S, IfGiven, Otherwise> = [S] extends [undefined] ? Otherwise : IfGiven;
+
+/** All that some tools ask of `deps`. */
+type DepsOf<T extends Tools> = {
+  [K in keyof T]: (
+    deps: T[K] extends { execute?: (input: never, ctx: infer Ctx) => unknown }
+      ? Ctx extends { deps: infer Deps }
+        ? Deps
+        : unknown
+      : unknown,
+  ) => void;
+}[keyof T] extends (deps: infer All) => void
+  ? All
+  : unknown;
+
+/** Defines an agent: a model that uses tools in a loop until it has an answer. */
+export function agent<
+  T extends Tools = Record<never, never>,
+  const In extends Schema | undefined = undefined,
+  const Out extends Schema | undefined = undefined,
+  Deps = unknown,
+>(
+  options: AgentOptions<T, In, Out, Deps>,
+): Runnable<Or<In, Accepted<In>, AgentInput>, Or<Out, Parsed<Out>, undefined>, Deps & DepsOf<T>> {
+  const own = options?.model === undefined ? undefined : model(options.model);
+  return toRunnable(
+    defineAgent(options as LoopOptions, own, () => model(defaultModel().name)),
+    options.inputSchema,
+  );
+}
+
+/** Defines a workflow: ordinary async code whose steps survive a crash. */
+export function workflow<
+  const In extends Schema | undefined = undefined,
+  const Out extends Schema | undefined = undefined,
+  Input = unknown,
+  Output = unknown,
+  Deps = unknown,
+>(
+  options: WorkflowOptions<In, Out, Input, Output, Deps>,
+): Runnable<Or<In, Accepted<In>, Input>, Or<Out, Parsed<Out>, Output>, Deps> {
+  return toRunnable(defineWorkflow(options), options.inputSchema);
+}
+
+/** Opens a store, on which runs can pause, survive a crash and carry a conversation on. */
+export async function createRuntime(options: RuntimeOptions = {}): Promise<Runtime> {
+  return openRuntime({ ...options, model: options.model === undefined ? undefined : model(options.model) });
+}

@@ -1,0 +1,109 @@
+import { setTimeout as delay } from "node:timers/promises";
+import { type HeldLease, isHeld } from "../engine/lease.ts";
+import { StepwellError, toFailure } from "../journal/errors.ts";
+import { isOver } from "../journal/events.ts";
+import type { RunState } from "../journal/state.ts";
+import type { RunSummary } from "../journal/store.ts";
+import { cancel, endAsCancelled } from "./cancel.ts";
+import { type Core, isDue, openJournal, runOf, summaryOf, type Visit } from "./core.ts";
+import { drive } from "./drive.ts";
+import { runsBefore } from "./history.ts";
+import { type Run, toRun } from "./run.ts";
+import { awaitThread } from "./thread.ts";
+
+/** How long a queued run's own caller has to take its turn, in milliseconds. It polls far more often. */
+const COURTESY = 400;
+
+/** Which run to advance, and why. */
+export interface Errand {
+  runId: string;
+  threadId: string;
+  /** It is a new message, which supersedes an agent's run that has crashed or is paused on a limit. */
+  isNew?: boolean;
+  /** Do not try the run again if it has failed by the time that its thread is free. */
+  keepFailed?: boolean;
+  /** If the caller has the thread already. */
+  lease?: HeldLease;
+}
+
+/** Takes a run as far as it can go now: waits for its thread, deals with the runs before it, and drives it. */
+export async function advance(core: Core, errand: Errand, visit: Visit): Promise<Run> {
+  const { runId, threadId } = errand;
+  const { signal } = visit;
+  // While another worker has the thread, it may well be driving this very run.
+  const isWorthIt = async () => isDue(core, await summaryOf(core, runId));
+  const yielded = new Set<string>();
+  for (let { lease } = errand; ; lease = undefined) {
+    lease ??= await awaitThread(core, threadId, { signal, isWorthIt });
+    if (!lease) break;
+    try {
+      const run = await underLease(core, errand, visit, lease, yielded);
+      if (run) return run;
+    } catch (error) {
+      if (Object(error).code !== "lease_lost") throw error;
+      // The run is in other hands now, and this caller can only watch.
+      const isDriven = async () => isHeld(await core.store.lease(threadId), core.host) && (await isWorthIt());
+      while (!core.closing && !signal?.aborted && (await isDriven())) await delay(100);
+      break;
+    } finally {
+      await lease.release();
+    }
+    await delay(COURTESY);
+  }
+  return signal?.aborted ? cancel(core, runId) : runOf(core, runId);
+}
+
+/** Gives nothing if an earlier message's own caller should have the first try, with its deps and its stream. */
+async function underLease(
+  core: Core,
+  errand: Errand,
+  visit: Visit,
+  lease: HeldLease,
+  yielded: Set<string>,
+): Promise<Run | undefined> {
+  const { runId, threadId, isNew } = errand;
+  const earlier = await runsBefore(core.store, threadId, runId);
+  for (const [index, run] of earlier.entries()) {
+    if (isOver(run.status) || visit.signal?.aborted) continue;
+    if (run.status === "queued" && !yielded.has(run.id)) return void yielded.add(run.id);
+    let { state } = await openJournal(core, run.id);
+    const definition = core.agents.get(run.agent);
+    if (definition && isDue(core, run) && !(isNew && isAbandoned(state))) {
+      state = await drive(
+        core,
+        { runId: run.id, definition, lease, earlier: earlier.slice(0, index) },
+        { notifications: visit.notifications },
+      );
+    }
+    if (isNew && (isAbandoned(state) || isOnLimit(state)))
+      state = await endAsCancelled(core, run.id, lease, "superseded");
+    if (!isOver(state.status)) return runOf(core, runId);
+  }
+  if (visit.signal?.aborted) return toRun(await endAsCancelled(core, runId, lease));
+
+  const run = await summaryOf(core, runId);
+  const mayRetry = run.status === "failed" && !errand.keepFailed && !isNew;
+  if (isOver(run.status) && !mayRetry) return runOf(core, runId);
+  if (mayRetry) await refuseIfOvertaken(core, run);
+  const definition = visit.definition ?? core.agents.get(run.agent);
+  if (definition) return toRun(await drive(core, { runId, definition, lease, earlier }, visit));
+  const message = `This runtime has no agent "${run.agent}". Add it to agents, or list that name in the aliases of its successor.`;
+  return { ...(await runOf(core, runId)), error: toFailure(new StepwellError("agent_missing", message)) };
+}
+
+/** With the lease in our hands, a run that says it is running has crashed. A workflow is never given up for that. */
+const isAbandoned = ({ status, header, entries }: RunState) =>
+  status === "running" &&
+  header.kind === "agent" &&
+  ![...entries.values()].some(({ request }) => request && request.kind !== "limit");
+
+const isOnLimit = ({ status, requests }: RunState) =>
+  status === "paused" && requests.size > 0 && [...requests.values()].every(({ kind }) => kind === "limit");
+
+/** Later runs were built on this one as it ended, so it cannot be given another end. */
+async function refuseIfOvertaken({ store }: Core, { id, threadId }: RunSummary): Promise<void> {
+  const later = await store.runs({ threadId, after: id });
+  if (later.every(({ status }) => status === "queued")) return;
+  const message = `Run ${id} failed, and its thread has gone on since. Send a new message to the thread instead.`;
+  throw new StepwellError("run_overtaken", message, { value: id });
+}

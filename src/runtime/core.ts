@@ -1,0 +1,69 @@
+import type { RunEvent } from "../agent/events.ts";
+import type { Definition } from "../agent/frame.ts";
+import type { Execution } from "../engine/execution.ts";
+import type { Host } from "../engine/host.ts";
+import type { Request } from "../journal/events.ts";
+import { Journal, runNotFound } from "../journal/journal.ts";
+import type { RunSummary, Store } from "../journal/store.ts";
+import type { Model } from "../model/model.ts";
+import type { RunContext } from "../tool/tool.ts";
+import { type Run, toRun } from "./run.ts";
+
+/** What a runtime's `deps` function is told of a run. */
+export type RunInfo = Omit<RunContext, "deps"> & { id: string; agent: string };
+
+/** What the parts of one runtime share. */
+export interface Core {
+  store: Store;
+  host: Host;
+  /** By name and by alias. */
+  agents: Map<string, Definition>;
+  /** How long a lease lasts, in milliseconds. */
+  ttl: number;
+  model: Model | undefined;
+  deps: ((run: RunInfo) => unknown) | undefined;
+  onEvent: ((event: RunEvent) => void) | undefined;
+  onRequest: ((request: Request) => unknown) | undefined;
+  onError(error: unknown): void;
+  /** The runs that this process is driving now. */
+  driving: Map<string, Execution>;
+  /** By thread, the last caller in this process that wants it. */
+  lines: Map<string, Promise<void>>;
+  closing: boolean;
+}
+
+/** What one caller brings to a run, and takes away again when it returns. */
+export interface Visit {
+  definition?: Definition;
+  deps?: unknown;
+  signal?: AbortSignal;
+  /** Given by one who streams. */
+  emit?(event: RunEvent): void;
+  /** Calls of `onRequest` that the caller waits for, once it no longer holds the thread. */
+  notifications: Promise<unknown>[];
+}
+
+/** Opens a run's journal as one who is not its writer. */
+export const openJournal = ({ store, host }: Core, runId: string): Promise<Journal> =>
+  Journal.open(runId, { store, now: () => host.now() });
+
+/** A run as its journal stands now. */
+export const runOf = async <Output>(core: Core, runId: string): Promise<Run<Output>> =>
+  toRun((await openJournal(core, runId)).state);
+
+/** A run's row in the run list, which is far cheaper to read than its journal. */
+export async function summaryOf({ store }: Core, runId: string): Promise<RunSummary> {
+  const [run] = await store.runs({ idPrefix: runId, limit: 1 });
+  if (run?.id === runId) return run;
+  throw runNotFound(runId);
+}
+
+/** Whether a worker could make progress with a run now. */
+export const isDue = ({ host }: Core, run: RunSummary | undefined): boolean =>
+  run?.dueAt !== undefined && run.dueAt <= host.now();
+
+/** Makes a run that this process is driving look at its journal now, and not at its next poll. */
+export function poke(core: Core, runId: string): void {
+  const execution = core.driving.get(runId);
+  void execution?.write(() => execution.journal.refresh());
+}

@@ -1,0 +1,128 @@
+import { type LiveEvent, project } from "../agent/events.ts";
+import type { Books, Definition, Frame, Result } from "../agent/frame.ts";
+import { type Ending, Execution } from "../engine/execution.ts";
+import type { HeldLease } from "../engine/lease.ts";
+import { Scope } from "../engine/scope.ts";
+import { StepwellError } from "../journal/errors.ts";
+import { type Draft, isOver, type JournalEvent } from "../journal/events.ts";
+import { Journal } from "../journal/journal.ts";
+import { toJson } from "../journal/json.ts";
+import type { RunState } from "../journal/state.ts";
+import type { RunSummary } from "../journal/store.ts";
+import type { Core, Visit } from "./core.ts";
+import { booksAfter } from "./history.ts";
+import { secretsIn } from "./secrets.ts";
+import { onAbort } from "./signals.ts";
+
+/** How often a running run looks for decisions and cancellations from other processes, in milliseconds. */
+const POLL = 250;
+
+/** A run that this process may drive, because it holds the thread. */
+export interface Job {
+  runId: string;
+  definition: Definition;
+  lease: HeldLease;
+  /** The runs of the thread before it. */
+  earlier: readonly RunSummary[];
+}
+
+/** Drives a run until it ends or pauses. Throws only if the store fails or the lease is lost. */
+export async function drive(core: Core, job: Job, visit: Visit): Promise<RunState> {
+  const { store, host } = core;
+  const { runId, lease } = job;
+  const listener = visit.emit ?? core.onEvent;
+  const emit = (event: LiveEvent) => listener?.(Object.assign(event, { runId }));
+  const onCommit = (event: JournalEvent) => {
+    if (listener) project(event).forEach(emit);
+    if (event.type !== "asked" || !core.onRequest) return;
+    visit.notifications.push(Promise.resolve(structuredClone(event.request)).then(core.onRequest).catch(core.onError));
+  };
+
+  // A decision or a message that arrives just as the run comes to rest calls for another stretch.
+  for (let isAtRest = false; ; ) {
+    const books = await booksAfter(store, job.earlier);
+    const onFold = (event: JournalEvent) => books.apply(event);
+    const journal = await Journal.open(runId, { store, now: () => host.now(), fence: lease, onFold, onCommit });
+    const { state } = journal;
+    await journal.transact(({ status }) =>
+      status === "done" || status === "cancelled" ? [] : [{ type: "run-started", worker: host.worker }],
+    );
+    if (isOver(state.status)) return state;
+
+    const execution = new Execution(journal, host);
+    const ending = await stretch(core, job, visit, { scope: new Scope(execution), books, emit });
+    await journal.transact((latest) => {
+      const event = restOf(ending, latest, books, execution);
+      isAtRest = event !== undefined;
+      return [
+        event ?? { type: "run-paused", text: books.conversation.root.text, usage: latest.usage, wakeAt: host.now() },
+      ];
+    });
+    if (isAtRest || core.closing) return state;
+  }
+}
+
+async function stretch(
+  core: Core,
+  job: Job,
+  visit: Visit,
+  frame: Pick<Frame, "scope" | "books" | "emit">,
+): Promise<Ending<Result>> {
+  const { runId, definition, lease } = job;
+  const { execution } = frame.scope;
+  const { journal } = execution;
+  const { threadId, userId, data, input, agent } = journal.state.header;
+  const info = { runId, threadId, userId, data: toJson(data) };
+  const body = async (scope: Scope) => {
+    const deps = visit.deps ?? (core.deps && (await core.deps({ ...info, id: runId, agent })));
+    execution.secrets = () => secretsIn(deps);
+    return definition.execute(input, {
+      ...frame,
+      scope,
+      run: { ...info, deps },
+      stream: visit.emit !== undefined,
+      model: core.model,
+      policies: [],
+    });
+  };
+
+  const timer = setInterval(() => void execution.write(() => journal.refresh()), POLL);
+  const lost = () =>
+    execution.crash(new StepwellError("lease_lost", `Another worker has taken over run ${runId}.`, { value: runId }));
+  const forgetLease = onAbort(lease.lost, lost);
+  const forgetSignal = onAbort(visit.signal, () => execution.cancel());
+  core.driving.set(runId, execution);
+  if (journal.state.cancelRequested) execution.cancel();
+  if (core.closing) execution.suspend();
+  try {
+    return await execution.run(() => frame.scope.enter<Result>(body));
+  } finally {
+    core.driving.delete(runId);
+    clearInterval(timer);
+    forgetLease();
+    forgetSignal();
+  }
+}
+
+/** The event with which a run comes to rest. None, if something has come in that it should deal with first. */
+function restOf(
+  ending: Ending<Result>,
+  state: RunState,
+  { conversation }: Books,
+  execution: Execution,
+): Draft | undefined {
+  const { text, steers } = conversation.root;
+  const { usage } = state;
+  if (ending.type === "finished") {
+    const { value, error } = ending.outcome;
+    if (error) return { type: "run-ended", status: "failed", text, usage, error };
+    if (steers.length > 0)
+      return state.cancelRequested ? { type: "run-ended", status: "cancelled", text, usage } : undefined;
+    return { type: "run-ended", status: "done", usage, ...value };
+  }
+  if (ending.type === "cancelled" || state.cancelRequested)
+    return { type: "run-ended", status: "cancelled", text, usage };
+  return execution.missedNews
+    ? undefined
+    : { type: "run-paused", text, usage, wakeAt: ending.wakeAt, error: ending.error };
+}

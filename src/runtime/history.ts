@@ -1,0 +1,67 @@
+import { Books } from "../agent/frame.ts";
+import { rebuild, type SentRequest } from "../context/request.ts";
+import { StepwellError } from "../journal/errors.ts";
+import { RunState } from "../journal/state.ts";
+import type { RunSummary, Store } from "../journal/store.ts";
+import { encodeOutput } from "../model/encode.ts";
+import type { Message } from "../model/messages.ts";
+
+/** What some runs of a thread have left for the next. */
+export async function booksAfter(store: Store, runs: readonly RunSummary[]): Promise<Books> {
+  const books = new Books();
+  for (const { id } of runs) {
+    // The state refuses a run in a format that this version cannot read.
+    const state = new RunState(id);
+    for (const event of await store.read(id)) {
+      state.apply(event);
+      books.apply(event);
+    }
+  }
+  return books;
+}
+
+/** The runs of a thread that came before one. */
+export async function runsBefore(store: Store, threadId: string, runId: string): Promise<RunSummary[]> {
+  return (await store.runs({ threadId, after: runId, newestFirst: true })).reverse();
+}
+
+/** A thread's conversation, in a form that the AI SDK takes as `messages`. */
+export async function messagesOf(store: Store, threadId: string): Promise<Message[]> {
+  const runs = await store.runs({ threadId });
+  const { root } = (await booksAfter(store, runs)).conversation;
+  root.close();
+  return structuredClone(root.messages).map((message) => {
+    if (message.role === "user") return message;
+    if (message.role === "assistant") {
+      return {
+        role: "assistant",
+        content: message.content.filter(({ type }) => type !== "source" && type !== "foreign"),
+      };
+    }
+    const content = message.content.map((part) => ({ ...part, output: encodeOutput(part.output, "v3") }));
+    return { role: "tool", content } as Message;
+  });
+}
+
+/** The request that the model step at `path` last sent. */
+export async function requestAt(
+  store: Store,
+  run: Pick<RunSummary, "id" | "threadId">,
+  path: string,
+): Promise<SentRequest> {
+  const books = await booksAfter(store, await runsBefore(store, run.threadId, run.id));
+  let request: SentRequest | undefined;
+  for (const event of await store.read(run.id)) {
+    const isStart = event.type === "started" && event.kind === "model";
+    const isChange = event.type === "noted" && event.kind === "request";
+    if ((isStart || isChange) && event.path === path)
+      request = rebuild(books.conversation.of(event.scope), Object(event).value);
+    books.apply(event);
+  }
+  if (request) return request;
+  throw new StepwellError(
+    "turn_not_found",
+    `Run ${run.id} has no model request at "${path}". Such a path is "turn/1/model".`,
+    { value: path },
+  );
+}

@@ -1,0 +1,74 @@
+import { setTimeout as delay } from "node:timers/promises";
+import type { RunEvent } from "../agent/events.ts";
+import { DEFINITION, type Definition, type Typed } from "../agent/frame.ts";
+import type { Schema } from "../tool/infer.ts";
+import type { Tool } from "../tool/tool.ts";
+import { openRuntime } from "./create.ts";
+import { type LiveRun, live } from "./live.ts";
+import type { Run } from "./run.ts";
+import type { RunOptions } from "./runtime.ts";
+
+/** What can be said of a Runnable that is used as a tool. Its own tools declare the effects. */
+export type AsToolOptions = Pick<
+  Tool,
+  "description" | "needsApproval" | "expiry" | "risk" | "rateLimit" | "grounded" | "lock" | "aliases" | "toModelOutput"
+>;
+
+/** An agent or a workflow: it can be run, nested in a workflow, and used as a tool. */
+// biome-ignore lint/suspicious/noExplicitAny: `Runnable` alone stands for one of any input, output and deps
+export interface Runnable<Input = any, Output = any, Deps = any> extends Typed<Input, Output, Deps> {
+  readonly name: string;
+  /** Runs it in memory, and keeps nothing. To pause, resume or converse, use `createRuntime()`. */
+  run(input: Input, options?: RunOptions<Deps>): Promise<Run<Output>>;
+  /** `run()`, with events. */
+  stream(input: Input, options?: RunOptions<Deps>): LiveRun<Output>;
+  /** It as a tool for another agent. The tool's input is its `inputSchema`, or else `{ task }`. */
+  asTool(options?: AsToolOptions): Tool<unknown, Output, Deps>;
+}
+
+const TASK = {
+  type: "object",
+  properties: {
+    task: { type: "string", description: "The whole task. Nothing else of this conversation is passed on." },
+  },
+  required: ["task"],
+};
+
+/** Gives a definition its public face. */
+export function toRunnable<Input, Output, Deps>(
+  definition: Definition,
+  inputSchema: Schema = TASK,
+): Runnable<Input, Output, Deps> {
+  const runnable: Runnable<Input, Output, Deps> = {
+    [DEFINITION]: definition,
+    name: definition.name,
+    run: (input, options = {}) => runInMemory(runnable, input, options),
+    stream: (input, options = {}) => live((emit) => runInMemory(runnable, input, options, emit)),
+    asTool: (options) => Object.assign({ ...options, inputSchema }, { [DEFINITION]: definition }),
+  };
+  return runnable;
+}
+
+/** Nothing can wake a run in a store that is about to vanish, so this waits through its sleeps. */
+async function runInMemory<Output>(
+  runnable: Runnable,
+  input: unknown,
+  options: RunOptions,
+  emit?: (event: RunEvent) => void,
+): Promise<Run<Output>> {
+  let finish: RunEvent | undefined;
+  const onEvent = (event: RunEvent) => {
+    if (event.type === "finish") finish = event;
+    else emit?.(event);
+  };
+  const runtime = await openRuntime({ store: ":memory:", onEvent: emit && onEvent });
+  let run = await (emit ? runtime.stream(runnable, input, options).result : runtime.run(runnable, input, options));
+  while (run.status === "paused" && run.wakeAt !== undefined && run.requests.length === 0) {
+    await delay(Math.min(Math.max(0, run.wakeAt - Date.now()), 2 ** 30), undefined, { signal: options.signal }).catch(
+      () => {},
+    );
+    run = await (emit ? runtime.resumeStream(run.id, options).result : runtime.resume(run.id, options));
+  }
+  if (finish) emit?.(finish);
+  return run;
+}

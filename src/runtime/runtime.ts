@@ -1,0 +1,234 @@
+import type { RunEvent } from "../agent/events.ts";
+import { type Definition, requireDefinition, type Typed } from "../agent/frame.ts";
+import type { InputMessage } from "../context/import.ts";
+import { type Duration, toMillis } from "../engine/duration.ts";
+import { StepwellError } from "../journal/errors.ts";
+import type { Request } from "../journal/events.ts";
+import type { RunQuery, RunSummary } from "../journal/store.ts";
+import type { Message } from "../model/messages.ts";
+import { didYouMean } from "../tool/suggest.ts";
+import { advance } from "./advance.ts";
+import { cancel } from "./cancel.ts";
+import { type Core, runOf, summaryOf, type Visit } from "./core.ts";
+import { type Decision, decide } from "./decide.ts";
+import { messagesOf } from "./history.ts";
+import { type LiveRun, live } from "./live.ts";
+import { sweep, work } from "./recover.ts";
+import { deleteThread, deleteUser, prune } from "./retention.ts";
+import type { Run } from "./run.ts";
+import { onAbort } from "./signals.ts";
+import { type StartOptions, seed, start } from "./start.ts";
+
+/** What a caller gives each time that it drives a run. */
+export interface ResumeOptions<Deps = unknown> {
+  /** Live objects and secrets, in place of the runtime's. They are never stored. */
+  deps?: Deps;
+  /** Aborting it cancels the run. */
+  signal?: AbortSignal;
+}
+
+/** How to start a run. */
+export interface RunOptions<Deps = unknown> extends StartOptions, ResumeOptions<Deps> {}
+
+/** How a worker takes up runs. */
+export interface WorkOptions {
+  /** Aborting it stops the worker, once the runs in hand have come to rest. */
+  signal?: AbortSignal;
+  /** How many threads it works on at once. Default 10. */
+  concurrency?: number;
+  /** How often it looks for work. Default 500 ms. */
+  interval?: Duration;
+  /** Hears of each run that it has brought to rest. */
+  onRun?(run: Run): void;
+}
+
+const DEFAULT_PAGE = 100;
+
+/** Runs agents and workflows on one store. Make one with `createRuntime()`. */
+export class Runtime {
+  readonly #core: Core;
+  readonly #onClose: () => Promise<void>;
+  readonly #tasks = new Set<Promise<unknown>>();
+  readonly #workers = new Set<AbortController>();
+  #closed: Promise<void> | undefined;
+
+  constructor(core: Core, onClose: () => Promise<void>) {
+    this.#core = core;
+    this.#onClose = onClose;
+  }
+
+  /** Starts a run. Resolves to it when it ends or pauses, whatever its outcome. */
+  run<Input, Output, Deps>(
+    agent: Typed<Input, Output, Deps> | string,
+    input: NoInfer<Input>,
+    options: RunOptions<NoInfer<Deps>> = {},
+  ): Promise<Run<Output>> {
+    return this.#visit(options, undefined, (visit) => start(this.#core, this.#find(agent), input, options, visit));
+  }
+
+  /** Starts a run whose events can be watched. */
+  stream<Input, Output, Deps>(
+    agent: Typed<Input, Output, Deps> | string,
+    input: NoInfer<Input>,
+    options: RunOptions<NoInfer<Deps>> = {},
+  ): LiveRun<Output> {
+    return live((emit) =>
+      this.#visit(options, emit, (visit) => start(this.#core, this.#find(agent), input, options, visit)),
+    );
+  }
+
+  /** Drives a paused, crashed or failed run from its last step. Resolves like `run()`. */
+  resume<Output = unknown>(runId: string, options: ResumeOptions = {}): Promise<Run<Output>> {
+    return this.#visit(options, undefined, (visit) => this.#resume(runId, visit));
+  }
+
+  /** `resume()`, with events. */
+  resumeStream<Output = unknown>(runId: string, options: ResumeOptions = {}): LiveRun<Output> {
+    return live((emit) => this.#visit(options, emit, (visit) => this.#resume(runId, visit)));
+  }
+
+  /** A run as it stands. Throws if the store has none with that id. */
+  get<Output = unknown>(runId: string): Promise<Run<Output>> {
+    return this.#task((core) => runOf(core, requireId(runId)));
+  }
+
+  /** A page of runs, the newest first. `after` is the id of the last one of the page before. */
+  runs(
+    query: Pick<RunQuery, "threadId" | "agent" | "userId" | "status" | "after" | "limit"> = {},
+  ): Promise<RunSummary[]> {
+    return this.#task(({ store }) => store.runs({ ...query, limit: pageSize(query.limit), newestFirst: true }));
+  }
+
+  /** A page of the open requests of all runs, the oldest first. `after` is the id of the last one of the page before. */
+  inbox({ limit, after }: { limit?: number; after?: string } = {}): Promise<Request[]> {
+    return this.#task(({ store }) => store.requests({ open: true, limit: pageSize(limit), after }));
+  }
+
+  /** Records a decision, and resolves to its request. The run goes on when it is resumed, or a worker takes it up. */
+  decide(requestId: string, decision: Decision): Promise<Request> {
+    return this.#task((core) => decide(core, requestId, decision));
+  }
+
+  /** Ends a run, whichever process is driving it. */
+  cancel(runId: string): Promise<Run> {
+    return this.#task((core) => cancel(core, requireId(runId)));
+  }
+
+  /** Drives every run of a known agent that could go on and has no worker, and resolves to those runs. */
+  recover(): Promise<Run[]> {
+    return this.#task(async (core) => {
+      const [runs, errors, active] = [[] as Run[], [] as unknown[], new Map<string, Promise<void>>()];
+      const onError = (error: unknown) => void errors.push(error);
+      await sweep(core, { concurrency: 10, active, onRun: (run) => runs.push(run), onError }).catch(onError);
+      await Promise.all(active.values());
+      if (errors.length > 0 && runs.length === 0) throw errors[0];
+      errors.forEach(core.onError);
+      return runs;
+    });
+  }
+
+  /** Takes up queued, decided, woken and orphaned runs, until its signal aborts or the runtime closes. */
+  work({ signal, concurrency = 10, interval = 500, onRun = () => {} }: WorkOptions = {}): Promise<void> {
+    return this.#task(async (core) => {
+      if (!(concurrency >= 1))
+        throw new StepwellError("invalid_option", "A worker's concurrency is at least 1.", { value: concurrency });
+      const pause = toMillis(interval, "A worker's interval");
+      const stop = new AbortController();
+      const forget = onAbort(signal, () => stop.abort());
+      this.#workers.add(stop);
+      await work(core, { concurrency, onRun, active: new Map(), onError: core.onError }, pause, stop.signal);
+      this.#workers.delete(stop);
+      forget();
+    });
+  }
+
+  /** Adds an app's existing AI SDK messages to a thread. System messages are left out: an agent has its own instructions. */
+  seed(threadId: string, messages: readonly InputMessage[], { userId }: { userId?: string } = {}): Promise<void> {
+    return this.#task((core) => seed(core, threadId, messages, userId));
+  }
+
+  /** A thread's conversation, as AI SDK model messages. */
+  messages(threadId: string): Promise<Message[]> {
+    return this.#task(({ store }) => messagesOf(store, requireId(threadId)));
+  }
+
+  /** Cancels what a thread is doing and removes it for good. Resolves to whether there was such a thread. */
+  deleteThread(threadId: string): Promise<boolean> {
+    return this.#task((core) => deleteThread(core, requireId(threadId)));
+  }
+
+  /** Removes every thread in which a user has a run, and resolves to their number. */
+  deleteUser(userId: string): Promise<number> {
+    return this.#task((core) => deleteUser(core, requireId(userId)));
+  }
+
+  /** Removes the threads whose runs have all been over for this long, and resolves to their number. */
+  prune({ olderThan }: { olderThan: Duration }): Promise<number> {
+    return this.#task((core) => prune(core, core.host.now() - toMillis(olderThan, "olderThan")));
+  }
+
+  /** Puts running runs down, to be resumed by any process, and closes a store that was given by its path. */
+  close(): Promise<void> {
+    this.#closed ??= (async () => {
+      this.#core.closing = true;
+      for (const worker of this.#workers) worker.abort();
+      for (const execution of this.#core.driving.values()) execution.suspend();
+      await Promise.allSettled(this.#tasks);
+      await this.#onClose();
+    })();
+    return this.#closed;
+  }
+
+  async #resume(runId: string, visit: Visit): Promise<Run> {
+    const run = await summaryOf(this.#core, requireId(runId));
+    // Of two callers who resume a run at once, the second must not try again what the first has just seen fail.
+    return advance(this.#core, { runId, threadId: run.threadId, keepFailed: run.status !== "failed" }, visit);
+  }
+
+  #find(agent: unknown): Definition {
+    const { agents } = this.#core;
+    const definition = typeof agent === "string" ? agents.get(agent) : requireDefinition(agent);
+    if (!definition) {
+      const message = `This runtime has no agent "${agent}".${didYouMean(String(agent), agents.keys()) || " Add it to agents."}`;
+      throw new StepwellError("agent_missing", message, { value: agent });
+    }
+    agents.set(definition.name, definition);
+    return definition;
+  }
+
+  async #visit<Output>(
+    { deps, signal }: ResumeOptions,
+    onEvent: ((event: RunEvent) => void) | undefined,
+    drive: (visit: Visit) => Promise<Run>,
+  ): Promise<Run<Output>> {
+    const emit = onEvent && ((event: RunEvent) => [onEvent(event), this.#core.onEvent?.(event)]);
+    const visit: Visit = { deps, signal, emit, notifications: [] };
+    const run = await this.#task(() => drive(visit));
+    const { id: runId, status, text, usage, error } = run;
+    (emit ?? this.#core.onEvent)?.({ type: "finish", runId, path: "", status, text, usage, error });
+    await Promise.all(visit.notifications);
+    return run as Run<Output>;
+  }
+
+  /** `close()` waits for every task. */
+  async #task<T>(task: (core: Core) => Promise<T>): Promise<T> {
+    if (this.#closed)
+      throw new StepwellError("runtime_closed", "This runtime is closed. Create another with createRuntime().");
+    const promise = task(this.#core);
+    this.#tasks.add(promise);
+    return promise.finally(() => this.#tasks.delete(promise));
+  }
+}
+
+/** To a query, a missing id would mean every row. */
+function requireId(id: string): string {
+  if (typeof id === "string" && id !== "") return id;
+  throw new StepwellError("invalid_option", `An id is text, not ${typeof id === "string" ? "empty" : typeof id}.`, {
+    value: id,
+  });
+}
+
+function pageSize(limit = DEFAULT_PAGE): number {
+  if (limit >= 0) return Math.min(Math.floor(limit), Number.MAX_SAFE_INTEGER);
+  throw new StepwellError("invalid_option", `A page's limit is a number from 0, not ${limit}.`, { value: limit });
+}
