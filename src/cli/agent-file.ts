@@ -1,0 +1,76 @@
+import { readFileSync, statSync } from "node:fs";
+import { extname, resolve } from "node:path";
+import { fileURLToPath } from "node:url";
+import { definitionOf } from "../agent/frame.ts";
+import type { Runnable } from "../index.ts";
+import { messageOf, StepwellError } from "../journal/errors.ts";
+import { decodeText } from "../journal/text.ts";
+import { markdownAgent } from "./markdown-agent.ts";
+
+const MAX_BYTES = 5 * 2 ** 20;
+
+/** Whether an argument names an agent file, as opposed to being a task that mentions one. */
+export const isAgentFile = (argument: string): boolean =>
+  /\.([cm]?[jt]s|md)$/i.test(argument) &&
+  (!/\s/.test(argument) || statSync(argument.slice(0, 255), { throwIfNoEntry: false }) !== undefined);
+
+/** The agents and workflows of a file. */
+export async function loadAgents(file: string, options: { allowWrites?: boolean }): Promise<Runnable[]> {
+  if (!statSync(file, { throwIfNoEntry: false })?.isFile()) {
+    throw new StepwellError(
+      "agent_file_missing",
+      `There is no agent file ${file}. Check the path, or create one with "stepwell init".`,
+      { value: file },
+    );
+  }
+  try {
+    if (extname(file).toLowerCase() === ".md")
+      return [await markdownAgent(file, readSource(file), { ...options, load: loadModule })];
+    if (!isAgentFile(file)) throw new Error("An agent file ends in .ts, .js or .md.");
+    const runnables = [(await loadModule(file)).default ?? []].flat();
+    if (runnables.length > 0 && runnables.every(definitionOf)) return runnables as Runnable[];
+    throw new Error(
+      "Its default export must be an agent, a workflow or a list of them, as in: export default agent({ … }).",
+    );
+  } catch (cause) {
+    const [reason = ""] = messageOf(cause).split(/\nRequire stack:/);
+    const line = new RegExp(`${resolve(file).replace(/\W/g, "\\$&")}:(\\d+)`).exec(
+      `${reason} ${Object(cause).stack}`,
+    )?.[1];
+    const advice = /Cannot find (module|package) '[^./]/.test(reason)
+      ? "Install it with npm."
+      : "Fix the file and try again.";
+    const message = `${file}${line ? `:${line}` : ""} cannot be loaded. ${reason
+      .replace(/\s+\S+:\d+:\d+\s*$/, "")
+      .trim()
+      .replace(/\.?$/, ".")} ${advice}`;
+    throw new StepwellError("agent_file_invalid", message, { value: file, cause });
+  }
+}
+
+function readSource(file: string): string {
+  if (statSync(file).size > MAX_BYTES) throw new Error(`It is larger than ${MAX_BYTES / 2 ** 20} MB.`);
+  try {
+    const text = decodeText(readFileSync(file));
+    if (!text.includes("\0")) return text;
+  } catch (error) {
+    if (!(error instanceof TypeError)) throw error;
+  }
+  throw new Error("It is not UTF-8 or UTF-16 text. Save it as UTF-8.");
+}
+
+/** Loads TypeScript or JavaScript, in which "stepwell" is this very copy. */
+async function loadModule(file: string): Promise<Record<string, unknown>> {
+  const { createJiti } = await import("jiti");
+  const own = (path: string) => fileURLToPath(new URL(`../${path}${extname(import.meta.url)}`, import.meta.url));
+  const alias = {
+    "stepwell/toolkits": own("toolkits/index"),
+    "stepwell/testing": own("testing/index"),
+    stepwell: own("index"),
+  };
+  const jiti = createJiti(import.meta.url, { alias, interopDefault: false });
+  const options = { filename: resolve(file), async: true, forceTranspile: true };
+  const loaded = Object(await jiti.evalModule(readSource(file), options));
+  // A CommonJS file's exports are its default export.
+  return definitionOf(loaded) || Array.isArray(loaded) ? { default: loaded } : loaded;
+}

@@ -1,0 +1,94 @@
+import { userInfo } from "node:os";
+import type { Decision, Request, Runtime } from "../index.ts";
+import { messageOf, StepwellError } from "../journal/errors.ts";
+import { parse } from "../model/arguments.ts";
+import { type Flags, nextCommand, usage } from "./flags.ts";
+import { describeTime, harmless, oneLine, paint, prompt, say } from "./terminal.ts";
+
+/** Who is deciding, unless they say otherwise. */
+export function whoAmI(): string | undefined {
+  try {
+    return userInfo().username;
+  } catch {
+    return process.env.USER;
+  }
+}
+
+/** A request and the commands that decide it. */
+export function describeRequest(request: Request, flags: Flags, stream: NodeJS.WriteStream = process.stderr): string[] {
+  const { id, kind } = request;
+  const commands = {
+    approval: [`approve ${id}`, `deny ${id}`],
+    limit: [`approve ${id}`, `answer ${id} <new total>`, `deny ${id}`],
+    in_doubt: [`answer ${id} yes`, `answer ${id} no`],
+    question: [`answer ${id} <answer>`],
+  }[kind];
+  return [...heading(request, stream), ...commands.map((words) => `  ${nextCommand(words, flags)}`)];
+}
+
+/** The arguments are shown whole: nobody should approve what they have only seen the start of. */
+function heading({ kind, question, input, schema, expiresAt }: Request, stream: NodeJS.WriteStream): string[] {
+  const left =
+    expiresAt === undefined
+      ? ""
+      : expiresAt > Date.now()
+        ? ` (expires in ${describeTime(expiresAt - Date.now())})`
+        : " (expired)";
+  const isSaid = kind === "question" && Object(input).question === question && Object.keys(Object(input)).length === 1;
+  const details = [isSaid ? undefined : input, schema].flatMap((value) =>
+    value === undefined ? [] : `  ${harmless(JSON.stringify(value))}`,
+  );
+  return [paint("yellow", `? ${oneLine(question, 4000)}${left}`, stream), ...details];
+}
+
+/** What a person typed, as a decision for one kind of request. */
+export function decisionOf({ kind, schema, limit }: Request, text: string): Decision {
+  if (kind === "question") {
+    const isText = !schema || schema.type === "string";
+    if (schema?.type === "boolean" && /^(y|yes|n|no)$/i.test(text)) return { answer: /^y/i.test(text) };
+    return { answer: isText ? text : (parse(text) ?? text) };
+  }
+  if (kind === "limit" && limit && /^\$?\d/.test(text)) {
+    const amount = Number(text.replace("$", ""));
+    return { limits: { [limit.name]: limit.name === "time" && Number.isNaN(amount) ? text : amount } };
+  }
+  const [, word = "", rest = ""] = /^(yes|y|no|n|edit|e)(?:[\s,:]+(.*))?$/is.exec(text) ?? [];
+  const choice = word.slice(0, 1).toLowerCase();
+  if (kind === "approval" && choice === "e") return { approve: true, input: parse(rest) ?? rest };
+  if (choice === "n") return kind === "in_doubt" ? { happened: false } : { approve: false, reason: rest || undefined };
+  if (choice === "y" && kind === "in_doubt")
+    return { happened: true, output: rest ? (parse(rest) ?? rest) : undefined };
+  // "yes, but only half" must not approve the whole.
+  if (choice === "y" && !rest) return { approve: true };
+  throw usage(`Reply with ${CHOICES[kind]}.`);
+}
+
+const CHOICES: Record<Request["kind"], string> = {
+  approval: "yes, no [reason], or edit <json>",
+  in_doubt: "yes [result] if it happened, or no to run it again",
+  limit: "yes to double it, a new total, or no to cancel",
+  question: "your answer",
+};
+
+/** Puts requests to the person at the terminal. False if they decided none. */
+export async function askInline(runtime: Runtime, requests: Request[]): Promise<boolean> {
+  let isDecided = false;
+  for (const request of requests) {
+    for (const line of heading(request, process.stderr)) say(line);
+    for (;;) {
+      const text = await prompt(`  ${paint("dim", `${CHOICES[request.kind]}; Enter to decide later:`)} `);
+      if (text === undefined) return isDecided;
+      if (text === "") break;
+      try {
+        await runtime.decide(request.id, { ...decisionOf(request, text), by: whoAmI() });
+      } catch (error) {
+        if (!(error instanceof StepwellError) || error.code.startsWith("store")) throw error;
+        say(`  ${oneLine(messageOf(error), 500)}`);
+        if (error.code !== "decision_conflict") continue;
+      }
+      isDecided = true;
+      break;
+    }
+  }
+  return isDecided;
+}

@@ -1,0 +1,42 @@
+import { StepwellError } from "../journal/errors.ts";
+import { DEFAULT_STORE } from "../runtime/create.ts";
+
+/** The flags of all commands. Each command has some of them. */
+export interface Flags {
+  store: string;
+  model?: string;
+  baseUrl?: string;
+  thread?: string;
+  name?: string;
+  agent?: string;
+  allowWrites?: boolean;
+  json?: boolean;
+  by?: string;
+  reason?: string;
+  input?: string;
+  limit?: string;
+  prompt?: string;
+  concurrency?: string;
+}
+
+/** The exit statuses. */
+export const EXIT = { done: 0, failed: 1, usage: 2, paused: 3 } as const;
+
+/** The error for a command that was used wrongly. */
+export const usage = (message: string): StepwellError => new StepwellError("usage", message);
+
+/** A flag's value as a whole number from 1. */
+export function count(text: string | undefined, flag: string): number {
+  if (/^[1-9]\d{0,8}$/.test(text ?? "")) return Number(text);
+  throw usage(`${flag} takes a whole number from 1, not "${text}".`);
+}
+
+/** A command for the user to type next, on the same store. */
+export function nextCommand(words: string, { store }: Pick<Flags, "store">): string {
+  const prefix = process.env.npm_execpath ? "npx " : "";
+  return `${prefix}stepwell ${words}${store === DEFAULT_STORE ? "" : ` --store ${quote(store)}`}`;
+}
+
+/** A word that a shell takes as it is. */
+export const quote = (word: string): string =>
+  /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;

@@ -1,0 +1,138 @@
+import { systemHost } from "../engine/host.ts";
+import { isHeld } from "../engine/lease.ts";
+import { createRuntime } from "../index.ts";
+import type { RunSummary, Store } from "../journal/store.ts";
+import { requestAt } from "../runtime/history.ts";
+import { describeRequest } from "./decisions.ts";
+import { count, EXIT, type Flags, nextCommand } from "./flags.ts";
+import { nextSteps } from "./follow.ts";
+import { complete, withExistingStore } from "./launch.ts";
+import {
+  describeTime,
+  describeUsage,
+  dollars,
+  oneLine,
+  paint,
+  print,
+  printJson,
+  STATUS_STYLES,
+  say,
+  widthOf,
+} from "./terminal.ts";
+import { drawTree } from "./tree.ts";
+
+const { stdout } = process;
+
+/** `stepwell runs`. */
+export function runs(_: string[], flags: Flags): Promise<number> {
+  const limit = count(flags.limit, "--limit");
+  return withExistingStore(flags, async (store) => {
+    const found = await store.runs({ threadId: flags.thread, limit, newestFirst: true });
+    if (flags.json) printJson(found);
+    else if (found.length === 0) say(`No runs in ${flags.store}. Start one with: stepwell run "<task>"`);
+    else
+      printTable([
+        ["RUN", "STATUS", "AGENT", "STARTED", "TOKENS", "COST", "INPUT"],
+        ...(await Promise.all(found.map((run) => rowOf(store, run)))),
+      ]);
+    return EXIT.done;
+  });
+}
+
+async function rowOf(store: Store, run: RunSummary): Promise<string[]> {
+  const { inputTokens, outputTokens, usd } = run.usage;
+  // The list only learns what a run has used when it comes to rest.
+  const used =
+    run.status === "running"
+      ? ["", ""]
+      : [(inputTokens + outputTokens).toLocaleString("en-US"), usd === null ? "unknown" : dollars(usd)];
+  return [
+    run.id,
+    await shownStatus(store, run),
+    oneLine(run.agent, 20),
+    `${describeTime(Date.now() - run.createdAt)} ago`,
+    ...used,
+    run.title,
+  ];
+}
+
+/** A run that says it is running, and has no worker, has been killed. */
+async function shownStatus(
+  store: Store,
+  { status, threadId }: Pick<RunSummary, "status" | "threadId">,
+): Promise<string> {
+  return status === "running" && !isHeld(await store.lease(threadId), systemHost()) ? "interrupted" : status;
+}
+
+function printTable(rows: string[][]): void {
+  const widths = (rows[0] ?? []).map((_, column) =>
+    rows.reduce((most, row) => Math.max(most, row[column]?.length ?? 0), 0),
+  );
+  for (const [index, row] of rows.entries()) {
+    const cells = row.slice(0, -1).map((cell, column) => cell.padEnd(widths[column] ?? 0));
+    const last = oneLine(row.at(-1), Math.max(20, widthOf(stdout) - cells.join("  ").length - 3));
+    cells[1] = paint(STATUS_STYLES[row[1] ?? ""] ?? "dim", cells[1] ?? "", stdout);
+    print(
+      index === 0
+        ? paint(
+            "dim",
+            [...row.slice(0, -1).map((cell, column) => cell.padEnd(widths[column] ?? 0)), last].join("  "),
+            stdout,
+          )
+        : [...cells, last].join("  "),
+    );
+  }
+}
+
+/** `stepwell show`. */
+export function show([prefix = ""]: string[], flags: Flags): Promise<number> {
+  return withExistingStore(flags, async (store) => {
+    const run = await (await createRuntime({ store })).get(await complete(store, "run", prefix));
+    if (flags.prompt !== undefined) {
+      const path = /^\d+$/.test(flags.prompt) ? `turn/${flags.prompt}` : flags.prompt.replace(/\/model$/, "");
+      printJson(await requestAt(store, run, `${path}/model`));
+      return EXIT.done;
+    }
+    const events = await store.read(run.id);
+    if (flags.json) {
+      printJson({ ...run, events });
+      return EXIT.done;
+    }
+    const status = await shownStatus(store, run);
+    const facts = [`run ${run.id}`, `thread ${oneLine(run.threadId, 40)}`, describeUsage(run.usage)];
+    print(
+      `${paint("bold", oneLine(run.agent, 60), stdout)} · ${paint(STATUS_STYLES[status] ?? "yellow", status, stdout)} · ${facts.join(" · ")}`,
+    );
+    for (const line of drawTree(events)) print(line);
+    for (const line of status === "interrupted"
+      ? [`To go on: ${nextCommand(`resume ${run.id}`, flags)}`]
+      : nextSteps(run, flags))
+      say(line);
+    return EXIT.done;
+  });
+}
+
+/** `stepwell inbox`. */
+export function inbox(_: string[], flags: Flags): Promise<number> {
+  const limit = count(flags.limit, "--limit");
+  return withExistingStore(flags, async (store) => {
+    const found = await store.requests({ open: true, limit: limit + 1 });
+    const page = found.slice(0, limit);
+    if (flags.json) printJson(page);
+    else if (page.length === 0) say("Nothing is waiting.");
+    for (const [index, request] of flags.json ? [] : page.entries()) {
+      const [run] = await store.runs({ idPrefix: request.runId, limit: 1 });
+      const facts = [
+        request.kind.replace("_", " "),
+        run?.agent,
+        `run ${request.runId}`,
+        request.path,
+        `${describeTime(Date.now() - request.createdAt)} ago`,
+      ];
+      print(`${index > 0 ? "\n" : ""}${paint("dim", oneLine(facts.join(" · "), 300), stdout)}`);
+      for (const line of describeRequest(request, flags, stdout)) print(line);
+    }
+    if (found.length > limit) say("There are more. Raise --limit to see them.");
+    return EXIT.done;
+  });
+}

@@ -1,0 +1,133 @@
+import { existsSync } from "node:fs";
+import { resolve } from "node:path";
+import { requireDefinition } from "../agent/frame.ts";
+import { createRuntime, type Model, model, type Runnable, type Runtime } from "../index.ts";
+import { messageOf, StepwellError } from "../journal/errors.ts";
+import type { RunHeader } from "../journal/events.ts";
+import type { Store } from "../journal/store.ts";
+import { defaultModel } from "../names.ts";
+import { openStore } from "../runtime/create.ts";
+import { loadAgents } from "./agent-file.ts";
+import { assistant } from "./assistant.ts";
+import { type Flags, usage } from "./flags.ts";
+import { offerEngine } from "./pull.ts";
+import { oneLine, paint, say } from "./terminal.ts";
+
+/** What a run records of how it was started, so that another command can continue it. */
+export type Launch = { file?: string; model?: string; baseUrl?: string; allowWrites?: boolean; cwd: string };
+
+/** A runtime with the agents of one file. */
+export interface Loaded {
+  runtime: Runtime;
+  agents: Runnable[];
+  /** The one that `--name` picks, or the first. */
+  agent: Runnable;
+  launch: Launch;
+}
+
+/** Opens the store for the length of a command. */
+export async function withStore<T>(flags: Flags, use: (store: Store) => Promise<T>): Promise<T> {
+  const store = await openStore(flags.store);
+  return use(store).finally(() => store.close());
+}
+
+/** Like `withStore`, for a command that should not create one. */
+export function withExistingStore<T>(flags: Flags, use: (store: Store) => Promise<T>): Promise<T> {
+  return withStore(
+    existsSync(flags.store) || flags.store.includes("://") ? flags : { ...flags, store: ":memory:" },
+    use,
+  );
+}
+
+/** Loads an agent file, or the general assistant, and opens the store only once that has worked. */
+export async function withAgents<T>(
+  file: string | undefined,
+  flags: Flags,
+  use: (loaded: Loaded) => Promise<T>,
+): Promise<T> {
+  const { baseUrl, allowWrites } = flags;
+  const prepared = await prepare({ file, model: flags.model, baseUrl, allowWrites, cwd: process.cwd() }, flags.name);
+  return withStore(flags, (store) => useRuntime(store, prepared, use));
+}
+
+/** Loads the code that a stored run was started with. Flags override what it recorded. */
+export async function withAgentsOf<T>(
+  header: RunHeader,
+  store: Store,
+  flags: Flags,
+  use: (loaded: Loaded) => Promise<T>,
+): Promise<T> {
+  const recorded = header.launch as Launch | undefined;
+  if (!recorded && !flags.agent) {
+    throw new StepwellError(
+      "agent_file_missing",
+      `The run was started by a program. Name the file that exports "${header.agent}" with --agent.`,
+    );
+  }
+  const file = flags.agent ? resolve(flags.agent) : recorded?.file;
+  const cwd = recorded && existsSync(recorded.cwd) ? recorded.cwd : process.cwd();
+  if (!file && cwd !== recorded?.cwd)
+    throw new StepwellError(
+      "agent_file_missing",
+      `The run's folder, ${recorded?.cwd}, is gone. Restore it, or cancel the run.`,
+    );
+  // Its tools and its files were named from there.
+  process.chdir(cwd);
+  const baseUrl = flags.baseUrl ?? (flags.model ? undefined : recorded?.baseUrl);
+  const launch = { file, model: flags.model ?? recorded?.model, baseUrl, allowWrites: recorded?.allowWrites, cwd };
+  return useRuntime(store, await prepare(launch, header.agent, true), use);
+}
+
+type Prepared = Omit<Loaded, "runtime"> & { override: Model | undefined };
+
+async function useRuntime<T>(
+  store: Store,
+  { override, ...rest }: Prepared,
+  use: (loaded: Loaded) => Promise<T>,
+): Promise<T> {
+  const onError = (error: unknown) => say(`${paint("red", "error:")} ${oneLine(messageOf(error), 500)}`);
+  const runtime = await createRuntime({ store, agents: rest.agents, model: override, onError });
+  return use({ runtime, ...rest }).finally(() => runtime.close());
+}
+
+async function prepare(launch: Launch, name: string | undefined, mayBeMissing = false): Promise<Prepared> {
+  const { file, baseUrl } = launch;
+  const agents = file === undefined ? [assistant(launch)] : await loadAgents(file, launch);
+  const named = agents.find((agent) => agent.name === (name ?? agent.name));
+  if (!named && !mayBeMissing)
+    throw usage(`There is no agent "${name}" here, only ${agents.map((agent) => agent.name).join(", ")}.`);
+  const agent = named ?? (agents[0] as Runnable);
+  const { kind, model: own } = requireDefinition(agent);
+
+  // A server with one model takes any name for it.
+  const given = launch.model ?? (baseUrl ? "default" : undefined);
+  const fallback = given === undefined && !own && kind === "agent" ? defaultModel() : undefined;
+  // The assistant keeps its model when it is resumed in a shell with other keys.
+  const chosen = given ?? (file === undefined ? fallback?.name : undefined);
+  const override = chosen === undefined ? undefined : model(chosen, baseUrl ? { baseUrl } : {});
+  const used = override ?? own ?? (fallback && model(fallback.name));
+  if (used) {
+    const why = fallback
+      ? ` (${fallback.because ? `${fallback.because} is set` : "no API key is set"})`
+      : baseUrl
+        ? ` at ${new URL(baseUrl).host}`
+        : "";
+    say(paint("dim", oneLine(`${agent.name} · ${used.name}${why}`, 300)));
+    if ((await used.load()).provider === "local") await offerEngine(used.name);
+  }
+  return { agents, agent, override, launch: { ...launch, file: file && resolve(file), model: chosen } };
+}
+
+/** The one id that begins with a prefix. */
+export async function complete(store: Store, what: "run" | "request", prefix: string): Promise<string> {
+  const query = { idPrefix: prefix, limit: 6 };
+  const ids =
+    prefix === "" ? [] : (await (what === "run" ? store.runs(query) : store.requests(query))).map(({ id }) => id);
+  if (ids.length === 1) return ids[0] as string;
+  if (ids.length > 1) throw usage(`"${prefix}" could be ${ids.join(" or ")}. Give more of the id.`);
+  const list = what === "run" ? "runs" : "inbox";
+  throw new StepwellError(
+    `${what}_not_found`,
+    `There is no ${what} "${prefix}" in this store. "stepwell ${list}" lists them; --store names another.`,
+  );
+}

@@ -1,0 +1,107 @@
+import { basename, dirname, resolve } from "node:path";
+import type { Tools } from "../agent/options.ts";
+import { agent, type ModelSettings, model, type Runnable } from "../index.ts";
+import { isObject } from "../journal/json.ts";
+import { didYouMean } from "../tool/suggest.ts";
+import { calculator, workspace } from "../toolkits/index.ts";
+
+const FIELDS = [
+  "name",
+  "description",
+  "aliases",
+  "model",
+  "tools",
+  "inputSchema",
+  "outputSchema",
+  "limits",
+  "policy",
+  "onInDoubt",
+  "concurrency",
+  "context",
+];
+
+interface Surroundings {
+  allowWrites?: boolean;
+  load(file: string): Promise<Record<string, unknown>>;
+}
+
+/** An agent from Markdown: the body is its instructions, and the YAML front matter its other options. */
+export async function markdownAgent(file: string, source: string, surroundings: Surroundings): Promise<Runnable> {
+  const { fields, body } = await splitFrontMatter(source);
+  const unknown = Object.keys(fields).find((key) => !FIELDS.includes(key));
+  if (unknown)
+    throw new Error(
+      `Its front matter has no field "${unknown}".${didYouMean(unknown, FIELDS) || ` The fields are ${FIELDS.join(", ")}.`}`,
+    );
+  if (!body) throw new Error("It has no instructions. Write them below the front matter.");
+  const { description: _, model: named, tools = [], ...options } = fields;
+  const sets = await Promise.all(listOf(tools).map((name) => toolsOf(name, file, surroundings)));
+  return agent({
+    name: basename(file).replace(/\.md$/i, ""),
+    ...options,
+    model: modelOf(named),
+    instructions: body,
+    // As middleware, two tools of one name are an error, where merging them would drop one.
+    middleware: sets.map((set, index) => ({ name: `tools-${index + 1}`, tools: set })),
+  });
+}
+
+/** Parts a text into its front matter, if it has any, and the rest. */
+export async function splitFrontMatter(source: string): Promise<{ fields: Record<string, unknown>; body: string }> {
+  const lines = source.trimStart().split("\n");
+  if (lines[0]?.trimEnd() !== "---") return { fields: {}, body: source.trim() };
+  const end = lines.findIndex((line, index) => index > 0 && /^(---|\.\.\.)$/.test(line.trimEnd()));
+  if (end < 0) throw new Error('Its front matter has no closing "---" line.');
+  const { parseDocument } = await import("yaml");
+  // The opening line is kept, so that the parser's line numbers are the file's.
+  const document = parseDocument(lines.slice(0, end).join("\n"));
+  const [problem] = [...document.errors, ...document.warnings];
+  if (problem)
+    throw new Error(`Its front matter is not valid YAML: ${problem.message.split("\n")[0]?.replace(/:$/, "")}.`);
+  const fields: unknown = document.toJS() ?? {};
+  if (!isObject(fields)) throw new Error('Its front matter must be fields, such as "name: helper".');
+  const given = Object.entries(fields).filter(([, value]) => value !== null);
+  return {
+    fields: Object.fromEntries(given),
+    body: lines
+      .slice(end + 1)
+      .join("\n")
+      .trim(),
+  };
+}
+
+function modelOf(given: unknown) {
+  if (given === undefined || typeof given === "string") return given;
+  const { name, ...settings } = Object(given);
+  if (typeof name !== "string")
+    throw new Error('Its model is a name, or settings with one, as in "model: { name: local, temperature: 0 }".');
+  return model(name, settings as ModelSettings);
+}
+
+function listOf(tools: unknown): string[] {
+  const names = typeof tools === "string" ? tools.split(",").map((name) => name.trim()) : tools;
+  if (Array.isArray(names) && names.every((name) => typeof name === "string")) return names;
+  throw new Error('Its tools are a list, as in "tools: [workspace, calculator, ./tools.ts]".');
+}
+
+async function toolsOf(name: string, file: string, { allowWrites, load }: Surroundings): Promise<Tools> {
+  if (/\.[cm]?[jt]s$/.test(name)) {
+    const { default: all, ...named } = await load(resolve(dirname(file), name));
+    const tools = Object.entries(isObject(all) ? all : named).filter(
+      ([, value]) => isObject(value) && ("execute" in value || "inputSchema" in value),
+    );
+    if (tools.length === 0) throw new Error(`${name} exports no tools.`);
+    return Object.fromEntries(tools) as Tools;
+  }
+  const files = workspace({ needsApproval: !allowWrites });
+  const builtIn = new Map<string, Tools>([
+    ["workspace", files],
+    ["calculator", { calculate: calculator }],
+    ...Object.entries(files).map(([key, tool]): [string, Tools] => [key, { [key]: tool }]),
+  ]);
+  const found = builtIn.get(name);
+  if (found) return found;
+  throw new Error(
+    `There are no tools "${name}".${didYouMean(name, builtIn.keys())} Use ${[...builtIn.keys()].join(", ")}, or the path of a .ts or .js file.`,
+  );
+}

@@ -1,0 +1,97 @@
+import { createRequire } from "node:module";
+import { Command, CommanderError } from "commander";
+import { messageOf, StepwellError } from "../journal/errors.ts";
+import { DEFAULT_STORE } from "../runtime/create.ts";
+import { chat } from "./chat.ts";
+import { EXIT, type Flags } from "./flags.ts";
+import { init } from "./init.ts";
+import { inbox, runs, show } from "./inspect.ts";
+import { pull } from "./pull.ts";
+import { answer, approve, deny } from "./requests.ts";
+import { cancel, resume, run, worker } from "./run.ts";
+import { oneLine, paint, say } from "./terminal.ts";
+
+/** Errors that mean the command was not used rightly, as opposed to something having failed. */
+const MISUSE =
+  /^(usage|model_invalid|invalid_(input|option|decision)|(run|request|turn)_not_found|agent_file_missing)$/;
+
+const OPTIONS = {
+  store: ["--store <path>", "the SQLite file that holds the runs", DEFAULT_STORE],
+  model: ["--model <name>", "local, openai/<id>, anthropic/<id>, google/<id> or ollama/<id>; overrides the agent's"],
+  baseUrl: ["--base-url <url>", "an OpenAI-compatible server; its key is read from STEPWELL_API_KEY"],
+  thread: ["--thread <id>", "the conversation"],
+  name: ["--name <name>", "which agent, of a file that exports several (default: the first)"],
+  agent: ["--agent <file>", "the agent file, in place of the one that the run recorded"],
+  allowWrites: ["--allow-writes", "let the built-in file tools write without asking"],
+  json: ["--json", "print JSON"],
+  by: ["--by <name>", "who decides (default: your user name)"],
+  reason: ["--reason <text>", "why; the model is told"],
+  input: ["--input <json>", "the arguments to run the call with, in place of the model's"],
+  limit: ["--limit <n>", "how many to list", "20"],
+  prompt: ["--prompt <turn>", "print the exact request of a turn, given by number or by path"],
+  concurrency: ["--concurrency <n>", "how many threads to work on at once", "10"],
+} satisfies Partial<Record<keyof Flags, [string, string, string?]>>;
+
+type Option = keyof typeof OPTIONS;
+const STARTING: Option[] = ["model", "baseUrl", "allowWrites", "store"];
+const CONTINUING: Option[] = ["agent", "model", "baseUrl", "json", "store"];
+
+type Action = (args: string[], flags: Flags) => Promise<number>;
+
+const COMMANDS: [usage: string, summary: string, options: Option[], action: Action][] = [
+  [
+    "run [agent] [task]",
+    "run an agent file (.ts, .js, .md), or a general assistant on this folder",
+    [...STARTING, "thread", "name", "json"],
+    run,
+  ],
+  ["chat [agent]", "talk with an agent", [...STARTING, "thread", "name"], chat],
+  ["runs", "list runs, the newest first", ["thread", "limit", "json", "store"], runs],
+  ["show <run>", "print a run as a tree", ["prompt", "json", "store"], show],
+  ["resume <run>", "continue a paused, killed or failed run", CONTINUING, resume],
+  ["cancel <run>", "end a run, whichever process has it", ["json", "store"], cancel],
+  ["inbox", "list what runs need from a person", ["limit", "json", "store"], inbox],
+  [
+    "approve <request>",
+    "approve a call, or double a limit, and continue the run",
+    ["input", "by", ...CONTINUING],
+    approve,
+  ],
+  ["deny <request>", "refuse a request, and continue the run", ["reason", "by", ...CONTINUING], deny],
+  [
+    "answer <request> <answer...>",
+    "answer a question, settle a call in doubt (yes or no), or set a new limit",
+    ["by", ...CONTINUING],
+    answer,
+  ],
+  ["worker [agent]", "keep taking up queued, decided, woken and orphaned runs", [...STARTING, "concurrency"], worker],
+  ["init [folder]", "create an agent with a prompt and a test", [], init],
+  ["pull [model]", "fetch the local model and its engine", [], pull],
+];
+
+/** Runs the command line, and resolves to its exit status. */
+export async function main(argv: string[]): Promise<number> {
+  const { version } = createRequire(import.meta.url)("../../package.json");
+  const program = new Command("stepwell")
+    .description("A durable runtime for LLM agents.")
+    .version(version)
+    .exitOverride();
+  program.addHelpText("after", "\nIds may be shortened. Exit status: 0 done, 1 failed, 2 wrong usage, 3 paused.");
+  let status = 0;
+  for (const [usage, summary, options, action] of COMMANDS) {
+    const command = program.command(usage).description(summary);
+    for (const name of options) command.option(...(OPTIONS[name] as [string, string, string?]));
+    command.action(async () => {
+      status = await action(command.args, command.opts());
+    });
+  }
+  try {
+    await program.parseAsync(argv, { from: "user" });
+    return status;
+  } catch (error) {
+    if (error instanceof CommanderError) return error.exitCode === 0 ? EXIT.done : EXIT.usage;
+    say(`${paint("red", "error:")} ${oneLine(messageOf(error), 2000)}`);
+    if (process.env.STEPWELL_DEBUG) console.error(error);
+    return error instanceof StepwellError && MISUSE.test(error.code) ? EXIT.usage : EXIT.failed;
+  }
+}

@@ -1,0 +1,64 @@
+import { createRuntime, type Decision, type Request } from "../index.ts";
+import { messageOf, type StepwellError } from "../journal/errors.ts";
+import { parse } from "../model/arguments.ts";
+import { decisionOf, whoAmI } from "./decisions.ts";
+import { EXIT, type Flags, nextCommand, usage } from "./flags.ts";
+import { complete, withExistingStore } from "./launch.ts";
+import { proceed } from "./run.ts";
+import { oneLine, printJson, say } from "./terminal.ts";
+
+/** What keeps a decided run from being continued here and now. */
+const NOT_HERE = /^(agent_file_missing|agent_file_invalid|key_missing|engine_missing)$/;
+
+/** `stepwell approve`. */
+export function approve([prefix = ""]: string[], flags: Flags): Promise<number> {
+  const input = flags.input === undefined ? undefined : parse(flags.input);
+  if (flags.input !== undefined && input === undefined)
+    throw usage(`--input takes JSON, as in --input '{"amount": 20}'.`);
+  return settle(prefix, flags, (request) => {
+    if (request.kind === "question" || request.kind === "in_doubt") throw needsAnswer(request, flags);
+    return { approve: true, input };
+  });
+}
+
+/** `stepwell deny`. */
+export function deny([prefix = ""]: string[], flags: Flags): Promise<number> {
+  return settle(prefix, flags, (request) => {
+    if (request.kind === "in_doubt") throw needsAnswer(request, flags);
+    return { approve: false, reason: flags.reason };
+  });
+}
+
+/** `stepwell answer`. */
+export function answer([prefix = "", ...words]: string[], flags: Flags): Promise<number> {
+  return settle(prefix, flags, (request) => decisionOf(request, words.join(" ")));
+}
+
+function needsAnswer({ id, kind, question }: Request, flags: Flags): StepwellError {
+  return usage(
+    `That request asks: ${question} Use: ${nextCommand(`answer ${id} ${kind === "in_doubt" ? "<yes or no>" : "<answer>"}`, flags)}`,
+  );
+}
+
+/** The decision is recorded first, so that it stands even if the run's code cannot be loaded here. */
+function settle(prefix: string, flags: Flags, decide: (request: Request) => Decision): Promise<number> {
+  return withExistingStore(flags, async (store) => {
+    const [request] = (await store.requests({ idPrefix: await complete(store, "request", prefix), limit: 1 })) as [
+      Request,
+    ];
+    const runtime = await createRuntime({ store });
+    await runtime.decide(request.id, { ...decide(request), by: flags.by ?? whoAmI() });
+    try {
+      return await proceed(store, request.runId, flags);
+    } catch (error) {
+      if (!NOT_HERE.test(Object(error).code)) throw error;
+      if (flags.json) printJson(await runtime.get(request.runId));
+      say(`The decision is recorded, but the run cannot go on from here. ${oneLine(messageOf(error), 1000)}`);
+      const hasFile = !/^agent_file/.test(Object(error).code);
+      say(
+        `A worker will take it up. Or: ${nextCommand(`resume ${request.runId}${hasFile ? "" : " --agent <file>"}`, flags)}`,
+      );
+      return EXIT.paused;
+    }
+  });
+}

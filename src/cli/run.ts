@@ -1,0 +1,105 @@
+import { text as readAll } from "node:stream/consumers";
+import { requireDefinition } from "../agent/frame.ts";
+import { createRuntime, type Run, type Runnable } from "../index.ts";
+import { isOver, type RunHeader } from "../journal/events.ts";
+import type { Store } from "../journal/store.ts";
+import { parse } from "../model/arguments.ts";
+import { LAUNCH } from "../runtime/start.ts";
+import { isAgentFile } from "./agent-file.ts";
+import { count, EXIT, type Flags, usage } from "./flags.ts";
+import { follow, nextSteps, statusOf } from "./follow.ts";
+import { complete, type Loaded, withAgents, withAgentsOf, withExistingStore } from "./launch.ts";
+import { describeUsage, oneLine, paint, printJson, STATUS_STYLES, say } from "./terminal.ts";
+
+/** `stepwell run`. */
+export async function run([first, second]: string[], flags: Flags): Promise<number> {
+  const hasFile = second !== undefined || (first !== undefined && isAgentFile(first));
+  if (second !== undefined && !/[./\\]/.test(first ?? ""))
+    throw usage('Put the task in quotes, as in: stepwell run "What is in this folder?"');
+  const given = hasFile ? second : first;
+  const task = given ?? (process.stdin.isTTY ? "" : (await readAll(process.stdin)).trim());
+  const noTask = () => usage('Give a task, as in: stepwell run "What is in this folder?"');
+  if (!hasFile && !task.trim()) throw noTask();
+  return withAgents(hasFile ? first : undefined, flags, async (loaded) => {
+    if (!task.trim() && requireDefinition(loaded.agent).kind === "agent") throw noTask();
+    return statusOf(await send(loaded, task, flags));
+  });
+}
+
+/** Starts a run with what the user typed, and follows it. */
+export function send({ runtime, agent, launch }: Loaded, task: string, flags: Flags): Promise<Run> {
+  const options = { threadId: flags.thread, [LAUNCH]: launch };
+  return follow(runtime, flags, (signal) => runtime.stream(agent, inputOf(agent, task), { ...options, signal }));
+}
+
+/** An agent without a schema takes text. Anything else is given JSON, where the text is JSON. */
+function inputOf(agent: Runnable, task: string): unknown {
+  const { kind, input } = requireDefinition(agent);
+  if (kind === "agent" && !input) return task;
+  if (task === "") return undefined;
+  return /^\s*[[{"]/.test(task) || (input && !takesText(input.json)) ? (parse(task) ?? task) : task;
+}
+
+function takesText(describe: () => unknown): boolean {
+  try {
+    return Object(describe()).type === "string";
+  } catch {
+    return false;
+  }
+}
+
+/** `stepwell resume`. */
+export function resume([prefix = ""]: string[], flags: Flags): Promise<number> {
+  return withExistingStore(flags, async (store) => proceed(store, await complete(store, "run", prefix), flags));
+}
+
+/** Continues a stored run, and then the messages that were queued behind it. */
+export async function proceed(store: Store, runId: string, flags: Flags): Promise<number> {
+  const [header] = (await store.read(runId)) as unknown as [RunHeader];
+  return withAgentsOf(header, store, flags, async ({ runtime, agents }) => {
+    const run = await follow(runtime, flags, (signal) => runtime.resumeStream(runId, { signal }));
+    for (let last = run; isOver(last.status) && !flags.json; ) {
+      const [next] = await store.runs({ threadId: run.threadId, status: ["queued"], limit: 1 });
+      if (!next || !agents.some(({ name }) => name === next.agent)) break;
+      say(paint("dim", `Next on the thread: ${oneLine(next.title, 100)}`));
+      last = await follow(runtime, flags, (signal) => runtime.resumeStream(next.id, { signal }));
+    }
+    return statusOf(run);
+  });
+}
+
+/** `stepwell cancel`. */
+export function cancel([prefix = ""]: string[], flags: Flags): Promise<number> {
+  return withExistingStore(flags, async (store) => {
+    const run = await (await createRuntime({ store })).cancel(await complete(store, "run", prefix));
+    if (flags.json) printJson(run);
+    if (run.status === "cancelled") say(`Run ${run.id} is cancelled.`);
+    else
+      say(
+        isOver(run.status)
+          ? `Run ${run.id} had already ended: it is ${run.status}.`
+          : `Run ${run.id} will stop as soon as its worker responds.`,
+      );
+    return run.status === "done" || run.status === "failed" ? EXIT.failed : EXIT.done;
+  });
+}
+
+/** `stepwell worker`. */
+export function worker([file]: string[], flags: Flags): Promise<number> {
+  const concurrency = count(flags.concurrency, "--concurrency");
+  return withAgents(file, flags, async ({ runtime, agents }) => {
+    const stop = () => void runtime.close();
+    process.once("SIGINT", stop).once("SIGTERM", stop);
+    say(
+      `Working on the runs of ${oneLine(agents.map(({ name }) => name).join(", "), 200)} in ${flags.store}. Ctrl-C stops.`,
+    );
+    const onRun = (run: Run) => {
+      say(
+        `${paint(STATUS_STYLES[run.status] ?? "bold", run.status)} · run ${run.id} · ${oneLine(run.agent, 60)} · ${describeUsage(run.usage)}`,
+      );
+      for (const line of nextSteps(run, flags)) say(line);
+    };
+    await runtime.work({ concurrency, onRun });
+    return EXIT.done;
+  });
+}

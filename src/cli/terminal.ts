@@ -1,0 +1,97 @@
+import { createInterface } from "node:readline";
+import { asText } from "../journal/json.ts";
+import { clip } from "../journal/text.ts";
+import type { Usage } from "../journal/usage.ts";
+
+const STYLES = { bold: [1, 22], dim: [2, 22], red: [31, 39], green: [32, 39], yellow: [33, 39], cyan: [36, 39] };
+
+/** A colour or a weight. */
+export type Style = keyof typeof STYLES;
+
+/** Whether a stream is a terminal that can move its cursor. */
+export const isScreen = (stream: NodeJS.WriteStream): boolean => Boolean(stream.isTTY) && process.env.TERM !== "dumb";
+
+/** Whether there is a person to ask. */
+export const isInteractive = (): boolean => Boolean(process.stdin.isTTY && process.stderr.isTTY);
+
+/** Text in a style, if the stream that it is for shows one. */
+export function paint(style: Style, text: string, stream: NodeJS.WriteStream = process.stderr): string {
+  const [on, off] = STYLES[style];
+  return isScreen(stream) && !process.env.NO_COLOR && text ? `\x1b[${on}m${text}\x1b[${off}m` : text;
+}
+
+/** Text from a model, a tool or a user, with nothing in it that a terminal would obey or that reorders a line. */
+export const harmless = (text: string): string =>
+  text
+    .replaceAll("\r\n", "\n")
+    .replace(
+      /[^\P{Cc}\n\t]|[\u202a-\u202e\u2066-\u2069]/gu,
+      (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`,
+    );
+
+/** Any value as one harmless line. */
+export const oneLine = (value: unknown, max: number): string =>
+  clip(
+    harmless(
+      clip(asText(value), 4 * max)
+        .replace(/\s+/g, " ")
+        .trim(),
+    ),
+    max,
+  );
+
+/** How many characters a line may have. */
+export const widthOf = (stream: NodeJS.WriteStream): number => Math.max(40, stream.columns || 160);
+
+/** Writes a line of progress. */
+export const say = (line: string): void => void process.stderr.write(`${line}\n`);
+
+/** Writes a line of the result. */
+export const print = (line: string): void => void process.stdout.write(`${line}\n`);
+
+/** Writes a value as the result, in JSON. */
+export const printJson = (value: unknown): void => print(JSON.stringify(value, undefined, 2));
+
+/** Asks for one line. Gives nothing if the person presses Ctrl-C or Ctrl-D. */
+export function prompt(question: string, history?: string[]): Promise<string | undefined> {
+  const lines = createInterface({ input: process.stdin, output: process.stderr, history });
+  return new Promise<string | undefined>((resolve) => {
+    lines.once("SIGINT", () => lines.close());
+    lines.once("close", () => resolve(undefined));
+    lines.question(question, resolve);
+  })
+    .then((line) => (line === undefined ? void say("") : line.trim()))
+    .finally(() => lines.close());
+}
+
+/** Tokens and cost, in words. */
+export function describeUsage({ inputTokens, outputTokens, cacheReadTokens, usd, unreported }: Usage): string {
+  if (inputTokens + outputTokens === 0) return unreported > 0 ? "usage unknown" : "no tokens";
+  const number = (value: number) => value.toLocaleString("en-US");
+  const cached = cacheReadTokens > 0 ? ` (${number(cacheReadTokens)} cached)` : "";
+  return `${number(inputTokens)} in${cached}, ${number(outputTokens)} out · ${dollars(usd)}`;
+}
+
+/** An amount that may be unknown, or a small part of a cent. */
+export function dollars(usd: number | null): string {
+  if (usd === null) return "cost unknown";
+  return usd === 0 ? "$0" : `$${usd.toFixed(Math.min(8, Math.max(usd < 1 ? 4 : 2, 1 - Math.floor(Math.log10(usd)))))}`;
+}
+
+/** A span of time in its largest unit. */
+export function describeTime(ms: number): string {
+  if (ms < 1000) return `${Math.round(ms)} ms`;
+  if (ms < 120_000) return `${(ms / 1000).toFixed(1)} s`;
+  if (ms < 7_200_000) return `${Math.round(ms / 60_000)} min`;
+  return ms < 172_800_000 ? `${Math.round(ms / 3_600_000)} h` : `${Math.round(ms / 86_400_000)} days`;
+}
+
+/** The colour of each status. */
+export const STATUS_STYLES: Record<string, Style> = {
+  done: "green",
+  failed: "red",
+  cancelled: "red",
+  paused: "yellow",
+  queued: "yellow",
+  running: "cyan",
+};

@@ -1,0 +1,146 @@
+import { type LiveEvent, project } from "../agent/events.ts";
+import { messagesOf } from "../context/import.ts";
+import type { JournalEvent, StoredDecision } from "../journal/events.ts";
+import { asText, type Json } from "../journal/json.ts";
+import { textOf } from "../model/messages.ts";
+import { describeTime, describeUsage, harmless, oneLine, paint, type Style, widthOf } from "./terminal.ts";
+
+interface Node {
+  text: string;
+  style?: Style;
+  /** Said after the text, and never cut. */
+  facts: string[];
+  children: Node[];
+  startedAt?: number;
+}
+
+const { stdout } = process;
+
+/** A run's journal as the lines of a tree, with its answer in full below. */
+export function drawTree(events: JournalEvent[]): string[] {
+  const tree = new Tree();
+  for (const event of events) tree.apply(event);
+  const last = events.at(-1);
+  const answer = last?.type === "run-ended" && last.status === "done" && last.text ? ["", harmless(last.text)] : [];
+  return [...draw(tree.root.children, ""), ...answer];
+}
+
+function draw(nodes: Node[], margin: string): string[] {
+  return nodes.flatMap(({ text, style, facts, children, startedAt }, index) => {
+    const isLast = index === nodes.length - 1;
+    const after = [...facts, ...(startedAt === undefined ? [] : ["unfinished"])]
+      .map((fact) => ` · ${oneLine(fact, 100)}`)
+      .join("");
+    const shown = oneLine(text, Math.max(30, widthOf(stdout) - margin.length - after.length - 4));
+    const line =
+      paint("dim", `${margin}${isLast ? "└─" : "├─"} `, stdout) +
+      (style ? paint(style, shown, stdout) : shown) +
+      paint("dim", after, stdout);
+    return [line, ...draw(children, margin + (isLast ? "   " : "│  "))];
+  });
+}
+
+class Tree {
+  readonly root: Node = { text: "", facts: [], children: [] };
+  /** By path, and by the id of a call or a request. */
+  readonly #nodes = new Map<string, Node>();
+
+  apply(event: JournalEvent): void {
+    if (event.type === "run-created" && event.input !== undefined)
+      this.#add(this.root, `input: ${event.kind === "workflow" ? asText(event.input) : said(event.input)}`);
+    else if (event.type === "steered") this.#add(this.root, `input: ${said(event.input)}`);
+    else if (event.type === "withdrawn") this.#nodes.get(event.requestId)?.facts.push("withdrawn");
+    for (const live of project(event)) this.#show(live, event.at);
+  }
+
+  #show(event: LiveEvent, at: number): void {
+    const parent = this.#nodes.get(event.scope ?? "") ?? this.root;
+    const own = this.#nodes.get("toolCallId" in event ? event.toolCallId : event.path);
+    const begin = (node: Node) => {
+      if (node.startedAt !== undefined) node.facts.push("tried again");
+      this.#nodes.set(event.path, Object.assign(node, { startedAt: at }));
+    };
+    switch (event.type) {
+      case "start-step":
+        begin(own ?? this.#add(parent, `turn ${event.turn}`, "bold"));
+        break;
+      case "usage":
+        own?.facts.push(event.model, describeUsage(event.usage));
+        break;
+      case "finish-step":
+        end(own, at);
+        if (event.text.trim()) own?.children.unshift({ text: event.text, facts: [], children: [] });
+        if (event.reasoning.trim())
+          own?.children.unshift({ text: `∴ ${event.reasoning}`, style: "dim", facts: [], children: [] });
+        break;
+      case "tool-call":
+        this.#nodes.set(
+          event.toolCallId,
+          this.#add(this.#nodes.get(event.path) ?? parent, `${event.toolName} ${asText(event.input)}`, "cyan"),
+        );
+        break;
+      case "tool-start":
+        if (own) begin(own);
+        if (event.risk) own?.facts.push(`${event.risk} risk`);
+        break;
+      case "work-start":
+        begin(
+          own ??
+            this.#add(
+              parent,
+              `${event.kind} ${event.path.slice(event.scope ? event.scope.length + 1 : 0)}${event.name ? ` (${event.name})` : ""}`,
+              "cyan",
+            ),
+        );
+        break;
+      case "tool-result":
+      case "tool-error":
+      case "work-end": {
+        const { error, output, value, repeat } = Object(event);
+        const node = own ?? this.#add(parent, event.path, "cyan");
+        end(node, at);
+        if (error) this.#add(node, `✗ ${error.message}`, "red");
+        else if (event.type !== "work-end" || event.kind === "step")
+          this.#add(node, `← ${repeat ? "(done before) " : ""}${asText(output ?? value)}`, "dim");
+        break;
+      }
+      case "request": {
+        const { id, question, toolCallId, path } = event.request;
+        const about = this.#nodes.get(toolCallId ?? path.replace(/\/doubt\/[^/]+$/, ""));
+        this.#nodes.set(id, this.#add(about ?? parent, `? ${question}`, "yellow"));
+        break;
+      }
+      case "decision":
+        this.#nodes.get(event.requestId)?.facts.push(describeDecision(event.decision), new Date(at).toISOString());
+        break;
+      case "notice":
+        this.#add(parent, `! ${event.text}`, "yellow");
+        break;
+    }
+  }
+
+  #add(parent: Node, text: string, style?: Style): Node {
+    const node = { text, style, facts: [], children: [] };
+    parent.children.push(node);
+    return node;
+  }
+}
+
+function end(node: Node | undefined, at: number): void {
+  if (node?.startedAt === undefined) return;
+  node.facts.push(describeTime(at - node.startedAt));
+  node.startedAt = undefined;
+}
+
+const said = (input: Json) =>
+  messagesOf(input)
+    .map(({ content }) => textOf(content))
+    .join(" ");
+
+function describeDecision({ approve, input, happened, answer, limits, reason, by, expired }: StoredDecision): string {
+  let what = approve ? `approved${input === undefined ? "" : ` as ${asText(input)}`}` : "denied";
+  if (happened !== undefined) what = happened ? "happened" : "did not happen";
+  if (answer !== undefined) what = `answered ${asText(answer)}`;
+  if (limits) what = `raised to ${asText(limits)}`;
+  return `${what}${expired ? " on expiry" : ""}${by ? ` by ${by}` : ""}${reason ? `: ${reason}` : ""}`;
+}

@@ -1,0 +1,152 @@
+import type { RunEvent } from "../index.ts";
+import { asText } from "../journal/json.ts";
+import { addUsage, NO_USAGE, type Usage } from "../journal/usage.ts";
+import { describeTime, describeUsage, harmless, isScreen, oneLine, paint, type Style, widthOf } from "./terminal.ts";
+
+const { stdout, stderr } = process;
+
+/** Shows a run as it happens: a line for each call and result, the model's words as they come, and a status line. */
+export class View {
+  /** The text of the latest turn, if it has gone to stdout as it came. */
+  printed = "";
+  readonly #isLive = isScreen(stderr);
+  /** Where both streams are the screen, the answer need not wait to be known as the answer. */
+  readonly #out: NodeJS.WriteStream;
+  readonly #depths = new Map<string, number>();
+  readonly #calls = new Map<string, [name: string, input: unknown]>();
+  #usage: Usage = NO_USAGE;
+  #activity = "";
+  #hasStatus = false;
+  /** What the open line is in the middle of. */
+  #flowing: "text" | "reasoning" | undefined;
+  #inFlight = 0;
+
+  constructor(mayPrintAnswer: boolean) {
+    this.#out = mayPrintAnswer && this.#isLive && isScreen(stdout) ? stdout : stderr;
+  }
+
+  show(event: RunEvent): void {
+    const depth = event.scope === undefined ? 0 : (this.#depths.get(event.scope) ?? 1);
+    const line = (mark: string, text: unknown, style?: Style, indent = 0) =>
+      this.#line(depth + indent, mark, text, style);
+    switch (event.type) {
+      case "start-step":
+        if (depth === 0) this.printed = "";
+        this.#activity = "thinking";
+        break;
+      case "progress":
+        this.#activity = describeProgress(event);
+        break;
+      case "text-delta":
+      case "reasoning-delta":
+        // Sub-agents may all be writing at once, so their words wait for the end of the turn.
+        if (this.#isLive && depth === 0) this.#flow(event.type === "text-delta" ? "text" : "reasoning", event.text);
+        break;
+      case "finish-step":
+        if (this.#isLive && depth === 0) this.#endFlow();
+        else {
+          if (event.reasoning.trim()) line("∴", event.reasoning, "dim");
+          if (event.text.trim() && event.finishReason === "tool-calls") line("·", event.text);
+        }
+        for (const [name, input] of this.#calls.values()) line("→", `${name} ${asText(input)}`, "cyan");
+        this.#inFlight = this.#calls.size;
+        this.#calls.clear();
+        break;
+      case "tool-call":
+        this.#calls.set(event.toolCallId, [event.toolName, event.input]);
+        break;
+      case "tool-start":
+        this.#depths.set(event.path, depth + 1);
+        this.#activity = `running ${event.toolName}`;
+        if (event.risk) line("!", `${event.toolName} is ${event.risk} risk`, "yellow", 1);
+        break;
+      case "tool-result":
+        if (!event.providerExecuted)
+          line("←", `${this.#label(event)}${event.repeat ? "(done before) " : ""}${asText(event.output)}`, "dim", 1);
+        break;
+      case "tool-error":
+        line("✗", `${this.#label(event)}${event.error.message}`, "red", 1);
+        break;
+      case "work-start":
+        this.#depths.set(event.path, depth + 1);
+        line(
+          "▸",
+          `${event.path.slice(event.scope ? event.scope.length + 1 : 0)}${event.name ? ` (${event.name})` : ""}`,
+          "cyan",
+        );
+        break;
+      case "work-end":
+        if (event.error) line("✗", event.error.message, "red", 1);
+        break;
+      case "usage":
+        this.#usage = addUsage(this.#usage, { ...event.usage, usd: event.usage.usd ?? undefined });
+        break;
+      case "retry":
+        this.printed = "";
+        line(
+          "↻",
+          `${event.error.message.replace(/\)\. .*/, ").")} Trying again in ${describeTime(event.delay)}.`,
+          "yellow",
+        );
+        break;
+      case "notice":
+      case "warning":
+        line("!", event.type === "notice" ? event.text : event.message, "yellow");
+        break;
+    }
+    this.#status();
+  }
+
+  /** Leaves the cursor at the start of an empty line. */
+  end(): void {
+    this.#endFlow();
+    this.#clear();
+  }
+
+  /** A result only needs its tool's name when it does not stand right below its call. */
+  #label({ toolName }: { toolName: string }): string {
+    return this.#inFlight === 1 ? "" : `${toolName}: `;
+  }
+
+  #line(depth: number, mark: string, text: unknown, style?: Style): void {
+    this.end();
+    const shown = `${mark} ${oneLine(text, Math.max(20, widthOf(stderr) - 2 * depth - 3))}`;
+    stderr.write(`${"  ".repeat(depth)}${style ? paint(style, shown) : shown}\n`);
+  }
+
+  #flow(kind: "text" | "reasoning", text: string): void {
+    if (this.#flowing !== kind) this.end();
+    this.#flowing = kind;
+    if (kind === "reasoning") return void stderr.write(paint("dim", harmless(text)));
+    this.#out.write(harmless(text));
+    if (this.#out === stdout) this.printed += text;
+  }
+
+  #endFlow(): void {
+    if (this.#flowing) stderr.write("\n");
+    this.#flowing = undefined;
+  }
+
+  /** Drawn only when something happens, so that it cannot fight with a download's progress bar. */
+  #status(): void {
+    if (!this.#isLive || this.#flowing || !this.#activity) return;
+    const used = this.#usage.inputTokens > 0 ? ` · ${describeUsage(this.#usage)}` : "";
+    stderr.write(`\r\x1b[K${paint("dim", oneLine(`… ${this.#activity}${used}`, widthOf(stderr) - 2))}\r`);
+    this.#hasStatus = true;
+  }
+
+  #clear(): void {
+    if (this.#hasStatus) stderr.write("\r\x1b[K");
+    this.#hasStatus = false;
+  }
+}
+
+function describeProgress({ phase, done = 0, total }: { phase: string; done?: number; total?: number }): string {
+  if (phase === "read" && done === total) return "thinking";
+  const words: Record<string, string> = {
+    queue: "waiting for the model",
+    load: "loading the model",
+    read: "reading the prompt",
+  };
+  return `${words[phase] ?? phase}${total ? ` ${Math.round((100 * done) / total)}%` : ""}`;
+}

@@ -1,0 +1,1 @@
+export { type ScriptedModel, type ScriptedReply, type ScriptedRequest, scriptedModel } from "./scripted.ts";

@@ -1,0 +1,2 @@
+export { calculator } from "./calculator.ts";
+export { type WorkspaceOptions, workspace } from "./workspace.ts";
