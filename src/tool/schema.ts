@@ -45,9 +45,9 @@ export function validatorFor(schema: Schema, owner: string): Validator {
   // The AI SDK lets a schema be made on first use.
   if (typeof schema === "function") return validatorFor(schema(), owner);
   if (!isObject(schema)) throw refuse("must be a Standard Schema, such as z.object({ … }), or a JSON Schema.");
-  if (Object.values(schema).some((field) => "~standard" in Object(field)))
-    throw refuse("is a bare shape. Wrap it in z.object( … ).");
   if (!("jsonSchema" in schema)) {
+    if (Object.values(schema).some((field) => "~standard" in Object(field)))
+      throw refuse("is a bare shape. Wrap it in z.object( … ).");
     const json = toJson(schema) as JsonObject;
     try {
       return { json: () => json, check: checkerOf(json) };

@@ -1,0 +1,177 @@
+import { join } from "node:path";
+import fc from "fast-check";
+import { describe, expect, onTestFinished, test } from "vitest";
+import { tempDir } from "../../test/support/helpers.ts";
+import { toJson } from "../journal/json.ts";
+import { NO_USAGE } from "../journal/usage.ts";
+import { MemoryStore } from "./memory.ts";
+import { SqliteStore } from "./sqlite.ts";
+
+const created = (more = {}) => ({
+  type: "run-created",
+  format: 1,
+  threadId: "t",
+  agent: "a",
+  kind: "agent",
+  at: 1,
+  ...more,
+});
+const noted = (value) => ({ type: "noted", path: "p", kind: "k", value, at: 2 });
+const asked = (id, runId) => ({ type: "asked", path: id, request: { id, runId, kind: "question", path: id }, at: 3 });
+const ended = { type: "run-ended", status: "done", text: "", usage: NO_USAGE, at: 9 };
+const bid = (path, more = {}) => ({
+  type: "started",
+  path,
+  kind: "step",
+  claim: { key: "k", print: "p", attempts: 1, ...more },
+  at: 2,
+});
+const lease = (token) => ({ token, worker: { machine: "m", pid: 1 }, expiresAt: 5 });
+const ids = async (rows) => (await rows).map(({ id }) => id);
+
+describe.each([
+  ["memory", async () => new MemoryStore()],
+  ["SQLite", () => SqliteStore.open(join(tempDir(), "runs.db"))],
+  ["SQLite through libsql", () => SqliteStore.open(join(tempDir(), "runs.db"), { driver: "libsql" })],
+])("the %s store", (_, make) => {
+  async function open() {
+    const store = await make();
+    onTestFinished(() => store.close());
+    return Object.assign(store, { put: (runId, after, ...events) => store.append({ runId, after, events }) });
+  }
+
+  test("reads events back in order, from the start or from a commit", async () => {
+    const store = await open();
+    await store.put("r", 0, created(), noted(1));
+    await store.append({ runId: "r", after: 2, events: [noted(2)], flush: true });
+    expect(await store.read("r")).toEqual([created(), noted(1), noted(2)]);
+    expect(await store.read("r", 2)).toEqual([noted(2)]);
+    expect(await store.read("other")).toEqual([]);
+  });
+
+  test("returns any JSON exactly, with its keys in order", async () => {
+    const store = await open();
+    const odd = fc.constantFrom(
+      "\0",
+      "\\u0000",
+      "😀",
+      "x\0".repeat(5000),
+      { b: 1, a: "y".repeat(9000) },
+      JSON.parse('{"__proto__":1}'),
+    );
+    let count = 0;
+    const check = async (values) => {
+      const events = [created(), noted(toJson(values))];
+      await store.put(`r${++count}`, 0, ...events);
+      expect(JSON.stringify(await store.read(`r${count}`))).toBe(JSON.stringify(events));
+    };
+    await fc.assert(fc.asyncProperty(fc.array(fc.oneof(fc.jsonValue({ stringUnit: "binary" }), odd)), check), {
+      seed: 1,
+    });
+  });
+
+  test("refuses a writer that is behind or fenced, and keeps nothing of its commit", async () => {
+    const store = await open();
+    await store.put("r", 0, created());
+    await store.swapLease("t", undefined, lease("new"));
+    const commit = { runId: "r", after: 1, events: [asked("q", "r")] };
+    expect(await store.append({ ...commit, after: 0 })).toBe("behind");
+    expect(await store.append({ ...commit, fence: { threadId: "t", token: "old" } })).toBe("fenced");
+    expect([await store.read("r"), await store.requests({})]).toEqual([[created()], []]);
+    expect(await store.append({ ...commit, fence: { threadId: "t", token: "new" } })).toBe("ok");
+  });
+
+  test("swaps a lease only for the one who names its token", async () => {
+    const store = await open();
+    expect(await store.swapLease("t", undefined, lease("a"))).toBe(true);
+    expect(await store.swapLease("t", undefined, lease("b"))).toBe(false);
+    expect(await store.swapLease("t", "a", lease("b"))).toBe(true);
+    expect(await store.swapLease("t", "a", undefined)).toBe(false);
+    expect(await store.lease("t")).toEqual(lease("b"));
+    expect(await store.swapLease("t", "b", undefined)).toBe(true);
+    expect(await store.lease("t")).toBeUndefined();
+  });
+
+  test("keeps one run for each key, agent and user", async () => {
+    const store = await open();
+    const results = [];
+    for (const [index, more] of [{}, {}, { userId: "u" }, { agent: "b" }, { userId: "u" }].entries()) {
+      results.push(await store.put(`r${index}`, 0, created({ key: "k", ...more })));
+    }
+    expect(results).toEqual(["ok", "duplicate", "ok", "ok", "duplicate"]);
+    expect(await store.read("r1")).toEqual([]);
+  });
+
+  test("lists runs by any condition, in pages", async () => {
+    const store = await open();
+    await store.put("a1", 0, created({ threadId: "x\0a", userId: "u' OR 1" }), ended);
+    await store.put("a2", 0, created({ threadId: "x\0b" }), {
+      type: "run-paused",
+      text: "",
+      usage: NO_USAGE,
+      wakeAt: 50,
+      at: 2,
+    });
+    await store.put("b1", 0, created({ threadId: "x\0b", agent: "other" }));
+    expect(await ids(store.runs({}))).toEqual(["a1", "a2", "b1"]);
+    expect(await ids(store.runs({ threadId: "x\0b" }))).toEqual(["a2", "b1"]);
+    expect(await ids(store.runs({ userId: "u' OR 1" }))).toEqual(["a1"]);
+    expect(await ids(store.runs({ agent: "other" }))).toEqual(["b1"]);
+    expect(await ids(store.runs({ status: ["done", "paused"] }))).toEqual(["a1", "a2"]);
+    expect(await ids(store.runs({ idPrefix: "a" }))).toEqual(["a1", "a2"]);
+    expect(await ids(store.runs({ idPrefix: "%" }))).toEqual([]);
+    expect([await ids(store.runs({ dueBy: 49 })), await ids(store.runs({ dueBy: 50 }))]).toEqual([
+      ["b1"],
+      ["a2", "b1"],
+    ]);
+    expect(await ids(store.runs({ after: "a1", limit: 1 }))).toEqual(["a2"]);
+    expect(await ids(store.runs({ after: "b1", newestFirst: true }))).toEqual(["a2", "a1"]);
+  });
+
+  test("keeps a request in the inbox until it is decided or withdrawn, or its run ends", async () => {
+    const store = await open();
+    await store.put("r", 0, created(), ...["q1", "q2", "q3"].map((id) => asked(id, "r")));
+    expect(await ids(store.requests({ open: true, after: "q1", limit: 1 }))).toEqual(["q2"]);
+    await store.put(
+      "r",
+      4,
+      { type: "decided", path: "q1", requestId: "q1", decision: {}, at: 4 },
+      { type: "withdrawn", path: "q2", requestId: "q2", at: 4 },
+    );
+    expect(await ids(store.requests({ open: true }))).toEqual(["q3"]);
+    await store.put("r", 6, ended);
+    expect([await ids(store.requests({ open: true })), await ids(store.requests({ idPrefix: "q" }))]).toEqual([
+      [],
+      ["q1", "q2", "q3"],
+    ]);
+  });
+
+  test("gives a once key to one step, until that step releases it or is taken over", async () => {
+    const store = await open();
+    await store.put("a", 0, created(), bid("pay"));
+    await store.put("b", 0, created());
+    expect(await store.put("b", 1, bid("pay"))).toBe("claimed");
+    expect(await store.put("a", 2, bid("pay", { attempts: 2 }))).toBe("ok");
+    expect(await store.put("b", 1, bid("pay", { from: { runId: "a", path: "pay", attempts: 1 } }))).toBe("claimed");
+    expect(await store.put("b", 1, bid("pay", { from: { runId: "a", path: "pay", attempts: 2 } }))).toBe("ok");
+    const release = { type: "abandoned", path: "pay", kind: "step", release: { key: "k", path: "pay" }, at: 3 };
+    await store.put("a", 3, release);
+    expect(await store.claim("k")).toEqual({ key: "k", print: "p", runId: "b", path: "pay", attempts: 1 });
+    await store.put("b", 2, release);
+    expect(await store.claim("k")).toBeUndefined();
+  });
+
+  test("deletes a thread, and keeps its once keys and the values that others share", async () => {
+    const store = await open();
+    const large = "z".repeat(20_000);
+    await store.put("gone", 0, created({ key: "k" }), noted(large), asked("q", "gone"), bid("pay"));
+    await store.put("kept", 0, created({ threadId: "other" }), noted(large));
+    await store.swapLease("t", undefined, lease("mine"));
+    expect(await store.deleteThread({ threadId: "t", token: "stale" })).toBe(false);
+    expect(await store.deleteThread({ threadId: "t", token: "mine" })).toBe(true);
+    expect([await store.read("gone"), await ids(store.runs({})), await store.requests({})]).toEqual([[], ["kept"], []]);
+    expect((await store.read("kept"))[1].value).toBe(large);
+    expect(await store.claim("k")).toMatchObject({ runId: "gone" });
+    expect(await store.put("new", 0, created({ key: "k" }))).toBe("ok");
+  });
+});

@@ -1,0 +1,49 @@
+import { onTestFinished } from "vitest";
+import { openRuntime } from "../../src/runtime/create.ts";
+import { MemoryStore } from "../../src/stores/memory.ts";
+
+/** One store and one clock, and "processes" on it that can be killed at any append. */
+export function world(store = new MemoryStore()) {
+  const dead = new Set();
+  let [pids, ids, skew] = [0, 0, 0];
+
+  async function boot(options = {}, { onAppend = () => {}, machine = "here" } = {}) {
+    const pid = ++pids;
+    const host = {
+      now: () => Date.now() + skew,
+      id: () => `id${String(++ids).padStart(6, "0")}`,
+      worker: { machine, pid },
+      isDead: (worker) => worker.machine === machine && dead.has(worker.pid),
+    };
+    const kill = () => void dead.add(pid);
+    const checkAlive = () => {
+      if (dead.has(pid)) throw new Error("killed");
+    };
+    const guard =
+      (name) =>
+      async (...args) => {
+        if (name === "append") await onAppend("before", args[0], kill);
+        checkAlive();
+        const result = await store[name](...args);
+        if (name === "append") await onAppend("after", args[0], kill);
+        checkAlive();
+        return result;
+      };
+    const names = Object.getOwnPropertyNames(Object.getPrototypeOf(store));
+    const runtime = await openRuntime(
+      { ...options, store: Object.fromEntries(names.map((name) => [name, guard(name)])) },
+      host,
+    );
+    onTestFinished(() => runtime.close());
+    return Object.assign(runtime, { kill, isDead: () => dead.has(pid) });
+  }
+
+  return {
+    store,
+    boot,
+    skip(ms) {
+      skew += ms;
+    },
+    latest: async () => (await store.runs({ newestFirst: true, limit: 1 }))[0].id,
+  };
+}
