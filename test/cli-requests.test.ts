@@ -1,0 +1,72 @@
+import { renameSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { project, source } from "./support/project.ts";
+
+const desk = (options = "") =>
+  source(`
+const model = scriptedModel(({ results }) => results.length ? String(results) : call("refund", { amount: 800 }));
+const refund = tool({ needsApproval: true, execute: ({ amount }) => log("paid " + amount) ?? "Paid.",
+  inputSchema: { type: "object", properties: { amount: { type: "number" } } } });
+export default agent({ name: "desk", model, tools: { refund }, ${options} });`);
+
+async function paused(options = "") {
+  const here = project({ "a.ts": desk(options) });
+  const { status, stderr } = await here.stepwell("run", "a.ts", "Refund.", "--thread", "t");
+  expect(status).toBe(3);
+  return { ...here, stderr, id: /\n {2}stepwell approve (\w+)\n/.exec(stderr)[1] };
+}
+
+test("without a terminal nothing is asked: the command is printed, and approve continues the run", async () => {
+  const { stepwell, json, read, id, stderr } = await paused();
+  expect(stderr).toContain('? Run refund?\n  {"amount":800}\n');
+  expect((await stepwell("inbox")).stdout).toContain(`stepwell deny ${id}`);
+  const run = await json("approve", id.slice(0, 6), "--by", "ops", "--input", '{"amount":20}');
+  expect([run.status, run.text, read("log.txt")]).toEqual(["done", "Paid.", "paid 20\n"]);
+  expect((await stepwell("show", run.id)).stdout).toMatch(/approved as \{"amount":20\} by ops · 20\d\d-/);
+  expect((await stepwell("inbox")).stderr).toBe("Nothing is waiting.\n");
+});
+
+test("a denial reaches the model with its reason, and cannot be approved afterwards", async () => {
+  const { stepwell, read, id } = await paused();
+  expect((await stepwell("deny", id, "--reason", "Too much", "--by", "ops")).stdout).toMatch(/not happen.*Too much/);
+  expect(await stepwell("approve", id)).toMatchObject({ status: 1, stderr: expect.stringContaining("by ops") });
+  expect(read("log.txt")).toBeUndefined();
+});
+
+test("two people who approve at once pay once, and both see the result", async () => {
+  const { stepwell, read, id } = await paused();
+  const both = await Promise.all([stepwell("approve", id), stepwell("approve", id)]);
+  expect(both.map(({ status, stdout }) => [status, stdout])).toEqual(Array(2).fill([0, "Paid.\n"]));
+  expect(read("log.txt")).toBe("paid 800\n");
+});
+
+test("a decision stands when the agent file has moved, and the next command is printed", async () => {
+  const { stepwell, read, dir, id } = await paused();
+  renameSync(join(dir, "a.ts"), join(dir, "b.ts"));
+  const { status, stderr } = await stepwell("approve", id);
+  const [, runId] = /decision is recorded.*\n.*stepwell resume (\w+) --agent <file>\n/.exec(stderr);
+  expect([status, read("log.txt")]).toEqual([3, undefined]);
+  expect((await stepwell("resume", runId, "--agent", "b.ts")).stdout).toBe("Paid.\n");
+});
+
+test("a message behind a request is queued, and is taken up after the decision", async () => {
+  const { stepwell, json, id } = await paused();
+  expect((await json("run", "a.ts", "And another.", "--thread", "t")).status).toBe("queued");
+  expect((await stepwell("approve", id)).stderr).toMatch(
+    /done · [\s\S]*Next on the thread: And another\.[\s\S]*paused/,
+  );
+});
+
+test("a limit is raised by a new total, which must be higher", async () => {
+  const { stepwell, json, id } = await paused("limits: { turns: 1 }");
+  const [limit] = (await json("approve", id)).requests;
+  expect(await stepwell("answer", limit.id, "1")).toMatchObject({ status: 2, stderr: expect.stringMatching(/than 1/) });
+  expect((await stepwell("answer", limit.id, "5")).stdout).toBe("Paid.\n");
+});
+
+test('"yes, but" is no approval', async () => {
+  const { stepwell, json, id } = await paused();
+  expect((await stepwell("answer", id, "yes, but only half")).status).toBe(2);
+  expect(await json("inbox")).toHaveLength(1);
+});

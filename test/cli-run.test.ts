@@ -1,0 +1,121 @@
+import { once } from "node:events";
+import { existsSync, mkdirSync, symlinkSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { chatServer } from "./support/chat-server.ts";
+import { launch, project, ROOT, source } from "./support/project.ts";
+
+const echo = source(`
+const model = scriptedModel(({ turn, results }) =>
+  turn % 2 ? { reasoning: "I should look.", ...call("look", { id: 7 }) } : "Turn " + turn + " saw " + results);
+export default agent({ name: "desk", model, tools: { look: tool({ effect: "read", execute: () => "a \\x1b[2Jlamp" }) } });`);
+
+test("the answer goes to stdout, and progress to stderr with nothing that a terminal would obey", async () => {
+  const { status, stdout, stderr } = await project({ "a.ts": echo }).stepwell("run", "a.ts", "Look.");
+  expect([status, stdout]).toEqual([0, "Turn 2 saw a \x1b[2Jlamp\n"]);
+  expect(stderr.split("\n")).toEqual([
+    "desk · scripted/model",
+    "∴ I should look.",
+    '→ look {"id":7}',
+    "  ← a \\u001b[2Jlamp",
+    expect.stringMatching(/^done · run \w+ · 20 in, 10 out · cost unknown · /),
+    "",
+  ]);
+});
+
+test("a thread goes on across commands, and its runs can be listed and shown by a prefix", async () => {
+  const { stepwell, json } = project({ "a.ts": echo });
+  await stepwell("run", "a.ts", "First.", "--thread", "t");
+  const run = await json("run", "a.ts", "Second.", "--thread", "t");
+  expect(run).toMatchObject({ status: "done", threadId: "t", text: expect.stringContaining("Turn 4") });
+  expect((await stepwell("runs")).stdout).toMatch(
+    /^RUN .*\n\w+ +done +desk .* Second\.\n\w+ +done +desk .* First\.\n$/,
+  );
+  expect((await stepwell("show", run.id.slice(0, 8))).stdout).toMatch(
+    /├─ input: Second\.\n├─ turn 1 .*\n│ {2}├─ ∴ I should look\.\n│ {2}└─ look \{"id":7\}.*\n│ {5}└─ ← a .*\n└─ turn 2 /,
+  );
+  const { messages } = await json("show", run.id, "--prompt", "2");
+  expect(messages.map(({ role }) => role).join()).toBe("user,assistant,tool,assistant,user,assistant,tool");
+});
+
+test("chat takes a message from each line of a pipe", async () => {
+  const { stdout } = await project({ "a.ts": echo }).stepwell("chat", "a.ts", { input: "One\n\nTwo\n/exit\nThree\n" });
+  expect(stdout.match(/Turn \d/g)).toEqual(["Turn 2", "Turn 4"]);
+});
+
+test("the assistant reads the folder through any compatible server, and only that server's key goes there", async () => {
+  const { url, requests } = await chatServer((_, result) => result ?? ["read_file", { path: "notes.txt" }]);
+  const env = { STEPWELL_API_KEY: "own", OPENAI_API_KEY: "other" };
+  const { stepwell } = project({ "notes.txt": "The code is 4711." });
+  const { status, stdout } = await stepwell("run", "What is the code?", "--base-url", url, "--model", "m", { env });
+  expect([status, stdout]).toEqual([0, "The code is 4711.\n"]);
+  expect(requests.map(({ model, authorization }) => `${model} ${authorization}`)).toEqual(
+    Array(2).fill("m Bearer own"),
+  );
+});
+
+test("the assistant's writes wait for approval, unless they are allowed", async () => {
+  const { url } = await chatServer((_, result) => result ?? ["write_file", { path: "new.txt", text: "hi" }]);
+  const gated = project();
+  const run = await gated.json("run", "Write.", "--base-url", url);
+  expect([run.status, gated.read("new.txt")]).toEqual(["paused", undefined]);
+  // From another folder: the run has recorded its own, and its server.
+  const store = join(gated.dir, ".stepwell/runs.db");
+  expect((await project().stepwell("approve", run.requests[0].id, "--store", store)).status).toBe(0);
+  expect(gated.read("new.txt")).toBe("hi");
+
+  const allowed = project();
+  await allowed.stepwell("run", "Write.", "--base-url", url, "--allow-writes");
+  expect(allowed.read("new.txt")).toBe("hi");
+});
+
+test.each([
+  [["run"], 2, /Give a task/],
+  [["run", "what", "is"], 2, /in quotes/],
+  [["run", "nope.ts", "x"], 2, /no agent file nope\.ts.*stepwell init/],
+  [["run", "x", "--model", "antropic/claude"], 2, /Did you mean "anthropic"/],
+  [["run", "x", "--model", "openai/gpt-5"], 1, /Set OPENAI_API_KEY/],
+  [["run", "a.ts", "x", "--store", "notes.txt"], 1, /notes\.txt is not a Stepwell database.*another path/],
+  [["run", "a.ts", "x", "--name", "other"], 2, /no agent "other" here, only desk/],
+  [["show", "ffff"], 2, /no run "ffff".*stepwell runs/],
+  [["runs", "--limit", "x"], 2, /--limit takes a whole number/],
+])("%j gets one line with the next step, and changes nothing", async (args, expected, message) => {
+  const { stepwell, read, dir } = project({ "a.ts": echo, "notes.txt": "Mine." });
+  const { status, stdout, stderr } = await stepwell(...args);
+  expect([status, stdout]).toEqual([expected, ""]);
+  expect(stderr.split("\n").filter((line) => line && !line.includes(" · "))).toEqual([expect.stringMatching(message)]);
+  expect([read("notes.txt"), existsSync(join(dir, ".stepwell"))]).toEqual(["Mine.", false]);
+});
+
+test("a server that cannot be reached fails the run in one line, and the run can go on with another", async () => {
+  const gone = await chatServer(() => "never");
+  await once(gone.server.close(), "close");
+  const { stepwell } = project({ "a.md": `---\nmodel: { name: m, baseUrl: "${gone.url}", retries: 0 }\n---\nHelp.` });
+  const { status, stderr } = await stepwell("run", "a.md", "x");
+  const [, id] = /\nerror: m cannot be reached .*server is running.*\nTo go on: stepwell resume (\w+)\n$/.exec(stderr);
+  expect(status).toBe(1);
+  const { url } = await chatServer(() => "Here.");
+  expect((await stepwell("resume", id, "--base-url", url)).stdout).toBe("Here.\n");
+});
+
+test("with no --model, a key in the environment chooses the provider, and that is said", async () => {
+  const env = { GEMINI_API_KEY: "key" };
+  expect((await project().stepwell("chat", { env })).stderr).toMatch(
+    /^assistant · google\/\S+ \(GEMINI_API_KEY is set\)/,
+  );
+  expect((await project().stepwell("chat")).stderr).toMatch(/^assistant · local \(no API key is set\)/);
+});
+
+test("init writes an agent whose test passes and whose prompt has six parts, and never overwrites", async () => {
+  const { stepwell, read, write, dir } = project();
+  expect((await stepwell("init")).status).toBe(0);
+  expect(read("prompt.md").match(/^# /gm)).toHaveLength(6);
+  mkdirSync(join(dir, "node_modules"));
+  symlinkSync(ROOT, join(dir, "node_modules/stepwell"));
+  const tested = await launch(join(ROOT, "node_modules/.bin/jiti"), ["agent.test.ts"], { cwd: dir });
+  expect(tested).toMatchObject({ status: 0, stdout: expect.stringContaining("pass 1") });
+
+  write("agent.ts", "mine");
+  expect((await stepwell("init")).stderr).toMatch(/agent\.ts already exists/);
+  expect(read("agent.ts")).toBe("mine");
+});

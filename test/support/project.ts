@@ -1,0 +1,60 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { onTestFinished } from "vitest";
+import { tempDir } from "./helpers.ts";
+
+export const ROOT = fileURLToPath(new URL("../..", import.meta.url));
+
+/** The environment of a user who has no API key and has not come through npm. */
+export const cleanEnv = () =>
+  Object.fromEntries(Object.entries(process.env).filter(([name]) => !/_API_KEY$|^npm_execpath$/.test(name)));
+
+/** Starts a process. The promise is of its end, and has the process and its output so far. */
+export function launch(command, args, { cwd = ROOT, env = {}, input = "" } = {}) {
+  const child = spawn(command, args, { cwd, env: { ...cleanEnv(), ...env } });
+  const output = { stdout: "", stderr: "" };
+  for (const name of ["stdout", "stderr"]) {
+    child[name].setEncoding("utf8").on("data", (text) => {
+      output[name] += text;
+    });
+  }
+  child.stdin.on("error", () => {}).end(input);
+  const ended = once(child, "close").then(([status, signal]) => ({ status: status ?? signal, ...output }));
+  return Object.assign(ended, { child, output });
+}
+
+/** A folder with some files, in which to use the built command line. */
+export function project(files = {}) {
+  const dir = tempDir();
+  const write = (name, content) => {
+    mkdirSync(dirname(join(dir, name)), { recursive: true });
+    writeFileSync(join(dir, name), content);
+  };
+  for (const [name, content] of Object.entries(files)) write(name, content);
+
+  function stepwell(...args) {
+    const options = typeof args.at(-1) === "object" ? args.pop() : {};
+    const running = launch(process.execPath, [join(ROOT, "dist/cli/main.js"), ...args], { cwd: dir, ...options });
+    onTestFinished(() => void running.child.kill("SIGKILL"));
+    return running;
+  }
+  return {
+    dir,
+    write,
+    stepwell,
+    read: (name) => (existsSync(join(dir, name)) ? readFileSync(join(dir, name), "utf8") : undefined),
+    json: async (...args) => JSON.parse((await stepwell(...args, "--json")).stdout),
+  };
+}
+
+/** An agent file, with the imports that tests use. `log` adds a line to log.txt. */
+export const source = (body) => `
+import { appendFileSync, existsSync } from "node:fs";
+import { agent, tool, workflow } from "stepwell";
+import { scriptedModel } from "stepwell/testing";
+const log = (line: string) => appendFileSync("log.txt", line + "\\n");
+const call = (toolName: string, input = {}) => ({ toolCalls: [{ toolName, input }] });
+${body}`;
