@@ -18,7 +18,6 @@ export async function loop(self: Activation): Promise<Result> {
     if (transcript.turns.length < number) {
       await frame.budget.admit(scope.place("model"));
       await self.setup();
-      listen(self, scope);
       if (number > 1) warn(self, scope);
       await think(self, scope, number);
     }
@@ -34,13 +33,8 @@ export async function loop(self: Activation): Promise<Result> {
   }
 }
 
-/** Takes in the messages that have arrived since the last turn. */
-function listen({ transcript }: Activation, scope: Scope): void {
-  if (transcript.steers.length > 0) scope.settle("steer", { kind: "steer" }, { value: transcript.steers.length });
-}
-
 function isSteered({ frame, transcript }: Activation, number: number): boolean {
-  return transcript.steers.length > 0 || frame.scope.entry(`turn/${number + 1}/steer`) !== undefined;
+  return transcript.steers.length > 0 || frame.scope.entry(`turn/${number + 1}/model/steer`) !== undefined;
 }
 
 /** Tells the model when little is left, and when this turn is the last that the limits are sure to allow. */

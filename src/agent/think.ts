@@ -37,6 +37,8 @@ async function request(self: Activation, scope: Scope, turn: number, { signal }:
   const { agent, frame, transcript } = self;
   const { instructions, tools, responseSchema } = await self.setup();
   const place = scope.place("model");
+  // Only here is every message known: committing this step's intent has caught up with other processes.
+  if (transcript.steers.length > 0) scope.settle("model/steer", { kind: "steer" }, { value: transcript.steers.length });
   const usual: ModelRequest = {
     model: self.model,
     instructions,

@@ -3,7 +3,7 @@ import type { Tools } from "../agent/options.ts";
 import { agent, type ModelSettings, model, type Runnable } from "../index.ts";
 import { isObject } from "../journal/json.ts";
 import { didYouMean } from "../tool/suggest.ts";
-import { calculator, workspace } from "../toolkits/index.ts";
+import { askUser, calculator, workspace } from "../toolkits/index.ts";
 
 const FIELDS = [
   "name",
@@ -97,6 +97,7 @@ async function toolsOf(name: string, file: string, { allowWrites, load }: Surrou
   const builtIn = new Map<string, Tools>([
     ["workspace", files],
     ["calculator", { calculate: calculator }],
+    ["ask_user", { ask_user: askUser }],
     ...Object.entries(files).map(([key, tool]): [string, Tools] => [key, { [key]: tool }]),
   ]);
   const found = builtIn.get(name);

@@ -114,7 +114,7 @@ export type Release = Pick<Claim, "key" | "path">;
 export type Draft =
   | ({ type: "run-created"; format: number } & RunHeader)
   | { type: "run-started"; worker: Worker }
-  | { type: "cancel-requested" }
+  | { type: "cancel-requested"; stopReason?: string }
   | { type: "run-paused"; text: string; usage: Usage; wakeAt?: number; error?: Failure }
   | {
       type: "run-ended";

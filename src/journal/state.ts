@@ -34,7 +34,7 @@ export class RunState {
   rest: EventOf<"run-paused" | "run-ended"> | undefined;
   usage: Usage = NO_USAGE;
   updatedAt = 0;
-  cancelRequested = false;
+  cancelRequested: EventOf<"cancel-requested"> | undefined;
   /** How often in a row it was taken over from a worker that had finished nothing. */
   crashes = 0;
   readonly entries = new Map<string, Entry>();
@@ -68,7 +68,7 @@ export class RunState {
       case "run-ended":
         this.status = event.status;
         this.rest = event;
-        this.cancelRequested = false;
+        this.cancelRequested = undefined;
         for (const request of this.requests.values()) this.entries.delete(request.path);
         this.requests.clear();
         break;
@@ -87,7 +87,7 @@ export class RunState {
         this.#entry(event.path).intent = undefined;
         break;
       case "cancel-requested":
-        this.cancelRequested = true;
+        this.cancelRequested = event;
         break;
       case "asked":
         this.#entry(event.path).request = event.request;

@@ -92,8 +92,8 @@ async function underLease(
 }
 
 /** With the lease in our hands, a run that says it is running has crashed. A workflow is never given up for that. */
-const isAbandoned = ({ status, header, entries }: RunState) =>
-  status === "running" &&
+const isAbandoned = ({ status, rest, header, entries }: RunState) =>
+  (status === "running" || (status === "paused" && rest?.error?.code === "crash_loop")) &&
   header.kind === "agent" &&
   ![...entries.values()].some(({ request }) => request && request.kind !== "limit");
 

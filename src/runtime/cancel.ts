@@ -12,15 +12,15 @@ import { tryThread } from "./thread.ts";
 const PATIENCE = 5000;
 
 /** Cancels a run, whichever process is driving it. A run that is over stays as it is. */
-export async function cancel(core: Core, runId: string): Promise<Run> {
+export async function cancel(core: Core, runId: string, stopReason?: string): Promise<Run> {
   const journal = await openJournal(core, runId);
   const { state } = journal;
   await journal.transact(({ status, rest, usage, cancelRequested }) => {
     if (isOver(status) || cancelRequested) return [];
     return [
       status === "running"
-        ? { type: "cancel-requested" }
-        : { type: "run-ended", status: "cancelled", text: rest?.text ?? "", usage },
+        ? { type: "cancel-requested", stopReason }
+        : { type: "run-ended", status: "cancelled", text: rest?.text ?? "", usage, stopReason },
     ];
   }, true);
   poke(core, runId);
@@ -28,7 +28,7 @@ export async function cancel(core: Core, runId: string): Promise<Run> {
   for (let waited = 0; !isOver(state.status) && waited < PATIENCE && !core.closing; waited += 20) {
     // If the thread is free, the run's worker is gone.
     const lease = await tryThread(core, state.header.threadId);
-    if (lease) return toRun(await endAsCancelled(core, runId, lease).finally(lease.release));
+    if (lease) return toRun(await endAsCancelled(core, runId, lease, stopReason).finally(lease.release));
     await delay(20);
     await journal.refresh();
   }

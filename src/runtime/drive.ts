@@ -112,16 +112,21 @@ function restOf(
   execution: Execution,
 ): Draft | undefined {
   const { text, steers } = conversation.root;
-  const { usage } = state;
+  const { usage, cancelRequested } = state;
+  const cancelled: Draft = {
+    type: "run-ended",
+    status: "cancelled",
+    text,
+    usage,
+    stopReason: cancelRequested?.stopReason,
+  };
   if (ending.type === "finished") {
     const { value, error } = ending.outcome;
     if (error) return { type: "run-ended", status: "failed", text, usage, error };
-    if (steers.length > 0)
-      return state.cancelRequested ? { type: "run-ended", status: "cancelled", text, usage } : undefined;
+    if (steers.length > 0) return cancelRequested && cancelled;
     return { type: "run-ended", status: "done", usage, ...value };
   }
-  if (ending.type === "cancelled" || state.cancelRequested)
-    return { type: "run-ended", status: "cancelled", text, usage };
+  if (ending.type === "cancelled" || cancelRequested) return cancelled;
   return execution.missedNews
     ? undefined
     : { type: "run-paused", text, usage, wakeAt: ending.wakeAt, error: ending.error };

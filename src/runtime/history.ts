@@ -52,11 +52,11 @@ export async function requestAt(
   const books = await booksAfter(store, await runsBefore(store, run.threadId, run.id));
   let request: SentRequest | undefined;
   for (const event of await store.read(run.id)) {
-    const isStart = event.type === "started" && event.kind === "model";
-    const isChange = event.type === "noted" && event.kind === "request";
-    if ((isStart || isChange) && event.path === path)
-      request = rebuild(books.conversation.of(event.scope), Object(event).value);
     books.apply(event);
+    if (!("kind" in event && "path" in event && (event.path === path || event.path === `${path}/steer`))) continue;
+    const transcript = books.conversation.of(event.scope);
+    if ((event.type === "started" && event.kind === "model") || event.kind === "steer") request = rebuild(transcript);
+    else if (event.type === "noted" && event.kind === "request") request = rebuild(transcript, event.value);
   }
   if (request) return request;
   throw new StepwellError(

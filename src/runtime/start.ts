@@ -70,7 +70,7 @@ export async function start(
       // The newest first, so that none of them starts when the one before it ends.
       if (ifBusy === "supersede")
         for (const { id } of busy.reverse())
-          await (lease ? endAsCancelled(core, id, lease, "superseded") : cancel(core, id));
+          await (lease ? endAsCancelled(core, id, lease, "superseded") : cancel(core, id, "superseded"));
       return await advance(core, { runId, threadId, isNew: true, lease }, { ...visit, definition });
     }
   } finally {

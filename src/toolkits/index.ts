@@ -1,2 +1,3 @@
+export { askUser } from "./ask-user.ts";
 export { calculator } from "./calculator.ts";
 export { type WorkspaceOptions, workspace } from "./workspace.ts";

@@ -42,6 +42,18 @@ export function gate() {
   return Object.assign(promise, { release });
 }
 
+/** An agent that makes some calls in one turn, and then answers with their results. */
+export function caller(made, options = {}) {
+  const model = scriptedModel(({ results }) => (results.length > 0 ? results.join(" | ") : calls(...made)));
+  return Object.assign(agent({ name: "caller", model, ...options }), { requests: model.requests });
+}
+
+/** Decides a run's first request, and resumes the run. */
+export async function settle(runtime, run, decision) {
+  await runtime.decide(run.requests[0].id, decision);
+  return runtime.resume(run.id);
+}
+
 /** Runs a scripted agent on the thread "t". */
 export async function play(script, options = {}, input = "go") {
   const model = scriptedModel(script);
