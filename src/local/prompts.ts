@@ -1,3 +1,5 @@
+import type { Outcome } from "./types.ts";
+
 /** How SmolLM3 expects its system message to start. The date is left out, as it would spoil the KV cache at midnight. */
 export const SMOLLM3_PREAMBLE =
   "## Metadata\n\nKnowledge Cutoff Date: June 2025\nReasoning Mode: /no_think\n\n## Custom Instructions\n\n";
@@ -51,12 +53,14 @@ For each function call, return a json object with function name and arguments wi
 </tool_call>`;
 
 /** Follows each batch of results, as a small model loses sight of the request. */
-export const nextStep = (request: string, answerTool: string) =>
-  `\nMy request was: "${request}"\nIf a fact or an action is still missing, call the function for it. Otherwise call ${answerTool}.`;
-
-/** Follows a batch of results that holds an error. */
-export const afterFailure = (request: string) =>
-  `\nMy request was: "${request}"\nThat call failed. Use another function to find the right value, or correct the arguments.`;
+export function nextStep(request: string, outcome: Outcome, answerTool: string): string {
+  const advice = {
+    result: `If a fact or an action is still missing, call the function for it. Otherwise call ${answerTool}.`,
+    nothing: `That found nothing. Try a shorter search or another function. If none can help, call ${answerTool}.`,
+    error: "That call failed. Use another function to find the right value, or correct the arguments.",
+  };
+  return `\nMy request was: "${request}"\n${advice[outcome]}`;
+}
 
 /** Put in the model's mouth when it was about to guess an argument. */
 export const unknownValue = (key: string) => `I do not know the ${key} yet, so I look it up first.\n`;

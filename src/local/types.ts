@@ -22,6 +22,9 @@ export interface Call {
   input: string;
 }
 
+/** What a tool call came to. */
+export type Outcome = "result" | "nothing" | "error";
+
 /** Writes a reply, partly by the model's choice and partly by ours. */
 export interface Pen {
   /** Adds text that the model has no say in. It is read in one batch, which is far quicker than sampling it. */

@@ -13,7 +13,7 @@ interface Node {
   write(pick: (count: number) => number): string;
 }
 
-const TOKEN = /"(?:[^"\\]|\\.)*"|\[(?:[^\]\\]|\\.)*\]|\{\d+(?:,\d*)?\}|[\w-]+|\S/g;
+const TOKEN = /"(?:[^"\\]|\\.)*"|\[(?:[^\]\\]|\\.)*\]|\{\d+(?:,\d*)?\}|[\w-]+|::=|\S/g;
 const ALPHABET = [...'0123456789abcdefuE+-"\\/nrt é\n'];
 const after = (node: Node, text: string, starts: number[]) => [...new Set(starts.flatMap((at) => node.ends(text, at)))];
 

@@ -1,6 +1,6 @@
 import type { LanguageModelV3Message, LanguageModelV3Prompt, LanguageModelV3ToolResultOutput } from "@ai-sdk/provider";
 import * as prompts from "../prompts.ts";
-import type { Message } from "../types.ts";
+import type { Message, Outcome } from "../types.ts";
 import type { Request, Tool } from "./request.ts";
 import { defuse, spacedJson } from "./text.ts";
 
@@ -34,8 +34,9 @@ export function toMessages(request: Request): Message[] {
     // What the user says in the middle of the work adds to the request.
     if (message.role === "user") task = afterResults ? `${task}\n${text}` : text;
     if (message.role === "tool" && hasTools) {
-      const failed = parts.some((part) => part.type === "tool-result" && isError(part.output));
-      text += failed ? prompts.afterFailure(shorten(task)) : prompts.nextStep(shorten(task), request.answerTool);
+      const outcomes = parts.flatMap((part) => (part.type === "tool-result" ? outcome(part.output) : []));
+      const worst = outcomes.find((kind) => kind !== "result") ?? "result";
+      text += prompts.nextStep(shorten(task), worst, request.answerTool);
     }
     const isAnswer = message.role === "assistant" && !parts.some(({ type }) => type === "tool-call");
     if (isAnswer && hasTools) text = answerText(text, request);
@@ -60,8 +61,12 @@ export function hasAttachments(prompt: LanguageModelV3Prompt): boolean {
   );
 }
 
-/** Whether a result says that its call failed. */
-export const isError = ({ type }: LanguageModelV3ToolResultOutput) => type === "error-text" || type === "error-json";
+/** What a call came to. Many tools return their errors, so the text is looked at too. */
+export function outcome(output: LanguageModelV3ToolResultOutput): Outcome {
+  const text = outputText(output).trim();
+  if (/^(?:Error:|\{\s*"error": ?["{])/.test(text)) return "error";
+  return /^(?:\[\]|\{"\w+": ?\[\]\}|No .{1,60}|.{0,60}[Nn]ot found\.?)$/.test(text) ? "nothing" : "result";
+}
 
 /** A tool's result as the model reads it. */
 export function outputText(output: LanguageModelV3ToolResultOutput): string {

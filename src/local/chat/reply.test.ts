@@ -121,6 +121,22 @@ describe("a reply", () => {
     expect((await reply({ prompt: ask }, { "\n": 1 }, ...samples)).calls).toHaveLength(2);
   });
 
+  it("leaves made-up optional arguments out of a look-up, but not out of an action", async () => {
+    const written = '{"name": "Ada", "city": "Paris", "limit": 1, "active": true}';
+    const made = async (name: string, prompt = ask) =>
+      (await reply({ prompt, tools: [tool(name)] }, {}, args(written))).calls;
+    expect(await made("find_user")).toEqual(['find_user {"name": "Ada", "active": true}']);
+    expect(await made("find_user", user("Find Ada in Paris, 2025."))).toEqual([`find_user ${written}`]);
+    expect(await made("add_user")).toEqual([`add_user ${written}`]);
+  });
+
+  it("may give up after three fruitless replies", async () => {
+    const prompt = [...ask, ...["A", "B", "C"].flatMap((name) => step("find_user", { name }, "[]"))];
+    const odds = { final_answer: 0.3, find_user: 0.7 };
+    expect((await reply({ prompt: prompt.slice(0, -2) }, odds, "find", args('{"name": "Ada"}'))).calls).toHaveLength(1);
+    expect((await reply({ prompt }, odds, answer('"Not found."'))).text).toBe("Not found.");
+  });
+
   it("obeys toolChoice", async () => {
     const forced = await reply(
       { prompt: ask, toolChoice: { type: "tool", toolName: "get_order" } },

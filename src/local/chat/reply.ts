@@ -4,7 +4,7 @@ import type { Call, Pen } from "../types.ts";
 import { jsonGrammar, literal } from "./grammar.ts";
 import { CALL } from "./messages.ts";
 import type { Request, Tool } from "./request.ts";
-import { type History, isRepeat, looksUp, readHistory, runsAhead, suspectValue } from "./review.ts";
+import { type History, isRepeat, looksUp, readHistory, runsAhead, suspectValue, withoutGuesses } from "./review.ts";
 import { unquote, upTo } from "./text.ts";
 
 /**
@@ -12,14 +12,12 @@ import { unquote, upTo } from "./text.ts";
  * So its odds of answering are not taken at face value. These are the probabilities at which each decision tips.
  */
 const ODDS = {
-  /** It answers a conversation's first message without a call. */
-  opening: 0.03,
-  /** It answers a later message without a call. */
-  followUp: 0.5,
+  /** It answers the user without any call. */
+  opening: 0.5,
   /** It answers after results, and nothing else is considered. */
   done: 0.995,
   /** Above this it would rather answer. */
-  reluctant: 0.7,
+  reluctant: 0.9,
   /** Below this it plainly wants a call, and its first choice of tool stands. */
   busy: 0.1,
   /** Another call follows in the same reply. */
@@ -31,6 +29,8 @@ const bar = (tool: Tool, answer: number) =>
   looksUp(tool) ? Math.max(answer / 250, 0.001) : Math.max(answer / 2, 0.05);
 
 const MAX_TOOLS_TRIED = 4;
+/** After this many fruitless replies in a row, the model is no longer talked into going on. */
+const MAX_SETBACKS = 3;
 
 /** Has the model write one reply: either text, which is yielded as it comes, or calls, each once it is whole. */
 export async function* writeReply(pen: Pen, request: Request): AsyncGenerator<string | Call> {
@@ -38,7 +38,7 @@ export async function* writeReply(pen: Pen, request: Request): AsyncGenerator<st
     yield* request.output ? pen.sample(jsonGrammar(request.output)) : upTo(pen.sample(), request.stops);
     return;
   }
-  const history = readHistory(request.prompt);
+  const history = readHistory(request);
   const restart = pen.mark();
   pen.force(CALL.open + CALL.name);
   const first = await bestCall(pen, request, history);
@@ -76,21 +76,22 @@ async function bestCall(
   const left = new Set(request.callable.filter((tool) => tool !== stuck));
   if (left.size === 0) return undefined;
   const answer = request.mustCall ? 0 : await pen.chance(request.answerTool);
-  const atWork = stuck || history.last.length > 0;
-  if (answer > (atWork ? ODDS.done : history.answered ? ODDS.followUp : ODDS.opening)) return undefined;
+  const atWork = stuck || history.atWork;
+  const enough = history.setbacks >= MAX_SETBACKS ? ODDS.busy : atWork ? ODDS.done : ODDS.opening;
+  if (answer > enough) return undefined;
   const undo = pen.mark();
   for (let tried = 0; left.size > 0 && tried < MAX_TOOLS_TRIED; tried++) {
     const tool = await chooseTool(pen, [...left]);
     left.delete(tool);
     const isOwnChoice = tried === 0 && answer < ODDS.busy && (!stuck || looksUp(tool));
     if (!isOwnChoice && (await pen.chance(tool.name)) < bar(tool, answer)) continue;
-    const call = await writeCall(pen, tool);
+    const call = await writeCall(pen, tool, history);
     const flawed =
-      isRepeat(call, history) ||
+      isRepeat(call, history.current) ||
       (stuck && suspectValue(call, tool, history)) ||
       // A call that the model had to be talked into must follow a lead.
       (answer > ODDS.reluctant &&
-        !history.failed &&
+        history.setbacks === 0 &&
         (runsAhead(call, tool, history) || suspectValue(call, tool, history)));
     if (request.mustCall || !flawed) return { call, tool };
     undo();
@@ -105,9 +106,9 @@ async function furtherCall(pen: Pen, request: Request, history: History, made: C
   pen.force(`\n${CALL.open}${CALL.name}`);
   if ((await pen.chance(request.answerTool)) > 1 - ODDS.another) return undefined;
   const tool = await chooseTool(pen, request.callable);
-  const call = await writeCall(pen, tool);
+  const call = await writeCall(pen, tool, history);
   const doubtful =
-    isRepeat(call, { ...history, last: [...history.last, ...made] }) ||
+    isRepeat(call, [...history.current, ...made]) ||
     suspectValue(call, tool, history) ||
     (!made.some(({ name }) => name === tool.name) && runsAhead(call, tool, history));
   return doubtful ? undefined : call;
@@ -132,11 +133,11 @@ async function chooseTool(pen: Pen, tools: Tool[]): Promise<Tool> {
   return left[0] as Tool;
 }
 
-async function writeCall(pen: Pen, tool: Tool): Promise<Call> {
+async function writeCall(pen: Pen, tool: Tool, history: History): Promise<Call> {
   pen.force(spelling(tool) + CALL.input);
   let input = "";
   for await (const piece of writeValue(pen, { type: "object", ...tool.inputSchema }, CALL.end)) input += piece;
-  return { name: tool.name, input };
+  return withoutGuesses({ name: tool.name, input }, tool, history);
 }
 
 async function* writeAnswer(pen: Pen, { answerTool, output, stops }: Request): AsyncGenerator<string> {

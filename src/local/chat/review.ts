@@ -1,19 +1,17 @@
 import { isDeepStrictEqual } from "node:util";
-import type { LanguageModelV3Prompt } from "@ai-sdk/provider";
 import type { Call } from "../types.ts";
-import { isError, outputText } from "./messages.ts";
-import type { Tool } from "./request.ts";
+import { outcome, outputText } from "./messages.ts";
+import type { Request, Tool } from "./request.ts";
+import { spacedJson } from "./text.ts";
 
 /** What has happened so far, as far as it bears on the next call. */
 export interface History {
-  /** The calls of the model's last reply. */
-  last: Call[];
-  /** The calls since the model last answered. */
-  all: Call[];
-  /** Whether the model has answered before. */
-  answered: boolean;
-  /** Whether one of the last calls failed. */
-  failed: boolean;
+  /** Whether the model's last reply made calls. */
+  atWork: boolean;
+  /** The calls since the model last answered whose results still stand, as no later action can have changed them. */
+  current: Call[];
+  /** How many of the last replies in a row had a call that failed or found nothing. */
+  setbacks: number;
   /** What the instructions and the user have said. */
   said: string;
   /** What tools have returned. */
@@ -23,39 +21,44 @@ export interface History {
 const ID_KEY = /(?:^|[_-])ids?$|[a-z](?:Id|ID)s?$/;
 const READING =
   /^(?:get|find|list|search|read|look|lookup|fetch|retrieve|query|show|view|describe|calculate|compute)s?$/i;
+const QUANTITY = /\d|\b(?:two|three|four|five|six|seven|eight|nine|ten|twelve|twenty|hundred)\b/i;
 const EMAIL = /^[^\s@]+@[^\s@]+\.\w+$/;
 
-/** Gathers a prompt's {@link History}. */
-export function readHistory(prompt: LanguageModelV3Prompt): History {
-  const history: History = { last: [], all: [], answered: false, failed: false, said: "", found: "" };
+/** Gathers a request's {@link History}. */
+export function readHistory({ prompt, tools }: Request): History {
+  const history: History = { atWork: false, current: [], setbacks: 0, said: "", found: "" };
+  const readers = new Set(tools.filter(looksUp).map(({ name }) => name));
+  let last: Call[] = [];
   for (const { role, content } of prompt) {
     if (role === "system") history.said += `${content}\n`;
     if (role === "user") history.said += content.map((part) => (part.type === "text" ? `${part.text}\n` : "")).join("");
     if (role === "assistant") {
-      history.last = content.flatMap((part) =>
+      last = content.flatMap((part) =>
         part.type === "tool-call" ? { name: part.toolName, input: JSON.stringify(part.input ?? {}) } : [],
       );
-      history.all = history.last.length > 0 ? [...history.all, ...history.last] : [];
-      history.answered ||= history.last.length === 0;
-      history.failed = false;
+      history.atWork = last.length > 0;
+      history.current = history.atWork ? [...history.current, ...last] : [];
+      if (!history.atWork) history.setbacks = 0;
     }
-    if (role === "tool") {
-      for (const part of content) {
-        if (part.type !== "tool-result") continue;
-        // An error tends to quote the very value that was made up.
-        if (isError(part.output)) history.failed = true;
-        else history.found += `${outputText(part.output)}\n`;
-      }
+    if (role !== "tool") continue;
+    let failed = false;
+    for (const part of content) {
+      if (part.type !== "tool-result") continue;
+      const kind = outcome(part.output);
+      failed ||= kind !== "result";
+      // An error tends to quote the very value that was made up.
+      if (kind === "result") history.found += `${outputText(part.output)}\n`;
+      if (kind !== "error" && !readers.has(part.toolName)) history.current = last;
     }
+    history.setbacks = failed ? history.setbacks + 1 : 0;
   }
   return history;
 }
 
-/** Whether a call was made just now, or twice already. Once more after other calls is fine: they may have changed things. */
-export function isRepeat(call: Call, { last, all }: History): boolean {
+/** Whether `call` is among `made`. */
+export function isRepeat(call: Call, made: Call[]): boolean {
   const input: unknown = JSON.parse(call.input);
-  const same = (made: Call) => made.name === call.name && isDeepStrictEqual(JSON.parse(made.input), input);
-  return last.some(same) || all.filter(same).length > 1;
+  return made.some((other) => other.name === call.name && isDeepStrictEqual(JSON.parse(other.input), input));
 }
 
 /** The first argument that is an id or an email address that nobody has given, or a name where an id belongs. */
@@ -73,6 +76,23 @@ export function suspectValue(call: Call, tool: Tool, history: History): { key: s
 /** Whether a call has a text that comes from nowhere, and so probably stands for a result that is not in yet. */
 export function runsAhead(call: Call, tool: Tool, history: History): boolean {
   return argumentsOf(call).some(([, value]) => typeof value === "string" && !isKnown(value, tool, history));
+}
+
+/**
+ * A look-up without the optional texts and numbers that come from nowhere. The model fills in every parameter that it
+ * sees, and a made-up filter or range hides what it is looking for.
+ */
+export function withoutGuesses(call: Call, tool: Tool, history: History): Call {
+  if (!looksUp(tool)) return call;
+  const isGuess = ([key, value]: [string, unknown]) =>
+    !tool.inputSchema.required?.includes(key) &&
+    (typeof value === "string" || typeof value === "number") &&
+    !isKnown(String(value), tool, history) &&
+    // A date or a quantity may be one that was given, in another form.
+    !(/\d/.test(String(value)) && QUANTITY.test(history.said));
+  const given = Object.entries(JSON.parse(call.input) ?? {});
+  if (!given.some(isGuess)) return call;
+  return { ...call, input: spacedJson(Object.fromEntries(given.filter((entry) => !isGuess(entry)))) };
 }
 
 /** Whether a tool only reads, going by the first word of its name or its description. */
