@@ -7,6 +7,7 @@ import {
   type LanguageModel,
   type Model,
   type ModelSettings,
+  SETTINGS,
 } from "./model/model.ts";
 import { didYouMean } from "./tool/suggest.ts";
 
@@ -29,12 +30,12 @@ interface Hosted {
 const HOSTED: Record<string, Hosted> = {
   anthropic: {
     keys: ["ANTHROPIC_API_KEY"],
-    fallback: "claude-sonnet-4-6",
+    fallback: "claude-sonnet-5-5",
     load: async (id, connection) => (await import("@ai-sdk/anthropic")).createAnthropic(connection)(id),
   },
   openai: {
     keys: ["OPENAI_API_KEY"],
-    fallback: "gpt-5.4-mini",
+    fallback: "gpt-6-luna",
     load: async (id, connection) => (await import("@ai-sdk/openai")).createOpenAI(connection)(id),
   },
   google: {
@@ -47,8 +48,9 @@ const HOSTED: Record<string, Hosted> = {
 /** A model with its settings. Nothing is loaded, and no key is looked for, until a run needs it. */
 export function model(source: ModelSource, settings: ModelSettings = {}): Model {
   if (isModel(source)) return Object.keys(settings).length === 0 ? source : source.with(settings);
+  checkNames(settings);
   checkSettings(settings);
-  const { name, load } = typeof source === "string" ? named(source, settings) : given(checkProvider(source));
+  const { name, load } = typeof source === "string" ? named(source, settings) : given(checkProvider(source), settings);
   return { name, settings, load, with: (more) => model(source, { ...settings, ...more }) };
 }
 
@@ -63,24 +65,31 @@ export function defaultModel(): { name: string; because?: string } {
 
 type Loader = Pick<Model, "name" | "load">;
 
-const given = (provider: LanguageModel): Loader => ({
-  name: `${provider.provider.split(".")[0]}/${provider.modelId}`,
-  load: async () => provider,
-});
+/** A misspelt `baseUrl`, if it were ignored, would send the prompt to another server than was meant. */
+function checkNames(settings: ModelSettings): void {
+  const unknown = Object.keys(settings).find((name) => !SETTINGS.includes(name));
+  if (unknown === undefined) return;
+  const hint = didYouMean(unknown, SETTINGS) || ` The settings are ${SETTINGS.join(", ")}.`;
+  throw new StepwellError("invalid_option", `A model has no setting "${unknown}".${hint}`, { value: unknown });
+}
+
+function given(provider: LanguageModel, { baseUrl, apiKey }: ModelSettings): Loader {
+  if (baseUrl !== undefined || apiKey !== undefined) {
+    const message = "baseUrl and apiKey are for a model given by name. A provider object gets them when it is created.";
+    throw new StepwellError("invalid_option", message);
+  }
+  return { name: `${provider.provider.split(".")[0]}/${provider.modelId}`, load: async () => provider };
+}
 
 function named(name: string, { baseUrl, apiKey, window }: ModelSettings): Loader {
   const [provider = "", ...rest] = name.split("/");
   const id = rest.join("/");
-  if (baseUrl !== undefined && !(URL.canParse(baseUrl) && /^https?:/i.test(baseUrl))) {
-    throw new StepwellError(
-      "model_invalid",
-      'A base URL starts with http:// or https://, as in "http://127.0.0.1:8080/v1".',
-    );
-  }
+  if (baseUrl !== undefined) checkUrl(baseUrl, "A base URL");
   if (provider === "ollama" && id)
-    return { name, load: () => compatible("ollama", id, baseUrl ?? ollamaUrl(), apiKey) };
+    return { name, load: async () => compatible("ollama", id, baseUrl ?? ollamaUrl(), apiKey) };
   // A key for one server is never sent to another, so a server of the user's choice has a variable of its own.
-  if (baseUrl) return { name, load: () => compatible("server", name, baseUrl, apiKey ?? process.env.STEPWELL_API_KEY) };
+  if (baseUrl)
+    return { name, load: () => compatible("server", name, baseUrl, apiKey ?? process.env.STEPWELL_API_KEY?.trim()) };
   if (provider === "local") {
     const local = localModel(name, { window });
     return { name, load: async () => local };
@@ -88,7 +97,7 @@ function named(name: string, { baseUrl, apiKey, window }: ModelSettings): Loader
   const hosted = Object.hasOwn(HOSTED, provider) ? HOSTED[provider] : undefined;
   if (hosted && id)
     return { name, load: async () => hosted.load(id, { apiKey: apiKey ?? keyFor(name, hosted), baseURL: undefined }) };
-  const hint = id ? didYouMean(provider, [...Object.keys(HOSTED), "ollama", "local"]) : "";
+  const hint = didYouMean(provider, id ? [...Object.keys(HOSTED), "ollama", "local"] : ["local"]);
   const message = `There is no model "${name}".${hint} Use "local", "openai/<id>", "anthropic/<id>", "google/<id>" or "ollama/<id>", or give a base URL.`;
   throw new StepwellError("model_invalid", message, { value: name });
 }
@@ -108,7 +117,7 @@ async function compatible(
   apiKey: string | undefined,
 ): Promise<LanguageModel> {
   const { createOpenAICompatible } = await import("@ai-sdk/openai-compatible");
-  // The package reads Gemini's signatures back only from under the name "google".
+  // Under Google's name, its models get their list prices and their rules.
   const provider = new URL(baseURL).hostname.endsWith(".googleapis.com") ? "google" : name;
   return createOpenAICompatible({
     name: provider,
@@ -119,8 +128,24 @@ async function compatible(
   })(id);
 }
 
+/** OLLAMA_HOST is a URL, or a host and a port of which either may be left out. */
 function ollamaUrl(): string {
-  const host = process.env.OLLAMA_HOST?.trim() || "127.0.0.1";
-  const url = host.includes("://") ? host : `http://${host}${/:\d+$/.test(host) ? "" : ":11434"}`;
-  return `${url.replace(/\/+$/, "")}/v1`;
+  const host = (process.env.OLLAMA_HOST ?? "").trim().replace(/(\/v1)?\/*$/, "");
+  const [, name, port = ":11434", path] = /^([^/]*?)(:\d+)?(\/.*|)$/.exec(host) ?? [];
+  const url = host.includes("://") ? `${host}/v1` : `http://${name || "127.0.0.1"}${port}${path}/v1`;
+  return checkUrl(url, "OLLAMA_HOST");
+}
+
+/** The errors leave the address out, since it may hold a password. */
+function checkUrl(url: string, what: string): string {
+  if (!URL.canParse(url) || !/^https?:/i.test(url)) {
+    const message = `${what} starts with http:// or https://, as in "http://127.0.0.1:8080/v1".`;
+    throw new StepwellError("model_invalid", message);
+  }
+  const { username, password } = new URL(url);
+  if (!username && !password) return url;
+  throw new StepwellError(
+    "model_invalid",
+    `${what} cannot hold a user or a password. Use the apiKey or headers setting.`,
+  );
 }

@@ -39,17 +39,32 @@ export function parse(text: string): Json | undefined {
   }
 }
 
-/** Mends quotes and commas. A repair that had to close something or supply a value would be a guess. */
+/** Mends quotes and commas. A repair that closes a bracket, or adds, drops or alters a value, would be a guess. */
 async function repair(text: string): Promise<Json | undefined> {
-  if (text.length > MAX_REPAIR || !/[\]}]\s*$/.test(text)) return undefined;
+  if (text.length > MAX_REPAIR || !/[\]}]$/.test(text.trimEnd())) return undefined;
   const { jsonrepair } = await import("jsonrepair");
   try {
     const mended = jsonrepair(text);
-    const count = (json: string, pattern: RegExp) => json.match(pattern)?.length ?? 0;
-    const isGuess =
-      count(mended, /[\]}]/g) > count(text, /[\]}]/g) || count(mended, /null/g) > count(text, /null|None/g);
-    return isGuess ? undefined : parse(mended);
+    const [written, kept] = [tokensOf(text), tokensOf(mended)];
+    const isFaithful =
+      kept.every((token, index) => token === written[index]) &&
+      written.slice(kept.length).every((token) => token === "}" || token === "]");
+    return isFaithful ? parse(mended) : undefined;
   } catch {
     return undefined;
   }
+}
+
+/** A string in either kind of quotes, closed or not; a comment; a bracket; or a bare word. */
+const TOKEN = /(["'])((?:\\.|(?!\1)[^\\])*)(\1?)|(\/\/[^\n]*|\/\*.*?(?:\*\/|$))|([[\]{}])|[^\s"'[\]{},:]+/gs;
+const PYTHON = new Map(Object.entries({ True: "true", False: "false", None: "null" }));
+
+/** The brackets and values in JSON-like text, whatever their quotes, commas and colons. */
+function tokensOf(text: string): string[] {
+  return [...text.matchAll(TOKEN)].flatMap(([word, quote, body = "", closing, comment, bracket]) => {
+    if (comment) return [];
+    if (!quote) return bracket ?? `=${PYTHON.get(word) ?? word}`;
+    const unescaped = body.replace(/\\(u\w{4}|.)/gs, (all) => (all === "\\'" ? "'" : String(parse(`"${all}"`) ?? all)));
+    return closing ? `=${unescaped}` : "unclosed";
+  });
 }

@@ -101,13 +101,13 @@ export class ModelClient {
     const backoff = Math.min(FIRST_BACKOFF * 2 ** (attempt - 1), LONGEST_WAIT) * (0.5 + Math.random() / 2);
     const wait = Math.ceil(retryAfter ?? backoff);
     emit({ type: "retry", attempt, delay: wait, error: { code, message } });
-    await delay(wait, undefined, { signal });
+    await delay(wait, undefined, { signal }).catch(() => signal.throwIfAborted());
   }
 
   /** Returns or throws as soon as it is aborted or times out, whatever the provider does. */
   async #send(options: LanguageModelV3CallOptions, received: Received, exchange: Exchange): Promise<void> {
     const { signal, emit } = exchange;
-    const { inProcess } = this.rules;
+    const { inProcess, chatCompletions } = this.rules;
     const { timeout = inProcess ? Infinity : "5m", gapTimeout = inProcess ? Infinity : "2m" } = this.model.settings;
     const [firstMs, gapMs] = [toMillis(timeout, "timeout"), toMillis(gapTimeout, "gapTimeout")];
     const controller = new AbortController();
@@ -125,7 +125,7 @@ export class ModelClient {
 
     const receive = async () => {
       if (!exchange.stream) return void Object.assign(received, await this.#provider.doGenerate(call));
-      const { stream } = await this.#provider.doStream(call);
+      const { stream } = await this.#provider.doStream(chatCompletions ? { ...call, includeRawChunks: true } : call);
       await gather(stream, received, controller.signal, (delta) => {
         unwatch();
         unwatch = watch(gapMs);

@@ -27,11 +27,13 @@ export class Encoder {
   readonly #origin: string;
   readonly #rules: Rules;
   #seen: Message[] = [];
-  #prompt: object[] = [];
+  #prompt: { role: Message["role"]; content: object[] }[] = [];
   /** The id that the provider is told, by ours. */
   #ids = new Map<string, string>();
   #taken = new Set<string>();
   #unanswered: ToolCallPart[] = [];
+  /** The calls that the provider has begun to run and not finished, by the id that it is told. */
+  #running = new Set<string>();
 
   constructor(provider: LanguageModel) {
     this.#version = provider.specificationVersion;
@@ -57,6 +59,7 @@ export class Encoder {
     this.#ids = new Map();
     this.#taken = new Set();
     this.#unanswered = [];
+    this.#running = new Set();
   }
 
   /** The last line of defence: a provider answers an unpaired call with 400 for the rest of the thread's life. */
@@ -79,17 +82,30 @@ export class Encoder {
       push(message.content.map((part) => this.#result(this.#rules.filesInResults ? part : moveFiles(part, files))));
       if (files.length > 0) this.#add({ role: "user", content: files });
     } else if (message.role === "user") {
+      this.#dropRunning();
       const content = message.content.flatMap((part) => this.#part(part));
       push(content.length > 0 ? content : [{ type: "text", text: prompts.emptyMessage }]);
     } else {
       const parts = message.origin === this.#origin ? message.content : portable(message.content, false);
-      const content = parts.flatMap((part) => this.#part(part));
-      // Thinking with nothing after it is no message to most providers.
-      if (content.some((part) => !("type" in part && part.type === "reasoning"))) push(content);
+      const signed = this.#rules.chatCompletions ? signCalls(parts, this.#rules.standInSignature) : parts;
+      const content = signed.flatMap((part) => this.#part(part));
+      if (saysSomething(content)) push(content);
     }
   }
 
+  /** Once the user speaks, the provider will not finish its own calls, and refuses a history with half of one. */
+  #dropRunning(): void {
+    if (this.#running.size === 0) return;
+    this.#prompt = this.#prompt.flatMap((message) => {
+      const content = message.content.filter((part) => !this.#running.has(Object(part).toolCallId));
+      return saysSomething(content) ? [{ ...message, content }] : [];
+    });
+    this.#running.clear();
+  }
+
   #part(part: ReplyPart): object[] {
+    const isProviders = part.type === "tool-result" || (part.type === "tool-call" && part.providerExecuted);
+    if (isProviders && this.#version === "v3" && part.toolName === this.#rules.garbledInV3) return [];
     switch (part.type) {
       case "text":
         return part.text.trim() ? [{ ...part }] : [];
@@ -112,6 +128,7 @@ export class Encoder {
 
   #result(part: ToolResultPart): object {
     const toolCallId = this.#ids.get(part.toolCallId) ?? part.toolCallId;
+    this.#running.delete(toolCallId);
     return {
       ...part,
       toolCallId,
@@ -126,8 +143,25 @@ export class Encoder {
     const id = usable ? providerCallId : hash(toolCallId, 9);
     this.#ids.set(toolCallId, id);
     this.#taken.add(id);
+    if (providerExecuted) this.#running.add(id);
     return id;
   }
+}
+
+/** Thinking with nothing after it is no message to most providers. */
+const saysSomething = (content: object[]): boolean => content.some((part) => Object(part).type !== "reasoning");
+
+/** The compatible package files Gemini's signature under the server's name, and reads it back only from "google". */
+function signCalls(parts: readonly ReplyPart[], standIn: string | undefined): ReplyPart[] {
+  const [first] = callsOf(parts);
+  return parts.map((part) => {
+    if (part.type !== "tool-call") return part;
+    const own = Object.values(part.providerOptions ?? {}).find((data) => data.thoughtSignature)?.thoughtSignature;
+    const thoughtSignature = own ?? (part === first ? standIn : undefined);
+    if (!thoughtSignature) return part;
+    const google = { ...part.providerOptions?.google, thoughtSignature };
+    return { ...part, providerOptions: { ...part.providerOptions, google } };
+  });
 }
 
 /** A reply without what is bound to one model or one exact prompt. Its own model can keep its unsigned thinking. */

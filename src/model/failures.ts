@@ -1,5 +1,7 @@
 import { messageOf, StepwellError } from "../journal/errors.ts";
 import { clip } from "../journal/text.ts";
+import { parse } from "./arguments.ts";
+import { hintOf } from "./hints.ts";
 
 /** A request that failed, classed the same way for every provider. */
 export class ModelError extends StepwellError {
@@ -43,33 +45,37 @@ type Code = keyof typeof KINDS;
 
 const OVERFLOW =
   /context[_ ]length|context (window|size)|prompt (is )?too long|too many (input )?tokens|token count.{0,40}exceeds|maximum prompt length/i;
+const NO_QUOTA = /insufficient_quota|credit balance is too low/i;
+/** Gemini asks for a wait of seconds even when the quota is that of the whole day. */
+const DAILY_QUOTA = /"quotaId"\s*:\s*"\w*PerDay/;
 const NETWORK = /ECONNREFUSED|ENOTFOUND|EAI_AGAIN|EHOSTUNREACH|ENETUNREACH|bad port/;
-const BROKEN = /ECONNRESET|EPIPE|ETIMEDOUT|UND_ERR|terminated|other side closed|fetch failed|socket hang up/;
+const BROKEN =
+  /ECONNRESET|EPIPE|ETIMEDOUT|UND_ERR|terminated|other side closed|fetch failed|socket hang up|without a finish reason/;
 
 /** Classes whatever a provider package threw, or put in its stream. `now` is for a hint given as a date. */
 export function classify(error: unknown, model: string, now: number): StepwellError {
   if (error instanceof StepwellError) return error;
   const { name, statusCode, status_code, code, type, responseBody, responseHeaders, isRetryable, url } = Object(error);
-  const detail = messageOf(Object(error).error ?? error);
+  // A router that has already answered 200 puts the error, with its own status, in the body.
+  const inner = Object(error).error ?? (statusCode === 200 ? Object(parse(responseBody)).error : undefined);
+  const detail = messageOf(inner ?? error);
   const causes = causesOf(error);
   const text = clip(`${type} ${code} ${detail} ${responseBody ?? ""}`, 20_000);
-  const status: number | undefined = [statusCode, status_code, code].find((value) => Number.isInteger(value));
+  const status: number | undefined = [statusCode, status_code, code, inner?.code].find(isErrorStatus);
   const retryAfter = hintOf(responseHeaders ?? {}, text, now);
-  const refused = Number.isInteger(statusCode) && statusCode >= 400;
+  const refused = isErrorStatus(statusCode);
   const as = (code: Code) => new ModelError(code, model, detail, { retryAfter, refused });
 
   if (/LoadAPIKeyError/.test(name)) return new ModelError("unauthorized", model, detail, { refused: true });
+  // The message quotes the header, which is most likely the key.
+  if (/invalid header value/.test(causes)) {
+    return new ModelError("unauthorized", model, "the key or a header has an illegal character", { refused: true });
+  }
   if (/tool_use_failed|tool call validation failed|error parsing tool call/i.test(text)) {
     return new ModelError("call_rejected", model, detail);
   }
-  if (status === 402 || /insufficient_quota|credit balance is too low/i.test(text)) return as("quota_exceeded");
-  if (status === 429 || /rate_limit/.test(text)) return as("rate_limited");
-  if (status === 401 || status === 403 || /API_KEY_INVALID/.test(text)) return as("unauthorized");
-  if (status === 503 || status === 529 || /overloaded/i.test(text)) return as("overloaded");
-  if (status === 413 || OVERFLOW.test(text)) return as("context_overflow");
-  if (status === 404) return as("model_not_found");
-  if (status === 408 || status === 409 || (status ?? 0) >= 500) return as("provider_error");
-  if ((status ?? 0) >= 400 || /invalid_request/.test(text)) return as("invalid_request");
+  const known = status ? byStatus(status, text) : byWords(text);
+  if (known) return as(known);
   if (/UnsupportedFunctionality|InvalidPrompt|InvalidArgument/.test(name)) {
     return new ModelError("invalid_request", model, detail, { refused: true });
   }
@@ -77,33 +83,36 @@ export function classify(error: unknown, model: string, now: number): StepwellEr
     const address = URL.canParse(url) ? ` at ${new URL(url).origin}` : "";
     return new ModelError("unreachable", model, `${NETWORK.exec(causes)}${address}`, { refused: true });
   }
-  if (BROKEN.test(causes) || status === 200) return as("stream_cut");
+  if (BROKEN.test(causes) || statusCode === 200) return as("stream_cut");
   // An error inside a stream is a plain object, and the request itself was accepted.
   const isTransient = isRetryable ?? (!(error instanceof Error) || /InvalidResponseData|JSONParse/.test(name));
   return as(isTransient ? "provider_error" : "model_failed");
+}
+
+const isErrorStatus = (value: unknown) => typeof value === "number" && value >= 400 && value < 600;
+
+/** The status decides. Words only choose among its meanings, since a 400 may quote anything from the request. */
+function byStatus(status: number, text: string): Code {
+  if (status === 402 || NO_QUOTA.test(text) || (status === 429 && DAILY_QUOTA.test(text))) return "quota_exceeded";
+  if (status === 429) return "rate_limited";
+  if (status === 401 || status === 403 || /API_KEY_INVALID/.test(text)) return "unauthorized";
+  if (status === 503 || status === 529) return "overloaded";
+  if (status === 413 || OVERFLOW.test(text)) return "context_overflow";
+  if (status === 404) return "model_not_found";
+  // Some packages give 500 to any error that opens a stream.
+  return status === 408 || status === 409 || status >= 500 ? (byWords(text) ?? "provider_error") : "invalid_request";
+}
+
+function byWords(text: string): Code | undefined {
+  if (NO_QUOTA.test(text)) return "quota_exceeded";
+  if (/rate_limit/.test(text)) return "rate_limited";
+  if (/overloaded/i.test(text)) return "overloaded";
+  if (OVERFLOW.test(text)) return "context_overflow";
+  return /invalid_request/.test(text) ? "invalid_request" : undefined;
 }
 
 function causesOf(error: unknown, depth = 0): string {
   if (!error || depth > 5) return "";
   const { code, cause, errors } = Object(error);
   return `${code} ${messageOf(error)} ${causesOf(cause ?? errors?.[0], depth + 1)}`;
-}
-
-const UNITS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000 };
-
-/** A wait hint in milliseconds, from a header or from the body. */
-function hintOf(headers: Record<string, string>, body: string, now: number): number | undefined {
-  const header = (name: string) =>
-    Object.entries(headers).find(([key]) => key.toLowerCase() === name)?.[1] || undefined;
-  const after = header("retry-after");
-  const [, inBody = ""] =
-    /(?:retryDelay"\s*:\s*"|(?:try again|retry) in )((?:[\d.]{1,20}(?:ms|[smh])){1,4})/i.exec(body) ?? [];
-  const spans = [...inBody.toLowerCase().matchAll(/([\d.]+)(ms|[smh])/g)];
-  const hints = [
-    Number(header("retry-after-ms")),
-    Number(after) * 1000,
-    Math.max(0, Date.parse(after ?? "") - now),
-    spans.length > 0 ? spans.reduce((sum, [, n, unit]) => sum + Number(n) * (UNITS[unit ?? ""] ?? 0), 0) : Number.NaN,
-  ];
-  return hints.find((ms) => Number.isFinite(ms) && ms >= 0);
 }

@@ -23,6 +23,8 @@ export interface Price {
 /** How a typed answer is asked for: by the provider's own constraint, as a tool call, or in a request of its own. */
 export type OutputMode = "native" | "tool" | "separate";
 
+const OUTPUT_MODES: OutputMode[] = ["native", "tool", "separate"];
+
 /** The settings that go to the provider as they are. */
 export const CALL_SETTINGS = [
   "temperature",
@@ -60,6 +62,22 @@ export interface ModelSettings extends Pick<LanguageModelV3CallOptions, (typeof 
   recoverCalls?: boolean;
 }
 
+const OWN_SETTINGS: Record<Exclude<keyof ModelSettings, (typeof CALL_SETTINGS)[number]>, true> = {
+  providerOptions: true,
+  window: true,
+  price: true,
+  baseUrl: true,
+  apiKey: true,
+  retries: true,
+  timeout: true,
+  gapTimeout: true,
+  outputMode: true,
+  recoverCalls: true,
+};
+
+/** The name of every setting. */
+export const SETTINGS: readonly string[] = [...CALL_SETTINGS, ...Object.keys(OWN_SETTINGS)];
+
 /** A model with its settings. Make one with `model()`. */
 export interface Model {
   /** Such as `"anthropic/claude-sonnet-4-5"`. */
@@ -88,7 +106,11 @@ export function checkProvider(value: unknown): LanguageModel {
 
 /** Refuses settings that would only fail later, in the middle of a run. */
 export function checkSettings(settings: ModelSettings): ModelSettings {
-  const { price, timeout, gapTimeout } = settings;
+  const { price, timeout, gapTimeout, outputMode } = settings;
+  if (outputMode !== undefined && !OUTPUT_MODES.includes(outputMode)) {
+    const message = `A model's outputMode is one of ${OUTPUT_MODES.join(", ")}, not "${outputMode}".`;
+    throw new StepwellError("invalid_option", message, { value: outputMode });
+  }
   if (timeout !== undefined) toMillis(timeout, "A model's timeout");
   if (gapTimeout !== undefined) toMillis(gapTimeout, "A model's gapTimeout");
   const rates = price ? [price.input, price.output, price.cacheRead ?? 0, price.cacheWrite ?? 0] : [];

@@ -16,7 +16,7 @@ export type Tariff = (tokens: Tokens) => number;
 
 /** The providers whose list prices we know, by the name that their package gives itself. */
 const LISTED =
-  /^(openai|azure|anthropic|google|groq|mistral|deepseek|xai|openrouter|cerebras|cohere|fireworks|perplexity|togetherai|amazon-bedrock|moonshotai)\b/;
+  /^(openai|azure|anthropic|google|groq|mistral|deepseek|xai|openrouter|cerebras|cohere|fireworks|perplexity|togetherai|amazon-bedrock|moonshotai)(?=\.|$)/;
 const LIST_IDS: Record<string, string> = { xai: "x-ai", togetherai: "together", "amazon-bedrock": "aws" };
 
 /** A model's tariff: the given price, else its list price. None if it is unknown. */
@@ -47,15 +47,15 @@ function cost(tokens: Tokens, { input, output, cacheRead = input, cacheWrite = i
 
 /** What a request used, from what its provider reported. A missing figure makes the cost unknown, never zero. */
 export function spendingOf(usage: LanguageModelV3Usage | undefined, tariff: Tariff | undefined): Spending {
-  const input = usage?.inputTokens;
+  const { inputTokens: input, outputTokens: output } = (usage && completed(usage)) ?? {};
   const cacheReadTokens = count(input?.cacheRead) ?? 0;
   const cacheWriteTokens = count(input?.cacheWrite) ?? 0;
   const parts = (count(input?.noCache) ?? 0) + cacheReadTokens + cacheWriteTokens;
   const inputTokens = Math.max(count(input?.total) ?? 0, parts);
-  const outputTokens = count(usage?.outputTokens?.total);
+  const outputTokens = count(output?.total);
   const tokens = { inputTokens, outputTokens: outputTokens ?? 0, cacheReadTokens, cacheWriteTokens };
   const spending: Spending = {};
-  for (const [name, value] of Object.entries({ ...tokens, reasoningTokens: count(usage?.outputTokens?.reasoning) })) {
+  for (const [name, value] of Object.entries({ ...tokens, reasoningTokens: count(output?.reasoning) })) {
     if (value) spending[name as keyof Tokens] = value;
   }
   // No prompt is empty, and some packages turn a missing figure into zero.
@@ -64,6 +64,24 @@ export function spendingOf(usage: LanguageModelV3Usage | undefined, tariff: Tari
     if (tariff?.({ ...tokens, inputTokens: 1e6 + inputTokens, outputTokens: 1e6 }) === 0) spending.usd = 0;
   } else if (tariff) spending.usd = tariff(tokens);
   return spending;
+}
+
+/** Usage with what the compatible package overlooks in a server's own figures. */
+function completed(usage: LanguageModelV3Usage): LanguageModelV3Usage {
+  const raw = Object(usage.raw);
+  const { prompt_tokens, completion_tokens, total_tokens, prompt_tokens_details } = raw;
+  if (count(prompt_tokens) === undefined) return usage;
+  const [input, output] = [{ ...usage.inputTokens }, { ...usage.outputTokens }];
+  const read = count(raw.num_cached_tokens ?? raw.prompt_cache_hit_tokens);
+  if (read && !input.cacheRead) Object.assign(input, { cacheRead: read, noCache: undefined });
+  const written = count(prompt_tokens_details?.cache_write_tokens);
+  if (written && !input.cacheWrite) Object.assign(input, { cacheWrite: written, noCache: undefined });
+  // Gemini's thinking shows only in the total, and is billed as output.
+  const unseen = (count(total_tokens) ?? 0) - (input.total ?? 0) - (output.total ?? 0);
+  if (count(completion_tokens) === undefined) output.total = unseen > 0 ? unseen : undefined;
+  else if (unseen > 0)
+    Object.assign(output, { total: (output.total ?? 0) + unseen, reasoning: output.reasoning || unseen });
+  return { inputTokens: input, outputTokens: output };
 }
 
 const count = (value: unknown): number | undefined =>

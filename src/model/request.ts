@@ -29,6 +29,11 @@ export interface ModelRequest {
   responseSchema?: JsonObject;
 }
 
+/** These packages claim strict mode unless told otherwise, and the API then refuses any schema that is not. */
+const NOT_STRICT = Object.fromEntries(
+  ["openai", "azure", "groq", "openaiCompatible"].map((name) => [name, { strictJsonSchema: false }]),
+);
+
 /** All of a provider's call options but the prompt and the signal. */
 export function callOptions(request: ModelRequest, rules: Rules): Omit<LanguageModelV3CallOptions, "prompt"> {
   const { tools, toolChoice, responseSchema, model } = request;
@@ -37,8 +42,7 @@ export function callOptions(request: ModelRequest, rules: Rules): Omit<LanguageM
   if (tools.length > 0) Object.assign(options, { tools, toolChoice: toolChoice ?? { type: "auto" } });
   if (responseSchema) options.responseFormat = { type: "json", schema: responseSchema, name: "answer" };
 
-  // OpenAI's package claims strict mode unless told otherwise, and the API then refuses any schema that is not.
-  const loose = responseSchema && !isStrict(responseSchema) ? { openai: { strictJsonSchema: false } } : undefined;
+  const loose = responseSchema && !isStrict(responseSchema) ? NOT_STRICT : undefined;
   const providerOptions: Record<string, object> = {};
   for (const layer of [rules.providerOptions, loose, model.settings.providerOptions]) {
     for (const [name, values] of Object.entries(layer ?? {}))

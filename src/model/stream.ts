@@ -1,4 +1,5 @@
 import type { LanguageModelV3GenerateResult, LanguageModelV3StreamPart } from "@ai-sdk/provider";
+import { CallFragments } from "./fragments.ts";
 import type { ProviderOptions } from "./messages.ts";
 
 /** A piece of a reply, as it arrives. */
@@ -42,6 +43,7 @@ export async function gather(
     onOutput(text ? { type: `${type}-delta`, text } : undefined);
   };
 
+  const fragments = new CallFragments();
   const reader = stream.getReader();
   const cancel = () => void reader.cancel().catch(() => {});
   signal.addEventListener("abort", cancel);
@@ -73,7 +75,11 @@ export async function gather(
         case "stream-start":
           received.warnings = part.warnings;
           break;
+        case "raw":
+          if (fragments.add(part.rawValue)) onOutput();
+          break;
         case "finish":
+          received.content = fragments.mend(received.content);
           received.usage = part.usage;
           received.finishReason = part.finishReason;
           break;
@@ -81,7 +87,6 @@ export async function gather(
           throw part.error;
         case "tool-input-end":
         case "response-metadata":
-        case "raw":
           break;
         default:
           received.content.push(part);

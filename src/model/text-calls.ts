@@ -4,13 +4,14 @@ import type { ToolCallPart } from "./messages.ts";
 
 const OPEN = "<tool_call>";
 const CLOSE = "</tool_call>";
+const TAG_OR_STRING = /<tool_call>|"[^"\\]*(?:\\.[^"\\]*)*"?/gs;
 
 /**
  * The calls that a reply consists of, where a model wrote them as JSON or in `<tool_call>` tags. A call with
  * any prose around it may be an example, and one to a tool that was not offered is only text.
  */
 export function callsInText(text: string, offered: readonly string[]): ToolCallPart[] {
-  const body = unfence(text).replace(/^(\[TOOL_CALLS\]|<\|python_tag\|>)/, "");
+  const body = unfence(text).replace(/^(\[TOOL_CALLS\]|<\|python_tag\|>)\s*/, "");
   if (!/^[<[{]/.test(body)) return [];
   const calls = (body.startsWith(OPEN) ? untag(body) : [parse(body)].flat()).map(toCall);
   return calls.every((call): call is ToolCallPart => call !== undefined && offered.includes(call.toolName))
@@ -19,7 +20,9 @@ export function callsInText(text: string, offered: readonly string[]): ToolCallP
 }
 
 function untag(body: string): (Json | undefined)[] {
-  const blocks = body.split(OPEN).slice(1);
+  // A tag inside a string is part of an argument.
+  const tags = [...body.matchAll(TAG_OR_STRING)].filter(([found]) => found === OPEN);
+  const blocks = tags.map(({ index }, position) => body.slice(index + OPEN.length, tags[position + 1]?.index));
   return blocks.map((block) =>
     parse(block.trimEnd().endsWith(CLOSE) ? block.trimEnd().slice(0, -CLOSE.length) : block),
   );
