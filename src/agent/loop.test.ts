@@ -280,6 +280,22 @@ describe("typed output", () => {
     ]);
   });
 
+  test("in a request of its own, across which no signature is carried either way", async () => {
+    const signed = { type: "reasoning", text: "Hm.", providerOptions: { scripted: { signature: "sealed" } } };
+    const sign = async (_, next) => next().then((reply) => ({ ...reply, content: [signed, ...reply.content] }));
+    const scripted = scriptedModel([calls(call("add")), "It is three.", '{"total": 3}', calls(call("add")), "{}"]);
+    const runtime = await open();
+    const subject = agent({
+      model: configure(scripted, { outputMode: "separate" }),
+      tools: { add: spy() },
+      outputSchema: { type: "object" },
+      middleware: [{ name: "sign", wrapModel: sign }],
+    });
+    for (const input of ["Add.", "Again."]) await runtime.run(subject, input, { threadId: "t" });
+    const signatures = scripted.requests.map(({ prompt }) => JSON.stringify(prompt).split("sealed").length - 1);
+    expect(signatures).toEqual([0, 1, 0, 2, 3]);
+  });
+
   test("that is not an object, and that never comes", async () => {
     expect(
       (await typed([calls(call("final_answer", { value: [1, 2] }))], "tool", z.array(z.number()))).run.output,

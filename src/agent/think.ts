@@ -1,10 +1,14 @@
 import { differences } from "../context/request.ts";
+import { unsign } from "../context/rewrite.ts";
+import type { TurnRecord } from "../context/transcript.ts";
 import type { Scope } from "../engine/scope.ts";
 import { type Attempt, Postponed } from "../engine/step.ts";
 import { StepwellError, toError } from "../journal/errors.ts";
+import type { JsonObject } from "../journal/json.ts";
 import { hash } from "../journal/text.ts";
 import type { ModelEvent } from "../model/client.ts";
-import { callsOf, type Reply, type ReplyPart, textOf } from "../model/messages.ts";
+import { portable } from "../model/encode.ts";
+import { callsOf, type Reply, type ReplyPart, type ToolCallPart, textOf } from "../model/messages.ts";
 import type { ModelRequest } from "../model/request.ts";
 import { callsInText } from "../model/text-calls.ts";
 import type { Activation } from "./activation.ts";
@@ -75,8 +79,9 @@ async function request(self: Activation, scope: Scope, turn: number, { signal }:
   const isFormatting =
     format?.mode === "separate" && (tools.length === 0 || transcript.turns.at(-1)?.corrected === "invalid_output");
   try {
-    const reply = checked(await chain(isFormatting ? { ...usual, tools: [], responseSchema: format.schema } : usual));
-    const content = identify(recover(self, reply), `${frame.run.runId} ${place.path}`);
+    const reply = checked(await chain(isFormatting ? formatting(usual, format.schema) : usual));
+    const parts = isFormatting && tools.length > 0 ? portable(reply.content, true) : recover(self, reply);
+    const content = identify(parts, `${frame.run.runId} ${place.path}`, transcript.turns);
     const [size, most] = [transcript.measured?.inputTokens ?? 0, agent.context?.budget ?? Infinity];
     if (size > most)
       emit({ type: "warning", message: `The prompt has ${size} tokens, and the context budget is ${most}.` });
@@ -87,6 +92,12 @@ async function request(self: Activation, scope: Scope, turn: number, { signal }:
     if (scope.execution.cancelled && streamed.trim()) scope.note("model", "partial", streamed.toWellFormed());
     throw error;
   }
+}
+
+/** The request for a typed answer alone. Signatures that were made with the tools do not hold without them. */
+function formatting(usual: ModelRequest, responseSchema: JsonObject): ModelRequest {
+  const messages = usual.tools.length > 0 ? usual.messages.map(unsign) : usual.messages;
+  return { ...usual, messages, tools: [], responseSchema };
 }
 
 function checked(reply: Reply): Reply {
@@ -106,13 +117,19 @@ function recover({ model, agent }: Activation, { content, finishReason }: Reply)
 }
 
 /** Gives each call an id that is unique in the thread, and keeps the provider's beside it. */
-function identify(content: ReplyPart[], seed: string): ReplyPart[] {
-  const ids = new Map<string, string>();
-  return content.map((part, index) => {
-    if (part.type === "tool-result") return { ...part, toolCallId: ids.get(part.toolCallId) ?? part.toolCallId };
-    if (part.type !== "tool-call") return part;
-    const toolCallId = `call_${hash(`${seed} ${index}`, 12)}`;
-    ids.set(part.toolCallId, toolCallId);
-    return { ...part, toolCallId, providerCallId: part.toolCallId || undefined };
-  });
+function identify(content: ReplyPart[], seed: string, earlier: TurnRecord[]): ReplyPart[] {
+  const identified: ReplyPart[] = [];
+  for (const [index, part] of content.entries()) {
+    if (part.type === "tool-call") {
+      const toolCallId = `call_${hash(`${seed} ${index}`, 12)}`;
+      identified.push({ ...part, toolCallId, providerCallId: part.toolCallId || undefined });
+    } else if (part.type === "tool-result") {
+      // A provider that paused its turn gives the result in a later reply than the call.
+      const call = [...earlier.flatMap(({ reply }) => reply.content), ...identified].findLast(
+        (other): other is ToolCallPart => other.type === "tool-call" && other.providerCallId === part.toolCallId,
+      );
+      identified.push({ ...part, toolCallId: call?.toolCallId ?? part.toolCallId });
+    } else identified.push(part);
+  }
+  return identified;
 }

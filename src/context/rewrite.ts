@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import { asText } from "../journal/json.ts";
 import { clip } from "../journal/text.ts";
 import { portable } from "../model/encode.ts";
@@ -9,7 +10,9 @@ const KEPT = 2000;
 
 /** A message as it is sent after a boundary: a signature only holds for the exact prompt before it. */
 export function unsign(message: Message): Message {
-  return message.role === "assistant" ? freeze({ ...message, content: portable(message.content, true) }) : message;
+  if (message.role !== "assistant") return message;
+  const content = portable(message.content, true);
+  return isDeepStrictEqual(content, message.content) ? message : freeze({ ...message, content });
 }
 
 /** A message without the files and the long texts that a provider may have refused it for. */

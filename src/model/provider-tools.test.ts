@@ -67,9 +67,10 @@ describe.each([
   test("is sent back to go on when the turn pauses", async () => {
     const replies = [anthropicReply([SEARCH], { stop: "pause_turn" }), anthropicReply([FOUND, text("Noon.")]), DONE];
     const model = wired(name, CLAUDE, replies);
-    const { runtime, run } = await send({ model, tools: { search } });
+    const { runtime, run, events } = await send({ model, tools: { search } }, { stream: true });
     await send({ model, tools: { search } }, { runtime });
     expect(run.text).toBe("Noon.");
+    expect(ofType(events, "tool-result")).toMatchObject([{ toolCallId: ofType(events, "tool-call")[0].toolCallId }]);
     expect(model.requests[1].body.messages.at(-1)).toEqual({ role: "assistant", content: [SEARCH] });
     expect(model.requests[2].body.messages[1].content).toEqual([SEARCH, FOUND, text("Noon.")]);
     await expectThreadUsable(runtime);
