@@ -1,5 +1,5 @@
 import { expect, test, vi } from "vitest";
-import { project, source } from "./support/project.ts";
+import { launch, project, ROOT, source } from "./support/project.ts";
 
 const until = (check) => vi.waitFor(check, { timeout: 20_000, interval: 20 });
 const HANG = 'existsSync("go") || (await new Promise(() => setInterval(() => {}, 1000)))';
@@ -89,4 +89,20 @@ test("a worker takes up a run whose process was killed, and stops on SIGTERM", a
   await until(() => expect(worker.output.stderr).toContain(`done · run ${id}`));
   worker.child.kill("SIGTERM");
   expect((await worker).status).toBe(0);
+});
+
+test("a store that cannot grow stops the run before the next tool, and the run goes on once there is room", async () => {
+  const { stepwell, json, read, dir } = project({
+    "a.ts": source(`
+const model = scriptedModel(({ turn }) => turn > 10 ? "Done." : call("pay", { turn, note: String(turn).repeat(60_000) }));
+const pay = tool({ inputSchema: { type: "object" }, execute: ({ turn }) => log(turn), reconcile: () => ({ output: "" }) });
+export default agent({ model, tools: { pay } });`),
+  });
+  // To SQLite, a limit on the size of files is a disk that is full.
+  const limited = ["-c", 'ulimit -f 600; exec "$@"', "-", process.execPath, `${ROOT}dist/cli/main.js`];
+  const { status, stderr } = await launch("bash", [...limited, "run", "a.ts", "Go."], { cwd: dir });
+  expect([status, stderr]).toEqual([1, expect.stringMatching(/\nerror: The store .*(free space|disk is full).*\n$/)]);
+  expect(read("log.txt")).toMatch(/^1\n(\d\n)*$/);
+  expect((await stepwell("resume", (await json("runs"))[0].id)).stdout).toBe("Done.\n");
+  expect(read("log.txt").split("\n").join()).toBe("1,2,3,4,5,6,7,8,9,10,");
 });

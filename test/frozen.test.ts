@@ -1,0 +1,47 @@
+import { copyFileSync, readdirSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { deskAgents } from "./fixtures/desk.ts";
+import { expectThreadUsable, open, tempDir } from "./support/helpers.ts";
+
+const folder = join(import.meta.dirname, "fixtures");
+const DECISIONS = {
+  approval: { approve: true },
+  question: { answer: "Blue" },
+  limit: { limits: { turns: 5 } },
+  in_doubt: { happened: true, output: "receipt" },
+};
+
+test.each(readdirSync(folder).filter((name) => name.endsWith(".db")))(
+  "the store %s opens, and its runs finish",
+  async (name) => {
+    const store = join(tempDir(), name);
+    copyFileSync(join(folder, name), store);
+    const paid = [];
+    const runtime = await open({ store, agents: deskAgents((order) => paid.push(order) && `paid ${order}`) });
+    expect((await runtime.inbox()).map(({ kind }) => kind).join()).toBe("approval,approval,question,limit,in_doubt");
+
+    await runtime.recover();
+    for (const { id, kind } of await runtime.inbox()) await runtime.decide(id, DECISIONS[kind]);
+    await runtime.recover();
+    const runs = await Promise.all((await runtime.runs()).reverse().map(({ id }) => runtime.get(id)));
+    expect(runs.map(({ threadId, status, text, error }) => `${threadId} ${status}: ${error?.message ?? text}`)).toEqual(
+      [
+        "finished done: Got: paid A",
+        `finished done: Got: ${"é\0😀".repeat(50)}`,
+        "approval done: Got: paid B",
+        "approval done: Got: paid C",
+        "nested done: Got: Got: paid D",
+        "question done: Got: Blue",
+        "limit done: Got: paid E",
+        "sleeping failed: No seats.",
+        "decided done: Got: paid G",
+        "crashed done: Got: receipt",
+        "doubt done: Got: receipt",
+      ],
+    );
+    expect((await runtime.run("desk", "pay A", { userId: "ann" })).text).toMatch(/repeat.*paid A/);
+    expect(paid.sort()).toEqual(["B", "C", "D", "G", "undo F"]);
+    expect((await expectThreadUsable(runtime, "finished"))[6].content[0].output.value).toBe("é\0😀".repeat(3000));
+  },
+);
