@@ -1,0 +1,41 @@
+// An agent over HTTP, against llama.cpp's own server with the local model's weights.
+import { once } from "node:events";
+import { createServer } from "node:net";
+import { join } from "node:path";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { agent, model } from "../../src/index.ts";
+import { pull } from "../../src/local/index.ts";
+import { collect, spy } from "../support/helpers.ts";
+import { launch, ROOT } from "../support/project.ts";
+
+async function freePort() {
+  const server = createServer().listen(0, "127.0.0.1");
+  await once(server, "listening");
+  const { port } = server.address();
+  await once(server.close(), "close");
+  return port;
+}
+
+async function serve() {
+  expect(process.env.LLAMA_SERVER, "Set LLAMA_SERVER to the path of llama-server.").toBeTruthy();
+  const port = await freePort();
+  const flags = `-t 2 -c 2048 -np 1 --host 127.0.0.1 --port ${port} --offline --jinja --chat-template-file`.split(" ");
+  const template = join(ROOT, "../shared/smollm3-tools.jinja");
+  const server = launch(process.env.LLAMA_SERVER, [...flags, template, "-m", (await pull("local")).path]);
+  onTestFinished(async () => server.child.kill("SIGKILL") && void (await server));
+  const isUp = async () => expect((await fetch(`http://127.0.0.1:${port}/health`)).ok, server.output.stderr).toBe(true);
+  await vi.waitFor(isUp, { timeout: 120_000, interval: 500 });
+  return `http://127.0.0.1:${port}/v1`;
+}
+
+test("a streamed run calls a tool, answers from its result, and reports its usage", async () => {
+  const inputSchema = { type: "object", properties: { city: { type: "string" } }, required: ["city"] };
+  const weather = spy(() => "17 degrees", { description: "Get a city's temperature.", inputSchema, effect: "read" });
+  // A build without AVX reads a few tokens a second.
+  const settings = { baseUrl: await serve(), temperature: 0, maxOutputTokens: 60, timeout: "9m", gapTimeout: "9m" };
+  const live = agent({ model: model("smollm3", settings), tools: { weather } }).stream("How warm is it in Oslo?");
+  const [pieces, run] = [await collect(live.textStream), await live.result];
+  expect([run.error, weather.inputs]).toEqual([undefined, [{ city: "Oslo" }]]);
+  expect([run.text, pieces.length > 1]).toEqual([expect.stringContaining("17"), true]);
+  expect([run.usage.unreported, run.usage.usd, run.usage.cacheReadTokens > 50]).toEqual([0, null, true]);
+});
