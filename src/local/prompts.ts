@@ -62,6 +62,13 @@ export function nextStep(request: string, outcome: Outcome, answerTool: string):
   return `\nMy request was: "${request}"\n${advice[outcome]}`;
 }
 
+/** Asks the model whether a request needs the tools at all, with the first word of either reply. */
+export const SUBJECT = {
+  question: "Is the request about the user's own data, or general knowledge? It is about",
+  general: " general",
+  own: " the",
+};
+
 /** Put in the model's mouth when it was about to guess an argument. */
 export const unknownValue = (key: string) => `I do not know the ${key} yet, so I look it up first.\n`;
 

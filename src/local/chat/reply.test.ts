@@ -123,8 +123,9 @@ describe("a reply", () => {
 
   it("leaves made-up optional arguments out of a look-up, but not out of an action", async () => {
     const written = '{"name": "Ada", "city": "Paris", "limit": 1, "active": true}';
+    const inputSchema = { properties: { name: {}, city: {}, limit: {}, active: {} } };
     const made = async (name: string, prompt = ask) =>
-      (await reply({ prompt, tools: [tool(name)] }, {}, args(written))).calls;
+      (await reply({ prompt, tools: [{ ...tool(name), inputSchema }] }, {}, args(written))).calls;
     expect(await made("find_user")).toEqual(['find_user {"name": "Ada", "active": true}']);
     expect(await made("find_user", user("Find Ada in Paris, 2025."))).toEqual([`find_user ${written}`]);
     expect(await made("add_user")).toEqual([`add_user ${written}`]);
@@ -135,6 +136,15 @@ describe("a reply", () => {
     const odds = { final_answer: 0.3, find_user: 0.7 };
     expect((await reply({ prompt: prompt.slice(0, -2) }, odds, "find", args('{"name": "Ada"}'))).calls).toHaveLength(1);
     expect((await reply({ prompt }, odds, answer('"Not found."'))).text).toBe("Not found.");
+  });
+
+  it("answers when it is torn only if it takes the request for general knowledge", async () => {
+    const torn = { final_answer: 0.05, " the": 0.05 };
+    const known = await reply({ prompt: ask }, { ...torn, " general": 0.9 }, answer('"Lisbon"'));
+    expect(known.text).toBe("Lisbon");
+    expect(known.written).toMatch(/^<tool_call>/);
+    const own = await reply({ prompt: ask }, { ...torn, " general": 0.05 }, "find", args("{}"));
+    expect(own.calls).toEqual(["find_user {}"]);
   });
 
   it("obeys toolChoice", async () => {

@@ -1,5 +1,5 @@
 import type { JSONSchema7 } from "@ai-sdk/provider";
-import { ANSWER, unknownValue } from "../prompts.ts";
+import { ANSWER, SUBJECT, unknownValue } from "../prompts.ts";
 import type { Call, Pen } from "../types.ts";
 import { jsonGrammar, literal } from "./grammar.ts";
 import { CALL } from "./messages.ts";
@@ -14,6 +14,10 @@ import { unquote, upTo } from "./text.ts";
 const ODDS = {
   /** It answers the user without any call. */
   opening: 0.5,
+  /** From here up to `opening` it is torn, and is asked what the request is about. */
+  torn: 0.02,
+  /** It then takes the request for general knowledge, and answers. */
+  general: 0.8,
   /** It answers after results, and nothing else is considered. */
   done: 0.995,
   /** Above this it would rather answer. */
@@ -40,8 +44,9 @@ export async function* writeReply(pen: Pen, request: Request): AsyncGenerator<st
   }
   const history = readHistory(request);
   const restart = pen.mark();
+  const isGeneral = !history.atWork && !request.mustCall && (await isGeneralKnowledge(pen, request));
   pen.force(CALL.open + CALL.name);
-  const first = await bestCall(pen, request, history);
+  const first = isGeneral ? undefined : await bestCall(pen, request, history);
   const suspect = first && !request.mustCall && suspectValue(first.call, first.tool, history);
   if (!first) {
     yield* writeAnswer(pen, request);
@@ -61,6 +66,20 @@ export async function* writeReply(pen: Pen, request: Request): AsyncGenerator<st
     else if (looksUp(first.tool) || !suspect.invented) yield first.call;
     else yield* writeAnswer(pen, request);
   }
+}
+
+/** Settles a close choice between answering and calling, by a question to the model that is then taken back. */
+async function isGeneralKnowledge(pen: Pen, { answerTool }: Request): Promise<boolean> {
+  const undo = pen.mark();
+  pen.force(CALL.open + CALL.name);
+  const answer = await pen.chance(answerTool);
+  undo();
+  if (answer < ODDS.torn || answer > ODDS.opening) return false;
+  pen.force(SUBJECT.question);
+  const general = await pen.chance(SUBJECT.general);
+  const own = await pen.chance(SUBJECT.own);
+  undo();
+  return general > ODDS.general * (general + own);
 }
 
 /**

@@ -84,8 +84,10 @@ export function runsAhead(call: Call, tool: Tool, history: History): boolean {
  */
 export function withoutGuesses(call: Call, tool: Tool, history: History): Call {
   if (!looksUp(tool)) return call;
+  const { properties = {}, required } = tool.inputSchema;
   const isGuess = ([key, value]: [string, unknown]) =>
-    !tool.inputSchema.required?.includes(key) &&
+    Object.hasOwn(properties, key) &&
+    !(Array.isArray(required) && required.includes(key)) &&
     (typeof value === "string" || typeof value === "number") &&
     !isKnown(String(value), tool, history) &&
     // A date or a quantity may be one that was given, in another form.
