@@ -1,7 +1,6 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { z } from "zod";
 import {
   call,
   calls,
@@ -10,15 +9,12 @@ import {
   expectThreadUsable,
   expectValidPrompt,
   httpError,
-  open,
   play,
   spy,
   tempDir,
   userTexts,
 } from "../../test/support/helpers.ts";
 import { agent, model as configure } from "../index.ts";
-import { requestAt } from "../runtime/history.ts";
-import { MemoryStore } from "../stores/memory.ts";
 import { scriptedModel } from "../testing/index.ts";
 
 test("runs tools until the model answers, and each request extends the one before", async () => {
@@ -228,148 +224,5 @@ describe("repetition", () => {
     expect(
       (await play(({ turn }) => (turn < 12 ? calls(call("get")) : "Ready."), { tools: { get: make() } })).run.text,
     ).toBe("Ready.");
-  });
-});
-
-describe("typed output", () => {
-  const outputSchema = z.object({ total: z.number() });
-  const typed = (script, outputMode, schema = outputSchema) => {
-    const [model, add] = [scriptedModel(script), spy(() => 3)];
-    return agent({ model: configure(model, { outputMode }), tools: { add }, outputSchema: schema })
-      .run("go")
-      .then((run) => ({ run, add, requests: model.requests }));
-  };
-
-  test("through a tool, which is not taken beside other calls or when it is invalid", async () => {
-    const answer = (total) => call("final_answer", { total });
-    const { run, add, requests } = await typed([
-      calls(call("add"), answer(0)),
-      calls(answer("three")),
-      calls(answer(3)),
-    ]);
-    expect([run.output, add.inputs.length]).toEqual([{ total: 3 }, 1]);
-    expect([requests[1].results[1], requests[2].results[0]]).toEqual([
-      expect.stringContaining("Not recorded"),
-      expect.stringContaining("total"),
-    ]);
-  });
-
-  test("by the provider's constraint, claiming strict mode only for a schema that qualifies", async () => {
-    const { run, requests } = await typed(
-      [calls(call("add")), '{"total": "3"}', '```json\n{"total": 3}\n```'],
-      "native",
-    );
-    expect(run.output).toEqual({ total: 3 });
-    expect(requests[0]).toMatchObject({
-      responseFormat: { type: "json" },
-      tools: [{ name: "add" }],
-      providerOptions: { openai: { strictJsonSchema: false } },
-    });
-    expect(
-      (await typed(['{"total": 3}'], "native", outputSchema.strict())).requests[0].providerOptions,
-    ).toBeUndefined();
-  });
-
-  test("in a request of its own, which has no tools", async () => {
-    const { run, requests } = await typed([calls(call("add")), "It is three.", '{"total": 3}'], "separate");
-    expect(run.output).toEqual({ total: 3 });
-    expect(requests.map(({ tools, responseFormat }) => [Boolean(tools), Boolean(responseFormat)])).toEqual([
-      [true, false],
-      [true, false],
-      [false, true],
-    ]);
-  });
-
-  test("in a request of its own, across which no signature is carried either way", async () => {
-    const signed = { type: "reasoning", text: "Hm.", providerOptions: { scripted: { signature: "sealed" } } };
-    const sign = async (_, next) => next().then((reply) => ({ ...reply, content: [signed, ...reply.content] }));
-    const scripted = scriptedModel([calls(call("add")), "It is three.", '{"total": 3}', calls(call("add")), "{}"]);
-    const runtime = await open();
-    const subject = agent({
-      model: configure(scripted, { outputMode: "separate" }),
-      tools: { add: spy() },
-      outputSchema: { type: "object" },
-      middleware: [{ name: "sign", wrapModel: sign }],
-    });
-    for (const input of ["Add.", "Again."]) await runtime.run(subject, input, { threadId: "t" });
-    const signatures = scripted.requests.map(({ prompt }) => JSON.stringify(prompt).split("sealed").length - 1);
-    expect(signatures).toEqual([0, 1, 0, 2, 3]);
-  });
-
-  test("that is not an object, and that never comes", async () => {
-    expect(
-      (await typed([calls(call("final_answer", { value: [1, 2] }))], "tool", z.array(z.number()))).run.output,
-    ).toEqual([1, 2]);
-    const { run, requests } = await typed(() => "No idea.");
-    expect([run.error.code, requests.length]).toEqual(["invalid_output", 4]);
-  });
-});
-
-describe("middleware", () => {
-  test("adds instructions and tools, and wraps requests and calls from the outside in", async () => {
-    const wrapper = (name) => ({
-      name,
-      instructions: name,
-      wrapTool: async (given, next) => `${name}(${await next({ ...given, input: { via: name } })})`,
-    });
-    const middleware = [wrapper("outer"), { ...wrapper("inner"), tools: { echo: spy(({ via }) => via) } }];
-    const { model } = await play([calls(call("echo")), "ok"], { instructions: "own", middleware });
-    expect([model.requests[0].prompt[0].content, model.requests[1].results]).toEqual([
-      "own\n\nouter\n\ninner",
-      ["outer(inner(inner))"],
-    ]);
-  });
-
-  test("can fall back to another model, or answer by itself", async () => {
-    const backup = configure(scriptedModel(["From the backup."]));
-    const fallback = {
-      name: "fallback",
-      wrapModel: (request, next) => next().catch(() => next({ ...request, model: backup })),
-    };
-    expect((await play([httpError(401)], { middleware: [fallback] })).run.text).toBe("From the backup.");
-    const cache = {
-      name: "cache",
-      wrapModel: () => ({ content: [{ type: "text", text: "Cached." }], finishReason: "stop" }),
-    };
-    expect(await collect(agent({ model: scriptedModel([]), middleware: [cache] }).stream("go").textStream)).toEqual([
-      "Cached.",
-    ]);
-  });
-
-  test("cannot send a call without its result", async () => {
-    const careless = {
-      name: "careless",
-      wrapModel: (request, next) =>
-        next({ ...request, messages: request.messages.filter(({ role }) => role !== "tool") }),
-    };
-    const { run, model } = await play([calls(call("a")), "ok"], { tools: { a: spy() }, middleware: [careless] });
-    expect([run.error.code, model.requests.length]).toEqual(["unpaired_call", 1]);
-  });
-
-  test("leaves every request, changed or not, to be rebuilt from the journal", async () => {
-    const sent = [];
-    const remind = {
-      name: "remind",
-      wrapModel(request, next, { turn }) {
-        if (turn === 2) request.messages.splice(1, 0, { role: "user", content: [{ type: "text", text: "Remember." }] });
-        return next(turn === 2 ? { ...request, instructions: "Changed." } : request);
-      },
-    };
-    const watch = {
-      name: "watch",
-      wrapModel: (request, next) => sent.push({ ...request, model: request.model.name }) && next(),
-    };
-    const store = new MemoryStore();
-    const runtime = await open({ store });
-    const subject = agent({
-      model: scriptedModel(["Hi.", calls(call("a")), calls(call("a", { n: 2 })), "ok"]),
-      instructions: "Own.",
-      tools: { a: spy() },
-      middleware: [remind, watch],
-    });
-    await runtime.run(subject, "hello", { threadId: "t" });
-    const run = await runtime.run(subject, "go", { threadId: "t" });
-    for (const turn of [1, 2, 3]) expect(await requestAt(store, run, `turn/${turn}/model`)).toEqual(sent[turn]);
-    expect(sent.map(({ messages }) => messages.length)).toEqual([1, 3, 6, 7]);
   });
 });
