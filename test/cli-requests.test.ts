@@ -1,6 +1,7 @@
 import { renameSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { call, caller, open, spy } from "./support/helpers.ts";
 import { project, source } from "./support/project.ts";
 
 const desk = (options = "") =>
@@ -69,4 +70,26 @@ test('"yes, but" is no approval', async () => {
   const { stepwell, json, id } = await paused();
   expect((await stepwell("answer", id, "yes, but only half")).status).toBe(2);
   expect(await json("inbox")).toHaveLength(1);
+});
+
+test("edited arguments that do not fit leave the request open", async () => {
+  const { stepwell, json, id } = await paused();
+  expect(await stepwell("approve", id, "--input", '{"amount":"ten"}')).toMatchObject({
+    status: 2,
+    stderr: expect.stringContaining("amount"),
+  });
+  expect(await json("inbox")).toHaveLength(1);
+});
+
+test("a run that was started with deps is decided here, and left for its program", async () => {
+  const { stepwell, read, dir } = project({ "a.ts": desk() });
+  const runtime = await open({ store: join(dir, ".stepwell/runs.db") });
+  const subject = caller([call("refund")], {
+    name: "desk",
+    tools: { refund: spy(undefined, { needsApproval: true }) },
+  });
+  const run = await runtime.run(subject, "go", { deps: {} });
+  const { status, stderr } = await stepwell("approve", run.requests[0].id, "--agent", "a.ts");
+  expect([status, stderr, read("log.txt")]).toEqual([3, expect.stringContaining("needs deps"), undefined]);
+  expect((await runtime.resume(run.id)).text).toBe("ok");
 });

@@ -10,7 +10,11 @@ import { world } from "./support/world.ts";
 // A plan is a tree of work. Its leaves act on a bank, which `deps` lets only a live process reach.
 const several = (part) => fc.array(part, { minLength: 1, maxLength: 3 });
 const { plans } = fc.letrec((tie) => ({
-  call: fc.oneof({ maxDepth: 1 }, { arbitrary: fc.constantFrom("look", "pay", "approved", "denied", "declined"), weight: 4 }, tie("agent")),
+  call: fc.oneof(
+    { maxDepth: 1 },
+    { arbitrary: fc.constantFrom("look", "pay", "approved", "denied", "declined"), weight: 4 },
+    tie("agent"),
+  ),
   agent: fc.record({ turns: fc.array(several(tie("call")), { minLength: 1, maxLength: 2 }) }),
   plans: fc.oneof(
     { maxDepth: 2 },
@@ -84,7 +88,7 @@ async function outcomeOf({ parts, fails }, moment, store) {
   let moments = 0;
   const onAppend = (_when, _commit, kill) => moments++ === moment && kill();
   const decisionOn = ({ kind, tool, question, path }) => {
-    if (kind === "in_doubt") return { happened: bank.includes(`undo ${path.split("/").at(-3)}`) };
+    if (kind === "in_doubt") return { happened: bank.includes(`undo ${path.split("/").at(-4)}`) };
     return kind === "question" ? { answer: `re ${question}` } : { approve: tool !== "denied" };
   };
 

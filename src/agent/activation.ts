@@ -10,6 +10,7 @@ import type { Frame } from "./frame.ts";
 import { type Loaded, render } from "./instructions.ts";
 import type { Caps } from "./limits.ts";
 import type { LoopOptions, Middleware, StopCondition } from "./options.ts";
+import { isUnrestricted } from "./policy.ts";
 import type { Prompts } from "./prompts.ts";
 import type { Toolset } from "./toolset.ts";
 
@@ -79,7 +80,11 @@ export class Activation {
     const { agent, frame, transcript, model } = this;
     const format = await this.format();
     const parts = [...agent.instructions, format && format.mode !== "separate" ? format.how : ""];
-    const tools = [...(await agent.tools.definitions(frame.run.deps)), ...(format?.tools ?? [])];
+    const own = (await agent.tools.definitions(frame.run.deps)).filter(
+      ({ type, name }) =>
+        type === "function" || agent.tools.get(name)?.tool.execute || isUnrestricted(frame.policies, name),
+    );
+    const tools = [...own, ...(format?.tools ?? [])];
     // Keys and headers are secrets, and the rest of the settings do not change what is asked.
     const { apiKey: _key, headers: _headers, ...settings } = model.settings;
     const print = (value: unknown) => hash(canonical(value), 12);

@@ -138,13 +138,30 @@ describe("after a deploy", () => {
     expect([(await settle(runtime, run, { approve: false })).status, refund.inputs]).toEqual(["done", []]);
   });
 
-  test("that changes the tool's schema, an approval is asked for again", async () => {
+  test("that removes the tool, a request still expires, and the run goes on", async () => {
+    const { deploy, skip, run } = await paused({ expiry: { timeout: "1h" } });
+    const runtime = await deploy(caller([]));
+    expect((await runtime.resume(run.id)).error.code).toBe("tool_missing");
+    skip(3_600_000);
+    expect(await runtime.recover()).toMatchObject([{ text: expect.stringContaining("Nobody replied") }]);
+  });
+
+  test("that changes nothing, a random default does not void an approval", async () => {
+    const random = () => ({ inputSchema: inputSchema.extend({ note: z.number().default(Math.random) }) });
+    const { run, deploy } = await paused(random());
+    expect((await settle(await deploy(desk(refundTool(random()))), run, { approve: true })).text).toBe("paid 800");
+  });
+
+  test.each([
+    ["schema", z.object({ amount: z.number().describe("In cents") }), "paid 800"],
+    ["transform", z.object({ amount: inputSchema.shape.amount.transform((amount) => amount * 100) }), "paid 80000"],
+  ])("that changes the tool's %s, an approval is asked for again", async (_, inputSchema, text) => {
     const { run, deploy } = await paused();
-    const refund = refundTool({ inputSchema: z.object({ amount: z.number().describe("In cents") }) });
+    const refund = refundTool({ inputSchema });
     const runtime = await deploy(desk(refund));
     const again = await settle(runtime, run, { approve: true });
     expect([again.requests.map(({ kind }) => kind), refund.inputs]).toEqual([["approval"], []]);
-    expect((await settle(runtime, again, { approve: true })).text).toBe("paid 800");
+    expect((await settle(runtime, again, { approve: true })).text).toBe(text);
   });
 
   test.each([
@@ -213,4 +230,14 @@ test("the hook hears each request once, when it can be decided, and its failure 
   const run = await runtime.run(desk(refundTool()), "go");
   await runtime.resume(run.id);
   expect([heard, errors, run.status]).toEqual([[run.requests], ["No mail for refund"], "paused"]);
+});
+
+test("an approved call that the user's next message sets going has that message's deps", async () => {
+  const refund = spy((_, { deps }) => deps.bank, { needsApproval: true });
+  const { runtime, subject, run } = await play([calls(call("refund")), ({ results }) => results[0], "ok"], {
+    tools: { refund },
+  });
+  await runtime.decide(run.requests[0].id, { approve: true });
+  await runtime.run(subject, "Any news?", { threadId: "t", deps: { bank: "paid" } });
+  expect((await runtime.get(run.id)).text).toBe("paid");
 });

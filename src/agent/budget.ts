@@ -1,7 +1,7 @@
 import { never } from "../engine/execution.ts";
 import type { Scope } from "../engine/scope.ts";
-import { Postponed } from "../engine/step.ts";
-import type { Place, StoredDecision } from "../journal/events.ts";
+import { type Attempt, Postponed, type StepOptions } from "../engine/step.ts";
+import type { Outcome, Place, StoredDecision } from "../journal/events.ts";
 import type { Frame } from "./frame.ts";
 import type { Cost, Ledger, Tally } from "./ledger.ts";
 import { amountOf, type Caps, type LimitName, UNLIMITED } from "./limits.ts";
@@ -79,6 +79,24 @@ export class Budget {
       await blocked.#ask(full === blocked && name ? name : "time");
     }
     if (place && (wanted?.() ?? true)) this.#ledger.count(place, this.#scope.execution.host.now(), tool);
+  }
+
+  /** Runs a step within the limits, waiting for a person whenever one is in the way. */
+  async step<T>(
+    scope: Scope,
+    key: string,
+    work: (attempt: Attempt) => unknown,
+    options: StepOptions,
+  ): Promise<Outcome<T>> {
+    for (;;) {
+      const deadline = this.has("time") ? scope.execution.host.now() + this.left("time") : undefined;
+      try {
+        return await scope.step<T>(key, work, { ...options, deadline });
+      } catch (error) {
+        if (!(error instanceof Postponed)) throw error;
+        await (error instanceof OverLimit ? error.raise() : this.admit());
+      }
+    }
   }
 
   /**

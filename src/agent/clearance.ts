@@ -3,7 +3,7 @@ import { toMillis } from "../engine/duration.ts";
 import type { Question } from "../engine/waits.ts";
 import { StepwellError, toFailure } from "../journal/errors.ts";
 import type { StoredDecision } from "../journal/events.ts";
-import { canonical, type Json } from "../journal/json.ts";
+import { canonical, encode, type Json, type JsonObject, toJson } from "../journal/json.ts";
 import { hash } from "../journal/text.ts";
 import { checkInput, type Input } from "../tool/input.ts";
 import type { Call } from "./call.ts";
@@ -21,9 +21,9 @@ export interface Cleared {
 /** Takes a call through its schema, the policy and any approval. If it is not to run, it gets its result here. */
 export async function clear(call: Call): Promise<Cleared | undefined> {
   const { self, scope, part, entry } = call;
-  const { prompts, tools } = self.agent;
+  const { prompts } = self.agent;
   const key = `approval/${call.index}`;
-  if (!entry) return missing(call, key) ?? call.refuse("unknown_tool", prompts.unknownTool(part.toolName, tools.names));
+  if (!entry) return missing(call, key);
   // A request that was made stands, whatever today's code would say.
   if (scope.entry(key)) return approve(call, entry, key, part.input);
 
@@ -57,9 +57,9 @@ export function requestFor({ part }: Call, { name, tool }: Entry, input: Json): 
   return { tool: name, toolCallId: part.toolCallId, input, ...expiry };
 }
 
-async function needsApproval(call: Call, { name, tool }: Entry, { value }: Input): Promise<boolean> {
+async function needsApproval(call: Call, { name, tool }: Entry, { json, value }: Input): Promise<boolean> {
   const { policies, run, books } = call.self.frame;
-  if (tool.risk === "high" || tool.risk === "critical" || books.evidence.isUnsure(call.part)) return true;
+  if (tool.risk === "high" || tool.risk === "critical" || books.unsure.has(name, call.part.input, json)) return true;
   if (asksFor(policies, { toolName: name, input: value, run })) return true;
   if (typeof tool.needsApproval !== "function") return Boolean(tool.needsApproval);
   return Boolean(await tool.needsApproval(value, call.context()));
@@ -74,13 +74,16 @@ async function approve(
 ): Promise<Cleared | undefined> {
   const { self, scope } = call;
   const { prompts } = self.agent;
-  const version = hash(canonical(await self.hold(Promise.resolve(entry.validator.json()))), 12);
-  const again = self.frame.books.evidence.isUnsure(call.part)
+  const schema = await self.hold(Promise.resolve(entry.validator.json()));
+  const shown = scope.entry(key)?.request?.input ?? proposed;
+  const version = await self.hold(versionOf(entry, schema, shown));
+  const again = self.frame.books.unsure.has(entry.name, call.part.input, proposed)
     ? " again? An earlier attempt may have taken effect."
     : "?";
   const question = {
     kind: "approval",
     question: `Run ${entry.name}${again}`,
+    schema,
     version,
     ...requestFor(call, entry, proposed),
   } as const;
@@ -89,30 +92,55 @@ async function approve(
 
   const request = scope.entry(key)?.request;
   const isEdited = edited || decision.input !== undefined;
-  const input = await self.hold(checkInput(entry.validator, decision.input ?? request?.input ?? proposed));
+  const input = await self.hold(checkInput(entry.validator, decision.input ?? shown));
   if ("problems" in input)
     return call.refuse("invalid_input", (isEdited ? prompts.invalidEdit : prompts.invalidInput)(input.problems));
   if (isForbidden(call, entry, input)) return undefined;
   // The same arguments may mean something else under another schema, so an approval does not carry over to one.
-  const isStale = scope.entry(`${key}/again`) || (request?.version !== version && !call.hasStarted);
+  // A transform may give another value every time, so it is only held against the first approval.
+  const length = key.endsWith("/again") ? version.indexOf(".") : undefined;
+  const isChanged = request?.version?.slice(0, length) !== version.slice(0, length);
+  const isStale = scope.entry(`${key}/again`) || (isChanged && !call.hasStarted);
   return isStale ? approve(call, entry, `${key}/again`, input.json, isEdited) : { entry, input, edited: isEdited };
+}
+
+/** Hashes of a tool's schema, and of what its code makes of some arguments. Defaults are left out: they may be random. */
+async function versionOf({ validator }: Entry, schema: JsonObject, input: Json): Promise<string> {
+  const shape = JSON.parse(JSON.stringify(schema, (key, value) => (key === "default" ? undefined : value)));
+  const { value } = encode((await validator.check(toJson(input))).value);
+  return [shape, within(value, input)].map((part) => hash(canonical(part), 12)).join(".");
+}
+
+/** A value without the fields that `given` does not have. */
+function within(value: unknown, given: unknown): unknown {
+  if (typeof value !== "object" || !value || typeof given !== "object" || !given) return value;
+  return Object.fromEntries(Object.entries(given).map(([key, item]) => [key, within(Object(value)[key], item)]));
 }
 
 function deny(call: Call, { expired, reason }: StoredDecision): undefined {
   return call.refuse("denied", expired ? call.self.agent.prompts.expired() : fixed.denied(reason));
 }
 
-/** A call about which a person was asked waits for its tool to come back, unless the answer was no. */
-function missing(call: Call, approvalKey: string): Promise<undefined> | undefined {
-  const { scope, key, part } = call;
+/** A call of a tool that is not there gets an error. If a person has been asked, and has not said no, it waits for the tool. */
+async function missing(call: Call, approvalKey: string): Promise<undefined> {
+  const { self, scope, key, part } = call;
+  let asked = scope.entry(`question/${call.index}`) ? `question/${call.index}` : approvalKey;
+  while (scope.entry(`${asked}/again`)) asked += "/again";
+  const { request } = scope.entry(asked) ?? {};
   const inside = `${scope.place(key).path}/`;
   const hasAskedInside = () =>
     [...scope.execution.journal.state.entries].some(([path, { request }]) => request && path.startsWith(inside));
-  const isAsked =
-    scope.entry(approvalKey) || scope.entry(`question/${call.index}`) || (call.hasStarted && hasAskedInside());
-  if (!isAsked) return undefined;
-  const decision = scope.entry(approvalKey)?.outcome?.value as StoredDecision | undefined;
-  if (decision && !decision.approve) return Promise.resolve(deny(call, decision));
+  if (!request && !(call.hasStarted && hasAskedInside()))
+    return call.refuse("unknown_tool", self.agent.prompts.unknownTool(part.toolName, self.agent.tools.names));
+
+  const isDecided = scope.entry(asked)?.outcome || (request?.expiresAt ?? Infinity) <= scope.execution.host.now();
+  const decision = request && isDecided ? await scope.ask(asked, request) : undefined;
+  if (decision?.answer !== undefined) return call.succeed({ output: decision.answer });
+  if (decision && !decision.approve) return deny(call, decision);
   const message = `The tool "${part.toolName}" is gone, and a call of it is waiting. Restore it, or list that name in the aliases of its successor.`;
-  return scope.block(key, toFailure(new StepwellError("tool_missing", message)));
+  return scope.block(
+    key,
+    toFailure(new StepwellError("tool_missing", message)),
+    decision ? undefined : request?.expiresAt,
+  );
 }

@@ -5,16 +5,16 @@ import { ModelClient } from "../model/client.ts";
 import type { Model } from "../model/model.ts";
 import type { Schema } from "../tool/infer.ts";
 import { type Validator, validatorFor } from "../tool/schema.ts";
-import { didYouMean } from "../tool/suggest.ts";
 import { Activation, type Agent } from "./activation.ts";
 import { ANSWER_TOOL } from "./answer.ts";
+import { checkOptions, invalidOption } from "./checks.ts";
 import type { Definition } from "./frame.ts";
 import { loadInstructions } from "./instructions.ts";
 import { toCaps, UNLIMITED } from "./limits.ts";
 import { loop } from "./loop.ts";
 import { requirePrice } from "./meter.ts";
 import type { LoopOptions, RunnableOptions } from "./options.ts";
-import { checkPolicy } from "./policy.ts";
+import { checkPolicy, checkRules } from "./policy.ts";
 import { defaultPrompts } from "./prompts.ts";
 import { Toolset } from "./toolset.ts";
 
@@ -32,9 +32,9 @@ export function defineAgent(options: LoopOptions & Schemas, own: Model | undefin
   const model = () => own ?? fallback();
   const { name, owner, input, output, aliases } = readCommon("agent", options, OWN);
   const { middleware = [], stopWhen = [], concurrency = 8, policy, onInDoubt, context } = options;
-  if (!(concurrency >= 1)) throw invalid(`The concurrency of ${owner} must be at least 1.`, concurrency);
+  if (!(concurrency >= 1)) throw invalidOption(`The concurrency of ${owner} must be at least 1.`, concurrency);
   if (!Array.isArray(middleware) || !middleware.every((item) => isObject(item) && typeof item.name === "string")) {
-    throw invalid(
+    throw invalidOption(
       `The middleware of ${owner} must be a list of objects that each have a name. Is an await missing?`,
       middleware,
     );
@@ -54,10 +54,11 @@ export function defineAgent(options: LoopOptions & Schemas, own: Model | undefin
     onInDoubt,
     context,
   };
+  if (policy) checkRules(policy, agent.tools);
   // A schema with no JSON form is met now, and not in the middle of a run.
   void output?.json();
   if (output && agent.tools.get(ANSWER_TOOL))
-    throw invalid(`With an outputSchema, the tool name "${ANSWER_TOOL}" is taken.`, ANSWER_TOOL);
+    throw invalidOption(`With an outputSchema, the tool name "${ANSWER_TOOL}" is taken.`, ANSWER_TOOL);
 
   return {
     name,
@@ -71,29 +72,25 @@ export function defineAgent(options: LoopOptions & Schemas, own: Model | undefin
       // The journal takes a list for a list of messages.
       return Array.isArray(value) ? JSON.stringify(value) : (value ?? null);
     },
-    async preflight(override) {
-      if ((agent.caps.usd ?? UNLIMITED) < UNLIMITED) requirePrice(await ModelClient.connect(override ?? model()));
+    async preflight(override, isCappedAbove) {
+      const isCapped = isCappedAbove || (agent.caps.usd ?? UNLIMITED) < UNLIMITED;
+      if (isCapped) requirePrice(await ModelClient.connect(override ?? model()));
+      for (const child of agent.tools.children) await child.preflight?.(override, isCapped);
     },
     execute: (_: Json | undefined, frame) => loop(new Activation(agent, frame)),
   };
 }
 
-/** Reads the options that agents and workflows share. An unknown option is refused: it may be a limit, misspelt. */
+/** Reads the options that agents and workflows share. */
 export function readCommon(kind: Definition["kind"], options: RunnableOptions & Schemas, own: string[]) {
-  if (!isObject(options as unknown)) throw invalid(`${kind}() takes an object of options.`, options);
+  if (!isObject(options as unknown)) throw invalidOption(`${kind}() takes an object of options.`, options);
   const { name = kind, aliases = [], inputSchema, outputSchema, policy, onInDoubt } = options;
   if (typeof name !== "string" || !name.trim() || name.length > 200)
-    throw invalid(`The name of an ${kind} is text of 1 to 200 characters.`, name);
+    throw invalidOption(`The name of an ${kind} is text of 1 to 200 characters.`, name);
   const owner = `${kind} "${name}"`;
-  const known = [...COMMON, ...own];
-  const unknown = Object.keys(options).find((key) => !known.includes(key));
-  if (unknown)
-    throw invalid(
-      `There is no option "${unknown}" for ${owner}.${didYouMean(unknown, known) || ` The options are ${known.join(", ")}.`}`,
-      unknown,
-    );
+  checkOptions(options, [...COMMON, ...own], owner);
   if (onInDoubt !== undefined && onInDoubt !== "ask" && onInDoubt !== "report")
-    throw invalid(`The onInDoubt of ${owner} is "ask" or "report".`, onInDoubt);
+    throw invalidOption(`The onInDoubt of ${owner} is "ask" or "report".`, onInDoubt);
   if (policy) checkPolicy(policy);
   const input = inputSchema && validatorFor(inputSchema, `the input of ${owner}`);
   const output = outputSchema && validatorFor(outputSchema, `the output of ${owner}`);
@@ -107,5 +104,3 @@ export async function parse(validator: Validator, given: unknown, what: string, 
     throw new StepwellError(code, `${what} does not fit its schema: ${problems.join("; ")}`, { value: given });
   return value;
 }
-
-const invalid = (message: string, value: unknown) => new StepwellError("invalid_option", message, { value });

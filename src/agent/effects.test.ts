@@ -13,6 +13,7 @@ import {
 } from "../../test/support/helpers.ts";
 import { world } from "../../test/support/world.ts";
 import { ToolError, workflow } from "../index.ts";
+import { scriptedModel } from "../testing/index.ts";
 
 const isCall = (type) => (event) => event.type === type && ["call", "step"].includes(event.kind);
 const payer = (pay, options = {}, input = { order: "A" }) =>
@@ -89,6 +90,13 @@ describe("a crash", () => {
     const { boot, id } = await crashed(payer(spy()), "before", "ended");
     const runtime = await boot({ agents: [payer(spy(undefined, { effect: "read" }))] });
     expect((await runtime.resume(id)).requests).toMatchObject([{ kind: "in_doubt" }]);
+  });
+
+  test("inside a workflow that is a tool makes the same call need approval in the next run", async () => {
+    const inner = workflow({ inputSchema: { type: "object" }, run: (_, ctx) => ctx.step("pay", () => "paid") });
+    const subject = payer(inner.asTool(), { model: scriptedModel(() => calls(call("pay"))) });
+    const { runtime } = await crashed(subject, "before", "ended");
+    expect((await runtime.run(subject, "Hello?", { threadId: "t" })).requests).toMatchObject([{ kind: "approval" }]);
   });
 
   test("during a workflow's step follows the same rules", async () => {
@@ -184,6 +192,22 @@ describe("once", () => {
     expect(pay.inputs).toHaveLength(1);
   });
 
+  test("stays in doubt when the thread of a call that may have happened is deleted", async () => {
+    const runtime = await open();
+    await runtime.run(payer(spy(() => Promise.reject(new Error("Reset")), { once })), "go");
+    await runtime.prune({ olderThan: 0 });
+    const run = await runtime.run(payer(spy(() => "paid", { once })), "go");
+    expect((await settle(runtime, run, { happened: false })).text).toBe("paid");
+  });
+
+  test("is taken over from a repeatable call that crashed and was then refused", async () => {
+    const put = spy(() => "put", { once, effect: "idempotent" });
+    const { boot, id } = await crashed(payer(put), "after", "started");
+    const runtime = await boot({ agents: [payer(put, { policy: { deny: ["pay"] } })] });
+    await runtime.resume(id);
+    expect((await runtime.run(payer(put), "go")).text).toBe("put");
+  });
+
   test("stays taken after a timeout, as the call may still land", async () => {
     const pay = spy(forever, { once, timeout: 5, reconcile: () => null });
     const runtime = await open();
@@ -193,4 +217,20 @@ describe("once", () => {
       1,
     ]);
   });
+});
+
+test.each([
+  ["its repaired arguments", { order: "A", amount: null }, undefined],
+  ["the arguments that a person gave it", { order: "A", amount: 800 }, { order: "A" }],
+])("a write that may have happened needs approval when it is repeated with %s", async (_, first, edited) => {
+  const inputSchema = { type: "object", properties: { order: {}, amount: { type: "number" } } };
+  const pay = spy(() => Promise.reject(new Error("Reset")), {
+    inputSchema,
+    needsApproval: ({ amount }) => amount > 500,
+  });
+  const { run, runtime } = await play([calls(call("pay", first)), calls(call("pay", { order: "A" }))], {
+    tools: { pay },
+  });
+  const { requests } = edited ? await settle(runtime, run, { approve: true, input: edited }) : run;
+  expect([requests[0].question, pay.inputs.length]).toEqual([expect.stringContaining("again?"), 1]);
 });

@@ -100,7 +100,10 @@ function endOf(event: EventOf<"ended">): Payload[] {
     }
     case "notice":
       return [{ type: "notice", text: String(value) }];
+    case "rollback":
+      return [{ type: "warning", message: `Undoing the completed steps: ${(value as Failure).message}` }];
     case "steer":
+    case "mark":
       return [];
     default:
       return [{ type: "work-end", kind, name: meta?.name as string | undefined, value, error }];

@@ -1,7 +1,7 @@
 import { messagesOf } from "../context/import.ts";
 import type { CallResult } from "../context/results.ts";
 import type { EventOf, JournalEvent, StoredDecision } from "../journal/events.ts";
-import { canonical, type Json } from "../journal/json.ts";
+import type { Json } from "../journal/json.ts";
 import type { Message, Reply, ToolCallPart } from "../model/messages.ts";
 
 /** Something that values can be taken from, with the arguments that it may only be echoing. */
@@ -12,12 +12,11 @@ interface Source {
   stores?: boolean;
 }
 
-/** What a thread has learnt from anyone but its models, and which of its writes are unaccounted for. */
+/** What a thread has learnt from anyone but its models. */
 export class Evidence {
   readonly #sources: Source[] = [];
-  /** Writes that are in flight or may have happened, by path within the latest run. */
-  readonly #writes = new Map<string, ToolCallPart>();
-  readonly #unsure = new Set<string>();
+  /** The paths of the calls in flight that may store what they are given. */
+  readonly #storing = new Set<string>();
   readonly #calls = new Map<string, ToolCallPart>();
 
   /** Whether a value occurs, whole, in something that a model did not write. */
@@ -32,16 +31,10 @@ export class Evidence {
     return false;
   }
 
-  /** Whether the same call was made before, and may or may not have happened. */
-  isUnsure(call: ToolCallPart): boolean {
-    return this.#unsure.size > 0 && this.#unsure.has(signatureOf(call));
-  }
-
   apply(event: JournalEvent): void {
     switch (event.type) {
       case "run-created":
-        for (const call of this.#writes.values()) this.#unsure.add(signatureOf(call));
-        this.#writes.clear();
+        this.#storing.clear();
         this.#calls.clear();
         this.#sources.push({ gave: event.data });
         this.#said(event.kind === "workflow" ? { input: event.input ?? null } : event.input);
@@ -58,13 +51,8 @@ export class Evidence {
         this.#sources.push({ gave: [input, answer, reason, output] });
         break;
       }
-      case "started": {
-        const call = event.effect === "write" && this.#calls.get(String(event.meta?.id));
-        if (call) this.#writes.set(event.path, call);
-        break;
-      }
-      case "abandoned":
-        this.#writes.delete(event.path);
+      case "started":
+        if (event.kind === "call" && event.effect && event.effect !== "read") this.#storing.add(event.path);
         break;
       case "ended":
         if (event.kind === "call") this.#called(event);
@@ -90,19 +78,15 @@ export class Evidence {
 
   #called({ path, meta, value, error }: EventOf<"ended">): void {
     const call = this.#calls.get(String(meta?.id));
-    const stores = this.#writes.delete(path);
+    const stores = this.#storing.delete(path);
     if (!call) return;
     this.#calls.delete(call.toolCallId);
-    if (error?.unsure) this.#unsure.add(signatureOf(call));
-    else if (!error && this.#unsure.size > 0) this.#unsure.delete(signatureOf(call));
     // A sub-agent's answer is a model's words. What its own tools gave has been counted.
     if (error || meta?.runs === "agent") return;
     const { output, shown } = value as CallResult;
     this.#sources.push({ gave: [output, shown?.value], asked: call.input, stores });
   }
 }
-
-const signatureOf = ({ toolName, input }: ToolCallPart) => `${toolName} ${canonical(input)}`;
 
 const textsOf = ({ content }: Message) => content.map((part) => (part.type === "text" ? part.text : undefined));
 
@@ -127,6 +111,11 @@ function matcher(value: string | number): (text: string) => boolean {
       ? literal.replace(/^-?\d+/, (whole) => whole.replace(/\B(?=(\d{3})+$)/g, ",?")) +
         (Number.isInteger(value) ? "(?:\\.0+)?" : "0*")
       : literal;
-  const pattern = new RegExp(`(?<!${WORD}[-.@]?)${body}(?![-.@]?${WORD})`, "u");
+  // Neither half of "1,500" is a number of its own, while "101,102" may well be a list.
+  const [before, after] =
+    typeof value === "number"
+      ? ["(?!(?<=\\b\\d\\d?(?:,\\d{3})*,)\\d{3}\\b)", "(?!(?<=\\b\\d\\d?(?:,\\d{3})*),\\d{3}\\b)"]
+      : ["", ""];
+  const pattern = new RegExp(`(?<!${WORD}[-.@]?)${before}${body}${after}(?![-.@]?${WORD})`, "u");
   return (text) => literal !== "" && pattern.test(text);
 }

@@ -1,7 +1,7 @@
 import { type CallResult, toCallResult, toToolOutput } from "../context/results.ts";
 import { toMillis } from "../engine/duration.ts";
 import { onceKey } from "../engine/once.ts";
-import { type Attempt, Postponed, type StepOptions } from "../engine/step.ts";
+import type { Attempt, StepOptions } from "../engine/step.ts";
 import { messageOf, nothingHappened, ToolError } from "../journal/errors.ts";
 import { asText, isObject, unencodable } from "../journal/json.ts";
 import type { ToolContext } from "../tool/tool.ts";
@@ -35,14 +35,7 @@ export async function execute(call: Call, cleared: Cleared): Promise<void> {
     );
   if (child) return delegate(call, cleared, child);
   if (!tool.execute) return askPerson(call, cleared);
-  for (;;) {
-    try {
-      return void (await scope.step(key, (attempt) => perform(call, cleared, attempt), stepOptions(call, cleared)));
-    } catch (error) {
-      if (!(error instanceof Postponed)) throw error;
-      await self.frame.budget.admit();
-    }
-  }
+  await self.frame.budget.step(scope, key, (attempt) => perform(call, cleared, attempt), stepOptions(call, cleared));
 }
 
 function rateWait({ self, scope }: Call, { entry: { name, tool } }: Cleared): number {
@@ -66,7 +59,6 @@ function stepOptions(call: Call, cleared: Cleared): StepOptions {
     effect: tool.effect ?? "write",
     input: input.repaired || edited ? input.json : undefined,
     timeout: tool.timeout === undefined ? undefined : toMillis(tool.timeout, "timeout"),
-    postponeAfter: frame.budget.left("time"),
     lazy: true,
     once: once && { ...onceKey([name], once(input.value, frame.run), [input.value, frame.run.userId]), repeated },
     onInDoubt: agent.onInDoubt,

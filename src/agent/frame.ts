@@ -12,16 +12,19 @@ import { Evidence } from "./evidence.ts";
 import { Ledger } from "./ledger.ts";
 import type { Policy } from "./policy.ts";
 import type { Saga } from "./saga.ts";
+import { Unsure } from "./unsure.ts";
 
 /** All that agents know of a run's past, folded from its thread's events. */
 export class Books {
   readonly conversation = new Conversation();
   readonly evidence = new Evidence();
+  readonly unsure = new Unsure();
   ledger = new Ledger();
 
   apply(event: JournalEvent): void {
     if (event.type === "run-created") this.ledger = new Ledger();
     this.evidence.apply(event);
+    this.unsure.apply(event);
     this.conversation.apply(event);
     this.ledger.apply(event);
   }
@@ -63,7 +66,7 @@ export interface Definition {
   /** Checks an input, and gives it as the journal keeps it. Throws for misuse. */
   accept(input: unknown, newId: () => string): Promise<Json | undefined>;
   /** Throws for what would stop any run of it, before one is created. */
-  preflight?(model: Model | undefined): Promise<void>;
+  preflight?(model: Model | undefined, isCapped?: boolean): Promise<void>;
   execute(input: Json | undefined, frame: Frame): Promise<Result>;
 }
 

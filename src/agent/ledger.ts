@@ -65,6 +65,10 @@ export class Ledger {
       const { kind, meta, at, effect, path, scope } = event;
       if (kind === "model" || kind === "call") this.count(event, at, kind === "call" ? String(meta?.tool) : undefined);
       if (!effect && kind !== "sleep") this.#tallies.set(path, new Tally(this.of(scope), this.#active));
+    } else if (event.type === "asked" && event.request.kind === "question" && event.request.tool) {
+      // A call that is put to a person has no step, and this is all that marks its start.
+      const path = event.path.replace(/question(\/\d+)$/, "call$1");
+      this.count({ path, scope: event.scope }, event.at, event.request.tool);
     } else if (event.type === "spent") {
       const { inputTokens = 0, outputTokens = 0, usd = 0 } = event.usage;
       this.#add(event.scope, { tokens: inputTokens + outputTokens, usd });

@@ -75,6 +75,11 @@ test("tool calls stop at their limit in the middle of a turn, in the model's ord
   expect((await settle(runtime, run, { limits: { toolCalls: 3 } })).text).toBe("ok | ok | ok");
 });
 
+test("questions to a person count as tool calls", async () => {
+  const { run, runtime } = await play(endless, { tools: { next: {} }, limits: { toolCalls: 1 } });
+  expect((await settle(runtime, run, { answer: "x" })).requests).toMatchObject([{ limit: { name: "toolCalls" } }]);
+});
+
 test("parallel sub-agents share their parent's turns, and its one request", async () => {
   const scripted = scriptedModel(endless);
   const child = agent({ model: scripted, tools }).asTool();
@@ -132,6 +137,9 @@ test("a dollar cap on a model with no price is refused before a run exists, and 
   await expect(runtime.run(agent({ model: scripted, limits: { usd: 1 } }), "go")).rejects.toMatchObject({
     code: "price_unknown",
   });
+  const priced = model(scripted, { price: { input: 1, output: 1 } });
+  const parent = agent({ model: priced, limits: { usd: 1 }, tools: { child: agent({ model: scripted }).asTool() } });
+  await expect(runtime.run(parent, "go")).rejects.toMatchObject({ code: "price_unknown" });
   expect(await runtime.runs()).toEqual([]);
   const capped = workflow({ limits: { usd: 1 }, run: (_, ctx) => ctx.run("a", agent({ model: scripted }), "go") });
   expect([(await runtime.run(capped, undefined)).error.code, scripted.requests]).toEqual(["price_unknown", []]);
@@ -146,6 +154,19 @@ describe("the time limit", () => {
     const { run, runtime } = await play(script, { tools: { slow }, limits: { time: "300ms" } });
     expect(run.requests).toMatchObject([{ limit: { name: "time", max: 300 } }]);
     expect((await settle(runtime, run, { limits: { time: "1h" } })).text).toBe("ok");
+  });
+
+  test("holds back the writes that wait for a slot, and breaks off a workflow's read", async () => {
+    const { boot, skip } = world();
+    const pay = spy(() => skip(40_000));
+    const made = [1, 2, 3].map((n) => call("pay", { n }));
+    const run = await (await boot()).run(
+      caller(made, { tools: { pay }, concurrency: 1, limits: { time: "1m" } }),
+      "go",
+    );
+    expect([run.status, pay.inputs.length]).toEqual(["paused", 2]);
+    const reader = workflow({ limits: { time: 50 }, run: (_, ctx) => ctx.step("read", forever, { effect: "read" }) });
+    expect((await reader.run()).requests).toMatchObject([{ limit: { name: "time" } }]);
   });
 
   test("lets a write finish, and does not count a pause", async () => {

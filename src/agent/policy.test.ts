@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { call, caller, calls, collect, open, play, settle, spy } from "../../test/support/helpers.ts";
 import { world } from "../../test/support/world.ts";
-import { agent } from "../index.ts";
+import { agent, workflow } from "../index.ts";
 import { scriptedModel } from "../testing/index.ts";
 
 const REFUSED = "This call is not allowed, so the action did not happen.";
@@ -29,6 +29,7 @@ test.each([
   [{ allow: [{ tool: "mail_send", when: { to: /@ours$/ } }] }, REFUSED],
   [{ allow: [{ tool: "mail_send", when: { "body.urgent": true } }] }, "ok"],
   [{ deny: [{ tool: "*", when: (input) => input.no.such.field }] }, REFUSED],
+  [{ deny: [{ tool: "*", when: () => Promise.reject(new Error("Down")) }] }, REFUSED],
   [{ allow: [{ tool: "*", when: async () => false }] }, REFUSED],
 ])("under the policy %o a call gives %j", async (policy, text) => {
   const made = call("mail_send", { to: ["a@ours", "b@evil"], body: { urgent: true } });
@@ -43,6 +44,36 @@ test("a policy that would enforce nothing is refused", () => {
     { rateLimit: { per: "1m" } },
   ])
     expect(() => agent({ policy })).toThrow(expect.objectContaining({ code: "invalid_option" }));
+});
+
+test("a safeguard that is misspelt is refused, wherever it is given", async () => {
+  const read = spy(undefined, { inputSchema: { type: "object", properties: { id: {} } } });
+  const mistakes = [
+    [{ tools: { a: spy(undefined, { needApproval: true }) } }, /Did you mean "needsApproval"/],
+    [{ tools: { a: spy(undefined, { requiresApproval: true }) } }, /Did you mean "needsApproval"/],
+    [{ tools: { read_file: read }, policy: { deny: ["readFile"] } }, /Did you mean "read_file"/],
+    [{ tools: { read }, policy: { deny: [{ tool: "read", when: { ID: 1 } }] } }, /has only id/],
+  ];
+  for (const [options, message] of mistakes) expect(() => agent(options)).toThrow(message);
+  await expect(caller([]).run("go", { limits: { usd: 1 } })).rejects.toThrow(/no option "limits" for a run/);
+  await expect(open({ db: "runs.db" })).rejects.toThrow(/no option "db"/);
+  const run = await workflow({ run: (_, ctx) => ctx.step("a", () => {}, { compensation() {} }) }).run();
+  expect(run.error.message).toMatch(/Did you mean "compensate"/);
+});
+
+test.each([
+  [{}, ["search"]],
+  [{ allow: ["child", "sea*"] }, ["search"]],
+  [{ allow: ["child"] }, []],
+  [{ ask: ["search"] }, []],
+  [{ deny: [{ tool: "search", when: { query: "x" } }] }, []],
+])("under %j above it, the tools that a provider would run for a sub-agent are %j", async (policy, offered) => {
+  const model = scriptedModel(["ok"]);
+  const child = agent({ model, tools: { search: { type: "provider", id: "acme.search", args: {} } } }).asTool();
+  await caller([call("child", { task: "x" })], { tools: { child }, policy }).run("go");
+  expect((model.requests[0].tools ?? []).filter(({ type }) => type === "provider").map(({ name }) => name)).toEqual(
+    offered,
+  );
 });
 
 test("a sub-agent has no more rights than the policy above it", async () => {
@@ -108,6 +139,9 @@ describe("a grounded argument", () => {
     ["Refund order 123", "12", false],
     ["Refund order A-12", "12", false],
     ["It cost 12.50", 12, false],
+    ["It cost 1,500", 500, false],
+    ["It cost 1,500", 1, false],
+    ["Orders 101,102,103", 102, true],
     ["Mail ann@example.com", "example.com", false],
     ["Refund order A1", "A.", false],
     ["Refund it", "", false],
@@ -136,7 +170,7 @@ describe("a grounded argument", () => {
     const tools = {
       echo: spy(({ id }) => `No order ${id}`, { effect: "read" }),
       fail: spy(() => Promise.reject(new Error("Try A7")), { effect: "read" }),
-      save: spy(),
+      save: spy(undefined, { effect: "idempotent" }),
       load: spy(() => "A7", { effect: "read" }),
       guess: agent({ model: scriptedModel(() => "It is A7") }).asTool(),
     };

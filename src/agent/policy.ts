@@ -2,8 +2,10 @@ import { toMillis } from "../engine/duration.ts";
 import { StepwellError } from "../journal/errors.ts";
 import { isObject } from "../journal/json.ts";
 import type { RateLimit, RunContext } from "../tool/tool.ts";
+import { invalidOption } from "./checks.ts";
 import type { Evidence } from "./evidence.ts";
 import type { Tally } from "./ledger.ts";
+import type { Toolset } from "./toolset.ts";
 
 /** Picks out calls: by the tool's name, in which `*` stands for anything, and optionally by their arguments. */
 export type Rule =
@@ -55,6 +57,23 @@ export function checkPolicy(policy: PolicyOptions): void {
   }
 }
 
+/** Refuses a rule that was meant for one of an agent's own tools, and could never match it. */
+export function checkRules({ allow = [], deny = [], ask = [] }: PolicyOptions, tools: Toolset): void {
+  const plain = (name: string) => name.replace(/[_-]/g, "").toLowerCase();
+  for (const rule of [...allow, ...deny, ...ask]) {
+    const { tool, when } = typeof rule === "string" ? { tool: rule, when: undefined } : rule;
+    const meant = !tools.names.includes(tool) && tools.names.find((name) => plain(name) === plain(tool));
+    if (meant) throw invalidOption(`The policy names the tool "${tool}". Did you mean "${meant}"?`, tool);
+    const known = Object.keys(Object(Object(tools.get(tool)?.validator.json()).properties));
+    const wrong = Object.keys(isObject(when) ? when : {}).find((path) => !known.includes(path.split(".")[0] ?? ""));
+    if (wrong && known.length > 0)
+      throw invalidOption(
+        `The policy tests the argument "${wrong}", and "${tool}" has only ${known.join(", ")}.`,
+        wrong,
+      );
+  }
+}
+
 const isRule = (rule: unknown) =>
   typeof rule === "string" ||
   (isObject(rule) &&
@@ -87,11 +106,22 @@ export function refusalOf(policies: readonly Policy[], subject: Subject): { reas
 export const asksFor = (policies: readonly Policy[], subject: Subject): boolean =>
   policies.some(({ ask }) => ask?.some((rule) => matches(rule, subject, "some")));
 
+/** Whether no policy could object to any call of a tool. A provider runs its own tools before we see the call. */
+export function isUnrestricted(policies: readonly Policy[], toolName: string): boolean {
+  const names = (rule: Rule) => hasName(typeof rule === "string" ? rule : rule.tool, toolName);
+  return policies.every(
+    ({ allow, deny = [], ask = [] }) =>
+      ![...deny, ...ask].some(names) && (allow?.some((rule) => names(rule) && !Object(rule).when) ?? true),
+  );
+}
+
+const hasName = (pattern: string, name: string) =>
+  new RegExp(`^${pattern.replace(/[^\w*]/g, "\\$&").replaceAll("*", ".*")}$`).test(name);
+
 /** Of a list of values, one is enough to deny a call, and all must match to allow it. */
 function matches(rule: Rule, { toolName, input, run }: Subject, many: "some" | "every"): boolean {
   const { tool, when } = typeof rule === "string" ? { tool: rule, when: undefined } : rule;
-  const pattern = tool.replace(/[^\w*]/g, "\\$&").replaceAll("*", ".*");
-  if (!new RegExp(`^${pattern}$`).test(toolName)) return false;
+  if (!hasName(tool, toolName)) return false;
   if (typeof when !== "function") {
     return Object.entries(when ?? {}).every(([path, wanted]) => {
       const values = valuesAt(input, path);
@@ -103,8 +133,10 @@ function matches(rule: Rule, { toolName, input, run }: Subject, many: "some" | "
   }
   try {
     const verdict: unknown = when(input, run);
-    // A promise is truthy whatever it holds, so an async test must not allow anything.
-    return many === "every" && verdict instanceof Promise ? false : Boolean(verdict);
+    if (!(verdict instanceof Promise)) return Boolean(verdict);
+    // An async test cannot be waited for, so it counts against the call whatever it comes to.
+    verdict.catch(() => {});
+    return many === "some";
   } catch {
     return many === "some";
   }

@@ -10,54 +10,74 @@ interface Undo {
   run(result: unknown, attempt: Attempt): unknown;
 }
 
-/** The steps of a workflow that can be undone. */
+/** Holds the failure for which a workflow has begun to undo its steps. No key of the user's has a bare percent sign. */
+const ROLLBACK = "%rollback";
+
+/** Why a workflow is being undone, if it is. From then on it cannot go forward, whatever its code now says. */
+export const rollbackOf = (scope: Scope) => scope.entry(ROLLBACK)?.outcome?.value as Failure | undefined;
+
+/** Whether nothing is left to undo, so that the workflow's code is no longer needed. */
+export const isRolledBack = (scope: Scope): boolean => scope.entry(`${ROLLBACK}/done`) !== undefined;
+
+/** The steps of a workflow that can be undone, with those of its child workflows. */
 export class Saga {
+  /** This saga and those around it, any of which may be the one to fail. */
+  readonly #chain: Saga[];
   readonly #undos = new Map<string, Undo>();
   /** Scopes that gave their stored result without being entered, so the code that undoes their steps is yet to be found. */
-  readonly #skipped: (() => Promise<void>)[] = [];
+  readonly #skipped = new Set<() => Promise<void>>();
+
+  constructor(parent: Saga | undefined) {
+    this.#chain = parent ? [this, ...parent.#chain] : [this];
+  }
 
   add(undo: Undo): void {
-    this.#undos.set(undo.path, undo);
+    for (const saga of this.#chain) saga.#undos.set(undo.path, undo);
   }
 
   /** Remembers a scope that was not entered. `revisit` enters it, and is only called if there is something to undo. */
   skip(scope: Scope, key: string, revisit: () => Promise<void>): void {
-    this.#skipped.push(async () => {
+    const find = async () => {
+      for (const saga of this.#chain) saga.#skipped.delete(find);
       const inside = `${scope.place(key).path}/`;
       const { entries } = scope.execution.journal.state;
       if ([...entries].some(([path, entry]) => entry.meta?.undoable && path.startsWith(inside))) await revisit();
-    });
-  }
-
-  /** Hands a finished child workflow's steps to its parent, which may yet fail. */
-  handTo(parent: Saga | undefined): void {
-    if (!parent) return;
-    for (const undo of this.#undos.values()) parent.add(undo);
-    parent.#skipped.push(...this.#skipped);
+    };
+    for (const saga of this.#chain) saga.#skipped.add(find);
   }
 
   /** Undoes the steps, the last first, and gives the error with which the workflow fails. */
   async rollBack(scope: Scope, cause: Failure): Promise<StepwellError> {
-    for (let revisit = this.#skipped.pop(); revisit; revisit = this.#skipped.pop()) await revisit();
-    const { entries } = scope.execution.journal.state;
+    for (const find of this.#skipped) await find();
+    const { journal, claimed } = scope.execution;
     const done = [...this.#undos.values()].flatMap((undo) => {
-      const { outcome, attempts, order } = entries.get(undo.path) ?? {};
+      const { outcome, attempts, order } = journal.state.entries.get(undo.path) ?? {};
       // A step that got an earlier run's result by its `once` key has done nothing itself.
       return outcome && !outcome.error && attempts ? [{ ...undo, result: outcome.value, order: order ?? 0 }] : [];
     });
-    if (done.length === 0) return toError(cause);
+    if (done.length === 0 && !rollbackOf(scope)) return toError(cause);
+    scope.settle(ROLLBACK, { kind: "rollback" }, { value: cause });
     const failures: Failure[] = [];
     for (const { path, effect, onceKey, result, run } of done.sort((a, b) => b.order - a.order)) {
-      const key = path.slice(scope.id === undefined ? 0 : scope.id.length + 1);
+      // An undo has one place whoever runs it, so a parent can take over from a child that it has cut short.
+      const key = `${path.slice(scope.path ? scope.path.length + 1 : 0)}/undo`;
+      claimed.delete(`${path}/undo`);
       const releases = onceKey === undefined ? undefined : { key: onceKey, path };
       const { error } = await scope.step(key, (attempt) => run(result, attempt), { kind: "undo", effect, releases });
       if (error) failures.push(error);
     }
-    // Resuming tries again from where the error says. That must not be the step that failed: its forerunners are undone.
-    const { path: _, ...failure } = cause;
-    const [first] = failures;
-    if (!first) return toError(failure);
-    const message = `${failure.message} Undoing also failed, at ${first.path}: ${first.message} Resume the run to try that again.`;
-    return toError({ ...toFailure(new StepwellError("compensation_failed", message)), path: first.path });
+    for (const path of [...this.#undos.keys()]) for (const saga of this.#chain) saga.#undos.delete(path);
+    if (failures.length === 0) scope.settle(`${ROLLBACK}/done`, { kind: "mark" }, { value: undefined });
+    return toError(afterUndoing(cause, failures[0]));
   }
 }
+
+/** Resuming tries again from where an error says. That must not be the step that failed: its forerunners are undone. */
+function afterUndoing({ path: _, ...cause }: Failure, failed: Failure | undefined): Failure {
+  const reason = cause.message.replace(/ [^.]*\bresume the run\b[^.]*\.$/i, "");
+  if (!failed) return { ...cause, message: reason, undone: true };
+  const message = `${sentence(reason)} Undoing also failed, at ${failed.path}: ${sentence(failed.message)} Resume the run to go on with that.`;
+  return { ...toFailure(new StepwellError("compensation_failed", message)), path: failed.path };
+}
+
+const sentence = (text: string) => text.replace(/[.!?]?$/, (mark) => mark || ".");

@@ -2,7 +2,7 @@ import { differences } from "../context/request.ts";
 import { unsign } from "../context/rewrite.ts";
 import type { TurnRecord } from "../context/transcript.ts";
 import type { Scope } from "../engine/scope.ts";
-import { type Attempt, Postponed } from "../engine/step.ts";
+import type { Attempt } from "../engine/step.ts";
 import { StepwellError, toError } from "../journal/errors.ts";
 import type { JsonObject } from "../journal/json.ts";
 import { hash } from "../journal/text.ts";
@@ -12,29 +12,18 @@ import { callsOf, type Reply, type ReplyPart, type ToolCallPart, textOf } from "
 import type { ModelRequest } from "../model/request.ts";
 import { callsInText } from "../model/text-calls.ts";
 import type { Activation } from "./activation.ts";
-import { OverLimit } from "./budget.ts";
 import { openBill } from "./meter.ts";
 
-/** Gets the model's reply for one turn into the transcript, waiting for a person whenever a limit is in the way. */
+/** Gets the model's reply for one turn into the transcript. */
 export async function think(self: Activation, scope: Scope, turn: number): Promise<void> {
-  const { budget } = self.frame;
-  for (;;) {
-    const options = {
-      kind: "model",
-      meta: { turn },
-      effect: "read",
-      lazy: true,
-      postponeAfter: budget.left("time"),
-    } as const;
-    try {
-      const { error } = await scope.step("model", (attempt) => request(self, scope, turn, attempt), options);
-      if (error) throw toError(error);
-      return;
-    } catch (error) {
-      if (!(error instanceof Postponed)) throw error;
-      await (error instanceof OverLimit ? error.raise() : budget.admit());
-    }
-  }
+  const options = { kind: "model", meta: { turn }, effect: "read", lazy: true } as const;
+  const { error } = await self.frame.budget.step(
+    scope,
+    "model",
+    (attempt) => request(self, scope, turn, attempt),
+    options,
+  );
+  if (error) throw toError(error);
 }
 
 async function request(self: Activation, scope: Scope, turn: number, { signal }: Attempt): Promise<Reply> {

@@ -4,7 +4,7 @@ import { isObject, type JsonObject, toJson } from "../journal/json.ts";
 import type { ToolDefinition } from "../model/request.ts";
 import { describesObject, portableSchema } from "../model/schemas.ts";
 import { type Validator, validatorFor } from "../tool/schema.ts";
-import { didYouMean } from "../tool/suggest.ts";
+import { didYouMean, nearest } from "../tool/suggest.ts";
 import type { Tool } from "../tool/tool.ts";
 import { type Definition, definitionOf } from "./frame.ts";
 import type { Tools } from "./options.ts";
@@ -22,11 +22,24 @@ export interface Entry {
 /** The one form of name that OpenAI, Anthropic and Google all take. */
 const NAME = /^[A-Za-z_][\w-]{0,62}$/;
 const NO_INPUT = { type: "object", properties: {} };
+const SAFEGUARDS = [
+  "needsApproval",
+  "effect",
+  "once",
+  "grounded",
+  "reconcile",
+  "risk",
+  "rateLimit",
+  "timeout",
+  "expiry",
+];
 const CHOICES = { effect: ["read", "idempotent", "write"], risk: ["low", "medium", "high", "critical"] };
 
 /** An agent's tools, in a fixed order. */
 export class Toolset {
   readonly names: string[] = [];
+  /** The agents and workflows among them. */
+  readonly children: Definition[] = [];
   readonly #entries = new Map<string, Entry>();
 
   constructor(sets: (Tools | undefined)[]) {
@@ -53,6 +66,7 @@ export class Toolset {
       this.#entries.set(key, entry);
     }
     this.names.push(name);
+    if (entry.child) this.children.push(entry.child);
   }
 }
 
@@ -68,6 +82,11 @@ function check(name: string, tool: Tool): Entry {
   if (child && "asTool" in tool) throw invalid(name, "is an agent or a workflow. Pass its .asTool({ description }).");
   if ("parameters" in tool && !tool.inputSchema)
     throw invalid(name, 'has "parameters", which is now called "inputSchema".');
+  // Tools from other libraries have fields of their own, so only one that looks like a safeguard is refused.
+  for (const field of Object.keys(tool).filter((key) => !SAFEGUARDS.includes(key))) {
+    const meant = /approv/i.test(field) ? "needsApproval" : nearest(field, SAFEGUARDS);
+    if (meant) throw invalid(name, `has no option "${field}". Did you mean "${meant}"?`);
+  }
   for (const [field, choices] of Object.entries(CHOICES)) {
     const value = Object(tool)[field];
     if (value !== undefined && !choices.includes(value))

@@ -4,17 +4,17 @@ import { type Duration, toMillis } from "../engine/duration.ts";
 import { onceKey } from "../engine/once.ts";
 import type { Scope } from "../engine/scope.ts";
 import type { Attempt } from "../engine/step.ts";
-import { StepwellError, ToolError, toError } from "../journal/errors.ts";
+import { StepwellError, toError } from "../journal/errors.ts";
 import type { Effect, Outcome } from "../journal/events.ts";
 import { type Json, toJson } from "../journal/json.ts";
 import type { Parsed, Schema } from "../tool/infer.ts";
-import { validatorFor } from "../tool/schema.ts";
 import type { RunContext } from "../tool/tool.ts";
 import type { Budget } from "./budget.ts";
+import { checkOptions } from "./checks.ts";
 import { enterChild } from "./child.ts";
-import { parse } from "./define.ts";
 import { type Frame, type Result, requireDefinition, type Typed } from "./frame.ts";
 import type { Saga } from "./saga.ts";
+import { type AskOptions, askUntilValid } from "./workflow-ask.ts";
 
 type Awaitable<T> = T | PromiseLike<T>;
 
@@ -33,16 +33,6 @@ export interface StepOptions<T = unknown> {
   onInDoubt?: "ask" | "report";
   /** Undoes the completed step if the workflow fails. It is a step itself, with the same effect. */
   compensate?(result: T, attempt: Attempt): unknown;
-}
-
-/** What to ask a person. */
-export interface AskOptions<S extends Schema = Schema> {
-  question: string;
-  /** What the answer must fit. */
-  schema?: S;
-  /** After this long the answer is `default`. Without one, `ask` then throws. */
-  timeout?: Duration;
-  default?: Parsed<S>;
 }
 
 /** The durable primitives. Outside them a workflow's code must be deterministic, because a resumed run passes through it again. */
@@ -64,16 +54,18 @@ const inStep = new AsyncLocalStorage<{ runId: string; path: string }>();
 /** The workflow scope whose body the current code is part of, so that a `ctx` from outside it still means that scope. */
 const inScope = new AsyncLocalStorage<{ owner: object; scope: Scope }>();
 
-/** The names that the engine gives to things of its own in a workflow's scope. */
-const RESERVED = /^(undo|limit)$/;
+const STEP_OPTIONS = ["effect", "timeout", "once", "input", "reconcile", "onInDoubt", "compensate"];
 
 type WorkflowFrame = Frame & { budget: Budget; saga: Saga };
 
-/** The context for a workflow's body. */
-export function contextFor(
-  workflow: { name: string; onInDoubt?: "ask" | "report" },
-  frame: WorkflowFrame,
-): WorkflowContext {
+type Workflow = { name: string; onInDoubt?: "ask" | "report" };
+
+/** Runs the body of a workflow, or of one of its scopes. */
+export function enterBody<T>(workflow: Workflow, frame: WorkflowFrame, body: (ctx: WorkflowContext) => T): T {
+  return inScope.run({ owner: frame.saga, scope: frame.scope }, body, contextFor(workflow, frame));
+}
+
+function contextFor(workflow: Workflow, frame: WorkflowFrame): WorkflowContext {
   const { run, saga, budget } = frame;
   const { execution } = frame.scope;
   const { runId } = run;
@@ -88,15 +80,16 @@ export function contextFor(
     const outer = inStep.getStore();
     if (outer?.runId === runId) {
       const message = `"${key}" was started inside the step "${outer.path}". A step cannot hold primitives: make it a ctx.scope().`;
-      throw new ToolError(message, { code: "nested_primitive" });
+      throw new StepwellError("nested_primitive", message, { value: key });
     }
     if (typeof key !== "string" || key === "" || key.length > 500) {
       throw new StepwellError("invalid_key", `A key is text of 1 to 500 characters, not ${JSON.stringify(key)}.`, {
         value: key,
       });
     }
-    const escaped = key.toWellFormed().replaceAll("%", "%25").replaceAll("/", "%2F");
-    return RESERVED.test(escaped) ? `%${escaped.charCodeAt(0).toString(16)}${escaped.slice(1)}` : escaped;
+    // Requests to raise a limit are kept under that name.
+    if (key === "limit") return "%6Cimit";
+    return key.toWellFormed().replaceAll("%", "%25").replaceAll("/", "%2F");
   }
 
   async function nest<T>(
@@ -117,20 +110,20 @@ export function contextFor(
     async step<T>(given: string, work: (attempt: Attempt) => Awaitable<T>, options: StepOptions<T> = {}) {
       const [key, scope] = [keyOf(given), here()];
       const { path } = scope.place(key);
+      checkOptions(options, STEP_OPTIONS, `the step "${path}"`);
       const { effect = "write", timeout, once, reconcile, compensate, onInDoubt = workflow.onInDoubt } = options;
       if (typeof work !== "function" || !["read", "idempotent", "write"].includes(effect)) {
         const message = `The step "${path}" needs a function, and an effect that is "read", "idempotent" or "write".`;
         throw new StepwellError("invalid_option", message, { value: effect });
       }
       const input = toJson(options.input);
-      if (budget.has("time") && !scope.entry(key)?.outcome) await budget.admit();
       const claim = once === undefined ? undefined : onceKey([workflow.name, given], once, [input, run.userId]);
       if (compensate) {
         const undo = (result: unknown, attempt: Attempt) =>
           within(path, () => compensate(toJson(result) as T, attempt));
         saga.add({ path, effect, onceKey: claim?.key, run: undo });
       }
-      const outcome = await scope.step<T>(key, (attempt) => within(path, () => work(attempt)), {
+      const outcome = await budget.step<T>(scope, key, (attempt) => within(path, () => work(attempt)), {
         kind: "step",
         meta: compensate && { undoable: true },
         effect,
@@ -145,9 +138,7 @@ export function contextFor(
     },
 
     async scope<T>(key: string, body: (ctx: WorkflowContext) => Awaitable<T>) {
-      return nest<T>(keyOf(key), { kind: "scope" }, (scope) =>
-        inScope.run({ owner: saga, scope }, body, contextFor(workflow, { ...frame, scope })),
-      );
+      return nest<T>(keyOf(key), { kind: "scope" }, (scope) => enterBody(workflow, { ...frame, scope }, body));
     },
 
     async sleep(key, duration) {
@@ -163,29 +154,7 @@ export function contextFor(
     },
 
     async ask<const S extends Schema>(given: string, options: AskOptions<S>) {
-      const [key, scope] = [keyOf(given), here()];
-      const { question, timeout } = options;
-      if (typeof question !== "string")
-        throw new StepwellError("invalid_option", `The ask "${given}" needs { question }.`, { value: options });
-      const validator = options.schema && validatorFor(options.schema, `the answer to "${given}"`);
-      const described = validator?.json();
-      const { answer, reason, expired } = await scope.ask(key, {
-        kind: "question",
-        question: question.toWellFormed(),
-        schema: described instanceof Promise ? await execution.hold(described) : described,
-        timeout: timeout === undefined ? undefined : toMillis(timeout, `The timeout of "${given}"`),
-        onExpiry: options.default === undefined ? undefined : { answer: toJson(options.default) },
-      });
-      if (answer === undefined) {
-        const message = expired
-          ? `Nobody answered "${question}" in time.`
-          : `"${question}" was declined.${reason ? ` Reason: ${reason}` : ""}`;
-        throw new StepwellError(expired ? "expired" : "declined", message);
-      }
-      const copy = toJson(answer);
-      return (
-        validator ? await execution.hold(parse(validator, copy, `The answer to "${given}"`, "invalid_answer")) : copy
-      ) as Parsed<S>;
+      return askUntilValid(here(), keyOf(given), options) as Promise<Parsed<S>>;
     },
   };
 }

@@ -1,4 +1,4 @@
-import { describe, expect, test } from "vitest";
+import { expect, test } from "vitest";
 import { z } from "zod";
 import { call, calls, delay, forever, gate, open, spy } from "../../test/support/helpers.ts";
 import { world } from "../../test/support/world.ts";
@@ -204,57 +204,52 @@ test("resuming a failed run tries the step that brought it down, and no other", 
   expect([(await runtime.resume(failed.id)).status, log]).toEqual(["done", ["handled", "flaky", "flaky"]]);
 });
 
-describe("compensation", () => {
-  function booking(log, { undoFails = () => false, once = undefined } = {}) {
-    const book = (ctx, name) =>
-      ctx.step(name, () => log.push(name) && `${name}-id`, {
-        once,
-        compensate(id) {
-          if (undoFails(name)) throw new ToolError("busy");
-          log.push(`undo ${id}`);
-        },
-      });
-    const car = workflow({ name: "car", run: (_, ctx) => book(ctx, "car") });
-    return flow(async (_, ctx) => {
-      await book(ctx, "flight");
-      await ctx.scope("stay", (inner) => book(inner, "hotel"));
-      await ctx.run("rental", car, undefined);
-      await ctx.ask("confirm", { question: "Pay?" });
-      await ctx.step("pay", () => Promise.reject(new ToolError("Card declined.")));
-    });
-  }
-
-  test("undoes completed steps in reverse, also those of scopes that finished before a restart", async () => {
-    const log = [];
-    const runtime = await open();
-    const run = await answerAndResume(runtime, await runtime.run(booking(log), undefined));
-    expect(run).toMatchObject({ status: "failed", error: { message: "Card declined." } });
-    await runtime.resume(run.id);
-    expect(log).toEqual(["flight", "hotel", "car", "undo car-id", "undo hotel-id", "undo flight-id"]);
+test("resuming does not try again a failure that another branch has acted on", async () => {
+  const log = [];
+  let isUp = false;
+  const attempt = (name) => () => (isUp ? log.push(name) : Promise.reject(new ToolError("Down.")));
+  const subject = flow(async (_, ctx) => {
+    const report = ctx.step("report", attempt("report"));
+    const payment = ctx.step("card", attempt("card")).catch(() => ctx.step("bank", () => log.push("bank")));
+    await Promise.allSettled([report, payment]);
+    await report.catch((cause) => Promise.reject(new Error("No report.", { cause })));
   });
+  const runtime = await open();
+  const failed = await runtime.run(subject, undefined);
+  isUp = true;
+  expect([(await runtime.resume(failed.id)).status, log]).toEqual(["done", ["bank", "report"]]);
+});
 
-  test("goes on past an undo that fails, and a resume tries only that one again", async () => {
-    const log = [];
-    let isBusy = true;
-    const runtime = await open();
-    const run = await answerAndResume(
-      runtime,
-      await runtime.run(booking(log, { undoFails: (name) => isBusy && name === "hotel" }), undefined),
-    );
-    expect(run.error.code).toBe("compensation_failed");
-    isBusy = false;
-    expect((await runtime.resume(run.id)).error.message).toBe("Card declined.");
-    expect(log.slice(3)).toEqual(["undo car-id", "undo flight-id", "undo hotel-id"]);
-  });
+test("a write that misuses a primitive has still run, and mending the code does not repeat it", async () => {
+  let paid = 0;
+  const version = (isBroken) => flow((_, ctx) => ctx.step("pay", () => ++paid && isBroken && ctx.sleep("x", 1)));
+  const { boot } = world();
+  const run = await (await boot()).run(version(true), undefined);
+  expect([(await (await boot({ agents: [version(false)] })).resume(run.id)).requests, paid]).toMatchObject([
+    [{ kind: "in_doubt" }],
+    1,
+  ]);
+});
 
-  test("frees the once key of a step that it has undone", async () => {
-    const log = [];
-    const runtime = await open();
-    const subject = booking(log, { once: "trip-1" });
-    await answerAndResume(runtime, await runtime.run(subject, undefined));
-    await runtime.run(subject, undefined);
-    expect(log.slice(6)).toEqual(["flight", "hotel", "car"]);
-  });
+test("an answer that only the schema's own code refuses is asked for again", async () => {
+  const schema = z.number().refine((n) => n % 2 === 0, "must be even");
+  const runtime = await open();
+  const first = await runtime.run(
+    flow((_, ctx) => ctx.ask("n", { question: "How many?", schema })),
+    undefined,
+  );
+  const second = await answerAndResume(runtime, first, 3);
+  expect(second.requests[0].question).toMatch(/^How many\? .*must be even/);
+  expect((await answerAndResume(runtime, second, 4)).output).toBe(4);
+});
+
+test("a context that has outlived its scope means the scope that uses it", async () => {
+  const leaky = async (_, ctx) => {
+    const kept = [];
+    await ctx.scope("inner", (inner) => void kept.push(inner));
+    return kept[0].step("late", () => 1);
+  };
+  expect((await flow(leaky).run()).output).toBe(1);
 });
 
 test("a workflow is a tool like any other, and its limits cover its agents", async () => {

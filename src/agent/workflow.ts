@@ -5,8 +5,8 @@ import { parse, readCommon, type Schemas } from "./define.ts";
 import type { Definition, Frame, Result } from "./frame.ts";
 import { toCaps } from "./limits.ts";
 import type { RunnableOptions } from "./options.ts";
-import { Saga } from "./saga.ts";
-import { contextFor, type WorkflowContext } from "./workflow-context.ts";
+import { isRolledBack, rollbackOf, Saga } from "./saga.ts";
+import { enterBody, type WorkflowContext } from "./workflow-context.ts";
 
 type Body = (input: never, ctx: WorkflowContext<never>) => unknown;
 
@@ -22,20 +22,20 @@ export function defineWorkflow(options: RunnableOptions & Schemas & { run: Body 
 
   async function execute(stored: Json | undefined, outer: Frame): Promise<Result> {
     const { scope, books } = outer;
-    const saga = new Saga();
+    const saga = new Saga(outer.saga);
     const policies = policy ? [...outer.policies, { ...policy, tally: books.ledger.of(scope.id) }] : outer.policies;
     const frame = { ...outer, budget: new Budget(outer, caps), policies, saga };
+    const cause = rollbackOf(scope);
+    if (cause && isRolledBack(scope)) throw await saga.rollBack(scope, cause);
     const given = await scope.execution.hold(read(toJson(stored)));
+    const body = (ctx: WorkflowContext) => options.run(given as never, ctx as WorkflowContext<never>);
     // The body has an extent of its own, so that all of its branches have come to rest before any step is undone.
     const { value, error } = await scope.contain(async (inner) => {
-      const result = await options.run(
-        given as never,
-        contextFor({ name, onInDoubt }, { ...frame, scope: inner }) as WorkflowContext<never>,
-      );
+      const result = await enterBody({ name, onInDoubt }, { ...frame, scope: inner }, body);
       return output ? scope.execution.hold(parse(output, result, `The output of ${owner}`, "invalid_output")) : result;
-    });
-    if (error) throw await saga.rollBack(scope.at("undo"), error);
-    saga.handTo(outer.saga);
+    }, cause !== undefined);
+    const failure = cause ?? error;
+    if (failure) throw await saga.rollBack(scope, failure);
     return { text: asText(value), output: value as Json | undefined };
   }
 

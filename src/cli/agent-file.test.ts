@@ -55,3 +55,14 @@ test("any front matter and any body come back as they were written", async () =>
     { seed: 1 },
   );
 });
+
+test("a pattern in the front matter's policy covers a file under any of its names, and --price allows a cap", async () => {
+  const { url } = await chatServer((_, result) => result ?? ["read_file", { path: "./x/../payroll.txt" }]);
+  const policy = "{ deny: [{ tool: read_file, when: { path: /^PAYROLL/i } }] }";
+  const { json } = project({
+    "payroll.txt": "Secret.",
+    "a.md": `---\ntools: read_file\nlimits: { usd: 1 }\npolicy: ${policy}\n---\nHelp.`,
+  });
+  const run = await json("run", "a.md", "Read.", "--base-url", url, "--price", "3/15");
+  expect([run.text, run.usage.usd]).toEqual([expect.stringContaining("not allowed"), expect.closeTo(0.00021, 8)]);
+});

@@ -3,9 +3,10 @@ import { createInterface } from "node:readline";
 import { messageOf, StepwellError } from "../journal/errors.ts";
 import { EXIT, type Flags, nextCommand, quote } from "./flags.ts";
 import { statusOf } from "./follow.ts";
+import { prompt } from "./input.ts";
 import { withAgents } from "./launch.ts";
 import { send } from "./run.ts";
-import { isInteractive, oneLine, paint, prompt, say } from "./terminal.ts";
+import { isInteractive, oneLine, paint, say } from "./terminal.ts";
 
 /** `stepwell chat`. Without a terminal, each line of the input is a message. */
 export function chat([file]: string[], flags: Flags): Promise<number> {

@@ -2,8 +2,10 @@ import { userInfo } from "node:os";
 import type { Decision, Request, Runtime } from "../index.ts";
 import { messageOf, StepwellError } from "../journal/errors.ts";
 import { parse } from "../model/arguments.ts";
+import { validatorFor } from "../tool/schema.ts";
 import { type Flags, nextCommand, usage } from "./flags.ts";
-import { describeTime, harmless, oneLine, paint, prompt, say } from "./terminal.ts";
+import { discardTyping, prompt } from "./input.ts";
+import { describeTime, harmless, oneLine, paint, say } from "./terminal.ts";
 
 /** Who is deciding, unless they say otherwise. */
 export function whoAmI(): string | undefined {
@@ -35,8 +37,10 @@ function heading({ kind, question, input, schema, expiresAt }: Request, stream: 
         ? ` (expires in ${describeTime(expiresAt - Date.now())})`
         : " (expired)";
   const isSaid = kind === "question" && Object(input).question === question && Object.keys(Object(input)).length === 1;
-  const details = [isSaid ? undefined : input, schema].flatMap((value) =>
-    value === undefined ? [] : `  ${harmless(JSON.stringify(value))}`,
+  const { $schema: _, ...shape } = (kind === "question" && schema) || {};
+  const wanted = shape.type === "boolean" ? "yes or no" : Object.keys(shape).length > 0 && JSON.stringify(shape);
+  const details = [!isSaid && JSON.stringify(input), wanted && `Answer with: ${wanted}`].flatMap((text) =>
+    text ? `  ${harmless(text)}` : [],
   );
   return [paint("yellow", `? ${oneLine(question, 4000)}${left}`, stream), ...details];
 }
@@ -63,6 +67,14 @@ export function decisionOf({ kind, schema, limit }: Request, text: string): Deci
   throw usage(`Reply with ${CHOICES[kind]}.`);
 }
 
+/** Records a decision. A slip in edited arguments is caught here, where the person can still correct it. */
+export async function record(runtime: Runtime, { id, schema }: Request, decision: Decision): Promise<void> {
+  const { input } = Object(decision);
+  const { problems } = schema && input !== undefined ? await validatorFor(schema, "the tool").check(input) : {};
+  if (problems) throw usage(`Give all of the call's arguments: ${problems.join(" ")} The request is still open.`);
+  await runtime.decide(id, decision);
+}
+
 const CHOICES: Record<Request["kind"], string> = {
   approval: "yes, no [reason], or edit <json>",
   in_doubt: "yes [result] if it happened, or no to run it again",
@@ -70,17 +82,18 @@ const CHOICES: Record<Request["kind"], string> = {
   question: "your answer",
 };
 
-/** Puts requests to the person at the terminal. False if they decided none. */
+/** Puts requests to the person at the terminal. False if they decided none, or broke off. */
 export async function askInline(runtime: Runtime, requests: Request[]): Promise<boolean> {
   let isDecided = false;
   for (const request of requests) {
+    await discardTyping();
     for (const line of heading(request, process.stderr)) say(line);
     for (;;) {
       const text = await prompt(`  ${paint("dim", `${CHOICES[request.kind]}; Enter to decide later:`)} `);
-      if (text === undefined) return isDecided;
+      if (text === undefined) return false;
       if (text === "") break;
       try {
-        await runtime.decide(request.id, { ...decisionOf(request, text), by: whoAmI() });
+        await record(runtime, request, { ...decisionOf(request, text), by: whoAmI() });
       } catch (error) {
         if (!(error instanceof StepwellError) || error.code.startsWith("store")) throw error;
         say(`  ${oneLine(messageOf(error), 500)}`);

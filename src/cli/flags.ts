@@ -6,6 +6,7 @@ export interface Flags {
   store: string;
   model?: string;
   baseUrl?: string;
+  price?: string;
   thread?: string;
   name?: string;
   agent?: string;
@@ -29,6 +30,14 @@ export const usage = (message: string): StepwellError => new StepwellError("usag
 export function count(text: string | undefined, flag: string): number {
   if (/^[1-9]\d{0,8}$/.test(text ?? "")) return Number(text);
   throw usage(`${flag} takes a whole number from 1, not "${text}".`);
+}
+
+/** The value of `--price`. */
+export function priceOf(text: string | undefined): { input: number; output: number } | undefined {
+  if (text === undefined) return undefined;
+  const [, input, output] = /^(\d+(?:\.\d+)?)\/(\d+(?:\.\d+)?)$/.exec(text) ?? [];
+  if (input && output) return { input: Number(input), output: Number(output) };
+  throw usage(`--price takes the dollars for a million input and output tokens, as in 3/15. Not "${text}".`);
 }
 
 /** A command for the user to type next, on the same store. */

@@ -79,7 +79,7 @@ export function nextSteps({ id, status, error, requests, wakeAt, stopReason }: R
   const resume = nextCommand(`resume ${id}`, flags);
   const lines = requests.flatMap((request) => describeRequest(request, flags));
   if (error) lines.push(`${paint("red", "error:")} ${oneLine(error.message, 1000)}`);
-  if (error && !FINAL.test(error.code)) lines.push(`To go on: ${resume}`);
+  if (error && status !== "cancelled" && !error.undone && !FINAL.test(error.code)) lines.push(`To go on: ${resume}`);
   if (stopReason === "length") lines.push("The answer was cut off at the model's output limit.");
   if (status === "queued") lines.push(`It waits for an earlier run of its thread. See: ${nextCommand("inbox", flags)}`);
   if (status === "paused" && wakeAt !== undefined && requests.length === 0) {

@@ -1,4 +1,4 @@
-import { constants, copyFileSync, existsSync, lstatSync, mkdirSync, writeFileSync } from "node:fs";
+import { constants, copyFileSync, existsSync, lstatSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { StepwellError } from "../journal/errors.ts";
 import { EXIT, quote } from "./flags.ts";
@@ -26,6 +26,8 @@ export async function init([folder = "."]: string[]): Promise<number> {
   for (const [name, text] of added) writeFileSync(join(folder, name), text, { flag: "wx" });
 
   say(`Created ${[...FILES, ...added.map(([name]) => name)].join(", ")}. Next:`);
+  if (!/"type":\s*"module"/.test(readFileSync(join(folder, "package.json"), "utf8")))
+    say('  add "type": "module" to package.json');
   if (folder !== ".") say(`  cd ${quote(folder)}`);
   say('  npx stepwell run agent.ts "Where is order A-1001?"');
   say("  npx jiti agent.test.ts      (the test; it needs stepwell installed in the project)");

@@ -9,12 +9,19 @@ import { defaultModel } from "../names.ts";
 import { openStore } from "../runtime/create.ts";
 import { loadAgents } from "./agent-file.ts";
 import { assistant } from "./assistant.ts";
-import { type Flags, usage } from "./flags.ts";
+import { type Flags, priceOf, usage } from "./flags.ts";
 import { offerEngine } from "./pull.ts";
 import { oneLine, paint, say } from "./terminal.ts";
 
 /** What a run records of how it was started, so that another command can continue it. */
-export type Launch = { file?: string; model?: string; baseUrl?: string; allowWrites?: boolean; cwd: string };
+export type Launch = {
+  file?: string;
+  model?: string;
+  baseUrl?: string;
+  price?: string;
+  allowWrites?: boolean;
+  cwd: string;
+};
 
 /** A runtime with the agents of one file. */
 export interface Loaded {
@@ -45,8 +52,11 @@ export async function withAgents<T>(
   flags: Flags,
   use: (loaded: Loaded) => Promise<T>,
 ): Promise<T> {
-  const { baseUrl, allowWrites } = flags;
-  const prepared = await prepare({ file, model: flags.model, baseUrl, allowWrites, cwd: process.cwd() }, flags.name);
+  const { baseUrl, price, allowWrites } = flags;
+  const prepared = await prepare(
+    { file, model: flags.model, baseUrl, price, allowWrites, cwd: process.cwd() },
+    flags.name,
+  );
   return withStore(flags, (store) => useRuntime(store, prepared, use));
 }
 
@@ -58,6 +68,8 @@ export async function withAgentsOf<T>(
   use: (loaded: Loaded) => Promise<T>,
 ): Promise<T> {
   const recorded = header.launch as Launch | undefined;
+  if (header.hasDeps)
+    throw new StepwellError("deps_missing", "The run needs deps, which only its program has. Resume it from there.");
   if (!recorded && !flags.agent) {
     throw new StepwellError(
       "agent_file_missing",
@@ -74,7 +86,15 @@ export async function withAgentsOf<T>(
   // Its tools and its files were named from there.
   process.chdir(cwd);
   const baseUrl = flags.baseUrl ?? (flags.model ? undefined : recorded?.baseUrl);
-  const launch = { file, model: flags.model ?? recorded?.model, baseUrl, allowWrites: recorded?.allowWrites, cwd };
+  const price = flags.price ?? (flags.model ? undefined : recorded?.price);
+  const launch = {
+    file,
+    model: flags.model ?? recorded?.model,
+    baseUrl,
+    price,
+    allowWrites: recorded?.allowWrites,
+    cwd,
+  };
   return useRuntime(store, await prepare(launch, header.agent, true), use);
 }
 
@@ -104,7 +124,8 @@ async function prepare(launch: Launch, name: string | undefined, mayBeMissing = 
   const fallback = given === undefined && !own && kind === "agent" ? defaultModel() : undefined;
   // The assistant keeps its model when it is resumed in a shell with other keys.
   const chosen = given ?? (file === undefined ? fallback?.name : undefined);
-  const override = chosen === undefined ? undefined : model(chosen, baseUrl ? { baseUrl } : {});
+  const override = chosen === undefined ? undefined : model(chosen, { baseUrl, price: priceOf(launch.price) });
+  if (launch.price && !override) throw usage("--price goes with --model or --base-url.");
   const used = override ?? own ?? (fallback && model(fallback.name));
   if (used) {
     const why = fallback

@@ -1,6 +1,6 @@
 import { basename, dirname, resolve } from "node:path";
 import type { Tools } from "../agent/options.ts";
-import { agent, type ModelSettings, model, type Runnable } from "../index.ts";
+import { agent, type ModelSettings, model, type Policy, type Runnable } from "../index.ts";
 import { isObject } from "../journal/json.ts";
 import { didYouMean } from "../tool/suggest.ts";
 import { askUser, calculator, workspace } from "../toolkits/index.ts";
@@ -34,12 +34,13 @@ export async function markdownAgent(file: string, source: string, surroundings: 
       `Its front matter has no field "${unknown}".${didYouMean(unknown, FIELDS) || ` The fields are ${FIELDS.join(", ")}.`}`,
     );
   if (!body) throw new Error("It has no instructions. Write them below the front matter.");
-  const { description: _, model: named, tools = [], ...options } = fields;
+  const { description: _, model: named, tools = [], policy, ...options } = fields;
   const sets = await Promise.all(listOf(tools).map((name) => toolsOf(name, file, surroundings)));
   return agent({
     name: basename(file).replace(/\.md$/i, ""),
     ...options,
     model: modelOf(named),
+    policy: withPatterns(policy) as Policy | undefined,
     instructions: body,
     // As middleware, two tools of one name are an error, where merging them would drop one.
     middleware: sets.map((set, index) => ({ name: `tools-${index + 1}`, tools: set })),
@@ -68,6 +69,17 @@ export async function splitFrontMatter(source: string): Promise<{ fields: Record
       .join("\n")
       .trim(),
   };
+}
+
+/** YAML has no regular expressions, so under `when`, text between slashes is one. */
+function withPatterns(value: unknown, isTest = false): unknown {
+  if (Array.isArray(value)) return value.map((item) => withPatterns(item));
+  if (isObject(value))
+    return Object.fromEntries(
+      Object.entries(value).map(([key, item]) => [key, withPatterns(item, isTest || key === "when")]),
+    );
+  const [, pattern, flags] = (isTest && /^\/(.+)\/([imsu]*)$/.exec(String(value))) || [];
+  return pattern === undefined ? value : new RegExp(pattern, flags);
 }
 
 function modelOf(given: unknown) {

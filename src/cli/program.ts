@@ -19,6 +19,7 @@ const OPTIONS = {
   store: ["--store <path>", "the SQLite file that holds the runs", DEFAULT_STORE],
   model: ["--model <name>", "local, openai/<id>, anthropic/<id>, google/<id> or ollama/<id>; overrides the agent's"],
   baseUrl: ["--base-url <url>", "an OpenAI-compatible server; its key is read from STEPWELL_API_KEY"],
+  price: ["--price <in/out>", "dollars for a million tokens of that model, such as 3/15"],
   thread: ["--thread <id>", "the conversation"],
   name: ["--name <name>", "which agent, of a file that exports several (default: the first)"],
   agent: ["--agent <file>", "the agent file, in place of the one that the run recorded"],
@@ -33,8 +34,8 @@ const OPTIONS = {
 } satisfies Partial<Record<keyof Flags, [string, string, string?]>>;
 
 type Option = keyof typeof OPTIONS;
-const STARTING: Option[] = ["model", "baseUrl", "allowWrites", "store"];
-const CONTINUING: Option[] = ["agent", "model", "baseUrl", "json", "store"];
+const STARTING: Option[] = ["model", "baseUrl", "price", "allowWrites", "store"];
+const CONTINUING: Option[] = ["agent", "model", "baseUrl", "price", "json", "store"];
 
 type Action = (args: string[], flags: Flags) => Promise<number>;
 

@@ -2,7 +2,8 @@ import { StepwellError } from "../journal/errors.ts";
 import { engineInstalled, pull as pullModel } from "../local/index.ts";
 import { DEFAULT_STORE } from "../runtime/create.ts";
 import { EXIT, nextCommand, quote, usage } from "./flags.ts";
-import { isInteractive, print, prompt } from "./terminal.ts";
+import { prompt } from "./input.ts";
+import { isInteractive, print } from "./terminal.ts";
 
 /** `stepwell pull`. */
 export async function pull([name = "local"]: string[]): Promise<number> {

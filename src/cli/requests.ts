@@ -1,14 +1,14 @@
 import { createRuntime, type Decision, type Request } from "../index.ts";
 import { messageOf, type StepwellError } from "../journal/errors.ts";
 import { parse } from "../model/arguments.ts";
-import { decisionOf, whoAmI } from "./decisions.ts";
+import { decisionOf, record, whoAmI } from "./decisions.ts";
 import { EXIT, type Flags, nextCommand, usage } from "./flags.ts";
 import { complete, withExistingStore } from "./launch.ts";
 import { proceed } from "./run.ts";
 import { oneLine, printJson, say } from "./terminal.ts";
 
 /** What keeps a decided run from being continued here and now. */
-const NOT_HERE = /^(agent_file_missing|agent_file_invalid|key_missing|engine_missing)$/;
+const NOT_HERE = /^(agent_file_missing|agent_file_invalid|deps_missing|key_missing|engine_missing)$/;
 
 /** `stepwell approve`. */
 export function approve([prefix = ""]: string[], flags: Flags): Promise<number> {
@@ -47,13 +47,14 @@ function settle(prefix: string, flags: Flags, decide: (request: Request) => Deci
       Request,
     ];
     const runtime = await createRuntime({ store });
-    await runtime.decide(request.id, { ...decide(request), by: flags.by ?? whoAmI() });
+    await record(runtime, request, { ...decide(request), by: flags.by ?? whoAmI() });
     try {
       return await proceed(store, request.runId, flags);
     } catch (error) {
       if (!NOT_HERE.test(Object(error).code)) throw error;
       if (flags.json) printJson(await runtime.get(request.runId));
       say(`The decision is recorded, but the run cannot go on from here. ${oneLine(messageOf(error), 1000)}`);
+      if (Object(error).code === "deps_missing") return EXIT.paused;
       const hasFile = !/^agent_file/.test(Object(error).code);
       say(
         `A worker will take it up. Or: ${nextCommand(`resume ${request.runId}${hasFile ? "" : " --agent <file>"}`, flags)}`,

@@ -9,7 +9,7 @@ import { isAgentFile } from "./agent-file.ts";
 import { count, EXIT, type Flags, usage } from "./flags.ts";
 import { follow, nextSteps, statusOf } from "./follow.ts";
 import { complete, type Loaded, withAgents, withAgentsOf, withExistingStore } from "./launch.ts";
-import { describeUsage, oneLine, paint, printJson, STATUS_STYLES, say } from "./terminal.ts";
+import { describeUsage, isInteractive, oneLine, paint, printJson, STATUS_STYLES, say } from "./terminal.ts";
 
 /** `stepwell run`. */
 export async function run([first, second]: string[], flags: Flags): Promise<number> {
@@ -27,9 +27,16 @@ export async function run([first, second]: string[], flags: Flags): Promise<numb
 }
 
 /** Starts a run with what the user typed, and follows it. */
-export function send({ runtime, agent, launch }: Loaded, task: string, flags: Flags): Promise<Run> {
+export async function send(loaded: Loaded, task: string, flags: Flags): Promise<Run> {
+  const { runtime, agent, launch } = loaded;
   const options = { threadId: flags.thread, [LAUNCH]: launch };
-  return follow(runtime, flags, (signal) => runtime.stream(agent, inputOf(agent, task), { ...options, signal }));
+  const run = await follow(runtime, flags, (signal) =>
+    runtime.stream(agent, inputOf(agent, task), { ...options, signal }),
+  );
+  const [ahead] = run.status === "queued" ? await runtime.runs({ threadId: run.threadId, status: ["paused"] }) : [];
+  if (!ahead || !isInteractive() || flags.json) return run;
+  await followThread(loaded, ahead.id, flags);
+  return runtime.get(run.id);
 }
 
 /** An agent without a schema takes text. Anything else is given JSON, where the text is JSON. */
@@ -53,19 +60,22 @@ export function resume([prefix = ""]: string[], flags: Flags): Promise<number> {
   return withExistingStore(flags, async (store) => proceed(store, await complete(store, "run", prefix), flags));
 }
 
-/** Continues a stored run, and then the messages that were queued behind it. */
+/** Loads a stored run's code, and continues it. */
 export async function proceed(store: Store, runId: string, flags: Flags): Promise<number> {
   const [header] = (await store.read(runId)) as unknown as [RunHeader];
-  return withAgentsOf(header, store, flags, async ({ runtime, agents }) => {
-    const run = await follow(runtime, flags, (signal) => runtime.resumeStream(runId, { signal }));
-    for (let last = run; isOver(last.status) && !flags.json; ) {
-      const [next] = await store.runs({ threadId: run.threadId, status: ["queued"], limit: 1 });
-      if (!next || !agents.some(({ name }) => name === next.agent)) break;
-      say(paint("dim", `Next on the thread: ${oneLine(next.title, 100)}`));
-      last = await follow(runtime, flags, (signal) => runtime.resumeStream(next.id, { signal }));
-    }
-    return statusOf(run);
-  });
+  return withAgentsOf(header, store, flags, async (loaded) => statusOf(await followThread(loaded, runId, flags)));
+}
+
+/** Continues a run, and then the messages that were queued behind it. */
+async function followThread({ runtime, agents }: Loaded, runId: string, flags: Flags): Promise<Run> {
+  const run = await follow(runtime, flags, (signal) => runtime.resumeStream(runId, { signal }));
+  for (let last = run; isOver(last.status) && !flags.json; ) {
+    const next = (await runtime.runs({ threadId: run.threadId, status: ["queued"], limit: Infinity })).at(-1);
+    if (!next || !agents.some(({ name }) => name === next.agent)) break;
+    say(paint("dim", `Next on the thread: ${oneLine(next.title, 100)}`));
+    last = await follow(runtime, flags, (signal) => runtime.resumeStream(next.id, { signal }));
+  }
+  return run;
 }
 
 /** `stepwell cancel`. */
@@ -73,7 +83,7 @@ export function cancel([prefix = ""]: string[], flags: Flags): Promise<number> {
   return withExistingStore(flags, async (store) => {
     const run = await (await createRuntime({ store })).cancel(await complete(store, "run", prefix));
     if (flags.json) printJson(run);
-    if (run.status === "cancelled") say(`Run ${run.id} is cancelled.`);
+    if (run.status === "cancelled") say(`Run ${run.id} is cancelled. ${oneLine(run.error?.message, 500)}`.trim());
     else
       say(
         isOver(run.status)

@@ -1,4 +1,3 @@
-import { createInterface } from "node:readline";
 import { asText } from "../journal/json.ts";
 import { clip } from "../journal/text.ts";
 import type { Usage } from "../journal/usage.ts";
@@ -41,7 +40,7 @@ export const oneLine = (value: unknown, max: number): string =>
   );
 
 /** How many characters a line may have. */
-export const widthOf = (stream: NodeJS.WriteStream): number => Math.max(40, stream.columns || 160);
+export const widthOf = (stream: NodeJS.WriteStream): number => Math.max(10, stream.columns || 160);
 
 /** Writes a line of progress. */
 export const say = (line: string): void => void process.stderr.write(`${line}\n`);
@@ -51,18 +50,6 @@ export const print = (line: string): void => void process.stdout.write(`${line}\
 
 /** Writes a value as the result, in JSON. */
 export const printJson = (value: unknown): void => print(JSON.stringify(value, undefined, 2));
-
-/** Asks for one line. Gives nothing if the person presses Ctrl-C or Ctrl-D. */
-export function prompt(question: string, history?: string[]): Promise<string | undefined> {
-  const lines = createInterface({ input: process.stdin, output: process.stderr, history });
-  return new Promise<string | undefined>((resolve) => {
-    lines.once("SIGINT", () => lines.close());
-    lines.once("close", () => resolve(undefined));
-    lines.question(question, resolve);
-  })
-    .then((line) => (line === undefined ? void say("") : line.trim()))
-    .finally(() => lines.close());
-}
 
 /** Tokens and cost, in words. */
 export function describeUsage({ inputTokens, outputTokens, cacheReadTokens, usd, unreported }: Usage): string {

@@ -114,7 +114,8 @@ class Tree {
         this.#nodes.get(event.requestId)?.facts.push(describeDecision(event.decision), new Date(at).toISOString());
         break;
       case "notice":
-        this.#add(parent, `! ${event.text}`, "yellow");
+      case "warning":
+        this.#add(parent, `! ${event.type === "notice" ? event.text : event.message}`, "yellow");
         break;
     }
   }

@@ -76,15 +76,19 @@ async function standingOf(step: Step, once: Once): Promise<Standing> {
   if (holder.print !== once.print) return { is: "conflict" };
   const { runId, path } = holder;
   const state = await stateOf(runId, journal);
-  if (!state) return { is: "done", value: undefined };
-
-  const { outcome, intent, attempts = 0 } = state.entries.get(path) ?? {};
+  const { outcome, intent, attempts = holder.attempts } = state?.entries.get(path) ?? {};
+  const from = { runId, path, attempts };
+  const doubtful = (ended: boolean): Standing => ({
+    is: "doubtful",
+    from,
+    ended,
+    key: doubtKey(step.key, hash(JSON.stringify(from), 8)),
+  });
+  if (!state) return holder.done ? { is: "done", value: undefined } : doubtful(false);
   if (outcome && !outcome.error?.unsure) {
     const isDone = !outcome.error || outcome.error.code === "result_unencodable";
-    // Any other failure has released the key, just after we read it.
-    return isDone ? { is: "done", value: outcome.value } : { is: "flying" };
+    return isDone ? { is: "done", value: outcome.value } : { is: "undone", from };
   }
-  const from = { runId, path, attempts };
   const doubt = state.entries.get(doubtKey(path, attempts));
   const decision = doubt?.outcome?.value as StoredDecision | undefined;
   if (decision && !outcome)
@@ -96,8 +100,7 @@ async function standingOf(step: Step, once: Once): Promise<Standing> {
         : state.status === "running" && isHeld(await journal.store.lease(state.header.threadId), host);
     if (isDriven) return { is: "flying" };
   }
-  const ended = outcome ? outcome.error?.code !== "timeout" : !intent?.worker || host.isDead(intent.worker);
-  return { is: "doubtful", from, ended, key: doubtKey(step.key, hash(JSON.stringify(from), 8)) };
+  return doubtful(outcome ? outcome.error?.code !== "timeout" : !intent?.worker || host.isDead(intent.worker));
 }
 
 async function stateOf(runId: string, own: Journal): Promise<RunState | undefined> {

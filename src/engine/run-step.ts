@@ -27,10 +27,13 @@ export async function runStep(
     if (intent && (intent.effect === "write" || step.isWrite)) outcome = await afterCrash(step, intent.worker);
     outcome ??= await claimAndAttempt(step, place, work);
     if (outcome?.error) outcome = { error: execution.failure(outcome.error, place.path) };
-    const didNothing = outcome?.error && !outcome.error.unsure && outcome.error.code !== "result_unencodable";
-    const release = outcome?.error ? (didNothing ? releaseOf(step) : undefined) : options.releases;
-    if (outcome)
-      execution.record({ type: "ended", ...place, kind: options.kind, meta: options.meta, ...outcome, release });
+    const isDone = !outcome?.error || outcome.error.code === "result_unencodable";
+    const release = isDone ? options.releases : outcome?.error?.unsure ? undefined : releaseOf(step);
+    const [label, fulfils] = [{ kind: options.kind, meta: options.meta }, isDone ? options.once?.key : undefined];
+    if (outcome) execution.record({ type: "ended", ...place, ...label, ...outcome, release, fulfils });
+  } catch (error) {
+    if (error instanceof Postponed) execution.claimed.delete(place.path);
+    throw error;
   } finally {
     execution.flights.delete(step);
     step.land();
@@ -69,6 +72,10 @@ async function attempt(
   const { kind, meta, effect, input } = options;
   const abandon = () => execution.record({ type: "abandoned", ...place, kind, meta, release: releaseOf(step) });
   await slots?.take();
+  if (scope.isOpen && (options.deadline ?? Infinity) <= execution.host.now()) {
+    slots?.give();
+    throw new Postponed();
+  }
   try {
     if (!scope.isOpen) return undefined;
     const intent: Draft = { type: "started", ...place, kind, meta, effect, input, claim };
@@ -83,10 +90,9 @@ async function attempt(
   } catch (error) {
     if (error instanceof Postponed && !step.isWrite) {
       abandon();
-      execution.claimed.delete(place.path);
       throw error;
     }
-    if (nothingHappened(error)) return { error: toFailure(error) };
+    if (nothingHappened(error) || Object(error).code === "result_unencodable") return { error: toFailure(error) };
     if (execution.stopped || (!scope.isOpen && !step.isWrite)) return undefined;
     return step.isWrite ? await afterThrow(step, toFailure(error)) : { error: toFailure(error) };
   } finally {

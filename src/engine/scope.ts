@@ -18,7 +18,7 @@ interface Extent {
   parent?: Extent;
   depth: number;
   closed: boolean;
-  /** It has finished before, so nothing new may happen in it. */
+  /** It has come to its end before, so nothing new may happen in it. */
   revisited?: boolean;
 }
 
@@ -91,9 +91,10 @@ export class Scope {
         throw new StepwellError("too_deep", message, { value: place.path });
       }
       if (!this.entry(key)) execution.record({ type: "started", ...place, ...label });
-      const extent = { path: place.path, parent: this.#extent, depth, closed: false };
+      const { revisited } = this.#extent;
+      const extent = { path: place.path, parent: this.#extent, depth, closed: false, revisited };
       const outcome = await new Scope(execution, place.path, extent, this.slots).enter(body);
-      if (!this.isOpen) return never();
+      if (!this.isOpen || revisited) return never();
       execution.record({ type: "ended", ...place, kind: label.kind, meta: label.meta, ...outcome });
       await execution.commit();
       await execution.inTurn();
@@ -102,8 +103,13 @@ export class Scope {
   }
 
   /** Runs part of this scope's body, and calls off whatever that part leaves going. Nothing is recorded for it. */
-  contain<T>(body: (scope: Scope) => unknown): Promise<Outcome<T>> {
-    const extent = { ...this.#extent, parent: this.#extent, closed: false };
+  contain<T>(body: (scope: Scope) => unknown, hasEnded: boolean): Promise<Outcome<T>> {
+    const extent = {
+      ...this.#extent,
+      parent: this.#extent,
+      closed: false,
+      revisited: hasEnded || this.#extent.revisited,
+    };
     return new Scope(this.execution, this.path, extent, this.slots).enter(body);
   }
 
@@ -127,9 +133,9 @@ export class Scope {
   }
 
   /** Holds this branch until the run is next resumed, and says what it lacks. */
-  block(key: string, error: Failure): Promise<never> {
+  block(key: string, error: Failure, wakeAt?: number): Promise<never> {
     const { path } = this.place(key);
-    return this.isOpen ? this.execution.wait({ path, error: { ...error, path } }).then(never) : never();
+    return this.isOpen ? this.execution.wait({ path, wakeAt, error: { ...error, path } }).then(never) : never();
   }
 
   /** Adds a fact to the journal for others to fold. */
@@ -164,7 +170,9 @@ export class Scope {
     }
     claimed.add(place.path);
     const entry = journal.state.entries.get(place.path);
-    if (!entry?.outcome && this.#extent.revisited) {
+    // A scope that was cut short is entered too, for the steps that it had finished.
+    const isUnfinishedScope = entry?.intent && !entry.intent.effect && entry.intent.until === undefined;
+    if (!entry?.outcome && this.#extent.revisited && !isUnfinishedScope) {
       const message = `"${place.path}" is new in a scope that has finished. Resume the run with the code that ran it.`;
       return this.block(key, toFailure(new StepwellError("code_changed", message)));
     }

@@ -26,8 +26,8 @@ export interface StepOptions extends Label, DoubtOptions {
   input?: Json;
   /** Milliseconds after which the step fails. */
   timeout?: number;
-  /** Milliseconds after which a step that is safe to repeat is {@link Postponed}. */
-  postponeAfter?: number;
+  /** The time at which the step is {@link Postponed}, if it has not begun or is safe to repeat. */
+  deadline?: number;
   /** Let the result of a step that is safe to repeat share the next commit. */
   lazy?: boolean;
 }
@@ -77,7 +77,8 @@ export class Step implements Attempt, Flight {
 
   /** Runs user code under the step's time limits. */
   async perform<T>(work: (attempt: Attempt) => T): Promise<Awaited<T>> {
-    const { timeout, postponeAfter } = this.options;
+    const { timeout, deadline } = this.options;
+    const left = deadline === undefined || this.isWrite ? undefined : deadline - this.scope.execution.host.now();
     const cut = (reason: Error) => {
       this.abort(reason);
       this.#interrupt?.(reason);
@@ -86,7 +87,7 @@ export class Step implements Attempt, Flight {
     const timers = [
       timeout !== undefined &&
         after(timeout, () => cut(new StepwellError("timeout", `Timed out after ${timeout} ms.`))),
-      postponeAfter !== undefined && !this.isWrite && after(postponeAfter, () => this.abort(new Postponed())),
+      left !== undefined && after(left, () => this.abort(new Postponed())),
     ];
     try {
       return await new Promise<Awaited<T>>((resolve, reject) => {

@@ -35,6 +35,8 @@ export interface Failure {
   path?: string;
   /** A write failed in a way that leaves open whether it took effect. */
   unsure?: true;
+  /** A workflow has undone its steps because of this, so resuming it would change nothing. */
+  undone?: true;
   /** How long the provider asked us to wait, in milliseconds. */
   retryAfter?: number;
   /** Kept only for errors that point to a bug, such as a `TypeError`. */
@@ -48,13 +50,22 @@ const BUGS = new Set(["TypeError", "ReferenceError", "RangeError"]);
 export function toFailure(error: unknown): Failure {
   const { name, code, stack, retryAfter, failure } = Object(error);
   if (failure?.message === messageOf(error)) return failure;
+  const path = originOf(error);
   return {
+    ...(path !== undefined && { path }),
     name: typeof name === "string" ? name : "Error",
     message: clip(messageOf(error), MAX_MESSAGE).toWellFormed(),
     code: typeof code === "string" ? code : "error",
     ...(typeof retryAfter === "number" && { retryAfter }),
     ...(BUGS.has(name) && typeof stack === "string" && { stack: clip(stack, MAX_MESSAGE) }),
   };
+}
+
+/** The step behind an error that wraps a step's, so that resuming the run tries that step again. */
+function originOf(error: unknown, depth = 0): string | undefined {
+  const { failure, cause, errors } = Object(error);
+  const inner = cause ?? errors?.[0];
+  return failure?.path ?? (inner && depth < 10 ? originOf(inner, depth + 1) : undefined);
 }
 
 /** The error that code sees for a stored failure: the same on the first pass and on every replay. */

@@ -40,7 +40,7 @@ export interface Request {
   input?: Json;
   /** A hash of the schema under which the arguments were written. An approval holds for no other. */
   version?: string;
-  /** The JSON Schema that an answer must fit. */
+  /** The JSON Schema that an answer, or edited arguments, must fit. */
   schema?: JsonObject;
   /** The limit that was reached. */
   limit?: { name: string; max: number; used: number };
@@ -75,6 +75,8 @@ export interface RunHeader {
   userId?: string;
   key?: string;
   data?: Json;
+  /** It was started with `deps`, so it should not be continued by one who has none. */
+  hasDeps?: true;
   /** What a front end needs to load the same code again. */
   launch?: JsonObject;
 }
@@ -100,6 +102,8 @@ export interface Claim {
   path: string;
   /** Which of the step's attempts made the claim. */
   attempts: number;
+  /** The work is known to have been done. This outlives the run. */
+  done?: true;
 }
 
 /** A step's bid for a `once` key. It wins if the key is free, its own, or still held by the attempt `from`. */
@@ -127,7 +131,8 @@ export type Draft =
     }
   | { type: "steered"; input: Json; key?: string }
   | ({ type: "started"; effect?: Effect; input?: Json; until?: number; claim?: Claiming } & Place & Label)
-  | ({ type: "ended"; value?: unknown; error?: Failure; release?: Release } & Place & Label)
+  // `fulfils` is a `once` key whose work is now known to be done.
+  | ({ type: "ended"; value?: unknown; error?: Failure; release?: Release; fulfils?: string } & Place & Label)
   // An attempt that is known to have done nothing, and leaves no outcome.
   | ({ type: "abandoned"; release?: Release } & Place & Label)
   | ({ type: "asked"; request: Request } & Place)

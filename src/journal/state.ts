@@ -42,6 +42,8 @@ export class RunState {
   readonly requests = new Map<string, Request>();
   #worker: Worker | undefined;
   #count = 0;
+  /** The position of the latest step that may have changed the world, or request that a person may have seen. */
+  #lastAction = 0;
 
   constructor(id: string) {
     this.id = id;
@@ -74,6 +76,7 @@ export class RunState {
         break;
       case "started": {
         const entry = this.#entry(event.path);
+        if (event.effect && event.effect !== "read" && event.kind !== "undo") this.#lastAction = this.#count;
         entry.attempts++;
         entry.meta = event.meta;
         entry.intent = { effect: event.effect, worker: this.#worker, until: event.until };
@@ -90,6 +93,7 @@ export class RunState {
         this.cancelRequested = event;
         break;
       case "asked":
+        this.#lastAction = this.#count;
         this.#entry(event.path).request = event.request;
         this.requests.set(event.request.id, event.request);
         break;
@@ -129,15 +133,15 @@ export class RunState {
   }
 
   /**
-   * Resuming a failed run tries again what brought it down, and whatever failed in its wake. Earlier
-   * failures were handled by the run's own code, so they must replay as they were.
+   * Resuming a failed run tries again what brought it down, and whatever failed in its wake. A failure
+   * that came earlier, or that the run's code may have acted on, must replay as it was.
    */
   #forgetFailures(origin: string | undefined): void {
     const from = origin === undefined ? undefined : this.entries.get(origin)?.order;
     if (from === undefined) return;
     for (const entry of this.entries.values()) {
       const error = entry.outcome?.error;
-      if (!error || entry.order < from) continue;
+      if (!error || entry.order < from || (error.path !== origin && entry.order < this.#lastAction)) continue;
       entry.outcome = undefined;
       // A write that may have happened goes back to being in doubt. One that timed out may even still be going.
       if (error.unsure) entry.intent = { effect: "write", worker: error.code === "timeout" ? this.#worker : undefined };

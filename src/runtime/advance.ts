@@ -8,7 +8,7 @@ import { cancel, endAsCancelled } from "./cancel.ts";
 import { type Core, isDue, openJournal, runOf, summaryOf, type Visit } from "./core.ts";
 import { drive } from "./drive.ts";
 import { runsBefore } from "./history.ts";
-import { type Run, toRun } from "./run.ts";
+import { finishOf, type Run, toRun } from "./run.ts";
 import { awaitThread } from "./thread.ts";
 
 /** How long a queued run's own caller has to take its turn, in milliseconds. It polls far more often. */
@@ -69,11 +69,11 @@ async function underLease(
     let { state } = await openJournal(core, run.id);
     const definition = core.agents.get(run.agent);
     if (definition && isDue(core, run) && !(isNew && isAbandoned(state))) {
-      state = await drive(
-        core,
-        { runId: run.id, definition, lease, earlier: earlier.slice(0, index) },
-        { notifications: visit.notifications },
-      );
+      // Where the runtime supplies no deps, those of the same user's next message are the nearest to its own.
+      const deps = core.deps || run.userId !== (await summaryOf(core, runId)).userId ? undefined : visit.deps;
+      const job = { runId: run.id, definition, lease, earlier: earlier.slice(0, index) };
+      state = await drive(core, job, { deps, notifications: visit.notifications });
+      core.onEvent?.(finishOf(toRun(state)));
     }
     if (isNew && (isAbandoned(state) || isOnLimit(state)))
       state = await endAsCancelled(core, run.id, lease, "superseded");
@@ -87,7 +87,9 @@ async function underLease(
   if (mayRetry) await refuseIfOvertaken(core, run);
   const definition = visit.definition ?? core.agents.get(run.agent);
   if (definition) return toRun(await drive(core, { runId, definition, lease, earlier }, visit));
-  const message = `This runtime has no agent "${run.agent}". Add it to agents, or list that name in the aliases of its successor.`;
+  const message = core.agents.has(run.agent)
+    ? `This runtime has run several ${run.agent}s that have no name, and cannot tell which one this was. Give each a name.`
+    : `This runtime has no agent "${run.agent}". Add it to agents, or list that name in the aliases of its successor.`;
   return { ...(await runOf(core, runId)), error: toFailure(new StepwellError("agent_missing", message)) };
 }
 

@@ -64,6 +64,7 @@ test.each([
   bank.release();
   await delay(10);
   expect([run.status, await runtime.get(run.id)]).toEqual(["cancelled", run]);
+  expect(run.error?.message).toBe(wait ? undefined : "It was cancelled during pay, which may have taken effect.");
   expect((await expectThreadUsable(runtime))[2].content[0].output.value).toMatch(result);
 });
 

@@ -16,8 +16,8 @@ export type RunInfo = Omit<RunContext, "deps"> & { id: string; agent: string };
 export interface Core {
   store: Store;
   host: Host;
-  /** By name and by alias. */
-  agents: Map<string, Definition>;
+  /** By name and by alias. A default name that several have had stands for none of them. */
+  agents: Map<string, Definition | undefined>;
   /** How long a lease lasts, in milliseconds. */
   ttl: number;
   model: Model | undefined;

@@ -1,3 +1,4 @@
+import { checkOptions } from "../agent/checks.ts";
 import type { RunEvent } from "../agent/events.ts";
 import { DEFINITION, type Definition, requireDefinition } from "../agent/frame.ts";
 import { type Duration, toMillis } from "../engine/duration.ts";
@@ -36,6 +37,7 @@ export const DEFAULT_STORE = ".stepwell/runs.db";
 
 /** Wires a runtime. Tests pass a host of their own. */
 export async function openRuntime(options: RuntimeOptions, host: Host = systemHost()): Promise<Runtime> {
+  checkOptions(options, ["store", "agents", "deps", "model", "onRequest", "onEvent", "onError", "lease"], "a runtime");
   const { store: given = DEFAULT_STORE, model, deps, onRequest, lease = "30s" } = options;
   const onError = options.onError ?? ((error) => process.emitWarning(messageOf(error), "StepwellWarning"));
   const ttl = toMillis(lease, "lease");

@@ -16,10 +16,12 @@ test.each([
   const { boot, skip } = world();
   await expect((await boot({}, { onAppend: atFirstCall, machine })).run(reader(), "go")).rejects.toThrow("killed");
   expect(await (await boot()).recover()).toEqual([]);
-  const runtime = await boot({ agents: [reader()] });
+  const events = [];
+  const runtime = await boot({ agents: [reader()], onEvent: (event) => events.push(event) });
   const early = await runtime.recover();
   skip(31_000);
   expect([early.length, [...early, ...(await runtime.recover())]]).toMatchObject([atOnce, [{ status: "done" }]]);
+  expect(events.at(-1)).toMatchObject({ type: "finish", status: "done" });
 });
 
 test("a worker that stalls past its lease and wakes up can neither write nor start a tool", async () => {

@@ -4,7 +4,7 @@ import { isOver } from "../journal/events.ts";
 import { Journal } from "../journal/journal.ts";
 import { type Core, isDue } from "./core.ts";
 import { drive } from "./drive.ts";
-import { type Run, toRun } from "./run.ts";
+import { finishOf, type Run, toRun } from "./run.ts";
 import { tryThread } from "./thread.ts";
 
 /** A run that has brought down this many workers in a row, without finishing a step, is left for a person. */
@@ -72,6 +72,7 @@ async function workThread(core: Core, threadId: string, { onRun, signal }: Sweep
         journal && journal.state.crashes + 1 >= MAX_CRASHES && !journal.state.cancelRequested
           ? await setAside(journal)
           : await drive(core, { runId: run.id, definition, lease, earlier: runs.slice(0, index) }, { notifications });
+      core.onEvent?.(finishOf(toRun(state)));
       onRun(toRun(state));
       if (!isOver(state.status)) return;
     }

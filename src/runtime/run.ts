@@ -1,3 +1,4 @@
+import type { RunEvent } from "../agent/events.ts";
 import type { Failure } from "../journal/errors.ts";
 import type { Request, RunStatus } from "../journal/events.ts";
 import { toJson } from "../journal/json.ts";
@@ -19,7 +20,7 @@ export interface Run<Output = unknown> {
   usage: Usage;
   /** What it needs from a person. */
   requests: Request[];
-  /** Why it failed, or what a paused run lacks. */
+  /** Why it failed, what a paused run lacks, or which write a cancellation cut short. */
   error?: Failure;
   /** Why it ended, if not simply by answering: `"length"`, `"condition"`, `"last-turn"` or `"superseded"`. More may be added. */
   stopReason?: string;
@@ -30,9 +31,23 @@ export interface Run<Output = unknown> {
 }
 
 /** The public view of a run's state. */
-export function toRun<Output>({ id, header, status, rest, usage, requests, updatedAt }: RunState): Run<Output> {
+export function toRun<Output>({
+  id,
+  header,
+  status,
+  rest,
+  usage,
+  requests,
+  entries,
+  updatedAt,
+}: RunState): Run<Output> {
   const { threadId, agent, userId, at: createdAt } = header;
-  const { output, error, stopReason, wakeAt } = Object(status === "running" ? undefined : rest);
+  const {
+    output,
+    error = status === "cancelled" ? doubtIn(entries) : undefined,
+    stopReason,
+    wakeAt,
+  } = Object(status === "running" ? undefined : rest);
   const run = {
     id,
     threadId,
@@ -46,3 +61,21 @@ export function toRun<Output>({ id, header, status, rest, usage, requests, updat
   };
   return toJson({ ...run, error, stopReason, wakeAt, createdAt, updatedAt }) as unknown as Run<Output>;
 }
+
+/** Nobody will be asked about the writes that a cancellation cut short, so the run has to say so. */
+function doubtIn(entries: RunState["entries"]): Failure | undefined {
+  const writes = [...entries].filter(([, { intent }]) => intent?.effect === "write");
+  const message = `It was cancelled during ${writes.map(([path, { meta }]) => meta?.tool ?? path).join(", ")}, which may have taken effect.`;
+  return writes[0] && { name: "Error", code: "in_doubt", message, path: writes[0][0], unsure: true };
+}
+
+/** The event that says how a run came to rest. */
+export const finishOf = ({ id, status, text, usage, error }: Run): RunEvent => ({
+  type: "finish",
+  runId: id,
+  path: "",
+  status,
+  text,
+  usage,
+  error,
+});

@@ -15,7 +15,7 @@ import { messagesOf } from "./history.ts";
 import { type LiveRun, live } from "./live.ts";
 import { sweep, work } from "./recover.ts";
 import { deleteThread, deleteUser, prune } from "./retention.ts";
-import type { Run } from "./run.ts";
+import { finishOf, type Run } from "./run.ts";
 import { onAbort } from "./signals.ts";
 import { type StartOptions, seed, start } from "./start.ts";
 
@@ -192,7 +192,9 @@ export class Runtime {
       const message = `This runtime has no agent "${agent}".${didYouMean(String(agent), agents.keys()) || " Add it to agents."}`;
       throw new StepwellError("agent_missing", message, { value: agent });
     }
-    agents.set(definition.name, definition);
+    const { name, kind } = definition;
+    const isAmbiguous = name === kind && agents.has(name) && agents.get(name) !== definition;
+    agents.set(name, isAmbiguous ? undefined : definition);
     return definition;
   }
 
@@ -204,8 +206,7 @@ export class Runtime {
     const emit = onEvent && ((event: RunEvent) => [onEvent(event), this.#core.onEvent?.(event)]);
     const visit: Visit = { deps, signal, emit, notifications: [] };
     const run = await this.#task(() => drive(visit));
-    const { id: runId, status, text, usage, error } = run;
-    (emit ?? this.#core.onEvent)?.({ type: "finish", runId, path: "", status, text, usage, error });
+    (emit ?? this.#core.onEvent)?.(finishOf(run));
     await Promise.all(visit.notifications);
     return run as Run<Output>;
   }

@@ -1,3 +1,5 @@
+import { setTimeout as delay } from "node:timers/promises";
+import { checkOptions } from "../agent/checks.ts";
 import type { Definition } from "../agent/frame.ts";
 import { importMessages } from "../context/import.ts";
 import { StepwellError } from "../journal/errors.ts";
@@ -48,22 +50,40 @@ export async function start(
   const { name: agent, kind } = definition;
   const input = await definition.accept(given, host.id);
   await definition.preflight?.(core.model);
-  const header = { threadId, agent, kind, input, userId, key, data: toJson(options.data), launch: options[LAUNCH] };
+  const hasDeps = visit.deps !== undefined || core.deps !== undefined || undefined;
+  const header = {
+    threadId,
+    agent,
+    kind,
+    input,
+    userId,
+    key,
+    data: toJson(options.data),
+    hasDeps,
+    launch: options[LAUNCH],
+  };
 
-  const existing = await findByKey(core, header);
-  if (existing) return rejoin(core, existing, visit);
-  if (options.threadId !== undefined) await checkOwner(core, threadId, userId);
+  const existing =
+    (await findByKey(core, definition, header)) ?? (ifBusy === "steer" && (await findSteered(core, header)));
+  if (existing) return rejoin(core, existing, { ...visit, definition });
   const busy = ifBusy === "queue" ? [] : await store.runs({ threadId, status: UNFINISHED });
+  if (busy.length > 0) await checkOwner(core, threadId, userId);
   if (ifBusy === "reject" && busy.length > 0) throw threadBusy(threadId);
   if (ifBusy === "steer") {
     const steered = await steer(core, busy, header);
-    if (steered) return advance(core, { runId: steered.id, threadId, keepFailed: true }, visit);
+    if (steered) return advance(core, { runId: steered.id, threadId, keepFailed: true }, { ...visit, definition });
   }
 
   // With the lease taken first, no worker can pick the run up without this caller's deps.
-  const lease = await tryThread(core, threadId);
+  let lease = await tryThread(core, threadId);
+  // A thread's first run settles whose it is, so that one is only created under the lease.
+  while (!lease && !core.closing && (await store.runs({ threadId, limit: 1 })).length === 0) {
+    await delay(5);
+    lease = await tryThread(core, threadId);
+  }
   const runId = host.id();
   try {
+    if (options.threadId !== undefined) await checkOwner(core, threadId, userId);
     if (ifBusy === "reject" && (!lease || (await store.runs({ threadId, status: UNFINISHED })).length > 0))
       throw threadBusy(threadId);
     if (await create(core, runId, header)) {
@@ -76,7 +96,7 @@ export async function start(
   } finally {
     await lease?.release();
   }
-  return rejoin(core, (await findByKey(core, header)) as RunSummary, visit);
+  return rejoin(core, (await findByKey(core, definition, header)) as RunSummary, { ...visit, definition });
 }
 
 /** Adds an app's existing messages to a thread, as a run that is done. */
@@ -104,10 +124,26 @@ async function create({ store, host }: Core, runId: string, header: RunHeader, .
   );
 }
 
-async function findByKey({ store }: Core, { agent, key, userId }: RunHeader): Promise<RunSummary | undefined> {
-  return key === undefined
-    ? undefined
-    : (await store.runs({ agent, key, userId })).find((run) => run.userId === userId);
+async function findByKey(
+  { store }: Core,
+  { name, aliases }: Definition,
+  { key, userId }: RunHeader,
+): Promise<RunSummary | undefined> {
+  for (const agent of key === undefined ? [] : [name, ...aliases]) {
+    const run = (await store.runs({ agent, key, userId })).find((run) => run.userId === userId);
+    if (run) return run;
+  }
+  return undefined;
+}
+
+/** The run that a message with this key has steered. */
+async function findSteered(
+  { store }: Core,
+  { threadId, agent, key, userId }: RunHeader,
+): Promise<RunSummary | undefined> {
+  for (const run of key === undefined ? [] : await store.runs({ threadId, agent, userId, newestFirst: true }))
+    if ((await store.read(run.id)).some((event) => event.type === "steered" && event.key === key)) return run;
+  return undefined;
 }
 
 /** A repeated start gets the first run, and sees it through if its worker has not. */
@@ -142,8 +178,8 @@ async function steer(
 }
 
 async function checkOwner({ store }: Core, threadId: string, userId: string | undefined): Promise<void> {
-  const [first] = await store.runs({ threadId, limit: 1 });
-  if (first?.userId === undefined || userId === undefined || first.userId === userId) return;
+  const [first] = userId === undefined ? [] : await store.runs({ threadId, limit: 1 });
+  if (first?.userId === undefined || first.userId === userId) return;
   throw new StepwellError(
     "thread_forbidden",
     `The thread "${threadId}" belongs to another user. Use another threadId.`,
@@ -152,6 +188,7 @@ async function checkOwner({ store }: Core, threadId: string, userId: string | un
 }
 
 function checked(options: StartOptions): StartOptions {
+  checkOptions(options, ["threadId", "userId", "key", "data", "ifBusy", "deps", "signal"], "a run");
   for (const name of ["threadId", "userId", "key"] as const) {
     const value = options[name];
     if (

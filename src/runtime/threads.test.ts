@@ -146,6 +146,7 @@ describe("a message for a busy thread", () => {
     expect(outline((await requestAt(store, runs[0], "turn/2/model")).messages)).toEqual(
       outline(model.requests[1].prompt),
     );
+    await send("B", { ifBusy: "steer", key: "b" });
     expect(await other.runs()).toHaveLength(1);
   });
 
@@ -207,4 +208,28 @@ test("a thread and a key belong to their user", async () => {
     code: "thread_forbidden",
   });
   expect((await runtime.run(subject, "go", { userId: "bo", key: "k" })).id).not.toBe(first.id);
+});
+
+test("of two users who start one thread at once, the second is refused", async () => {
+  const [runtime, subject] = [await open(), agent({ model: scriptedModel(() => "ok") })];
+  const both = await Promise.allSettled(
+    ["ann", "bo"].map((userId) => runtime.run(subject, "go", { threadId: "t", userId })),
+  );
+  expect(both.map(({ value, reason }) => value?.status ?? reason.code)).toEqual(["done", "thread_forbidden"]);
+});
+
+test("a key finds its run under an agent's earlier name", async () => {
+  const [runtime, model] = [await open(), scriptedModel(["ok"])];
+  const first = await runtime.run(agent({ name: "old", model }), "go", { key: "k" });
+  expect(await runtime.run(agent({ name: "new", aliases: ["old"], model }), "go", { key: "k" })).toEqual(first);
+});
+
+test("a run is never resumed with the code of another that has no name", async () => {
+  const runtime = await open();
+  const run = await runtime.run(workflow({ run: (_, ctx) => ctx.ask("ok", { question: "?" }) }), undefined);
+  await runtime.run(workflow({ run: () => "other" }), undefined);
+  expect(await settle(runtime, run, { answer: 1 })).toMatchObject({
+    status: "paused",
+    error: { message: expect.stringContaining("Give each a name") },
+  });
 });

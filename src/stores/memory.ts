@@ -74,6 +74,7 @@ export class MemoryStore implements Store {
       const { key, print, attempts } = event.claim;
       this.#claims.set(key, { key, print, attempts, runId, path: event.path });
     }
+    if (event.type === "ended" && event.fulfils) Object.assign(this.#claims.get(event.fulfils) ?? {}, { done: true });
     const released = releaseOf(event);
     const holder = released && this.#claims.get(released.key);
     if (holder?.runId === runId && holder.path === released?.path) this.#claims.delete(holder.key);

@@ -30,7 +30,8 @@ CREATE TABLE requests (
 CREATE INDEX requests_run ON requests (run);
 CREATE INDEX requests_open ON requests (n) WHERE open = 1;
 CREATE TABLE claims (
-  key TEXT PRIMARY KEY, print TEXT NOT NULL, run TEXT NOT NULL, path TEXT NOT NULL, attempts INTEGER NOT NULL
+  key TEXT PRIMARY KEY, print TEXT NOT NULL, run TEXT NOT NULL, path TEXT NOT NULL, attempts INTEGER NOT NULL,
+  done INTEGER NOT NULL
 ) WITHOUT ROWID;
 CREATE INDEX claims_run ON claims (run);
 CREATE TABLE leases (thread TEXT PRIMARY KEY, token TEXT NOT NULL, body TEXT NOT NULL) WITHOUT ROWID;

@@ -95,7 +95,7 @@ export class SqliteStore implements Store {
     if (event.type === "started" && event.claim) {
       const { key, print, attempts } = event.claim;
       this.#db.run(
-        "INSERT OR REPLACE INTO claims VALUES (?, ?, ?, ?, ?)",
+        "INSERT OR REPLACE INTO claims VALUES (?, ?, ?, ?, ?, 0)",
         key,
         print,
         runId,
@@ -103,6 +103,8 @@ export class SqliteStore implements Store {
         attempts,
       );
     }
+    if (event.type === "ended" && event.fulfils)
+      this.#db.run("UPDATE claims SET done = 1 WHERE key = ?", event.fulfils);
     const released = releaseOf(event);
     if (!released) return;
     this.#db.run("DELETE FROM claims WHERE key = ? AND run = ? AND path = ?", released.key, runId, json(released.path));
@@ -113,8 +115,11 @@ export class SqliteStore implements Store {
   }
 
   #claim(key: string): Claim | undefined {
-    const [row] = this.#db.all<Claim>("SELECT print, run AS runId, path, attempts FROM claims WHERE key = ?", key);
-    return row && { key, print: row.print, runId: row.runId, path: JSON.parse(row.path), attempts: row.attempts };
+    const [row] = this.#db.all<Claim>(
+      "SELECT print, run AS runId, path, attempts, done FROM claims WHERE key = ?",
+      key,
+    );
+    return row && { ...row, key, path: JSON.parse(row.path), done: row.done ? true : undefined };
   }
 
   deleteThread({ threadId, token }: Fence): Promise<boolean> {

@@ -3,6 +3,7 @@ import { basename } from "node:path";
 import { setImmediate as breathe } from "node:timers/promises";
 import { type Tool, ToolError, tool } from "../index.ts";
 import { clip } from "../journal/text.ts";
+import { validatorFor } from "../tool/schema.ts";
 import { Folder } from "./folder.ts";
 import { readText, writeWhole } from "./text-file.ts";
 
@@ -46,9 +47,7 @@ export function workspace({ root = ".", readOnly, needsApproval }: WorkspaceOpti
       execute: ({ text, path = "." }, { signal }) => search(folder, path, text, signal),
     }),
   };
-  if (readOnly) return readers;
-  return {
-    ...readers,
+  const writers = {
     write_file: tool({
       description: "Create a file, or replace all of its text.",
       inputSchema: { type: "object", properties: { path: text, text }, required: ["path", "text"] },
@@ -73,6 +72,24 @@ export function workspace({ root = ".", readOnly, needsApproval }: WorkspaceOpti
       execute: (input) => edit(folder, input.path, input.old, input.new),
     }),
   };
+  const tools = Object.entries<Tool>(readOnly ? readers : { ...readers, ...writers });
+  return Object.fromEntries(tools.map(([name, tool]) => [name, withRealPath(tool, folder)]));
+}
+
+/** Gives a file one name before any policy sees it, so that "./a" or a link cannot slip past a rule about "a". */
+function withRealPath(tool: Tool, folder: Folder): Tool {
+  const validator = validatorFor(tool.inputSchema ?? {}, "a file tool");
+  async function validate(input: { path?: string }) {
+    const { problems } = await validator.check(input);
+    if (problems) return { success: false, error: problems.join("\n- ") };
+    try {
+      const path = input.path === undefined ? undefined : folder.nameOf(folder.locate(input.path)) || ".";
+      return { success: true, value: { ...input, path } };
+    } catch (error) {
+      return { success: false, error };
+    }
+  }
+  return { ...tool, inputSchema: { jsonSchema: tool.inputSchema, validate } };
 }
 
 function list(folder: Folder, path: string): string {

@@ -1,0 +1,46 @@
+import { type Duration, toMillis } from "../engine/duration.ts";
+import type { Scope } from "../engine/scope.ts";
+import { StepwellError } from "../journal/errors.ts";
+import { toJson } from "../journal/json.ts";
+import type { Parsed, Schema } from "../tool/infer.ts";
+import { validatorFor } from "../tool/schema.ts";
+import { checkOptions } from "./checks.ts";
+
+/** What to ask a person. */
+export interface AskOptions<S extends Schema = Schema> {
+  question: string;
+  /** What the answer must fit. */
+  schema?: S;
+  /** After this long the answer is `default`. Without one, `ask` then throws. */
+  timeout?: Duration;
+  default?: Parsed<S>;
+}
+
+/** An answer is only held to JSON Schema when it is given. If the schema's own code refuses it, the question is put again. */
+export async function askUntilValid(scope: Scope, key: string, options: AskOptions): Promise<unknown> {
+  const { execution } = scope;
+  checkOptions(options, ["question", "schema", "timeout", "default"], `the ask "${key}"`);
+  const { question, timeout } = options;
+  if (typeof question !== "string")
+    throw new StepwellError("invalid_option", `The ask "${key}" needs { question }.`, { value: options });
+  const validator = options.schema && validatorFor(options.schema, `the answer to "${key}"`);
+  const described = validator?.json();
+  const request = {
+    kind: "question",
+    schema: described instanceof Promise ? await execution.hold(described) : described,
+    timeout: timeout === undefined ? undefined : toMillis(timeout, `The timeout of "${key}"`),
+    onExpiry: options.default === undefined ? undefined : { answer: toJson(options.default) },
+  } as const;
+
+  for (let round = 1, hint = ""; ; round++) {
+    const asked = { ...request, question: (question + hint).toWellFormed() };
+    const { answer, reason, expired } = await scope.ask(round === 1 ? key : `${key}/${round}`, asked);
+    const copy = toJson(answer);
+    const checked = validator && answer !== undefined ? await execution.hold(validator.check(copy)) : { value: copy };
+    if (answer !== undefined && !checked.problems) return checked.value;
+    if (expired) throw new StepwellError("expired", `Nobody answered "${question}" in time.`);
+    if (!checked.problems)
+      throw new StepwellError("declined", `"${question}" was declined.${reason ? ` Reason: ${reason}` : ""}`);
+    hint = ` (The last answer was not valid: ${checked.problems.join("; ")})`;
+  }
+}
