@@ -6,8 +6,8 @@ import { main } from "../dist/cli/program.js";
 const PAUSED = 3;
 const agent = fileURLToPath(new URL("support-desk/agent.ts", import.meta.url));
 const conversation = [
-  "Hello, this is maya@example.com. When will my bookshelf arrive?",
-  "Thanks. The desk lamp came broken, so please refund it.",
+  "This is maya@example.com. When will my bookshelf arrive?",
+  "The desk lamp came broken. Please refund it.",
 ];
 
 async function supportDesk(flags) {

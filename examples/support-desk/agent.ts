@@ -3,7 +3,7 @@ import { z } from "zod";
 import { query } from "./shop.ts";
 
 const findCustomer = tool({
-  description: "Find a customer's id by their email address.",
+  description: "Find a customer's id.",
   inputSchema: z.object({ email: z.string() }),
   effect: "read",
   execute({ email }) {
@@ -14,12 +14,12 @@ const findCustomer = tool({
 });
 
 const listOrders = tool({
-  description: "List a customer's orders, with their status.",
+  description: "List a customer's orders.",
   inputSchema: z.object({ customerId: z.string() }),
   effect: "read",
   grounded: ["customerId"],
   execute({ customerId }) {
-    const orders = query("SELECT orderId, item, price, status FROM orders WHERE customerId = ?", customerId);
+    const orders = query("SELECT orderId, item, status FROM orders WHERE customerId = ?", customerId);
     if (orders.length === 0) throw new ToolError("No orders under that id. Get the id from find_customer.");
     return orders;
   },
@@ -49,7 +49,6 @@ const refund = tool({
 
 export default agent({
   name: "support",
-  instructions:
-    "You work at a furniture shop's support desk. Look facts up with the tools, and answer in one sentence.",
+  instructions: "You are a shop's support desk. Answer in one sentence.",
   tools: { find_customer: findCustomer, list_orders: listOrders, refund },
 });

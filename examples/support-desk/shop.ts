@@ -12,8 +12,8 @@ db.exec(`
     ('C-204', 'Maya Okafor', 'maya@example.com'),
     ('C-377', 'Tomas Lind', 'tomas@example.com');
   INSERT OR IGNORE INTO orders VALUES
-    ('ORD-5521', 'C-204', 'desk lamp', 49, 'delivered on 3 March'),
-    ('ORD-5618', 'C-204', 'oak bookshelf', 180, 'shipped, arrives on 12 March'),
+    ('ORD-5521', 'C-204', 'desk lamp', 49, 'delivered'),
+    ('ORD-5618', 'C-204', 'oak bookshelf', 180, 'arrives on 12 March'),
     ('ORD-5702', 'C-377', 'wool rug', 240, 'being packed');
 `);
 
