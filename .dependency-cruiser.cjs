@@ -1,6 +1,7 @@
 // Imports point down this list, never up. Folders on one line do not import each other.
 const LAYERS = [
   ["cli/"],
+  ["memory/"],
   ["toolkits/", "testing/"],
   ["(index|names)\\.js"],
   ["local/"],
@@ -9,7 +10,7 @@ const LAYERS = [
   ["agent/"],
   ["context/"],
   ["model/", "tool/"],
-  ["engine/"],
+  ["engine/", "search/"],
   ["journal/"],
 ];
 

@@ -1,9 +1,10 @@
+import type { ContextOptions } from "./agent/context-options.ts";
 import { defineAgent } from "./agent/define.ts";
 import type { LoopOptions, RunnableOptions, Tools } from "./agent/options.ts";
 import { defineWorkflow } from "./agent/workflow.ts";
 import type { WorkflowContext } from "./agent/workflow-context.ts";
 import type { AgentInput } from "./context/import.ts";
-import { defaultModel, type ModelSource, model } from "./names.ts";
+import { defaultModel, type EmbedderSource, embedder, type ModelSource, model } from "./names.ts";
 import { type RuntimeOptions as Options, openRuntime } from "./runtime/create.ts";
 import { type Runnable, toRunnable } from "./runtime/runnable.ts";
 import type { Runtime } from "./runtime/runtime.ts";
@@ -29,7 +30,9 @@ export { model, type Runnable, type Runtime, type WorkflowContext };
 
 /** What an agent is made of. */
 export interface AgentOptions<T extends Tools = Tools, In = Schema, Out = Schema, Deps = unknown>
-  extends LoopOptions<T, Deps> {
+  extends Omit<LoopOptions<T, Deps>, "context"> {
+  /** How the prompt is kept small. A long run needs none of it. */
+  context?: ContextOptions<Deps, ModelSource, EmbedderSource>;
   /** By default the provider whose key is in the environment, or else `"local"`. */
   model?: ModelSource;
   /** Without it the input is text, the parts of a message, or messages. */
@@ -75,9 +78,23 @@ export function agent<
 ): Runnable<Or<In, Accepted<In>, AgentInput>, Or<Out, Parsed<Out>, undefined>, Deps & DepsOf<T>> {
   const own = options?.model === undefined ? undefined : model(options.model);
   return toRunnable(
-    defineAgent(options as LoopOptions, own, () => model(defaultModel().name)),
+    defineAgent(
+      (options?.context ? { ...options, context: withModels(options.context) } : options) as LoopOptions,
+      own,
+      () => model(defaultModel().name),
+    ),
     options.inputSchema,
   );
+}
+
+function withModels<Deps>(context: ContextOptions<Deps, ModelSource, EmbedderSource>): ContextOptions<Deps> {
+  const { summaryModel, toolSearch } = context;
+  if (typeof context !== "object") return context;
+  return {
+    ...context,
+    summaryModel: summaryModel === undefined ? undefined : model(summaryModel),
+    toolSearch: toolSearch && { ...toolSearch, embedder: embedder(toolSearch.embedder) },
+  };
 }
 
 /** Defines a workflow: ordinary async code whose steps survive a crash. */

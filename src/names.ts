@@ -1,4 +1,5 @@
 import { StepwellError } from "./journal/errors.ts";
+import { localEmbedder } from "./local/embedder.ts";
 import { localModel } from "./local/index.ts";
 import {
   checkProvider,
@@ -9,6 +10,7 @@ import {
   type ModelSettings,
   SETTINGS,
 } from "./model/model.ts";
+import type { EmbeddingModel } from "./search/embedder.ts";
 import { didYouMean } from "./tool/suggest.ts";
 
 /** An AI SDK language model, the result of `model()`, or a name such as `"anthropic/<id>"`, `"ollama/<id>"` or `"local"`. */
@@ -52,6 +54,18 @@ export function model(source: ModelSource, settings: ModelSettings = {}): Model 
   checkSettings(settings);
   const { name, load } = typeof source === "string" ? named(source, settings) : given(checkProvider(source), settings);
   return { name, settings, load, with: (more) => model(source, { ...settings, ...more }) };
+}
+
+/** An AI SDK embedding model, or `"local"`. */
+export type EmbedderSource = "local" | EmbeddingModel;
+
+/** The embedding model that an option names, if it names one. */
+export function embedder(source: EmbedderSource | undefined): EmbeddingModel | undefined {
+  if (source === "local") return localEmbedder;
+  if (source === undefined || typeof Object(source).doEmbed === "function") return source;
+  const message =
+    'An embedder is "local", or an AI SDK embedding model such as openai.embedding("text-embedding-3-small").';
+  throw new StepwellError("invalid_option", message, { value: source });
 }
 
 /** The model to use when none is given, and the variable whose key chose it. */

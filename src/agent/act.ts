@@ -1,12 +1,16 @@
 import type { TurnRecord } from "../context/transcript.ts";
 import type { Scope } from "../engine/scope.ts";
 import { toFailure } from "../journal/errors.ts";
+import { checkInput } from "../tool/input.ts";
+import { validatorFor } from "../tool/schema.ts";
 import type { Lock } from "../tool/tool.ts";
 import type { Activation } from "./activation.ts";
 import { ANSWER_TOOL } from "./answer.ts";
 import { Call } from "./call.ts";
 import { clear } from "./clearance.ts";
 import { execute } from "./execute.ts";
+import { RESULT_TOKENS } from "./fit.ts";
+import { OWN_TOOLS, type OwnTool } from "./own-tools.ts";
 
 /** Gives every call of a turn its result. They run side by side, except where they name the same lock. */
 export async function act(self: Activation, scope: Scope, turn: TurnRecord): Promise<void> {
@@ -46,9 +50,25 @@ async function screen(call: Call, { reply, calls }: TurnRecord): Promise<{ lock?
     if (answer.problems) return call.refuse("invalid_output", prompts.invalidAnswer(answer.problems, format.how));
     return call.succeed({ output: answer.output, shown: { type: "text", value: prompts.answerTaken() } });
   }
+  if (Object.hasOwn(OWN_TOOLS, part.toolName) && (await self.setup()).tools.some(({ name }) => name === part.toolName))
+    return answerOwn(call, calls.length);
   const input = await call.input();
   const lock = call.entry?.tool.lock;
   return { lock: typeof lock !== "function" ? lock : input && "value" in input ? lock(input.value) : undefined };
+}
+
+/** Answers a call of one of the loop's own tools. The calls of a turn share the room that there is for its results. */
+async function answerOwn(call: Call, siblings: number): Promise<undefined> {
+  const { self, part, label } = call;
+  const { prompts, context } = self.agent;
+  const { inputSchema, run } = OWN_TOOLS[part.toolName] as OwnTool;
+  if (part.unparsed !== undefined) return call.refuse("invalid_input", prompts.notJson(part.unparsed));
+  const input = await checkInput(validatorFor(inputSchema, part.toolName), part.input);
+  if ("problems" in input) return call.refuse("invalid_input", prompts.invalidInput(input.problems));
+  const gauge = await self.gauge();
+  const tokens = Math.min(context.resultTokens ?? RESULT_TOKENS, gauge.cap("results", gauge.room / 2) / siblings);
+  label.meta.own = true;
+  return call.succeed(await run(input.value, self, (0.95 * tokens) / Math.max(1, gauge.scale) - 40));
 }
 
 /** Lets each call wait for the earlier ones that it conflicts with. */

@@ -3,23 +3,34 @@ import { canonical } from "../journal/json.ts";
 import { hash } from "../journal/text.ts";
 import { ModelClient } from "../model/client.ts";
 import type { Model } from "../model/model.ts";
+import type { ToolDefinition } from "../model/request.ts";
+import type { Catalogue } from "../tool/catalogue.ts";
 import type { Validator } from "../tool/schema.ts";
 import { AnswerFormat } from "./answer.ts";
 import { Budget } from "./budget.ts";
+import type { ContextOptions } from "./context-options.ts";
 import type { Frame } from "./frame.ts";
+import { Gauge } from "./gauge.ts";
 import { type Loaded, render } from "./instructions.ts";
 import type { Caps } from "./limits.ts";
+import { type Offer, offerFor } from "./offer.ts";
 import type { LoopOptions, Middleware, StopCondition } from "./options.ts";
-import { isUnrestricted } from "./policy.ts";
+import { ownDefinition, READERS } from "./own-tools.ts";
 import type { Prompts } from "./prompts.ts";
 import type { Toolset } from "./toolset.ts";
 
+/** About what the definitions of the tools that read what is stored take. */
+const READERS_TOKENS = 150;
+
 /** An agent's options, checked and with their defaults. */
-export interface Agent extends Pick<LoopOptions, "policy" | "onInDoubt" | "context"> {
+export interface Agent extends Pick<LoopOptions, "policy" | "onInDoubt"> {
   name: string;
   model(): Model;
   instructions: Loaded[];
   tools: Toolset;
+  /** Set if there are so many tools that the model has to search for them. */
+  catalogue: Catalogue | undefined;
+  context: ContextOptions;
   output: Validator | undefined;
   middleware: readonly Middleware[];
   stopWhen: readonly StopCondition[];
@@ -36,7 +47,10 @@ export class Activation {
   readonly model: Model;
   readonly #clients = new Map<Model, Promise<ModelClient>>();
   #format: Promise<AnswerFormat | undefined> | undefined;
-  #setup: Promise<Setup> | undefined;
+  /** Whether it has been said that the model reads less than it is sent. */
+  isWarned = false;
+  #offer: Promise<Offer> | undefined;
+  #prepared: { withReaders: boolean; ready: Promise<{ setup: Setup; gauge: Gauge }> } | undefined;
 
   constructor(agent: Agent, frame: Frame) {
     const { books, scope, policies } = frame;
@@ -64,9 +78,35 @@ export class Activation {
   }
 
   /** What every request carries. Whatever is new in it is journaled before the first one is sent. */
-  setup(): Promise<Setup> {
-    this.#setup ??= this.hold(this.#recordSetup());
-    return this.#setup;
+  async setup(): Promise<Setup> {
+    return (await this.#prepare()).setup;
+  }
+
+  async gauge(): Promise<Gauge> {
+    return (await this.#prepare()).gauge;
+  }
+
+  /** The tools of this run: those that the model is told of, and those that it can search for. */
+  offer(): Promise<Offer> {
+    this.#offer ??= this.hold(offerFor(this));
+    return this.#offer;
+  }
+
+  /** Where the tools that read what is stored are not always offered, they come once there is something to read. */
+  async #prepare(): Promise<{ setup: Setup; gauge: Gauge }> {
+    const offer = await this.offer();
+    const { lacks } = this.transcript.prompt;
+    const withReaders = offer.hasReaders || lacks.words || (lacks.anything && this.agent.tools.names.length > 0);
+    if (this.#prepared?.withReaders === withReaders) return this.#prepared.ready;
+    const readers = withReaders ? READERS.map(ownDefinition) : [];
+    const ready = Promise.all([this.#recordSetup([...offer.listed, ...readers]), this.client(this.model)]).then(
+      ([setup, client]) => ({
+        setup,
+        gauge: new Gauge(this.transcript, setup, client, this.agent.context, withReaders ? 0 : READERS_TOKENS),
+      }),
+    );
+    this.#prepared = { withReaders, ready: this.hold(ready) };
+    return this.#prepared.ready;
   }
 
   async #chooseFormat(): Promise<AnswerFormat | undefined> {
@@ -76,23 +116,20 @@ export class Activation {
     return new AnswerFormat(output, await output.json(), mode, prompts);
   }
 
-  async #recordSetup(): Promise<Setup> {
+  async #recordSetup(offered: ToolDefinition[]): Promise<Setup> {
     const { agent, frame, transcript, model } = this;
     const format = await this.format();
     const parts = [...agent.instructions, format && format.mode !== "separate" ? format.how : ""];
-    const own = (await agent.tools.definitions(frame.run.deps)).filter(
-      ({ type, name }) =>
-        type === "function" || agent.tools.get(name)?.tool.execute || isUnrestricted(frame.policies, name),
-    );
-    const tools = [...own, ...(format?.tools ?? [])];
+    const tools = [...offered, ...(format?.tools ?? [])];
     // Keys and headers are secrets, and the rest of the settings do not change what is asked.
     const { apiKey: _key, headers: _headers, ...settings } = model.settings;
+    const { summaryModel, toolSearch, ...context } = agent.context;
     const print = (value: unknown) => hash(canonical(value), 12);
     const fingerprint = {
       model: print([model.name, settings]),
       tools: print(tools),
       instructions: print(parts.map(String)),
-      memory: print([agent.middleware.map(({ name }) => name), agent.context]),
+      memory: print([agent.middleware.map(({ name }) => name), context, summaryModel?.name, toolSearch?.over]),
       state: print([agent.caps, agent.onInDoubt, format?.schema]),
     };
     // A function of the clock would give other words at each resume, so it is only called again if its code changed.

@@ -1,6 +1,6 @@
 import { never } from "../engine/execution.ts";
 import type { Scope } from "../engine/scope.ts";
-import { type Attempt, Postponed, type StepOptions } from "../engine/step.ts";
+import { type Attempt, Overdue, Postponed, type StepOptions } from "../engine/step.ts";
 import type { Outcome, Place, StoredDecision } from "../journal/events.ts";
 import type { Frame } from "./frame.ts";
 import type { Cost, Ledger, Tally } from "./ledger.ts";
@@ -93,7 +93,7 @@ export class Budget {
       try {
         return await scope.step<T>(key, work, { ...options, deadline });
       } catch (error) {
-        if (!(error instanceof Postponed)) throw error;
+        if (!(error instanceof Overdue || error instanceof OverLimit)) throw error;
         await (error instanceof OverLimit ? error.raise() : this.admit());
       }
     }

@@ -7,6 +7,7 @@ import { canonical, encode, type Json, type JsonObject, toJson } from "../journa
 import { hash } from "../journal/text.ts";
 import { checkInput, type Input } from "../tool/input.ts";
 import type { Call } from "./call.ts";
+import { describeTool } from "./own-tools.ts";
 import { asksFor, refusalOf, ungrounded } from "./policy.ts";
 import type { Entry } from "./toolset.ts";
 
@@ -29,7 +30,11 @@ export async function clear(call: Call): Promise<Cleared | undefined> {
 
   const input = await call.input();
   if (!input) return call.refuse("invalid_input", prompts.notJson(part.unparsed ?? ""));
-  if ("problems" in input) return call.refuse("invalid_input", prompts.invalidInput(input.problems));
+  if ("problems" in input) {
+    // The model may never have looked this tool up, or may have lost sight of it.
+    const unseen = (await self.offer()).hidden.filter(({ name }) => name === entry.name).map(describeTool);
+    return call.refuse("invalid_input", [prompts.invalidInput(input.problems), ...unseen].join("\n"));
+  }
   if (isForbidden(call, entry, input)) return undefined;
   if (call.hasStarted) return { entry, input };
   const invented = ungrounded(entry.tool.grounded ?? [], input.json, self.frame.books.evidence);

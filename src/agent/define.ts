@@ -3,17 +3,20 @@ import { StepwellError } from "../journal/errors.ts";
 import { isObject, type Json, toJson } from "../journal/json.ts";
 import { ModelClient } from "../model/client.ts";
 import type { Model } from "../model/model.ts";
+import { Catalogue } from "../tool/catalogue.ts";
 import type { Schema } from "../tool/infer.ts";
 import { type Validator, validatorFor } from "../tool/schema.ts";
 import { Activation, type Agent } from "./activation.ts";
 import { ANSWER_TOOL } from "./answer.ts";
 import { checkOptions, invalidOption } from "./checks.ts";
+import { checkContext, pinning } from "./context-options.ts";
 import type { Definition } from "./frame.ts";
 import { loadInstructions } from "./instructions.ts";
 import { toCaps, UNLIMITED } from "./limits.ts";
 import { loop } from "./loop.ts";
 import { requirePrice } from "./meter.ts";
 import type { LoopOptions, RunnableOptions } from "./options.ts";
+import { OWN_TOOLS } from "./own-tools.ts";
 import { checkPolicy, checkRules } from "./policy.ts";
 import { defaultPrompts } from "./prompts.ts";
 import { Toolset } from "./toolset.ts";
@@ -31,7 +34,8 @@ const OWN = ["model", "instructions", "tools", "middleware", "stopWhen", "concur
 export function defineAgent(options: LoopOptions & Schemas, own: Model | undefined, fallback: () => Model): Definition {
   const model = () => own ?? fallback();
   const { name, owner, input, output, aliases } = readCommon("agent", options, OWN);
-  const { middleware = [], stopWhen = [], concurrency = 8, policy, onInDoubt, context } = options;
+  const { middleware = [], stopWhen = [], concurrency = 8, policy, onInDoubt, context = {} } = options;
+  checkContext(context, owner);
   if (!(concurrency >= 1)) throw invalidOption(`The concurrency of ${owner} must be at least 1.`, concurrency);
   if (!Array.isArray(middleware) || !middleware.every((item) => isObject(item) && typeof item.name === "string")) {
     throw invalidOption(
@@ -39,13 +43,18 @@ export function defineAgent(options: LoopOptions & Schemas, own: Model | undefin
       middleware,
     );
   }
+  const tools = new Toolset([options, ...middleware].map(({ tools }) => tools));
+  const taken = Object.keys(OWN_TOOLS).find((own) => tools.get(own));
+  if (taken) throw invalidOption(`The tool name "${taken}" is one of Stepwell's own. Choose another.`, taken);
+  const { over = 40, embedder } = context.toolSearch ?? {};
   const agent: Agent = {
     name,
     model,
     instructions: [options, ...middleware].map(({ instructions }) => loadInstructions(instructions, owner)),
-    tools: new Toolset([options, ...middleware].map(({ tools }) => tools)),
+    tools,
+    catalogue: tools.names.length > over ? new Catalogue(embedder) : undefined,
     output,
-    middleware,
+    middleware: [...pinning(context), ...middleware],
     stopWhen: [stopWhen].flat(),
     caps: { turns: 25, ...toCaps(options.limits ?? {}) },
     concurrency: Math.floor(concurrency),
@@ -74,9 +83,11 @@ export function defineAgent(options: LoopOptions & Schemas, own: Model | undefin
     },
     async preflight(override, isCappedAbove) {
       const isCapped = isCappedAbove || (agent.caps.usd ?? UNLIMITED) < UNLIMITED;
-      if (isCapped) requirePrice(await ModelClient.connect(override ?? model()));
+      for (const used of override ? [override] : isCapped ? [model(), context.summaryModel] : [])
+        if (isCapped && used) requirePrice(await ModelClient.connect(used));
       for (const child of agent.tools.children) await child.preflight?.(override, isCapped);
     },
+    middleware: [...middleware, ...tools.children.flatMap((child) => child.middleware ?? [])],
     execute: (_: Json | undefined, frame) => loop(new Activation(agent, frame)),
   };
 }

@@ -5,6 +5,7 @@ import type { Json } from "../journal/json.ts";
 import { addUsage, NO_USAGE, type Usage } from "../journal/usage.ts";
 import type { ModelEvent } from "../model/client.ts";
 import type { FinishReason, Reply, ReplyPart } from "../model/messages.ts";
+import type { Breakdown } from "./gauge.ts";
 
 interface Call {
   toolCallId: string;
@@ -16,7 +17,7 @@ type Payload =
   | { type: "start" }
   | { type: "finish"; status: RunStatus; text: string; usage: Usage; error?: Failure }
   // As in the AI SDK, the "step" of these two is one request to a model.
-  | { type: "start-step"; turn: number }
+  | { type: "start-step"; turn: number; context: Breakdown }
   | { type: "finish-step"; turn: number; finishReason: FinishReason; text: string; reasoning: string }
   | { type: "usage"; model: string; usage: Usage }
   | ({ type: "tool-call"; input: Json; providerExecuted?: boolean } & Call)
@@ -31,6 +32,8 @@ type Payload =
   | { type: "request"; request: Request }
   | { type: "decision"; requestId: string; decision: StoredDecision }
   | { type: "notice"; text: string }
+  // `before` is the tokens that the messages took.
+  | { type: "compaction"; how: "clear" | "summary" | "drop"; before: number; summary?: string }
   // The reader fell behind, and this many events were dropped.
   | { type: "gap"; dropped: number };
 
@@ -58,7 +61,10 @@ function payloadsOf(event: JournalEvent): Payload[] {
       return [{ type: "start" }];
     case "started": {
       const { kind, meta, until } = event;
-      if (kind === "model") return [{ type: "start-step", turn: Number(meta?.turn) }];
+      if (kind === "model")
+        return [{ type: "start-step", turn: Number(meta?.turn), context: event.input as Breakdown }];
+      if (kind === "compaction") return [{ type: "progress", phase: "summarising" }];
+      if (kind === "before" || kind === "after") return [];
       if (kind === "call") return [{ type: "tool-start", ...callOf(event), risk: meta?.risk as string | undefined }];
       return [{ type: "work-start", kind, name: meta?.name as string | undefined, until }];
     }
@@ -102,7 +108,14 @@ function endOf(event: EventOf<"ended">): Payload[] {
       return [{ type: "notice", text: String(value) }];
     case "rollback":
       return [{ type: "warning", message: `Undoing the completed steps: ${(value as Failure).message}` }];
-    case "steer":
+    case "compaction":
+      if (error) return [{ type: "warning", message: `No summary: ${error.message}` }];
+      return [
+        { type: "compaction", how: meta?.how as "clear", before: Number(meta?.before), summary: Object(value).summary },
+      ];
+    case "after":
+      return error ? [{ type: "warning", message: `${meta?.name} failed after the run: ${error.message}` }] : [];
+    case "before":
     case "mark":
       return [];
     default:

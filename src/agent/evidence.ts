@@ -81,8 +81,8 @@ export class Evidence {
     const stores = this.#storing.delete(path);
     if (!call) return;
     this.#calls.delete(call.toolCallId);
-    // A sub-agent's answer is a model's words. What its own tools gave has been counted.
-    if (error || meta?.runs === "agent") return;
+    // A sub-agent's answer is a model's words, and so are notes. What tools gave has been counted where they ran.
+    if (error || meta?.runs === "agent" || meta?.own) return;
     const { output, shown } = value as CallResult;
     this.#sources.push({ gave: [output, shown?.value], asked: call.input, stores });
   }

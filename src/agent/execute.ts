@@ -26,6 +26,7 @@ export async function execute(call: Call, cleared: Cleared): Promise<void> {
   if (wait > 0) return call.refuse("rate_limited", self.agent.prompts.rateLimited(Math.ceil(wait / 1000)));
 
   if (tool.risk && tool.risk !== "low") label.meta.risk = tool.risk;
+  if (tool.pin) label.meta.pin = true;
   if (input.repaired) label.meta.repaired = true;
   if (edited)
     scope.settle(

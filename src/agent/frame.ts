@@ -10,6 +10,7 @@ import type { Budget } from "./budget.ts";
 import type { LiveEvent } from "./events.ts";
 import { Evidence } from "./evidence.ts";
 import { Ledger } from "./ledger.ts";
+import type { Middleware } from "./options.ts";
 import type { Policy } from "./policy.ts";
 import type { Saga } from "./saga.ts";
 import { Unsure } from "./unsure.ts";
@@ -63,6 +64,8 @@ export interface Definition {
   input: Validator | undefined;
   /** An agent's own model, if it names one. */
   model?: Model;
+  /** That of an agent and of the agents that it has as tools. */
+  middleware?: readonly Middleware[];
   /** Checks an input, and gives it as the journal keeps it. Throws for misuse. */
   accept(input: unknown, newId: () => string): Promise<Json | undefined>;
   /** Throws for what would stop any run of it, before one is created. */

@@ -3,6 +3,7 @@ import type { Scope } from "../engine/scope.ts";
 import { act } from "./act.ts";
 import type { Activation } from "./activation.ts";
 import type { Result } from "./frame.ts";
+import { afterRun, beforeRun } from "./hooks.ts";
 import { judge } from "./judge.ts";
 import { amountOf } from "./limits.ts";
 import { think } from "./think.ts";
@@ -13,11 +14,11 @@ const LOW = 0.2;
 /** The agent loop. The transcript holds every finished turn, so a resumed run goes straight to its latest one. */
 export async function loop(self: Activation): Promise<Result> {
   const { frame, transcript } = self;
+  if (transcript.turns.length === 0) await beforeRun(self);
   for (let number = Math.max(1, transcript.turns.length); ; number++) {
     const scope = frame.scope.at(`turn/${number}`);
     if (transcript.turns.length < number) {
       await frame.budget.admit(scope.place("model"));
-      await self.setup();
       if (number > 1) warn(self, scope);
       await think(self, scope, number);
     }
@@ -26,15 +27,12 @@ export async function loop(self: Activation): Promise<Result> {
 
     const { result, notice, corrects } = await self.hold(judge(self, turn));
     // An answer is not final if the user has spoken since it was begun.
-    if (result && !isSteered(self, number))
+    if (result && !transcript.isSteered) await afterRun(self, scope, result);
+    if (result && !transcript.isSteered)
       return { ...result, stopReason: result.stopReason ?? (scope.entry("last") && "last-turn") };
     if (notice)
       scope.settle("notice", { kind: "notice", meta: corrects ? { corrects } : undefined }, { value: notice });
   }
-}
-
-function isSteered({ frame, transcript }: Activation, number: number): boolean {
-  return transcript.steers.length > 0 || frame.scope.entry(`turn/${number + 1}/model/steer`) !== undefined;
 }
 
 /** Tells the model when little is left, and when this turn is the last that the limits are sure to allow. */

@@ -20,13 +20,13 @@ const LINKED_TOKENS = 200_000;
 
 /** Records what each attempt at a request costs and, under a cap, reserves its worst case first. */
 export async function openBill(
-  { scope, budget, signal }: { scope: Scope; budget: Budget; signal: AbortSignal },
+  { scope, key, budget, signal }: { scope: Scope; key: string; budget: Budget; signal: AbortSignal },
   client: ModelClient,
   request: ModelRequest,
   measured: Measured | undefined,
 ): Promise<Bill> {
   const record = (usage: Spending | undefined) => {
-    if (usage) scope.execution.record({ type: "spent", ...scope.place("model"), model: client.model.name, usage });
+    if (usage) scope.execution.record({ type: "spent", ...scope.place(key), model: client.model.name, usage });
   };
   if (!budget.has("usd") && !budget.has("tokens")) return { settle: record };
   if (budget.has("usd")) requirePrice(client);
@@ -37,7 +37,7 @@ export async function openBill(
   );
   const costOf = (output: number): Cost => ({ tokens: input + output, usd: dearest(client.tariff, input, output) });
   const maxOutputTokens = request.model.settings.maxOutputTokens ?? outputLimit(costOf, budget, measured);
-  const release = await budget.reserve(scope, "model", costOf(maxOutputTokens + thinkingBudget(request)), signal);
+  const release = await budget.reserve(scope, key, costOf(maxOutputTokens + thinkingBudget(request)), signal);
   return {
     maxOutputTokens,
     settle(usage) {

@@ -3,6 +3,7 @@ import type { Usage } from "../journal/usage.ts";
 import type { FinishReason, Reply } from "../model/messages.ts";
 import type { ModelRequest } from "../model/request.ts";
 import type { RunContext, Tool, ToolContext } from "../tool/tool.ts";
+import type { ContextOptions } from "./context-options.ts";
 import type { Limits } from "./limits.ts";
 import type { PolicyOptions } from "./policy.ts";
 import type { Prompts } from "./prompts.ts";
@@ -31,6 +32,12 @@ export interface Middleware<Deps = unknown> {
   /** Added after the agent's own. */
   instructions?: Instructions<Deps>;
   tools?: Tools;
+  /** Runs once before an agent's first request. `recalled` is shown to the model, and `pinned` stays until it is replaced. */
+  beforeRun?(ctx: HookContext<Deps>): Awaitable<{ recalled?: string; pinned?: string } | undefined>;
+  /** Runs when an agent has its answer, and again if the process dies meanwhile. An error does not fail the run. */
+  afterRun?(result: { text: string; output: unknown }, ctx: HookContext<Deps>): unknown;
+  /** Runs when a runtime that has the agent deletes a thread or a user, so that what was kept elsewhere can go too. */
+  onDelete?(what: { threadId: string; userId?: undefined } | { userId: string; threadId?: undefined }): unknown;
   /** Runs around each request to the model. What it returns is journaled, and so is any change to the request. */
   wrapModel?(
     request: ModelRequest,
@@ -41,9 +48,20 @@ export interface Middleware<Deps = unknown> {
   wrapTool?(call: ToolCall, next: (call?: ToolCall) => Promise<unknown>, ctx: ToolContext<Deps>): unknown;
 }
 
+/** What `beforeRun` and `afterRun` are told. */
+export interface HookContext<Deps = unknown> extends RunContext<Deps> {
+  signal: AbortSignal;
+  /** The same for every attempt. */
+  idempotencyKey: string;
+  /** The text of the agent's input. */
+  input: string;
+}
+
 /** What `wrapModel` is told. */
 export interface ModelContext<Deps = unknown> extends RunContext<Deps> {
   signal: AbortSignal;
+  /** Whether the request is for a turn, or for the summary of a compaction. More may be added. */
+  purpose: "turn" | "summary";
   /** Counted from 1 in each run of the agent. */
   turn: number;
 }
@@ -83,6 +101,5 @@ export interface LoopOptions<T extends Tools = Tools, Deps = unknown> extends Ru
   /** How many of a turn's calls execute at once, those of its sub-agents included. Default 8. */
   concurrency?: number;
   prompts?: Partial<Prompts>;
-  /** The most tokens that a prompt should have. A longer one raises a `warning` event. */
-  context?: { budget?: number };
+  context?: ContextOptions<Deps>;
 }

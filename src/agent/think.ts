@@ -1,101 +1,115 @@
-import { differences } from "../context/request.ts";
 import { unsign } from "../context/rewrite.ts";
 import type { TurnRecord } from "../context/transcript.ts";
 import type { Scope } from "../engine/scope.ts";
-import type { Attempt } from "../engine/step.ts";
-import { StepwellError, toError } from "../journal/errors.ts";
-import type { JsonObject } from "../journal/json.ts";
+import { type Attempt, Postponed } from "../engine/step.ts";
+import { toError } from "../journal/errors.ts";
+import type { Place } from "../journal/events.ts";
+import { isObject, type JsonObject } from "../journal/json.ts";
 import { hash } from "../journal/text.ts";
+import { parse } from "../model/arguments.ts";
 import type { ModelEvent } from "../model/client.ts";
 import { portable } from "../model/encode.ts";
 import { callsOf, type Reply, type ReplyPart, type ToolCallPart, textOf } from "../model/messages.ts";
 import type { ModelRequest } from "../model/request.ts";
 import { callsInText } from "../model/text-calls.ts";
 import type { Activation } from "./activation.ts";
-import { openBill } from "./meter.ts";
+import { fit } from "./fit.ts";
+import { USE_TOOL } from "./own-tools.ts";
+import { send } from "./send.ts";
+
+/** A prompt whose messages take less than this is not what made it overflow. */
+const WORTH_COMPACTING = 1000;
 
 /** Gets the model's reply for one turn into the transcript. */
 export async function think(self: Activation, scope: Scope, turn: number): Promise<void> {
-  const options = { kind: "model", meta: { turn }, effect: "read", lazy: true } as const;
-  const { error } = await self.frame.budget.step(
-    scope,
-    "model",
-    (attempt) => request(self, scope, turn, attempt),
-    options,
-  );
-  if (error) throw toError(error);
+  for (;;) {
+    const input = await fit(self, scope);
+    const options = { kind: "model", meta: { turn }, input, effect: "read", lazy: true } as const;
+    try {
+      const { error } = await self.frame.budget.step(
+        scope,
+        "model",
+        (attempt) => request(self, scope, attempt),
+        options,
+      );
+      if (error) throw toError(error);
+      return;
+    } catch (error) {
+      if (!(error instanceof Postponed)) throw error;
+    }
+  }
 }
 
-async function request(self: Activation, scope: Scope, turn: number, { signal }: Attempt): Promise<Reply> {
-  const { agent, frame, transcript } = self;
+/** Postpones itself if the prompt has to be fitted again. */
+async function request(self: Activation, scope: Scope, { signal }: Attempt): Promise<Reply> {
+  const { frame, transcript } = self;
+  // Committing this step's intent has caught up with other processes, and one may have sent a message.
+  if (transcript.steers.length > 0) throw new Postponed();
   const { instructions, tools, responseSchema } = await self.setup();
-  const place = scope.place("model");
-  // Only here is every message known: committing this step's intent has caught up with other processes.
-  if (transcript.steers.length > 0) scope.settle("model/steer", { kind: "steer" }, { value: transcript.steers.length });
+  const { messages } = transcript.prompt;
   const usual: ModelRequest = {
     model: self.model,
     instructions,
     tools,
-    messages: transcript.prompt,
+    messages,
     responseSchema: responseSchema ?? undefined,
   };
+  const place = scope.place("model");
   let streamed = "";
-  const emit = (event: ModelEvent) => {
+  const onEvent = (event: ModelEvent) => {
     if (event.type === "text-delta") streamed += event.text;
     else if (event.type === "retry") streamed = "";
-    frame.emit(Object.assign(event, place));
   };
-
-  const send = async (request: ModelRequest): Promise<Reply> => {
-    const changes = differences(usual, request);
-    if (changes) scope.note("model", "request", changes);
-    const client = await self.client(request.model);
-    const open = () =>
-      openBill({ scope, budget: frame.budget, signal }, client, request, changes ? undefined : transcript.measured);
-    return client.call(request, { signal, stream: frame.stream, emit, open, now: scope.execution.host.now });
-  };
-  const chain = agent.middleware.reduceRight((next, middleware): typeof send => {
-    if (!middleware.wrapModel) return next;
-    const ctx = { ...frame.run, signal, turn };
-    // Each gets its own list, so that none can change the transcript by pushing to it.
-    return async (given) => {
-      const own = { ...given, messages: [...given.messages] };
-      return middleware.wrapModel?.(own, (changed = own) => next(changed), ctx) as Promise<Reply>;
-    };
-  }, send);
 
   const format = await self.format();
   const isFormatting =
     format?.mode === "separate" && (tools.length === 0 || transcript.turns.at(-1)?.corrected === "invalid_output");
   try {
-    const reply = checked(await chain(isFormatting ? formatting(usual, format.schema) : usual));
+    const variant = isFormatting ? formatting(usual, format.schema) : usual;
+    const reply = await send(self, scope, "model", usual, { signal, purpose: "turn", variant, onEvent });
     const parts = isFormatting && tools.length > 0 ? portable(reply.content, true) : recover(self, reply);
-    const content = identify(parts, `${frame.run.runId} ${place.path}`, transcript.turns);
-    const [size, most] = [transcript.measured?.inputTokens ?? 0, agent.context?.budget ?? Infinity];
-    if (size > most)
-      emit({ type: "warning", message: `The prompt has ${size} tokens, and the context budget is ${most}.` });
+    const content = identify(
+      parts.map((part) => unwrap(self, part)),
+      `${frame.run.runId} ${place.path}`,
+      transcript.turns,
+    );
+    await warnIfTruncated(self, place);
     // Middleware may have answered by itself, from a cache say, and readers of the stream still want the text.
-    if (frame.stream && !streamed && textOf(content)) emit({ type: "text-delta", text: textOf(content) });
+    if (frame.stream && !streamed && textOf(content))
+      frame.emit({ type: "text-delta", text: textOf(content), ...place });
     return { ...reply, content };
   } catch (error) {
     if (scope.execution.cancelled && streamed.trim()) scope.note("model", "partial", streamed.toWellFormed());
-    throw error;
+    const { used, budget } = await self.gauge();
+    const mayCompact = budget < Infinity && transcript.ceiling === Infinity && used > WORTH_COMPACTING;
+    if (Object(error).code !== "context_overflow" || !mayCompact) throw error;
+    scope.note("model", "overflow", Math.floor(0.7 * used));
+    throw new Postponed();
   }
+}
+
+/** Some servers drop the start of a prompt that is too long, and answer as if nothing had happened. */
+async function warnIfTruncated(self: Activation, place: Place): Promise<void> {
+  const { reported = 0, estimated = 0 } = (await self.gauge()).report ?? {};
+  if (self.isWarned || estimated < 2000 || reported >= estimated / 2) return;
+  self.isWarned = true;
+  const message = `The model read ${reported} tokens of a prompt of about ${estimated}. If its server drops the rest, raise its limit or set the model's window.`;
+  self.frame.emit({ type: "warning", message, ...place });
+}
+
+/** A call through the catalogue's one door is a call of the tool that it names, for the policy and everything else. */
+function unwrap({ agent }: Activation, part: ReplyPart): ReplyPart {
+  if (part.type !== "tool-call" || part.toolName !== USE_TOOL || !agent.catalogue) return part;
+  const { name, input = {} } = part.input;
+  const given = typeof input === "string" ? parse(input) : input;
+  const isWellFormed = typeof name === "string" && isObject(given) && name !== USE_TOOL;
+  return isWellFormed ? { ...part, toolName: name, input: given as JsonObject, via: USE_TOOL } : part;
 }
 
 /** The request for a typed answer alone. Signatures that were made with the tools do not hold without them. */
 function formatting(usual: ModelRequest, responseSchema: JsonObject): ModelRequest {
   const messages = usual.tools.length > 0 ? usual.messages.map(unsign) : usual.messages;
   return { ...usual, messages, tools: [], responseSchema };
-}
-
-function checked(reply: Reply): Reply {
-  if (Array.isArray(reply?.content) && reply.finishReason) return reply;
-  throw new StepwellError(
-    "middleware_invalid",
-    "wrapModel must return a reply: that of next(), or { content, finishReason }.",
-    { value: reply },
-  );
 }
 
 /** Takes a reply that is only calls written as text for those calls, if the model's settings ask for that. */

@@ -6,6 +6,7 @@ import { describesObject, portableSchema } from "../model/schemas.ts";
 import { type Validator, validatorFor } from "../tool/schema.ts";
 import { didYouMean, nearest } from "../tool/suggest.ts";
 import type { Tool } from "../tool/tool.ts";
+import { checkTokens } from "./context-options.ts";
 import { type Definition, definitionOf } from "./frame.ts";
 import type { Tools } from "./options.ts";
 import { checkRate } from "./policy.ts";
@@ -98,6 +99,7 @@ function check(name: string, tool: Tool): Entry {
   }
   if (tool.timeout !== undefined) toMillis(tool.timeout, `The timeout of tool "${name}"`);
   if (tool.expiry !== undefined) toMillis(tool.expiry.timeout, `The expiry.timeout of tool "${name}"`);
+  checkTokens(tool.resultTokens, `resultTokens of tool "${name}"`);
   checkRate(tool.rateLimit, `Tool "${name}"`);
 
   const validator = validatorFor(tool.inputSchema ?? NO_INPUT, `tool "${name}"`);

@@ -90,7 +90,7 @@ export function show([prefix = ""]: string[], flags: Flags): Promise<number> {
     const run = await (await createRuntime({ store })).get(await complete(store, "run", prefix));
     if (flags.prompt !== undefined) {
       const path = /^\d+$/.test(flags.prompt) ? `turn/${flags.prompt}` : flags.prompt.replace(/\/model$/, "");
-      printJson(await requestAt(store, run, `${path}/model`));
+      printJson(await requestAt(store, run, /\/compact\/\d+$/.test(path) ? path : `${path}/model`));
       return EXIT.done;
     }
     const events = await store.read(run.id);

@@ -1,3 +1,5 @@
+import type { LiveEvent } from "../agent/events.ts";
+import type { Breakdown } from "../agent/gauge.ts";
 import { asText } from "../journal/json.ts";
 import { clip } from "../journal/text.ts";
 import type { Usage } from "../journal/usage.ts";
@@ -57,6 +59,22 @@ export function describeUsage({ inputTokens, outputTokens, cacheReadTokens, usd,
   const number = (value: number) => value.toLocaleString("en-US");
   const cached = cacheReadTokens > 0 ? ` (${number(cacheReadTokens)} cached)` : "";
   return `${number(inputTokens)} in${cached}, ${number(outputTokens)} out · ${dollars(usd)}`;
+}
+
+/** What a prompt is made of, in words. */
+export function describeContext({ budget, ...parts }: Breakdown): string {
+  const number = (value: number) => value.toLocaleString("en-US");
+  const total = Object.values(parts).reduce((sum, size) => sum + size);
+  const sizes = Object.entries(parts).flatMap(([name, size]) =>
+    size > 0 ? `${name.replace("newest", "newest result")} ${number(size)}` : [],
+  );
+  return `context ${number(total)}${budget ? ` of ${number(budget)}` : ""}: ${sizes.join(", ")}`;
+}
+
+/** What a compaction did, in words. */
+export function describeCompaction({ how, before }: Extract<LiveEvent, { type: "compaction" }>): string {
+  const what = { clear: "cleared old results", summary: "summarised old turns", drop: "dropped old turns" }[how];
+  return `compaction: ${what}, at ${before.toLocaleString("en-US")} tokens of messages`;
 }
 
 /** An amount that may be unknown, or a small part of a cent. */

@@ -3,7 +3,17 @@ import { messagesOf } from "../context/import.ts";
 import type { JournalEvent, StoredDecision } from "../journal/events.ts";
 import { asText, type Json } from "../journal/json.ts";
 import { textOf } from "../model/messages.ts";
-import { describeTime, describeUsage, harmless, oneLine, paint, type Style, widthOf } from "./terminal.ts";
+import {
+  describeCompaction,
+  describeContext,
+  describeTime,
+  describeUsage,
+  harmless,
+  oneLine,
+  paint,
+  type Style,
+  widthOf,
+} from "./terminal.ts";
 
 interface Node {
   text: string;
@@ -61,17 +71,30 @@ class Tree {
       this.#nodes.set(event.path, Object.assign(node, { startedAt: at }));
     };
     switch (event.type) {
-      case "start-step":
-        begin(own ?? this.#add(parent, `turn ${event.turn}`, "bold"));
+      case "start-step": {
+        const turn = own ?? this.#add(parent, `turn ${event.turn}`, "bold");
+        begin(turn);
+        turn.children = [{ text: describeContext(event.context), style: "dim", facts: [], children: [] }];
         break;
+      }
+      case "progress":
+        begin(own ?? this.#add(parent, "compaction: no summary", "yellow"));
+        break;
+      case "compaction": {
+        const node = own ?? this.#add(parent, "", "yellow");
+        node.text = `≡ ${describeCompaction(event)}`;
+        end(node, at);
+        if (event.how === "summary") this.#add(node, event.summary?.replace(/^.*\n/, "") ?? "", "dim");
+        break;
+      }
       case "usage":
         own?.facts.push(event.model, describeUsage(event.usage));
         break;
       case "finish-step":
         end(own, at);
-        if (event.text.trim()) own?.children.unshift({ text: event.text, facts: [], children: [] });
+        if (event.text.trim()) own?.children.splice(1, 0, { text: event.text, facts: [], children: [] });
         if (event.reasoning.trim())
-          own?.children.unshift({ text: `∴ ${event.reasoning}`, style: "dim", facts: [], children: [] });
+          own?.children.splice(1, 0, { text: `∴ ${event.reasoning}`, style: "dim", facts: [], children: [] });
         break;
       case "tool-call":
         this.#nodes.set(
@@ -115,6 +138,7 @@ class Tree {
         break;
       case "notice":
       case "warning":
+        if (event.type === "warning") end(own, at);
         this.#add(parent, `! ${event.type === "notice" ? event.text : event.message}`, "yellow");
         break;
     }

@@ -1,7 +1,17 @@
 import type { RunEvent } from "../index.ts";
 import { asText } from "../journal/json.ts";
 import { addUsage, NO_USAGE, type Usage } from "../journal/usage.ts";
-import { describeTime, describeUsage, harmless, isScreen, oneLine, paint, type Style, widthOf } from "./terminal.ts";
+import {
+  describeCompaction,
+  describeTime,
+  describeUsage,
+  harmless,
+  isScreen,
+  oneLine,
+  paint,
+  type Style,
+  widthOf,
+} from "./terminal.ts";
 
 const { stdout, stderr } = process;
 
@@ -88,6 +98,9 @@ export class View {
           `${event.error.message.replace(/\)\. .*/, ").")} Trying again in ${describeTime(event.delay)}.`,
           "yellow",
         );
+        break;
+      case "compaction":
+        line("≡", describeCompaction(event), "yellow");
         break;
       case "notice":
       case "warning":

@@ -9,4 +9,22 @@ export const prompts = {
     `This is a repeat: it had been done before and was not done again.${result && ` The first result: ${result}`}`,
   fileLeftOut: (mediaType: string) => `(a file of type ${mediaType} that the model could not take)`,
   textLeftOut: "(The rest was too long for the model.)",
+  cut(handle: string, from: number, characters: number, files: number) {
+    if (from === 0) return `[Left out to save room. Stored as "${handle}".]`;
+    const what = [characters > 0 && `${characters} characters`, files > 0 && `${files} file(s)`]
+      .filter(Boolean)
+      .join(" and ");
+    return `[${what} left out here. All is stored as "${handle}": use search_stored, or read_stored from ${from}.]`;
+  },
+  toSummarise: (history: string) => `<history>\n${history}\n</history>\n\nWrite the summary of this history now.`,
+  pinned: (facts: string[]) => `[Pinned. This holds throughout.]\n${facts.join("\n\n")}`,
+  reminder({ goal, plan, scratchpad, notes }: Record<"goal" | "plan" | "scratchpad" | "notes", string>) {
+    const parts = [
+      goal && `The request that you are working on: ${goal}`,
+      plan && `Your to-do list:\n${plan}`,
+      scratchpad && `Your scratchpad:\n${scratchpad}`,
+      notes && `Your other notes: ${notes}`,
+    ].filter(Boolean);
+    return parts.length > 0 ? ["[The history has been compacted.]", ...parts].join("\n") : "";
+  },
 };

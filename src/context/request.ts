@@ -32,16 +32,29 @@ export function differences(usual: ModelRequest, sent: ModelRequest): Json | und
   return Object.keys(found).length > 0 ? toJson(found) : undefined;
 }
 
-/** The request that a transcript gives at this moment, with any differences that were journaled for it. */
-export function rebuild({ setup, prompt }: Transcript, journaled: unknown = {}): SentRequest {
-  const { head = prompt.length, tail = 0, messages = [], ...changes } = journaled as Differences;
-  const { model = "", instructions = "", tools = [], responseSchema, toolChoice } = { ...setup, ...changes };
-  const all: Message[] = [...prompt.slice(0, head), ...messages, ...prompt.slice(prompt.length - tail)];
+/** The request for a turn that a transcript gives at this moment. */
+export function usualRequest({ setup, prompt }: Transcript): SentRequest {
+  const { model = "", instructions = "", tools = [], responseSchema } = setup;
+  return { model, instructions, tools, messages: [...prompt.messages], responseSchema: responseSchema ?? undefined };
+}
+
+/** A request with the differences that were journaled for it. */
+export function rebuild(usual: SentRequest, journaled: unknown): SentRequest {
+  const {
+    head = usual.messages.length,
+    tail = 0,
+    messages = [],
+    responseSchema = usual.responseSchema,
+    ...changes
+  } = journaled as Differences;
+  const all: Message[] = [
+    ...usual.messages.slice(0, head),
+    ...messages,
+    ...usual.messages.slice(usual.messages.length - tail),
+  ];
   return {
-    model,
-    instructions,
-    tools,
-    toolChoice,
+    ...usual,
+    ...changes,
     messages: all,
     responseSchema: (responseSchema ?? undefined) as SentRequest["responseSchema"],
   };

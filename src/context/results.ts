@@ -1,6 +1,7 @@
 import type { Outcome } from "../journal/events.ts";
 import { asText, isObject, type Json, toJson } from "../journal/json.ts";
 import type { FilePart, TextPart, ToolOutput } from "../model/messages.ts";
+import type { Todo } from "./desk.ts";
 import { isFileLike, isFilePart, toFilePart } from "./files.ts";
 import { prompts } from "./prompts.ts";
 
@@ -11,11 +12,18 @@ export interface CallResult {
   shown?: ToolOutput;
   /** The call did not run: this is what an earlier call with the same `once` key gave. */
   repeat?: true;
+  /** What the agent wrote down with this call. */
+  note?: { name: string; text: string; append?: boolean };
+  todos?: Todo[];
 }
 
 /** Converts what a tool returned, once. A file, or a list with files in it, reaches the model as media. */
 export async function toCallResult(output: unknown): Promise<CallResult> {
-  const items = Array.isArray(output) ? output : [output];
+  // An MCP result repeats its content in structured form, where an image would be base64 text.
+  const { content } = Object(output);
+  const isMcp =
+    isObject(output) && Array.isArray(content) && content.every((part) => part?.type === "text" || isFileLike(part));
+  const items: unknown[] = isMcp ? content : Array.isArray(output) ? output : [output];
   if (!items.some(isFileLike)) return { output: toJson(output) };
   const value = await Promise.all(items.map((item) => (isFileLike(item) ? toFilePart(item) : toTextPart(item))));
   return { shown: { type: "content", value } };

@@ -1,10 +1,13 @@
 import type { EventOf, JournalEvent, Outcome } from "../journal/events.ts";
-import type { Json, JsonObject } from "../journal/json.ts";
+import { canonical, type Json, type JsonObject } from "../journal/json.ts";
 import { callsOf, type Message, type Reply, type ToolCallPart, textOf, userText } from "../model/messages.ts";
 import type { ToolDefinition } from "../model/request.ts";
+import { type Cut, piecesOf } from "./cut.ts";
+import { Desk } from "./desk.ts";
 import { messagesOf } from "./import.ts";
+import { type Compaction, Prompt, type Source } from "./prompt.ts";
 import { prompts } from "./prompts.ts";
-import { outputOf } from "./results.ts";
+import { type CallResult, outputOf } from "./results.ts";
 import { shrink, unsign } from "./rewrite.ts";
 
 /** What every request of an agent carries beside the messages. A change of any of it is a boundary. */
@@ -40,26 +43,48 @@ export interface Measured {
   messages: number | undefined;
 }
 
+interface OpenTurn {
+  turn: TurnRecord;
+  positions: Map<string, number>;
+  started: Set<number>;
+  /** The calls whose results are pinned. */
+  pinned: Set<number>;
+  missing: number;
+}
+
+/** What middleware has to say before a run. */
+export interface Briefing {
+  recalled?: string;
+  pinned?: string;
+}
+
 /** The conversation of one agent, folded from the journal. Every call in it is followed by exactly one result. */
 export class Transcript {
   /** All that was said. */
   readonly messages: Message[] = [];
-  /** What the model is sent. It only grows, except at a boundary. */
-  prompt: Message[] = [];
+  readonly prompt = new Prompt(this.messages);
+  readonly desk = new Desk();
   setup: Partial<Setup> = {};
   measured: Measured | undefined;
+  /** Real tokens for each estimated one, as of the last compaction. */
+  scale = 1;
+  /** An earlier run got no summary, and no compaction has been made since. */
+  isStuck = false;
   /** The fields below are those of the latest run. */
   turns: TurnRecord[] = [];
   fingerprint: SetupNote["fingerprint"] | undefined;
+  /** Where in `messages` its input is. */
+  request = -1;
+  /** The estimated size below which the prompt must stay, since a provider has refused more. */
+  ceiling = Number.POSITIVE_INFINITY;
   /** The latest thing that the model said. */
   text = "";
   /** Messages that arrived during the run, and that the loop has yet to take in. */
   steers: Json[] = [];
-  #open: { turn: TurnRecord; positions: Map<string, number>; started: Set<number>; missing: number } | undefined;
+  #open: OpenTurn | undefined;
   /** Messages that wait for the open turn's results, which must come first. */
-  #held: Message[] = [];
-  /** How much of the prompt a model is known to take, if it refused the rest. */
-  #accepted = 0;
+  #held: [Message, Source][] = [];
+  #hasFailedSummary = false;
   #refused = false;
   /** The request in progress is not simply the prompt. */
   #isAltered = false;
@@ -68,13 +93,21 @@ export class Transcript {
   begin(input: Json | undefined): void {
     this.close();
     // Left as it is, what the provider refused would fail every later run of the thread.
-    if (this.#refused)
-      this.prompt = this.prompt.map((message, index) => (index < this.#accepted ? message : shrink(message)));
-    this.#refused = false;
+    if (this.#refused) this.prompt.rewrite(shrink, this.prompt.accepted);
+    this.isStuck ||= this.#hasFailedSummary;
+    this.#refused = this.#hasFailedSummary = false;
     this.turns = [];
     this.fingerprint = undefined;
+    this.ceiling = Number.POSITIVE_INFINITY;
     this.text = "";
     for (const message of messagesOf(input)) this.add(message);
+    this.request = this.messages.findLastIndex(({ role }) => role === "user");
+  }
+
+  /** Whether the user has spoken since the model's last reply was begun. */
+  get isSteered(): boolean {
+    const { slots, accepted } = this.prompt;
+    return this.steers.length > 0 || slots.slice(accepted).some(({ source }) => source === "user");
   }
 
   /** Gives each call without a result one that says so. */
@@ -87,17 +120,16 @@ export class Transcript {
     this.#takeSteers(this.steers.length);
   }
 
-  add(message: Message): void {
-    if (this.#open && message.role === "user") return void this.#held.push(message);
+  add(message: Message, source: Source = message.role === "assistant" ? "model" : message.role): void {
+    if (this.#open && message.role === "user") return void this.#held.push([message, source]);
     for (const part of message.content) Object.freeze(part);
     Object.freeze(message.content);
-    this.messages.push(Object.freeze(message));
-    this.prompt.push(message);
+    this.prompt.add(message, { source, index: this.messages.push(Object.freeze(message)) - 1 });
   }
 
   apply(event: JournalEvent): void {
     if (event.type === "steered") this.steers.push(event.input);
-    else if (event.type === "spent") this.#measure(event);
+    else if (event.type === "spent" && event.path.endsWith("/model")) this.#measure(event);
     else if (event.type === "noted") this.#note(event);
     else if (event.type === "ended" && event.kind !== "call") this.#ended(event);
     else if (event.type === "started" || event.type === "abandoned" || event.type === "ended") {
@@ -105,18 +137,26 @@ export class Transcript {
       if (position === undefined) return;
       if (event.type === "started") this.#open?.started.add(position);
       else if (event.type === "abandoned") this.#open?.started.delete(position);
-      else this.#answer(position, event.error ? { error: event.error } : { value: event.value });
+      else if (event.error) this.#answer(position, { error: event.error });
+      else {
+        if (event.meta?.pin) this.#open?.pinned.add(position);
+        this.desk.apply(event.value as CallResult);
+        this.#answer(position, { value: event.value });
+      }
     }
   }
 
   #measure({ model, usage: { inputTokens = 0, outputTokens = 0, usd = 0, unreported } }: EventOf<"spent">): void {
-    const messages = this.#isAltered ? undefined : this.prompt.length;
+    const messages = this.#isAltered ? undefined : this.prompt.messages.length;
     if (!unreported) this.measured = { model, inputTokens, outputTokens, usd, messages };
   }
 
   #note({ kind, value }: EventOf<"noted">): void {
     if (kind === "given" || kind === "delegated") this.begin(value as Json);
     else if (kind === "request") this.#isAltered = true;
+    else if (kind === "steer") this.#takeSteers(Number(value));
+    else if (kind === "trim") this.prompt.cut(value as Cut[]);
+    else if (kind === "overflow") this.ceiling = Number(value);
     else if (kind === "partial") {
       this.text = String(value);
       this.add({ role: "assistant", content: [{ type: "text", text: this.text }] });
@@ -125,22 +165,41 @@ export class Transcript {
       this.fingerprint = fingerprint;
       this.setup = { ...this.setup, ...changes };
       if (Object.keys(changes).length === 0) return;
-      this.prompt = this.prompt.map(unsign);
+      this.prompt.rewrite(unsign);
       this.measured = undefined;
     }
   }
 
   #ended({ kind, value, error, meta }: EventOf<"ended">): void {
-    if (kind === "steer") this.#takeSteers(Number(value));
-    else if (kind === "notice") {
+    if (kind === "before" && !error) this.#brief(String(meta?.name), (value ?? {}) as Briefing);
+    else if (kind === "compaction") this.#compact(error ? undefined : (value as Compaction & { scale: number }));
+    else if (kind === "notice" && meta?.of === "compaction") {
+      this.prompt.insert(String(value), "reminder");
+      this.prompt.isWarned = true;
+    } else if (kind === "notice") {
       const turn = this.turns.at(-1);
       if (turn && meta?.corrects) turn.corrected = String(meta.corrects);
-      this.add(userText(String(value)));
+      this.add(userText(String(value)), "notice");
     } else if (kind === "model") {
       this.#isAltered = false;
       this.#refused = error?.code === "invalid_request" || error?.code === "context_overflow";
       if (!error) this.#reply(value as Reply);
     }
+  }
+
+  #brief(name: string, { recalled, pinned }: Briefing): void {
+    if (this.desk.pin(name, pinned) && pinned) this.prompt.insert(prompts.pinned([pinned]), "pinned");
+    if (recalled) this.prompt.insert(recalled, "recalled");
+  }
+
+  #compact(compaction: (Compaction & { scale: number }) | undefined): void {
+    this.#isAltered = false;
+    this.#hasFailedSummary = !compaction;
+    if (!compaction) return;
+    this.prompt.compact(compaction);
+    this.scale = compaction.scale;
+    this.measured = undefined;
+    this.isStuck = false;
   }
 
   #reply(reply: Reply): void {
@@ -150,9 +209,10 @@ export class Transcript {
     this.turns.push(turn);
     if (textOf(content).trim()) this.text = textOf(content);
     if (content.length > 0) this.add({ role: "assistant", content, origin });
-    this.#accepted = this.prompt.length;
+    this.prompt.accepted = this.prompt.messages.length;
     const positions = new Map(calls.map((call, position) => [call.toolCallId, position]));
-    if (calls.length > 0) this.#open = { turn, positions, started: new Set(), missing: calls.length };
+    if (calls.length > 0)
+      this.#open = { turn, positions, started: new Set(), pinned: new Set(), missing: calls.length };
   }
 
   #answer(position: number, outcome: Outcome): void {
@@ -166,7 +226,13 @@ export class Transcript {
       return { type: "tool-result", toolCallId, toolName, output: outputOf(results[index] as Outcome) } as const;
     });
     this.add({ role: "tool", content });
-    for (const message of this.#held.splice(0)) this.add(message);
+    const index = this.messages.length - 1;
+    for (const part of open.pinned) {
+      const { toolName, input } = calls[part] as ToolCallPart;
+      const name = `${toolName} ${canonical(input)}`;
+      this.desk.pin(name, `${name} gave:\n${piecesOf({ role: "tool", content }, index)[part]?.text}`, { index, part });
+    }
+    for (const held of this.#held.splice(0)) this.add(...held);
   }
 
   #takeSteers(count: number): void {

@@ -5,7 +5,7 @@ import { afterCrash, afterThrow } from "./doubt.ts";
 import { never } from "./execution.ts";
 import { awaitHolder } from "./once.ts";
 import type { Scope } from "./scope.ts";
-import { type Attempt, Postponed, Step, type StepOptions } from "./step.ts";
+import { type Attempt, Overdue, Postponed, Step, type StepOptions } from "./step.ts";
 
 type Work = (attempt: Attempt) => unknown;
 
@@ -74,7 +74,7 @@ async function attempt(
   await slots?.take();
   if (scope.isOpen && (options.deadline ?? Infinity) <= execution.host.now()) {
     slots?.give();
-    throw new Postponed();
+    throw new Overdue();
   }
   try {
     if (!scope.isOpen) return undefined;

@@ -26,7 +26,7 @@ export interface StepOptions extends Label, DoubtOptions {
   input?: Json;
   /** Milliseconds after which the step fails. */
   timeout?: number;
-  /** The time at which the step is {@link Postponed}, if it has not begun or is safe to repeat. */
+  /** The time at which the step is {@link Overdue}, if it has not begun or is safe to repeat. */
   deadline?: number;
   /** Let the result of a step that is safe to repeat share the next commit. */
   lazy?: boolean;
@@ -34,6 +34,9 @@ export interface StepOptions extends Label, DoubtOptions {
 
 /** Thrown out of a step that is safe to repeat, to leave it without an outcome. Its key can then be used again. */
 export class Postponed extends Error {}
+
+/** A step has reached its deadline. */
+export class Overdue extends Postponed {}
 
 /** One step on its way from intent to result. */
 export class Step implements Attempt, Flight {
@@ -87,7 +90,7 @@ export class Step implements Attempt, Flight {
     const timers = [
       timeout !== undefined &&
         after(timeout, () => cut(new StepwellError("timeout", `Timed out after ${timeout} ms.`))),
-      left !== undefined && after(left, () => this.abort(new Postponed())),
+      left !== undefined && after(left, () => this.abort(new Overdue())),
     ];
     try {
       return await new Promise<Awaited<T>>((resolve, reject) => {

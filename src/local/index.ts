@@ -12,7 +12,7 @@ export const DEFAULT_WINDOW = 8192;
  * A model that runs in this process. `name` is `"local"`, `"local/<path>.gguf"` or
  * `"local/hf:<owner>/<repo>[/<file>.gguf]"`. Nothing is fetched or loaded before the first call.
  */
-export function localModel(name: string, options: { window?: number } = {}): LanguageModelV3 {
+export function localModel(name: string, options: { window?: number } = {}): LanguageModelV3 & { window: number } {
   const source = parseSource(name);
   const { window = DEFAULT_WINDOW } = options;
   if (!Number.isInteger(window) || window < 1) {
@@ -24,6 +24,7 @@ export function localModel(name: string, options: { window?: number } = {}): Lan
     specificationVersion: "v3",
     provider: "local",
     modelId: source.id,
+    window,
     // Files are only named to the model, so there is no point in downloading one for it.
     supportedUrls: { "*/*": [/^/] },
     doGenerate: async (call: LocalCallOptions) => (await import("./model.ts")).generate({ source, window }, call),

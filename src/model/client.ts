@@ -3,11 +3,12 @@ import type { LanguageModelV3, LanguageModelV3CallOptions } from "@ai-sdk/provid
 import { after, toMillis } from "../engine/duration.ts";
 import type { Spending } from "../journal/usage.ts";
 import { parse } from "./arguments.ts";
+import { withCacheMarks } from "./cache.ts";
 import { Encoder } from "./encode.ts";
 import { classify, ModelError } from "./failures.ts";
 import type { Reply } from "./messages.ts";
 import type { LanguageModel, Model } from "./model.ts";
-import { spendingOf, type Tariff, tariffOf } from "./price.ts";
+import { type Listing, listingOf, spendingOf, type Tariff } from "./price.ts";
 import { finishOf, partsOf } from "./reply.ts";
 import { callOptions, type ModelRequest } from "./request.ts";
 import { originOf, type Rules, rulesFor } from "./rules.ts";
@@ -49,15 +50,18 @@ export class ModelClient {
   readonly rules: Rules;
   readonly origin: string;
   readonly tariff: Tariff | undefined;
+  /** How many tokens the model holds, if that is known. */
+  readonly window: number | undefined;
   readonly #provider: LanguageModelV3;
   readonly #encoder: Encoder;
   readonly #warned = new Set<string>();
 
-  private constructor(model: Model, provider: LanguageModel, tariff: Tariff | undefined) {
+  private constructor(model: Model, provider: LanguageModel, listing: Listing) {
     this.model = model;
     this.rules = rulesFor(provider);
     this.origin = originOf(provider);
-    this.tariff = tariff;
+    this.tariff = listing.tariff;
+    this.window = listing.window;
     // The two versions differ only in the shape of files, which the encoder and `partsOf` see to.
     this.#provider = provider as LanguageModelV3;
     this.#encoder = new Encoder(provider);
@@ -65,13 +69,15 @@ export class ModelClient {
 
   static async connect(model: Model): Promise<ModelClient> {
     const provider = await model.load();
-    return new ModelClient(model, provider, await tariffOf(provider, model.settings.price));
+    return new ModelClient(model, provider, await listingOf(provider, model.settings));
   }
 
   async call(request: ModelRequest, exchange: Exchange): Promise<Reply> {
     const { signal } = exchange;
     const prompt = this.#encoder.encode(request.instructions, request.messages);
-    const options = { ...callOptions(request, this.rules), prompt };
+    const plain = { ...callOptions(request, this.rules), prompt };
+    const mark = this.model.settings.cache !== false && this.rules.cacheMark;
+    const options = mark ? withCacheMarks(plain, mark) : plain;
     for (let attempt = 1; ; attempt++) {
       signal.throwIfAborted();
       const bill = await exchange.open();

@@ -44,8 +44,9 @@ export class Encoder {
   encode(instructions: string, messages: readonly Message[]): LanguageModelV3Message[] {
     if (this.#seen.some((message, index) => message !== messages[index])) this.#reset();
     for (const message of messages.slice(this.#seen.length)) {
+      const calls = this.#unanswered;
       this.#checkPairs(message);
-      this.#add(message);
+      this.#add(message, calls);
       this.#seen.push(message);
     }
     this.#checkPairs(undefined);
@@ -73,16 +74,19 @@ export class Encoder {
     throw new StepwellError("unpaired_call", message);
   }
 
-  #add(message: Message): void {
+  #add(message: Message, calls: ToolCallPart[] = []): void {
     const { role, providerOptions } = message;
     const push = (content: object[]) =>
       this.#prompt.push({ role, content, ...(providerOptions && { providerOptions }) });
     if (message.role === "tool") {
       const files: (TextPart | FilePart)[] = [];
-      push(message.content.map((part) => this.#result(this.#rules.filesInResults ? part : moveFiles(part, files))));
+      const results = message.content.map((part, index) => ({ ...part, toolName: calls[index]?.via ?? part.toolName }));
+      push(results.map((part) => this.#result(this.#rules.filesInResults ? part : moveFiles(part, files))));
       if (files.length > 0) this.#add({ role: "user", content: files });
     } else if (message.role === "user") {
       this.#dropRunning();
+      if (this.#rules.needsBridge && this.#prompt.at(-1)?.role === "tool")
+        this.#prompt.push({ role: "assistant", content: [{ type: "text", text: prompts.bridge }] });
       const content = message.content.flatMap((part) => this.#part(part));
       push(content.length > 0 ? content : [{ type: "text", text: prompts.emptyMessage }]);
     } else {
@@ -114,8 +118,9 @@ export class Encoder {
       case "file":
         return [{ ...part, data: fileData(part.data, this.#version) }];
       case "tool-call": {
-        const { providerCallId: _id, unparsed: _text, ...call } = part;
-        return [{ ...call, toolCallId: this.#name(part), toolName: legalName(part.toolName) }];
+        const { providerCallId: _id, unparsed: _text, via, ...call } = part;
+        const input = via ? { name: part.toolName, input: part.input } : part.input;
+        return [{ ...call, toolCallId: this.#name(part), toolName: legalName(via ?? part.toolName), input }];
       }
       case "tool-result":
         return [this.#result(part)];

@@ -38,6 +38,8 @@ export interface ToolCallPart extends Opaque {
   input: JsonObject;
   /** What the model wrote, if that was not a JSON object. `input` is then empty. */
   unparsed?: string;
+  /** The model made this call through another tool, as `{ name, input }`, and must read it back so. */
+  via?: string;
   /** The provider ran it, so we do not. */
   providerExecuted?: boolean;
 }

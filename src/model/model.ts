@@ -42,7 +42,7 @@ export const CALL_SETTINGS = [
 export interface ModelSettings extends Pick<LanguageModelV3CallOptions, (typeof CALL_SETTINGS)[number]> {
   /** Passed to the provider package, as in the AI SDK. */
   providerOptions?: Record<string, Record<string, unknown>> | ProviderOptions;
-  /** How many tokens the model can hold. */
+  /** How many tokens the model can hold, if the price list does not know. */
   window?: number;
   /** For a model that the price list does not know, or knows wrongly. */
   price?: Price;
@@ -60,11 +60,14 @@ export interface ModelSettings extends Pick<LanguageModelV3CallOptions, (typeof 
   outputMode?: OutputMode;
   /** Take a reply that is nothing but a tool call written as text for that call. */
   recoverCalls?: boolean;
+  /** Whether to mark the prompt for a provider that only caches what is marked. Default true. */
+  cache?: boolean;
 }
 
 const OWN_SETTINGS: Record<Exclude<keyof ModelSettings, (typeof CALL_SETTINGS)[number]>, true> = {
   providerOptions: true,
   window: true,
+  cache: true,
   price: true,
   baseUrl: true,
   apiKey: true,

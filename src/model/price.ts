@@ -1,6 +1,6 @@
 import type { LanguageModelV3Usage } from "@ai-sdk/provider";
 import type { Spending } from "../journal/usage.ts";
-import type { LanguageModel, Price } from "./model.ts";
+import type { LanguageModel, ModelSettings, Price } from "./model.ts";
 import { rulesFor } from "./rules.ts";
 
 /** Tokens as they are priced. Cached tokens are part of `inputTokens`. */
@@ -19,12 +19,22 @@ const LISTED =
   /^(openai|azure|anthropic|google|groq|mistral|deepseek|xai|openrouter|cerebras|cohere|fireworks|perplexity|togetherai|amazon-bedrock|moonshotai)(?=\.|$)/;
 const LIST_IDS: Record<string, string> = { xai: "x-ai", togetherai: "together", "amazon-bedrock": "aws" };
 
-/** A model's tariff: the given price, else its list price. None if it is unknown. */
-export async function tariffOf(provider: LanguageModel, price: Price | undefined): Promise<Tariff | undefined> {
-  if (price) return (tokens) => cost(tokens, price);
-  if (rulesFor(provider).inProcess) return () => 0;
+/** What is known of a model's price and size. */
+export interface Listing {
+  tariff?: Tariff;
+  window?: number;
+}
+
+/** A model's price and window: those of its settings, else those of the price list. */
+export async function listingOf(provider: LanguageModel, { price, window }: ModelSettings): Promise<Listing> {
+  const listed = price && window ? {} : await lookUp(provider);
+  return { tariff: price ? (tokens) => cost(tokens, price) : listed.tariff, window: window ?? listed.window };
+}
+
+async function lookUp(provider: LanguageModel): Promise<Listing> {
+  if (rulesFor(provider).inProcess) return { tariff: () => 0, window: Object(provider).window };
   const [name] = LISTED.exec(provider.provider) ?? [];
-  if (!name) return undefined;
+  if (!name) return {};
   const { calcPrice } = await import("@pydantic/genai-prices");
   const listed = ({ inputTokens, outputTokens, cacheReadTokens, cacheWriteTokens }: Tokens) => {
     const usage = {
@@ -33,10 +43,10 @@ export async function tariffOf(provider: LanguageModel, price: Price | undefined
       cache_read_tokens: cacheReadTokens,
       cache_write_tokens: cacheWriteTokens,
     };
-    return calcPrice(usage, provider.modelId, { providerId: LIST_IDS[name] ?? name })?.total_price;
+    return calcPrice(usage, provider.modelId, { providerId: LIST_IDS[name] ?? name });
   };
-  const isKnown = listed({ inputTokens: 1, outputTokens: 1, cacheReadTokens: 0, cacheWriteTokens: 0 }) !== undefined;
-  return isKnown ? (tokens) => listed(tokens) as number : undefined;
+  const found = listed({ inputTokens: 1, outputTokens: 1, cacheReadTokens: 0, cacheWriteTokens: 0 });
+  return found ? { tariff: (tokens) => listed(tokens)?.total_price as number, window: found.model.context_window } : {};
 }
 
 function cost(tokens: Tokens, { input, output, cacheRead = input, cacheWrite = input }: Price): number {

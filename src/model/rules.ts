@@ -16,6 +16,10 @@ export interface Rules {
   standInSignature?: string;
   /** A tool that it runs itself, and that its v3 package would send back as a call of ours with no result. */
   garbledInV3?: string;
+  /** It caches a prompt only up to the messages that carry these options. */
+  cacheMark?: ProviderOptions;
+  /** It refuses a user message right after a tool's result. */
+  needsBridge?: boolean;
   /** It runs in this process: free, and slow without being stuck. */
   inProcess?: boolean;
 }
@@ -38,7 +42,9 @@ const ROWS: [RegExp, Partial<Rules>][] = [
     /^(?!google\.vertex)\S+\.chat (models\/)?gemini-(?![12]\b)/,
     { standInSignature: "skip_thought_signature_validator" },
   ],
-  [/^mistral| \S*(mistral|ministral|codestral|devstral|magistral)/, { callId: /^[a-zA-Z0-9]{9}$/ }],
+  [/^mistral| \S*(mistral|ministral|codestral|devstral|magistral)/, { callId: /^[a-zA-Z0-9]{9}$/, needsBridge: true }],
+  [/^\S*anthropic\S* /i, { cacheMark: { anthropic: { cacheControl: { type: "ephemeral" } } } }],
+  [/^amazon-bedrock \S*claude/, { cacheMark: { bedrock: { cachePoint: { type: "default" } } } }],
   [/^local /, { outputMode: "native", inProcess: true }],
 ];
 

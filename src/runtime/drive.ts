@@ -71,8 +71,8 @@ async function stretch(
   const { runId, definition, lease } = job;
   const { execution } = frame.scope;
   const { journal } = execution;
-  const { threadId, userId, data, input, agent } = journal.state.header;
-  const info = { runId, threadId, userId, data: toJson(data) };
+  const { threadId, userId, data, input, agent, at: createdAt } = journal.state.header;
+  const info = { runId, threadId, userId, createdAt, data: toJson(data) };
   const body = async (scope: Scope) => {
     const deps = visit.deps ?? (core.deps && (await core.deps({ ...info, id: runId, agent })));
     execution.secrets = () => secretsIn(deps);

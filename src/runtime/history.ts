@@ -1,5 +1,6 @@
 import { Books } from "../agent/frame.ts";
-import { rebuild, type SentRequest } from "../context/request.ts";
+import { rebuild, type SentRequest, usualRequest } from "../context/request.ts";
+import { type Brief, summaryRequest } from "../context/summary.ts";
 import { StepwellError } from "../journal/errors.ts";
 import { RunState } from "../journal/state.ts";
 import type { RunSummary, Store } from "../journal/store.ts";
@@ -43,20 +44,24 @@ export async function messagesOf(store: Store, threadId: string): Promise<Messag
   });
 }
 
-/** The request that the model step at `path` last sent. */
+/** The request that the model or compaction step at `path` last sent. */
 export async function requestAt(
   store: Store,
   run: Pick<RunSummary, "id" | "threadId">,
   path: string,
 ): Promise<SentRequest> {
   const books = await booksAfter(store, await runsBefore(store, run.threadId, run.id));
-  let request: SentRequest | undefined;
+  let [usual, request]: (SentRequest | undefined)[] = [];
   for (const event of await store.read(run.id)) {
     books.apply(event);
-    if (!("kind" in event && "path" in event && (event.path === path || event.path === `${path}/steer`))) continue;
+    if (event.type === "noted" && event.kind === "request" && event.path === path && usual)
+      request = rebuild(usual, event.value);
+    if (event.type !== "started" || event.path !== path) continue;
     const transcript = books.conversation.of(event.scope);
-    if ((event.type === "started" && event.kind === "model") || event.kind === "steer") request = rebuild(transcript);
-    else if (event.type === "noted" && event.kind === "request") request = rebuild(transcript, event.value);
+    if (event.kind === "model") usual = usualRequest(transcript);
+    if (event.kind === "compaction")
+      usual = { ...summaryRequest(transcript.prompt, event.input as Brief), model: String(event.meta?.model) };
+    request = usual;
   }
   if (request) return request;
   throw new StepwellError(

@@ -11,6 +11,17 @@ const PATIENCE = 10_000;
 
 /** Cancels what a thread is doing, and removes it. False if there was no such thread. */
 export async function deleteThread(core: Core, threadId: string): Promise<boolean> {
+  const existed = await removeRuns(core, threadId);
+  await tellMiddleware(core, { threadId });
+  return existed;
+}
+
+async function tellMiddleware({ agents }: Core, what: { threadId: string } | { userId: string }): Promise<void> {
+  for (const middleware of new Set([...agents.values()].flatMap((agent) => agent?.middleware ?? [])))
+    await middleware.onDelete?.(what);
+}
+
+async function removeRuns(core: Core, threadId: string): Promise<boolean> {
   const runs = await core.store.runs({ threadId, newestFirst: true });
   if (runs.length === 0) return false;
   for (const { id, status } of runs) if (!isOver(status)) await cancel(core, id);
@@ -27,6 +38,7 @@ export async function deleteUser(core: Core, userId: string): Promise<number> {
   let count = 0;
   for (const threadId of await threadsOf(core, { userId }, () => true))
     count += Number(await deleteThread(core, threadId));
+  await tellMiddleware(core, { userId });
   return count;
 }
 

@@ -11,7 +11,18 @@ import type { RunOptions } from "./runtime.ts";
 /** What can be said of a Runnable that is used as a tool. Its own tools declare the effects. */
 export type AsToolOptions = Pick<
   Tool,
-  "description" | "needsApproval" | "expiry" | "risk" | "rateLimit" | "grounded" | "lock" | "aliases" | "toModelOutput"
+  | "description"
+  | "needsApproval"
+  | "expiry"
+  | "risk"
+  | "rateLimit"
+  | "grounded"
+  | "lock"
+  | "aliases"
+  | "toModelOutput"
+  | "resultTokens"
+  | "pin"
+  | "upfront"
 >;
 
 /** An agent or a workflow: it can be run, nested in a workflow, and used as a tool. */

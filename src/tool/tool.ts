@@ -8,6 +8,8 @@ export interface RunContext<Deps = unknown> {
   runId: string;
   threadId: string;
   userId: string | undefined;
+  /** When the run was created, in milliseconds since 1970. */
+  createdAt: number;
   /** The JSON that the run was started with. It is stored. */
   // biome-ignore lint/suspicious/noExplicitAny: the caller's own JSON, as from JSON.parse
   data: any;
@@ -59,6 +61,12 @@ export interface Tool<Input = any, Output = any, Deps = unknown> {
   timeout?: Duration;
   /** Calls of one turn that name the same lock run in the model's order. */
   lock?: Lock | ((input: Input) => Lock);
+  /** A longer result is stored whole, and the model gets both ends and a handle. Default 2,000. */
+  resultTokens?: number;
+  /** Its results stay in the prompt word for word, through every compaction. */
+  pin?: boolean;
+  /** It is listed to the model even when the agent has so many tools that the rest are searched for. */
+  upfront?: boolean;
   /** Calling it again and again with the same result is its purpose, not a loop. */
   polling?: boolean;
   needsApproval?: boolean | ((input: Input, ctx: ToolContext<Deps>) => Awaitable<boolean>);

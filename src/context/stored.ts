@@ -1,0 +1,105 @@
+import { ToolError } from "../journal/errors.ts";
+import type { ToolOutput } from "../model/messages.ts";
+import { best, wordScores } from "../search/rank.ts";
+import { keyTerms, termsOf } from "../search/terms.ts";
+import { type Piece, piecesOf } from "./cut.ts";
+import { said } from "./summary.ts";
+import { lengthWithin, tokensIn } from "./tokens.ts";
+import type { Transcript } from "./transcript.ts";
+
+/** The characters of one match, and how many matches and candidates a search has at most. */
+const MATCH = { length: 400, shown: 8, weighed: 2000 };
+
+/** All that a transcript holds under handles, the newest first. `skip` names the tools whose results only repeat the rest. */
+function* allOf({ messages, desk }: Transcript, skip: readonly string[] = []): Generator<Piece> {
+  for (const [handle, text] of desk.notes) yield { handle, text, files: [] };
+  for (let index = messages.length - 1; index >= 0; index--) {
+    const message = messages[index] as (typeof messages)[number];
+    if (message.role === "assistant") {
+      const parts = message.content.filter((part) => part.type !== "tool-call" || !skip.includes(part.toolName));
+      yield { handle: `message-${index}`, text: parts.flatMap(said).join("\n"), files: [] };
+    }
+    yield* piecesOf(message, index).filter((_, part) => !skip.includes(Object(message.content[part]).toolName));
+  }
+}
+
+function find(transcript: Transcript, handle: string): Piece {
+  const [, index] = /^(?:result|message)-(\d+)/.exec(handle) ?? [];
+  const message = transcript.messages[Number(index)];
+  const candidates = message && message.role !== "assistant" ? piecesOf(message, Number(index)) : allOf(transcript);
+  for (const piece of candidates) if (piece.handle === handle) return piece;
+  const notes = [...transcript.desk.notes.keys()].join(", ") || "none";
+  throw new ToolError(
+    `Nothing is stored as "${handle}". Copy a handle exactly, or search without one. Your notes: ${notes}.`,
+  );
+}
+
+/** A page of what a handle names. The first page has its files. */
+export function readStored(transcript: Transcript, handle: string, from: number, tokens: number): ToolOutput {
+  const { text, files } = find(transcript, handle);
+  if (from > 0 && from >= text.length) throw new ToolError(`"${handle}" has only ${text.length} characters.`);
+  const end = from + Math.max(2, lengthWithin(text.slice(from), tokens));
+  const more = end < text.length ? `\n[Characters ${from} to ${end} of ${text.length}. Read on from ${end}.]` : "";
+  const page = text.slice(from, end).toWellFormed() + more;
+  return from === 0 && files.length > 0
+    ? { type: "content", value: [{ type: "text", text: page }, ...files] }
+    : { type: "text", value: page };
+}
+
+/** The passages that best match a query, each with its handle and place. An exact match comes first. */
+export function searchStored(
+  transcript: Transcript,
+  { query, handle }: { query: string; handle?: string },
+  tokens: number,
+  skip: readonly string[],
+): string {
+  const pieces = handle ? [find(transcript, handle)] : [...allOf(transcript, skip)];
+  const terms = termsOf(query);
+  const exact = passagesWith(pieces, query.trim());
+  // A stem such as "happi" is not quite the start of "happy".
+  const stems = keyTerms(terms)
+    .slice(0, 12)
+    .map((term) => term.replace(/^_|(?<=...)i$/g, ""));
+  const near =
+    exact.length >= MATCH.shown
+      ? []
+      : stems.flatMap((stem) => passagesWith(pieces, stem, MATCH.weighed / stems.length));
+  const ranked = best(
+    near,
+    wordScores(
+      terms,
+      near.map(({ text }) => termsOf(text)),
+    ),
+    near.length,
+  );
+
+  const shown: Match[] = [];
+  let left = tokens;
+  for (const match of [...exact, ...ranked]) {
+    if (shown.some(({ handle, from }) => handle === match.handle && Math.abs(from - match.from) < MATCH.length / 2))
+      continue;
+    left -= tokensIn(match.text) + 15;
+    if (shown.length >= MATCH.shown || (left < 0 && shown.length > 0)) break;
+    shown.push(match);
+  }
+  const lines = shown.map(({ handle, from, text }) => `[${handle}, from ${from}] ${text}`);
+  if (exact.length > shown.length) lines.push("[There are more matches. Narrow the query.]");
+  return lines.join("\n\n") || "Nothing matches. Try fewer or other words.";
+}
+
+type Match = { handle: string; from: number; text: string };
+
+/** The surroundings of each place where some text occurs, whatever its case. */
+function passagesWith(pieces: Piece[], needle: string, most = MATCH.shown + 1): Match[] {
+  const pattern = new RegExp(needle.slice(0, 200).replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "gi");
+  const matches: Match[] = [];
+  for (const { handle, text } of needle ? pieces : []) {
+    pattern.lastIndex = 0;
+    for (let found = pattern.exec(text); found && matches.length < most; found = pattern.exec(text)) {
+      const from = Math.max(0, found.index - MATCH.length / 2.5);
+      matches.push({ handle, from, text: text.slice(from, from + MATCH.length).toWellFormed() });
+      pattern.lastIndex = Math.max(pattern.lastIndex, from + MATCH.length - needle.length);
+    }
+  }
+  return matches;
+}
