@@ -6,6 +6,7 @@ import { toError } from "../journal/errors.ts";
 import { textOf } from "../model/messages.ts";
 import type { Activation } from "./activation.ts";
 import type { Result } from "./frame.ts";
+import { describeCalls } from "./judge.ts";
 import type { HookContext } from "./options.ts";
 
 const contextOf = ({ frame, transcript }: Activation, { signal, idempotencyKey }: Attempt): HookContext => ({
@@ -44,7 +45,10 @@ export async function afterRun(self: Activation, scope: Scope, { text, output }:
   for (const [index, middleware] of self.agent.middleware.entries()) {
     if (!middleware.afterRun) continue;
     const tell = async (attempt: Attempt) =>
-      void (await middleware.afterRun?.({ text, output }, contextOf(self, attempt)));
+      void (await middleware.afterRun?.(
+        { text, output, toolCalls: self.transcript.turns.flatMap(describeCalls) },
+        contextOf(self, attempt),
+      ));
     await scope.step(`after/${index}`, tell, {
       kind: "after",
       meta: { name: middleware.name },

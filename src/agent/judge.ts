@@ -132,7 +132,8 @@ function describe(turn: TurnRecord): Pick<Turn, "text" | "finishReason" | "toolC
   return { text: textOf(turn.reply.content), finishReason: turn.reply.finishReason, toolCalls: describeCalls(turn) };
 }
 
-function describeCalls({ calls, results }: TurnRecord): Turn["toolCalls"] {
+/** A turn's calls with their results, as users' code sees them. */
+export function describeCalls({ calls, results }: TurnRecord): Turn["toolCalls"] {
   return calls.map(({ toolName, input }, index) => {
     const { value, error } = results[index] ?? {};
     const { output, shown } = (value ?? {}) as CallResult;

@@ -35,7 +35,7 @@ export interface Middleware<Deps = unknown> {
   /** Runs once before an agent's first request. `recalled` is shown to the model, and `pinned` stays until it is replaced. */
   beforeRun?(ctx: HookContext<Deps>): Awaitable<{ recalled?: string; pinned?: string } | undefined>;
   /** Runs when an agent has its answer, and again if the process dies meanwhile. An error does not fail the run. */
-  afterRun?(result: { text: string; output: unknown }, ctx: HookContext<Deps>): unknown;
+  afterRun?(result: { text: string; output: unknown; toolCalls: Turn["toolCalls"] }, ctx: HookContext<Deps>): unknown;
   /** Runs when a runtime that has the agent deletes a thread or a user, so that what was kept elsewhere can go too. */
   onDelete?(what: { threadId: string; userId?: undefined } | { userId: string; threadId?: undefined }): unknown;
   /** Runs around each request to the model. What it returns is journaled, and so is any change to the request. */

@@ -3,7 +3,7 @@ import { describe, expect, test } from "vitest";
 import { stringify } from "yaml";
 import { chatServer } from "../../test/support/chat-server.ts";
 import { project, source } from "../../test/support/project.ts";
-import { splitFrontMatter } from "./markdown-agent.ts";
+import { splitFrontMatter } from "../toolkits/front-matter.ts";
 
 const FILES = {
   "a.md": "---\nname: café\ntools: [calculator, ./tools.js]\n---\nBe brief.\nGrüße 👋\n",

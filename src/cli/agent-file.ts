@@ -15,7 +15,10 @@ export const isAgentFile = (argument: string): boolean =>
   (!/\s/.test(argument) || statSync(argument.slice(0, 255), { throwIfNoEntry: false }) !== undefined);
 
 /** The agents and workflows of a file. */
-export async function loadAgents(file: string, options: { allowWrites?: boolean }): Promise<Runnable[]> {
+export async function loadAgents(
+  file: string,
+  options: { allowWrites?: boolean; store?: string },
+): Promise<Runnable[]> {
   if (!statSync(file, { throwIfNoEntry: false })?.isFile()) {
     throw new StepwellError(
       "agent_file_missing",
@@ -65,6 +68,7 @@ async function loadModule(file: string): Promise<Record<string, unknown>> {
   const own = (path: string) => fileURLToPath(new URL(`../${path}${extname(import.meta.url)}`, import.meta.url));
   const alias = {
     "stepwell/toolkits": own("toolkits/index"),
+    "stepwell/memory": own("memory/index"),
     "stepwell/testing": own("testing/index"),
     stepwell: own("index"),
   };

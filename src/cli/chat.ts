@@ -33,6 +33,8 @@ export function chat([file]: string[], flags: Flags): Promise<number> {
       flags.model,
       flags.baseUrl && "--base-url",
       flags.baseUrl,
+      flags.user && "--user",
+      flags.user,
       "--thread",
       thread,
     ];

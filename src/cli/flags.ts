@@ -8,6 +8,8 @@ export interface Flags {
   baseUrl?: string;
   price?: string;
   thread?: string;
+  user?: string;
+  all?: boolean;
   name?: string;
   agent?: string;
   allowWrites?: boolean;

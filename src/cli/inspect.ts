@@ -64,7 +64,8 @@ async function shownStatus(
   return status === "running" && !isHeld(await store.lease(threadId), systemHost()) ? "interrupted" : status;
 }
 
-function printTable(rows: string[][]): void {
+/** Prints rows in columns. The first is the heading, and the last column is cut to the screen. */
+export function printTable(rows: string[][]): void {
   const widths = (rows[0] ?? []).map((_, column) =>
     rows.reduce((most, row) => Math.max(most, row[column]?.length ?? 0), 0),
   );

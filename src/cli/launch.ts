@@ -55,6 +55,7 @@ export async function withAgents<T>(
   const { baseUrl, price, allowWrites } = flags;
   const prepared = await prepare(
     { file, model: flags.model, baseUrl, price, allowWrites, cwd: process.cwd() },
+    flags.store,
     flags.name,
   );
   return withStore(flags, (store) => useRuntime(store, prepared, use));
@@ -83,6 +84,7 @@ export async function withAgentsOf<T>(
       "agent_file_missing",
       `The run's folder, ${recorded?.cwd}, is gone. Restore it, or cancel the run.`,
     );
+  const path = resolve(flags.store);
   // Its tools and its files were named from there.
   process.chdir(cwd);
   const baseUrl = flags.baseUrl ?? (flags.model ? undefined : recorded?.baseUrl);
@@ -95,7 +97,7 @@ export async function withAgentsOf<T>(
     allowWrites: recorded?.allowWrites,
     cwd,
   };
-  return useRuntime(store, await prepare(launch, header.agent, true), use);
+  return useRuntime(store, await prepare(launch, path, header.agent, true), use);
 }
 
 type Prepared = Omit<Loaded, "runtime"> & { override: Model | undefined };
@@ -110,9 +112,15 @@ async function useRuntime<T>(
   return use({ runtime, ...rest }).finally(() => runtime.close());
 }
 
-async function prepare(launch: Launch, name: string | undefined, mayBeMissing = false): Promise<Prepared> {
+async function prepare(
+  launch: Launch,
+  store: string,
+  name: string | undefined,
+  mayBeMissing = false,
+): Promise<Prepared> {
   const { file, baseUrl } = launch;
-  const agents = file === undefined ? [assistant(launch)] : await loadAgents(file, launch);
+  const agents =
+    file === undefined ? [assistant(launch)] : await loadAgents(file, { allowWrites: launch.allowWrites, store });
   const named = agents.find((agent) => agent.name === (name ?? agent.name));
   if (!named && !mayBeMissing)
     throw usage(`There is no agent "${name}" here, only ${agents.map((agent) => agent.name).join(", ")}.`);

@@ -1,9 +1,11 @@
 import { basename, dirname, resolve } from "node:path";
 import type { Tools } from "../agent/options.ts";
-import { agent, type ModelSettings, model, type Policy, type Runnable } from "../index.ts";
+import { agent, type Middleware, type ModelSettings, model, type Policy, type Runnable } from "../index.ts";
 import { isObject } from "../journal/json.ts";
+import { openDocuments, openMemory } from "../memory/index.ts";
 import { didYouMean } from "../tool/suggest.ts";
-import { askUser, calculator, workspace } from "../toolkits/index.ts";
+import { splitFrontMatter } from "../toolkits/front-matter.ts";
+import { askUser, calculator, skills, workspace } from "../toolkits/index.ts";
 
 const FIELDS = [
   "name",
@@ -18,10 +20,18 @@ const FIELDS = [
   "onInDoubt",
   "concurrency",
   "context",
+  "skills",
+  "documents",
+  "memory",
 ];
+
+/** Whose memory a run has that names no user. */
+const LOCAL_USER = "me";
 
 interface Surroundings {
   allowWrites?: boolean;
+  /** Where memory and the index of documents are kept. */
+  store?: string;
   load(file: string): Promise<Record<string, unknown>>;
 }
 
@@ -34,7 +44,16 @@ export async function markdownAgent(file: string, source: string, surroundings: 
       `Its front matter has no field "${unknown}".${didYouMean(unknown, FIELDS) || ` The fields are ${FIELDS.join(", ")}.`}`,
     );
   if (!body) throw new Error("It has no instructions. Write them below the front matter.");
-  const { description: _, model: named, tools = [], policy, ...options } = fields;
+  const {
+    description: _,
+    model: named,
+    tools = [],
+    policy,
+    skills: _s,
+    documents: _d,
+    memory: _m,
+    ...options
+  } = fields;
   const sets = await Promise.all(listOf(tools).map((name) => toolsOf(name, file, surroundings)));
   return agent({
     name: basename(file).replace(/\.md$/i, ""),
@@ -43,32 +62,32 @@ export async function markdownAgent(file: string, source: string, surroundings: 
     policy: withPatterns(policy) as Policy | undefined,
     instructions: body,
     // As middleware, two tools of one name are an error, where merging them would drop one.
-    middleware: sets.map((set, index) => ({ name: `tools-${index + 1}`, tools: set })),
+    middleware: [
+      ...sets.map((set, index) => ({ name: `tools-${index + 1}`, tools: set })),
+      ...(await knowledgeOf(fields, file, surroundings)),
+    ],
   });
 }
 
-/** Parts a text into its front matter, if it has any, and the rest. */
-export async function splitFrontMatter(source: string): Promise<{ fields: Record<string, unknown>; body: string }> {
-  const lines = source.trimStart().split("\n");
-  if (lines[0]?.trimEnd() !== "---") return { fields: {}, body: source.trim() };
-  const end = lines.findIndex((line, index) => index > 0 && /^(---|\.\.\.)$/.test(line.trimEnd()));
-  if (end < 0) throw new Error('Its front matter has no closing "---" line.');
-  const { parseDocument } = await import("yaml");
-  // The opening line is kept, so that the parser's line numbers are the file's.
-  const document = parseDocument(lines.slice(0, end).join("\n"));
-  const [problem] = [...document.errors, ...document.warnings];
-  if (problem)
-    throw new Error(`Its front matter is not valid YAML: ${problem.message.split("\n")[0]?.replace(/:$/, "")}.`);
-  const fields: unknown = document.toJS() ?? {};
-  if (!isObject(fields)) throw new Error('Its front matter must be fields, such as "name: helper".');
-  const given = Object.entries(fields).filter(([, value]) => value !== null);
-  return {
-    fields: Object.fromEntries(given),
-    body: lines
-      .slice(end + 1)
-      .join("\n")
-      .trim(),
-  };
+/** The middleware for the fields `skills` and `documents`, which name folders, and `memory`. */
+async function knowledgeOf(
+  fields: Record<string, unknown>,
+  file: string,
+  { store }: Surroundings,
+): Promise<Middleware[]> {
+  const folderOf = (name: string) => ({ folder: resolve(dirname(file), String(fields[name])) });
+  const all: Middleware[] = [];
+  if (fields.skills) all.push(await skills(folderOf("skills")));
+  if (fields.documents)
+    all.push({
+      name: "documents",
+      tools: { search_documents: (await openDocuments({ ...folderOf("documents"), store })).asTool() },
+    });
+  if (fields.memory !== undefined && typeof fields.memory !== "boolean")
+    throw new Error("Its memory is true or false.");
+  if (fields.memory)
+    all.push((await openMemory({ store })).middleware({ userId: ({ userId }) => userId ?? LOCAL_USER }));
+  return all;
 }
 
 /** YAML has no regular expressions, so under `when`, text between slashes is one. */

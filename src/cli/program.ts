@@ -6,6 +6,7 @@ import { chat } from "./chat.ts";
 import { EXIT, type Flags } from "./flags.ts";
 import { init } from "./init.ts";
 import { inbox, runs, show } from "./inspect.ts";
+import { memory } from "./memory.ts";
 import { pull } from "./pull.ts";
 import { answer, approve, deny } from "./requests.ts";
 import { cancel, resume, run, worker } from "./run.ts";
@@ -21,6 +22,8 @@ const OPTIONS = {
   baseUrl: ["--base-url <url>", "an OpenAI-compatible server; its key is read from STEPWELL_API_KEY"],
   price: ["--price <in/out>", "dollars for a million tokens of that model, such as 3/15"],
   thread: ["--thread <id>", "the conversation"],
+  user: ["--user <id>", "whose run, or whose memory"],
+  all: ["--all", "forget all of that user"],
   name: ["--name <name>", "which agent, of a file that exports several (default: the first)"],
   agent: ["--agent <file>", "the agent file, in place of the one that the run recorded"],
   allowWrites: ["--allow-writes", "let the built-in file tools write without asking"],
@@ -43,10 +46,10 @@ const COMMANDS: [usage: string, summary: string, options: Option[], action: Acti
   [
     "run [agent] [task]",
     "run an agent file (.ts, .js, .md), or a general assistant on this folder",
-    [...STARTING, "thread", "name", "json"],
+    [...STARTING, "thread", "user", "name", "json"],
     run,
   ],
-  ["chat [agent]", "talk with an agent", [...STARTING, "thread", "name"], chat],
+  ["chat [agent]", "talk with an agent", [...STARTING, "thread", "user", "name"], chat],
   ["runs", "list runs, the newest first", ["thread", "limit", "json", "store"], runs],
   ["show <run>", "print a run as a tree", ["prompt", "json", "store"], show],
   ["resume <run>", "continue a paused, killed or failed run", CONTINUING, resume],
@@ -66,6 +69,12 @@ const COMMANDS: [usage: string, summary: string, options: Option[], action: Acti
     answer,
   ],
   ["worker [agent]", "keep taking up queued, decided, woken and orphaned runs", [...STARTING, "concurrency"], worker],
+  [
+    "memory [action] [words...]",
+    "list [query], export, forget <id>, or approve <id> of a rule",
+    ["user", "all", "limit", "json", "store"],
+    memory,
+  ],
   ["init [folder]", "create an agent with a prompt and a test", [], init],
   ["pull [model]", "fetch the local model and its engine", [], pull],
 ];

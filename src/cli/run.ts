@@ -29,7 +29,7 @@ export async function run([first, second]: string[], flags: Flags): Promise<numb
 /** Starts a run with what the user typed, and follows it. */
 export async function send(loaded: Loaded, task: string, flags: Flags): Promise<Run> {
   const { runtime, agent, launch } = loaded;
-  const options = { threadId: flags.thread, [LAUNCH]: launch };
+  const options = { threadId: flags.thread, userId: flags.user, [LAUNCH]: launch };
   const run = await follow(runtime, flags, (signal) =>
     runtime.stream(agent, inputOf(agent, task), { ...options, signal }),
   );

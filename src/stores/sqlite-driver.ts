@@ -9,6 +9,7 @@ interface Statement {
 interface Connection {
   exec(sql: string): unknown;
   prepare(sql: string): Statement;
+  loadExtension(path: string): unknown;
   close(): unknown;
 }
 
@@ -26,7 +27,7 @@ export class Database {
 
   static async open(path: string, driver?: "libsql"): Promise<Database> {
     const builtin = driver ? undefined : builtinDriver();
-    if (builtin) return new Database(new builtin.DatabaseSync(path), false);
+    if (builtin) return new Database(new builtin.DatabaseSync(path, { allowExtension: true }), false);
     const { default: Libsql } = await import("libsql");
     return new Database(new Libsql(path), true);
   }
@@ -65,7 +66,22 @@ export class Database {
     }
   }
 
+  loadExtension(path: string): void {
+    this.#connection.loadExtension(path);
+  }
+
   close(): void {
+    try {
+      // `libsql` leaves the log beside the file on closing. Emptying it makes the file whole on its own.
+      this.exec("PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE)");
+    } catch {
+      // Another process is using the store, and will do this in its turn.
+    }
+    this.abandon();
+  }
+
+  /** Closes without touching the file. */
+  abandon(): void {
     this.#statements.clear();
     this.#connection.close();
   }
@@ -81,7 +97,7 @@ export class Database {
 }
 
 /** Before Node 24 the module announces itself as experimental in every program that loads it. */
-function builtinDriver(): { DatabaseSync: new (path: string) => Connection } | undefined {
+function builtinDriver(): { DatabaseSync: new (path: string, options: object) => Connection } | undefined {
   if (Number.parseInt(process.versions.node, 10) < 24) return undefined;
   return process.getBuiltinModule("node:sqlite") as ReturnType<typeof builtinDriver>;
 }

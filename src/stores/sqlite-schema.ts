@@ -60,7 +60,7 @@ export async function openDatabase(path: string, { driver, busyTimeout = 10_000 
     await prepare(db, path, Date.now() + busyTimeout);
     return db;
   } catch (error) {
-    db?.close();
+    db?.abandon();
     throw explain(error, path);
   }
 }

@@ -204,12 +204,6 @@ export class SqliteStore implements Store {
   async close(): Promise<void> {
     if (this.#closed) return;
     this.#closed = true;
-    try {
-      // `libsql` leaves the log beside the file on closing. Emptying it makes the file whole on its own.
-      this.#db.exec("PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE)");
-    } catch {
-      // Another process is using the store, and will do this in its turn.
-    }
     this.#db.close();
   }
 

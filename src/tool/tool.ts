@@ -1,6 +1,7 @@
 import type { Reconciled } from "../engine/doubt.ts";
 import type { Duration } from "../engine/duration.ts";
 import type { Effect } from "../journal/events.ts";
+import type { Message } from "../model/messages.ts";
 import type { Parsed, Schema } from "./infer.ts";
 
 /** What all code in a run is told about it. */
@@ -24,6 +25,8 @@ export interface ToolContext<Deps = unknown> extends RunContext<Deps> {
   /** The same for every attempt at this call. Hand it to an API that takes one. */
   readonly idempotencyKey: string;
   toolCallId: string;
+  /** The whole conversation before the reply that made this call, whatever has been compacted. */
+  readonly messages: readonly Message[];
 }
 
 /** How much harm a call can do. `"medium"` is logged; `"high"` and `"critical"` need approval. */

@@ -12,11 +12,9 @@ export class Folder {
 
   constructor(root: string) {
     if (!statSync(root, { throwIfNoEntry: false })?.isDirectory()) {
-      throw new StepwellError(
-        "invalid_option",
-        `The workspace ${root} is not a folder. Create it, or choose another.`,
-        { value: root },
-      );
+      throw new StepwellError("invalid_option", `${root} is not a folder. Create it, or choose another.`, {
+        value: root,
+      });
     }
     this.root = realpathSync(root);
   }

@@ -1,0 +1,102 @@
+import { agent, StepwellError } from "../index.ts";
+import { clip } from "../journal/text.ts";
+import { type Entry, normal } from "./entry.ts";
+import type { Memory } from "./memory.ts";
+import { DISTIL, line } from "./prompts.ts";
+
+/** The episodes that are yet to be distilled. */
+export interface Backlog {
+  next(limit: number): Promise<Entry[]>;
+  done(ids: string[]): Promise<void>;
+}
+
+/** How much one request reads, so that a small model can take it. */
+const BATCH = { episodes: 12, characters: 8000, facts: 30 };
+
+const text = { type: "string", maxLength: 200 } as const;
+const outputSchema = {
+  type: "object",
+  properties: {
+    facts: {
+      type: "array",
+      items: {
+        type: "object",
+        properties: { key: text, text: { type: "string", maxLength: 1000 } },
+        required: ["key", "text"],
+        additionalProperties: false,
+      },
+    },
+    relations: {
+      type: "array",
+      items: {
+        type: "object",
+        properties: { from: text, relation: text, to: text },
+        required: ["from", "relation", "to"],
+        additionalProperties: false,
+      },
+    },
+  },
+  required: ["facts", "relations"],
+  additionalProperties: false,
+} as const;
+
+/** Distils episodes batch by batch. One that fails stays in the backlog, so calling again goes on from there. */
+export async function consolidate(
+  memory: Memory,
+  { userId, model, signal }: Parameters<Memory["consolidate"]>[0],
+  backlog: Backlog,
+): Promise<Entry[]> {
+  const distiller = agent({ name: "distiller", model, instructions: DISTIL, outputSchema });
+  const saved = new Map<string, Entry>();
+  for (;;) {
+    let size = 0;
+    const episodes = (await backlog.next(BATCH.episodes)).filter(({ text }, index) => {
+      size += text.length;
+      return index === 0 || size <= BATCH.characters;
+    });
+    const at = episodes.reduce((latest, episode) => Math.max(latest, episode.at), -Infinity);
+    if (episodes.length === 0) return [...saved.values()];
+
+    const told = clip(episodes.map(line).join("\n"), 2 * BATCH.characters);
+    const known = await memory.list({ userId, kind: "semantic" });
+    const shown =
+      known.length <= BATCH.facts
+        ? known
+        : await memory.recall({ userId, query: told, kind: "semantic", limit: BATCH.facts });
+    const { output, error, status } = await distiller.run(
+      `Known facts:\n${shown.map(line).join("\n") || "none"}\n\nEpisodes:\n${told}`,
+      { signal },
+    );
+    if (!output)
+      throw new StepwellError(
+        error?.code ?? "consolidation_failed",
+        `The episodes were not distilled: ${error?.message ?? `the run is ${status}.`}`,
+      );
+
+    const threadId = episodes.every((episode) => episode.threadId === episodes[0]?.threadId)
+      ? episodes[0]?.threadId
+      : undefined;
+    for (const { key, text } of new Map(
+      output.facts.filter(isComplete).map((fact) => [normal(fact.key), fact]),
+    ).values()) {
+      const old = known.find((entry) => entry.key !== undefined && normal(entry.key) === normal(key));
+      // A fact that is newer than these episodes, or that changed while the model was reading, is a correction of them.
+      if (old && old.at > at) continue;
+      const entry = await memory
+        .remember({ userId, key, text, at, threadId, version: old?.version ?? 0 })
+        .catch(unlessConflict);
+      if (entry) saved.set(entry.id, entry);
+    }
+    for (const { from, relation, to } of output.relations.filter(isComplete)) {
+      const entry = await memory.relate({ userId, from, relation, to, at, threadId });
+      saved.set(entry.id, entry);
+    }
+    await backlog.done(episodes.map(({ id }) => id));
+  }
+}
+
+const isComplete = (item: Record<string, string>) => Object.values(item).every((value) => value.trim());
+
+function unlessConflict(error: unknown): undefined {
+  if (Object(error).code !== "memory_conflict") throw error;
+}

@@ -1,0 +1,231 @@
+import { createHash } from "node:crypto";
+import { readFileSync, statSync } from "node:fs";
+import { basename } from "node:path";
+import { checkOptions } from "../agent/checks.ts";
+import { StepwellError, type Tool, tool } from "../index.ts";
+import { messageOf } from "../journal/errors.ts";
+import { type EmbedderSource, embedder } from "../names.ts";
+import { DEFAULT_STORE } from "../runtime/create.ts";
+import { passagesOf } from "../search/passages.ts";
+import { SqlitePart } from "../stores/sqlite-part.ts";
+import { Folder } from "../toolkits/folder.ts";
+import { extract, isDocument, type Section } from "./extract.ts";
+import { spaceOf, TextIndex } from "./text-index.ts";
+
+/** Which documents to search, and where their index is kept. */
+export interface DocumentsOptions {
+  /** Its text, Markdown, HTML and PDF files are searched, at any depth. */
+  folder: string;
+  /** The path of a SQLite file, or `":memory:"`. Default `".stepwell/runs.db"`. */
+  store?: string;
+  embedder?: EmbedderSource;
+  reindex?: boolean;
+}
+
+/** A passage that matches a query. `source` is its file, relative to the folder. */
+export interface Match {
+  source: string;
+  page?: number;
+  /** The heading above it. */
+  heading?: string;
+  text: string;
+  score: number;
+}
+
+/** What bringing the index up to date did. A skipped file is reported until it is mended. */
+export interface Synced {
+  indexed: string[];
+  removed: string[];
+  skipped: { source: string; reason: string }[];
+}
+
+const MOST = { files: 50_000, bytes: 50 * 2 ** 20, passage: 1000 };
+const json = JSON.stringify;
+
+const SCHEMA = `
+CREATE TABLE documents (space TEXT NOT NULL, source TEXT NOT NULL, stamp TEXT NOT NULL, hash TEXT NOT NULL, problem TEXT, PRIMARY KEY (space, source)) WITHOUT ROWID;
+CREATE TABLE passages (n INTEGER PRIMARY KEY AUTOINCREMENT, space TEXT NOT NULL, source TEXT NOT NULL, text TEXT NOT NULL, body TEXT NOT NULL);
+CREATE INDEX passages_source ON passages (space, source);
+${TextIndex.schema("passages")}`;
+
+/** Opens the index of a folder of documents. */
+export async function openDocuments(options: DocumentsOptions): Promise<Documents> {
+  checkOptions(options, ["folder", "store", "embedder", "reindex"], "openDocuments()");
+  const [folder, model] = [new Folder(String(options.folder)), embedder(options.embedder)];
+  const part = await SqlitePart.open(options.store ?? DEFAULT_STORE, "documents", SCHEMA);
+  return new Documents(
+    folder,
+    part,
+    await TextIndex.open(part.db, "passages", model, options.reindex).catch(part.abandon),
+  );
+}
+
+/** A folder that can be searched. Make one with `openDocuments()`. */
+export class Documents {
+  readonly #folder: Folder;
+  readonly #part: SqlitePart;
+  readonly #index: TextIndex;
+  readonly #space: string;
+  #syncing: Promise<Synced> | undefined;
+
+  constructor(folder: Folder, part: SqlitePart, index: TextIndex) {
+    this.#folder = folder;
+    this.#part = part;
+    this.#index = index;
+    this.#space = spaceOf(folder.root);
+  }
+
+  /** Indexes the files that are new or have changed, and drops those that are gone. Every search does this first. */
+  sync(): Promise<Synced> {
+    this.#syncing ??= this.#part
+      .use(() => this.#sync())
+      .finally(() => {
+        this.#syncing = undefined;
+      });
+    return this.#syncing;
+  }
+
+  /** The passages that match a query, the best first. */
+  async search({
+    query,
+    limit = 5,
+    signal,
+  }: {
+    query: string;
+    limit?: number;
+    signal?: AbortSignal;
+  }): Promise<Match[]> {
+    await this.sync();
+    return this.#part.use(async (db) => {
+      const ranked = [...(await this.#index.search(this.#space, String(query), signal))]
+        .sort((a, b) => b[1] - a[1])
+        .slice(0, limit);
+      return ranked.flatMap(([n, score]) =>
+        db
+          .all<{ body: string }>("SELECT body FROM passages WHERE n = ?", n)
+          .map(({ body }) => ({ ...JSON.parse(body), score })),
+      );
+    });
+  }
+
+  /** The search as a tool. Say in the description what the documents are about. */
+  asTool({
+    description = "Search the documents. Name the source of what you use.",
+    limit = 5,
+  } = {}): Tool<{ query: string }> {
+    return tool({
+      description,
+      inputSchema: { type: "object", properties: { query: { type: "string", minLength: 1 } }, required: ["query"] },
+      effect: "read",
+      execute: async ({ query }, { signal }) => {
+        const matches = await this.search({ query, limit, signal });
+        return matches.length > 0
+          ? matches.map(({ score: _, ...match }) => match)
+          : "Nothing matches. Try other words.";
+      },
+    });
+  }
+
+  async close(): Promise<void> {
+    await this.#syncing?.catch(() => {});
+    this.#part.close();
+  }
+
+  async #sync(): Promise<Synced> {
+    const { db } = this.#part;
+    const synced: Synced = { indexed: [], removed: [], skipped: [] };
+    const rows = db.all<Known & { source: string }>(
+      "SELECT source, stamp, hash, problem FROM documents WHERE space = ?",
+      this.#space,
+    );
+    const known = new Map(rows.map((row) => [JSON.parse(row.source) as string, row]));
+    for (const path of this.#files()) {
+      const source = this.#folder.nameOf(path);
+      const { isNew, problem } = await this.#update(path, source, known.get(source));
+      known.delete(source);
+      if (problem) synced.skipped.push({ source, reason: JSON.parse(problem) });
+      else if (isNew) synced.indexed.push(source);
+    }
+    for (const source of known.keys()) {
+      db.transaction(() => this.#remove(source));
+      synced.removed.push(source);
+    }
+    return synced;
+  }
+
+  /** Links are not followed, and hidden folders are left out. */
+  #files(): string[] {
+    const [folders, files] = [[this.#folder.root], [] as string[]];
+    for (const folder of folders) {
+      for (const { path, isFile, isFolder } of this.#folder.list(folder)) {
+        if (/^(\.|node_modules$)/.test(basename(path))) continue;
+        if (isFolder) folders.push(path);
+        else if (isFile && isDocument(path)) files.push(path);
+      }
+      if (files.length + folders.length > MOST.files)
+        throw new StepwellError(
+          "too_large",
+          `${this.#folder.root} has more than ${MOST.files} documents and folders. Choose a smaller one.`,
+        );
+    }
+    return files;
+  }
+
+  async #update(
+    path: string,
+    source: string,
+    known: Known | undefined,
+  ): Promise<{ isNew: boolean; problem: string | null }> {
+    const { size, mtimeMs, ctimeMs } = statSync(path, { throwIfNoEntry: false }) ?? { size: 0 };
+    const stamp = `${size} ${mtimeMs} ${ctimeMs}`;
+    if (known?.stamp === stamp) return { isNew: false, problem: known.problem };
+    let [hash, sections, problem] = ["", [] as Section[], null as string | null];
+    try {
+      if (size > MOST.bytes) throw new Error(`It is larger than ${MOST.bytes / 2 ** 20} MB.`);
+      hash = createHash("sha256").update(readFileSync(path)).digest("hex");
+      if (hash !== known?.hash || known.problem) sections = await extract(path);
+    } catch (error) {
+      problem = json(messageOf(error));
+    }
+    const isNew = hash !== known?.hash || problem !== known.problem;
+    const { db } = this.#part;
+    db.transaction(() => {
+      if (isNew) this.#remove(source);
+      db.run(
+        "INSERT OR REPLACE INTO documents VALUES (?, ?, ?, ?, ?)",
+        this.#space,
+        json(source),
+        stamp,
+        hash,
+        problem,
+      );
+      for (const passage of sections.flatMap(split)) {
+        const text = [source, passage.heading, passage.text].filter(Boolean).join("\n");
+        const sql = "INSERT INTO passages (space, source, text, body) VALUES (?, ?, ?, ?) RETURNING n";
+        const [{ n }] = db.all(sql, this.#space, json(source), json(text), json({ source, ...passage })) as [
+          { n: number },
+        ];
+        this.#index.add(n, this.#space, text);
+      }
+    });
+    return { isNew, problem };
+  }
+
+  #remove(source: string): void {
+    for (const table of ["documents", "passages"])
+      this.#part.db.run(`DELETE FROM ${table} WHERE space = ? AND source = ?`, this.#space, json(source));
+  }
+}
+
+type Known = { stamp: string; hash: string; problem: string | null };
+
+/** A section's passages, each with the heading that it stands under. */
+function split({ text, page }: Section): Pick<Match, "page" | "heading" | "text">[] {
+  let heading: string | undefined;
+  return [...passagesOf(text.toWellFormed(), MOST.passage)].flatMap((passage) => {
+    const headings = [...passage.text.matchAll(/^#{1,6} +(.{1,200})/gm)];
+    const above = headings[0]?.index === 0 ? headings[0][1] : heading;
+    heading = headings.at(-1)?.[1] ?? heading;
+    return passage.text.trim() ? { page, heading: above, text: passage.text.trim() } : [];
+  });
+}

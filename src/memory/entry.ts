@@ -1,0 +1,95 @@
+import { checkOptions, invalidOption } from "../agent/checks.ts";
+import { type Duration, toMillis } from "../engine/duration.ts";
+
+/** What happened, what is true, or how to act. */
+export type Kind = "episodic" | "semantic" | "procedural";
+
+/** One thing that is remembered of a user. Times are milliseconds since 1970. */
+export interface Entry {
+  id: string;
+  userId: string;
+  kind: Kind;
+  text: string;
+  key?: string;
+  importance: number;
+  /** When it happened, or became true. */
+  at: number;
+  savedAt: number;
+  expiresAt?: number;
+  /** Counts from 1, and rises whenever a key gets another text. */
+  version: number;
+  /** A rule that has no effect until it is reviewed. */
+  pending?: true;
+  /** The conversation that it came from, and with which it is deleted. */
+  threadId?: string;
+  relation?: [from: string, relation: string, to: string];
+}
+
+/** What to remember. */
+export interface Memo {
+  userId: string;
+  text: string;
+  /** Default `"semantic"` with a key, else `"episodic"`. A `"procedural"` rule waits for `review()`. */
+  kind?: Kind;
+  /** What a fact is about, such as `"home_city"`. It replaces the entry of that kind with that key. */
+  key?: string;
+  /** From 0 to 1. Default 0.5. */
+  importance?: number;
+  /** Default: now. */
+  at?: number | string | Date;
+  /** How long after being saved it is forgotten. */
+  expiresIn?: Duration;
+  /** Replace a key's entry only if it still has this version, or with 0, only if there is none. */
+  version?: number;
+  threadId?: string;
+}
+
+/** Longer text belongs in a document. */
+export const MAX_TEXT = 20_000;
+const KINDS = ["episodic", "semantic", "procedural"];
+const FIELDS = ["userId", "text", "kind", "key", "importance", "at", "expiresIn", "version", "threadId"];
+
+/** Text that is not blank and not too long. Blank text never stands for "all" or "delete". */
+export function requireText(value: unknown, name: string, most = 500): string {
+  if (typeof value === "string" && value.trim() && value.length <= most) return value.toWellFormed();
+  throw invalidOption(`A memory's ${name} must be text of 1 to ${most} characters that is not blank.`, value);
+}
+
+/** Refuses a kind that there is not. */
+export function checkKind(kind: unknown): void {
+  if (kind !== undefined && !KINDS.includes(kind as string))
+    throw invalidOption(`A memory's kind is one of ${KINDS.join(", ")}.`, kind);
+}
+
+/** A memo as an entry, less what the store gives it. */
+export function toDraft(memo: Memo, now: number): Omit<Entry, "id" | "version"> {
+  checkOptions(memo, FIELDS, "remember()");
+  const { key, kind = key === undefined ? "episodic" : "semantic", importance = 0.5, expiresIn, threadId } = memo;
+  const at = memo.at === undefined ? now : new Date(memo.at).getTime();
+  checkKind(kind);
+  if (!(typeof importance === "number" && importance >= 0 && importance <= 1))
+    throw invalidOption("A memory's importance is a number from 0 to 1.", importance);
+  if (!Number.isFinite(at))
+    throw invalidOption("A memory's at is a Date, an ISO date or milliseconds since 1970.", memo.at);
+  const lifetime = expiresIn === undefined ? Infinity : toMillis(expiresIn, "A memory's expiresIn");
+  return {
+    userId: requireText(memo.userId, "userId"),
+    kind,
+    text: requireText(memo.text, "text", MAX_TEXT),
+    key: key === undefined ? undefined : requireText(key, "key", 1600),
+    importance,
+    at,
+    savedAt: now,
+    expiresAt: lifetime < Infinity ? now + lifetime : undefined,
+    pending: kind === "procedural" || undefined,
+    threadId,
+  };
+}
+
+/** The form in which keys and names are compared: "Home City" is "home_city". */
+export const normal = (name: string): string =>
+  name
+    .normalize("NFKC")
+    .toLowerCase()
+    .trim()
+    .replace(/[\s_-]+/g, " ");

@@ -1,0 +1,76 @@
+import { readFile } from "node:fs/promises";
+import { extname } from "node:path";
+import { readText } from "../toolkits/text-file.ts";
+
+/** A part of a document: all of it, or one page. */
+export interface Section {
+  text: string;
+  page?: number;
+}
+
+const READERS: Record<string, (path: string) => Section[] | Promise<Section[]>> = {
+  ".txt": plain,
+  ".md": plain,
+  ".mdx": plain,
+  ".markdown": plain,
+  ".rst": plain,
+  ".html": html,
+  ".htm": html,
+  ".pdf": pdf,
+};
+
+/** Whether a file is of a kind that can be read. */
+export const isDocument = (path: string): boolean => Object.hasOwn(READERS, extname(path).toLowerCase());
+
+/** The text of a document. */
+export const extract = async (path: string): Promise<Section[]> =>
+  (await READERS[extname(path).toLowerCase()]?.(path)) ?? [];
+
+function plain(path: string): Section[] {
+  return [{ text: readText(path, "It").text.replace(/\r\n?/g, "\n") }];
+}
+
+const UNSEEN = /^(script|style|noscript|template|svg|nav)$/;
+const INLINE = /^(a|abbr|b|cite|code|em|font|i|kbd|mark|q|s|small|span|strong|sub|sup|time|u|wbr)$/;
+
+/** What a reader would see, with headings as in Markdown. */
+async function html(path: string): Promise<Section[]> {
+  const { Parser } = await import("htmlparser2");
+  let [text, hidden] = ["", 0];
+  const gap = (name: string) => (INLINE.test(name) ? "" : /^t[dh]$/.test(name) ? " " : "\n");
+  const parser = new Parser({
+    onopentagname(name) {
+      if (UNSEEN.test(name)) hidden++;
+      text += gap(name) + (/^h[1-6]$/.test(name) && hidden === 0 ? "# " : "");
+    },
+    ontext(words) {
+      if (hidden === 0) text += words.replace(/\s+/g, " ");
+    },
+    onclosetag(name) {
+      if (UNSEEN.test(name)) hidden--;
+      text += gap(name);
+    },
+  });
+  parser.end(readText(path, "It").text);
+  return [
+    {
+      text: text
+        .split("\n")
+        .map((line) => line.trim())
+        .filter(Boolean)
+        .join("\n"),
+    },
+  ];
+}
+
+async function pdf(path: string): Promise<Section[]> {
+  const { extractText, getDocumentProxy } = await import("unpdf");
+  const document = await getDocumentProxy(new Uint8Array(await readFile(path)), { verbosity: 0 });
+  try {
+    const { text } = await extractText(document, { mergePages: false });
+    if (!text.join("").trim()) throw new Error("It has no text, as a scan has none.");
+    return text.map((text, index) => ({ text, page: index + 1 }));
+  } finally {
+    await document.loadingTask.destroy();
+  }
+}

@@ -1,0 +1,274 @@
+import { checkOptions, invalidOption } from "../agent/checks.ts";
+import { type Duration, toMillis } from "../engine/duration.ts";
+import { type Middleware, StepwellError } from "../index.ts";
+import { type EmbedderSource, embedder, type ModelSource } from "../names.ts";
+import { DEFAULT_STORE } from "../runtime/create.ts";
+import { SqlitePart } from "../stores/sqlite-part.ts";
+import { consolidate } from "./consolidate.ts";
+import { ENTRIES_SCHEMA, Entries, entityOf, nameOf, ofUser, searchTextOf } from "./entries.ts";
+import { checkKind, type Entry, type Kind, type Memo, normal, requireText, toDraft } from "./entry.ts";
+import { type MemoryMiddlewareOptions, middlewareFor } from "./middleware.ts";
+import { spaceOf, TextIndex } from "./text-index.ts";
+
+/** Where memory is kept, and how it is ranked. */
+export interface MemoryOptions {
+  /** The path of a SQLite file, which may be a runtime's, or `":memory:"`. Default `".stepwell/runs.db"`. */
+  store?: string;
+  /** Adds search by meaning. */
+  embedder?: EmbedderSource;
+  /** Throw away the vectors of another embedder. They are made again as they are needed. */
+  reindex?: boolean;
+  /** What each counts for in a score. Default 0.8, 0.1 and 0.1. */
+  weights?: { relevance?: number; recency?: number; importance?: number };
+  /** The age at which an entry's recency is a half. Default 30 days. */
+  halfLife?: Duration;
+}
+
+/** An entry that was recalled. A score only ranks the entries of one query. */
+export type Recalled = Entry & { score: number };
+
+const json = JSON.stringify;
+const MAX_RELATIONS = 200;
+
+/** Opens long-term memory. */
+export async function openMemory(options: MemoryOptions = {}): Promise<Memory> {
+  checkOptions(options, ["store", "embedder", "reindex", "weights", "halfLife"], "openMemory()");
+  checkOptions(options.weights ?? {}, ["relevance", "recency", "importance"], "the weights of a memory");
+  const weights = { relevance: 0.8, recency: 0.1, importance: 0.1, ...options.weights };
+  if (!Object.values(weights).every((weight) => weight >= 0 && weight < Infinity))
+    throw invalidOption("A weight is a number from 0.", weights);
+  const ranking = { ...weights, halfLife: toMillis(options.halfLife ?? "30d", "A memory's halfLife") || 1 };
+  const model = embedder(options.embedder);
+  const part = await SqlitePart.open(options.store ?? DEFAULT_STORE, "memory", ENTRIES_SCHEMA);
+  const index = await TextIndex.open(part.db, "memories", model, options.reindex).catch(part.abandon);
+  return new Memory(part, new Entries(part.db, index), ranking);
+}
+
+/** What is remembered of each user. Make one with `openMemory()`. */
+export class Memory {
+  readonly #part: SqlitePart;
+  readonly #entries: Entries;
+  readonly #ranking: Record<"relevance" | "recency" | "importance" | "halfLife", number>;
+
+  constructor(
+    part: SqlitePart,
+    entries: Entries,
+    ranking: Record<"relevance" | "recency" | "importance" | "halfLife", number>,
+  ) {
+    this.#part = part;
+    this.#entries = entries;
+    this.#ranking = ranking;
+  }
+
+  /** Saves an entry. Saving the same again makes no second one. */
+  async remember(memo: Memo): Promise<Entry> {
+    const draft = toDraft(memo, Date.now());
+    return this.#save(nameOf(draft, memo.at === undefined ? undefined : draft.at), draft, memo.version);
+  }
+
+  /** Saves that one entity stands in a relation to another, as a fact. */
+  async relate({
+    from,
+    relation,
+    to,
+    ...memo
+  }: Pick<Memo, "userId" | "importance" | "at" | "expiresIn" | "threadId"> &
+    Record<"from" | "relation" | "to", string>): Promise<Entry> {
+    const triple: Entry["relation"] = [
+      requireText(from, "from"),
+      requireText(relation, "relation"),
+      requireText(to, "to"),
+    ];
+    const draft = toDraft(
+      { ...memo, kind: "semantic", text: `${from} ${relation.replaceAll("_", " ")} ${to}` },
+      Date.now(),
+    );
+    return this.#save(nameOf({ ...draft, text: json(triple.map(normal)) }), { ...draft, relation: triple });
+  }
+
+  /** The entries that bear on a query, the best first. With no query, the newest and most important. */
+  recall(options: {
+    userId: string;
+    query?: string;
+    kind?: Kind;
+    limit?: number;
+    signal?: AbortSignal;
+  }): Promise<Recalled[]> {
+    return this.#part.use(async () => {
+      checkOptions(options, ["userId", "query", "kind", "limit", "signal"], "recall()");
+      const { query = "", kind, signal } = options;
+      const [userId, limit] = [requireText(options.userId, "userId"), sizeOf(options.limit ?? 5)];
+      checkKind(kind);
+      if (typeof query !== "string") throw invalidOption("A query is text.", query);
+      const matches = query.trim() ? await this.#entries.index.search(spaceOf(userId), query, signal) : undefined;
+      const rows = matches
+        ? this.#entries.rows([
+            ["n IN (SELECT value FROM json_each(?))", json([...matches.keys()])],
+            ["+user = ?", json(userId)],
+            ["+kind = ?", kind],
+          ])
+        : this.#entries.rows(
+            [
+              ["space = ?", spaceOf(userId)],
+              ["+user = ?", json(userId)],
+              ["+kind = ?", kind],
+            ],
+            Math.max(limit, 500),
+          );
+      const { relevance, recency, importance, halfLife } = this.#ranking;
+      const scored = rows.map(({ n, entry }) => {
+        const freshness = 0.5 ** (Math.max(0, Date.now() - entry.at) / halfLife);
+        return {
+          ...entry,
+          score: relevance * (matches?.get(n) ?? 0) + recency * freshness + importance * entry.importance,
+        };
+      });
+      return scored.sort((a, b) => b.score - a.score).slice(0, limit);
+    });
+  }
+
+  /** The relations of an entity, and with 2 `hops` (the default) those of its neighbours, in either direction. */
+  related({ userId, entity, hops = 2 }: { userId: string; entity: string; hops?: 1 | 2 }): Promise<Entry[]> {
+    return this.#part.use(() => {
+      if (hops !== 1 && hops !== 2) throw invalidOption("Relations are followed for 1 or 2 hops.", hops);
+      const found = new Map<string, Entry>();
+      let names = [requireText(entity, "entity")];
+      for (let hop = 0; hop < hops; hop++) {
+        const entities = json(names.map((name) => entityOf(requireText(userId, "userId"), name)));
+        for (const end of ["source", "target"])
+          for (const entry of this.#entries.select(
+            [[`${end} IN (SELECT value FROM json_each(?))`, entities]],
+            MAX_RELATIONS,
+          ))
+            found.set(entry.id, entry);
+        names = [...found.values()].flatMap(({ relation }) => (relation ? [relation[0], relation[2]] : []));
+      }
+      return [...found.values()].slice(0, MAX_RELATIONS);
+    });
+  }
+
+  /** A user's entries, the last saved first, with the rules that wait for review. `after` is the id of the last one of the page before. */
+  list(options: { userId: string; kind?: Kind; key?: string; limit?: number; after?: string }): Promise<Entry[]> {
+    return this.#part.use(() => {
+      checkOptions(options, ["userId", "kind", "key", "limit", "after"], "list()");
+      const { kind, key, after } = options;
+      const userId = requireText(options.userId, "userId");
+      checkKind(kind);
+      const where = [
+        ...ofUser(userId, kind),
+        ["name IN (SELECT value FROM json_each(?))", namesOf(userId, key)],
+        ["n < (SELECT n FROM memories WHERE id = ?)", after],
+      ];
+      return this.#entries.select(where as ReturnType<typeof ofUser>, sizeOf(options.limit ?? Infinity));
+    });
+  }
+
+  /** The users of whom anything is remembered. */
+  users(): Promise<string[]> {
+    return this.#part.use((db) =>
+      db.all<{ user: string }>("SELECT DISTINCT user FROM memories").map(({ user }) => JSON.parse(user)),
+    );
+  }
+
+  /** Deletes a user's entry by `id` or `key`, or `all` of them, or all that came from a thread. Resolves to how many went. */
+  forget(options: { userId: string; id?: string; key?: string; all?: true } | { threadId: string }): Promise<number> {
+    return this.#part.use(() => {
+      checkOptions(options, ["userId", "id", "key", "all", "threadId"], "forget()");
+      const { userId, id, key, all, threadId } = Object(options);
+      if (id === undefined && key === undefined && threadId === undefined && all !== true)
+        throw invalidOption("Say what to forget: an id, a key, a threadId, or all: true.");
+      const owner = threadId === undefined || userId !== undefined ? ofUser(requireText(userId, "userId")) : [];
+      const [thread, own] = [
+        threadId === undefined ? undefined : json(requireText(threadId, "threadId")),
+        id === undefined ? undefined : requireText(id, "id"),
+      ];
+      return this.#entries.write(() =>
+        this.#entries.delete([
+          ...owner,
+          ["id = ?", own],
+          ["thread = ?", thread],
+          ["name IN (SELECT value FROM json_each(?))", namesOf(userId, key)],
+        ]),
+      );
+    });
+  }
+
+  /** Puts a rule into effect, or deletes it. Give the `version` that was read, so that a text changed since is not approved unseen. */
+  review({
+    userId,
+    id,
+    approve,
+    version,
+  }: {
+    userId: string;
+    id: string;
+    approve: boolean;
+    version?: number;
+  }): Promise<void> {
+    return this.#part.use(() =>
+      this.#entries.write(() => {
+        if (typeof approve !== "boolean") throw invalidOption("A review has approve: true or false.", approve);
+        const [entry] = this.#entries.select([
+          ...ofUser(requireText(userId, "userId")),
+          ["id = ?", requireText(id, "id")],
+        ]);
+        if (!entry?.pending || (version ?? entry.version) !== entry.version)
+          throw new StepwellError(
+            "memory_conflict",
+            `No rule "${id}" waits for review in that version. List the rules again.`,
+            { value: id },
+          );
+        const { id: _id, version: _version, pending: _pending, ...rule } = entry;
+        this.#entries.delete([["id = ?", id]]);
+        if (approve) this.#entries.put(nameOf(rule), rule, undefined, undefined, id);
+      }),
+    );
+  }
+
+  /** Has a model distil a user's new episodes into facts and relations, and resolves to those. The episodes stay. */
+  consolidate(options: { userId: string; model?: ModelSource; signal?: AbortSignal }): Promise<Entry[]> {
+    const unread = (limit: number) =>
+      this.#entries.rows(
+        [...ofUser(requireText(options.userId, "userId"), "episodic"), ["distilled = ?", 0]],
+        limit,
+        "ASC",
+      );
+    return consolidate(this, options, {
+      next: (limit) => this.#part.use(() => unread(limit).map(({ entry }) => entry)),
+      done: (ids) =>
+        this.#part.use(
+          (db) =>
+            void db.run("UPDATE memories SET distilled = 1 WHERE id IN (SELECT value FROM json_each(?))", json(ids)),
+        ),
+    });
+  }
+
+  /** Gives an agent this memory: recall before a run, an episode after it, and tools. */
+  middleware(options: MemoryMiddlewareOptions = {}): Middleware {
+    return middlewareFor(this, options);
+  }
+
+  async close(): Promise<void> {
+    this.#part.close();
+  }
+
+  #save(name: string, draft: Omit<Entry, "id" | "version">, version?: number): Promise<Entry> {
+    return this.#part.use(async () => {
+      const [vectors] = draft.pending ? [] : await this.#entries.index.embed([searchTextOf(draft)]);
+      return this.#part.use(() => this.#entries.write(() => this.#entries.put(name, draft, vectors, version)));
+    });
+  }
+}
+
+/** Every name that a key can have, as JSON. */
+function namesOf(userId: string, key: string | undefined): string | undefined {
+  if (key === undefined) return undefined;
+  const keyed = { userId, key: requireText(key, "key"), text: "" };
+  const kinds = (["episodic", "semantic", "procedural"] as const).map((kind) => nameOf({ ...keyed, kind }));
+  return json([...kinds, nameOf({ ...keyed, kind: "procedural", pending: true })]);
+}
+
+function sizeOf(limit: number): number {
+  if (limit >= 0) return Math.min(Math.floor(limit), Number.MAX_SAFE_INTEGER);
+  throw invalidOption(`A limit is a number from 0, not ${limit}.`, limit);
+}

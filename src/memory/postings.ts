@@ -1,0 +1,100 @@
+import { rarity } from "../search/rank.ts";
+import { keyTerms } from "../search/terms.ts";
+import type { Database } from "../stores/sqlite-driver.ts";
+
+/** The rows that may match a query, and how rare each of its terms is. */
+export interface Candidates {
+  rows: number[];
+  rarityOf(term: string): number;
+}
+
+/** How many terms of a query are looked up, how many postings are read for all of them, and how many rows come out. */
+const MOST = { terms: 48, postings: 40_000, rows: 150, together: 50 };
+
+/**
+ * An FTS5 index of terms. Each term is stored under its space, such as a user, so a search never reads another's
+ * postings. FTS5's own ranking scores every row that has any term, which takes too long for common words, so
+ * this only finds candidates, with a bounded amount of work.
+ */
+export class Postings {
+  readonly #db: Database;
+  readonly #table: string;
+
+  constructor(db: Database, table: string) {
+    this.#db = db;
+    this.#table = table;
+  }
+
+  /** The statement that creates the table. Secure deletion takes a forgotten entry's words out of the file. */
+  static schema(table: string): string {
+    return `CREATE VIRTUAL TABLE ${table} USING fts5(terms, tokenize = "ascii tokenchars '_+#'", detail = none, columnsize = 0);
+            INSERT INTO ${table} (${table}, rank) VALUES ('secure-delete', 1);`;
+  }
+
+  add(row: number, space: string, terms: readonly string[]): void {
+    this.#db.run(
+      `INSERT INTO ${this.#table} (rowid, terms) VALUES (?, ?)`,
+      row,
+      terms.map((term) => space + term).join(" "),
+    );
+  }
+
+  /** The terms of some rows of one space. */
+  termsOf(rows: readonly number[], space: string): Map<number, string[]> {
+    const sql = `SELECT rowid AS n, terms FROM ${this.#table} WHERE rowid IN (SELECT value FROM json_each(?))`;
+    const found = this.#db.all<{ n: number; terms: string }>(sql, JSON.stringify(rows));
+    return new Map(found.map(({ n, terms }) => [n, terms.split(" ").map((term) => term.slice(space.length))]));
+  }
+
+  /** `extent` tells how many rows the space has, and the first and last of them. */
+  search(space: string, query: readonly string[], extent: { count: number; first: number; last: number }): Candidates {
+    // Of a long query, the longest words are the likeliest to be rare.
+    const terms = keyTerms(query)
+      .sort((a, b) => b.length - a.length)
+      .slice(0, MOST.terms);
+    const limit = Math.ceil(MOST.postings / Math.max(terms.length, 8));
+    const scores = new Map<number, number>();
+    const found = terms.flatMap((term) => {
+      const rows = this.#newest(space, [term], limit);
+      // Where the list is cut off, its density so far stands for the rest.
+      const covered =
+        rows.length < limit ? 1 : (extent.last - (rows.at(-1) ?? 0) + 1) / (extent.last - extent.first + 1);
+      const weight = rarity(Math.min(rows.length / covered, extent.count), extent.count);
+      for (const row of rows) scores.set(row, (scores.get(row) ?? 0) + weight);
+      return rows.length > 0 ? { term, weight, isWhole: rows.length < limit } : [];
+    });
+
+    const rows = new Set(highest(scores, MOST.rows));
+    // An old row that has many common words is in none of the cut lists, so those words are also looked for together.
+    const rarest = found.some(({ isWhole }) => !isWhole)
+      ? found.toSorted((a, b) => b.weight - a.weight).slice(0, 6)
+      : [];
+    for (let count = rarest.length, more = 0; count > 1 && more < MOST.together; count--) {
+      const together = this.#newest(
+        space,
+        rarest.slice(0, count).map(({ term }) => term),
+        MOST.together,
+      );
+      for (const row of together) rows.add(row);
+      more += together.length;
+    }
+    const weights = new Map(found.map(({ term, weight }) => [term, weight]));
+    return { rows: [...rows], rarityOf: (term) => weights.get(term) ?? 0 };
+  }
+
+  /** A term has no quotes in it, so in quotes it is text and never an operator. */
+  #newest(space: string, terms: string[], limit: number): number[] {
+    const sql = `SELECT json_group_array(rowid) AS list
+                 FROM (SELECT rowid FROM ${this.#table} WHERE ${this.#table} MATCH ? ORDER BY rowid DESC LIMIT ?)`;
+    const [row] = this.#db.all<{ list: string }>(sql, terms.map((term) => `"${space}${term}"`).join(" AND "), limit);
+    return JSON.parse(row?.list ?? "[]");
+  }
+}
+
+/** The rows with the highest scores. Of equals, the newest. */
+function highest(scores: Map<number, number>, count: number): number[] {
+  const cutoff = Float64Array.from(scores.values()).sort().at(-count) ?? 0;
+  const [above, level] = [[] as number[], [] as number[]];
+  for (const [row, score] of scores) if (score >= cutoff) (score > cutoff ? above : level).push(row);
+  return [...above, ...level.sort((a, b) => b - a)].slice(0, count);
+}

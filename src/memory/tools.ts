@@ -1,0 +1,82 @@
+import { type RunContext, StepwellError, type Tool, ToolError, tool } from "../index.ts";
+import { clip } from "../journal/text.ts";
+import type { Memory } from "./memory.ts";
+import { line } from "./prompts.ts";
+
+const text = { type: "string", minLength: 1, maxLength: 2000 } as const;
+const name = { type: "string", minLength: 1, maxLength: 200 } as const;
+
+/** The name of the tool that deletes. */
+export const FORGET = "forget_memory";
+
+/** The tools of a memory. None takes a user: that is the run's to say. */
+export function toolsFor(memory: Memory, userOf: (ctx: RunContext) => string): Record<string, Tool> {
+  const shared = { lock: "memory", upfront: true } as const;
+  return {
+    save_memory: tool({
+      description:
+        "Save a fact about the user under a key such as home_city, replacing what that key held. Set rule for how you should always act.",
+      inputSchema: {
+        type: "object",
+        properties: { key: name, text, rule: { type: "boolean" } },
+        required: ["key", "text"],
+      },
+      effect: "idempotent",
+      ...shared,
+      async execute({ key, text, rule }, ctx) {
+        const memo = { userId: userOf(ctx), key, kind: rule ? "procedural" : "semantic" } as const;
+        const [old] = await memory.list(memo);
+        // Another conversation has changed it since this run began, so the model has to read that first.
+        const isUnseen =
+          old && old.savedAt > ctx.createdAt && old.threadId !== ctx.threadId && !hasSeen(ctx.messages, old.text);
+        const version = rule ? undefined : isUnseen ? old.version - 1 : (old?.version ?? 0);
+        await memory.remember({ ...memo, text, version, threadId: ctx.threadId }).catch(asRefusal);
+        return rule ? "Proposed. It takes effect once a person has reviewed it." : "Saved.";
+      },
+    }),
+    search_memory: tool({
+      description:
+        "Search what you remember of the user, from all conversations. A name also finds who and what is related to it.",
+      inputSchema: { type: "object", properties: { query: text }, required: ["query"] },
+      effect: "read",
+      ...shared,
+      async execute({ query }, ctx) {
+        const userId = userOf(ctx);
+        const related =
+          query.trim() && query.length <= name.maxLength ? await memory.related({ userId, entity: query }) : [];
+        const found = [
+          ...(await memory.recall({ userId, query, limit: 8, signal: ctx.signal })),
+          ...related.slice(0, 20),
+        ];
+        return (
+          [...new Set(found.map((entry) => clip(line(entry), 800)))].join("\n") || "Nothing matches. Try other words."
+        );
+      },
+    }),
+    [FORGET]: tool({
+      description: "Delete one entry of your memory by its id, when the user asks for that.",
+      inputSchema: { type: "object", properties: { id: name }, required: ["id"] },
+      effect: "idempotent",
+      ...shared,
+      async execute({ id }, ctx) {
+        const userId = userOf(ctx);
+        const rules = await memory.list({ userId, kind: "procedural" });
+        if (rules.some((rule) => rule.id === id && !rule.pending))
+          throw new ToolError("That is an approved rule, which only a person can remove.");
+        if ((await memory.forget({ userId, id }).catch(asRefusal)) > 0)
+          return "Forgotten. Search for other entries that say the same.";
+        throw new ToolError("There is no entry with that id. Find the id with search_memory.");
+      },
+    }),
+  };
+}
+
+const hasSeen = (messages: unknown, text: string) =>
+  JSON.stringify(messages).includes(JSON.stringify(text).slice(1, -1));
+
+function asRefusal(error: unknown): never {
+  if (!(error instanceof StepwellError) || error.code.startsWith("store")) throw error;
+  throw new ToolError(
+    error.code === "memory_conflict" ? `${error.message} Take that into account, and save again.` : error.message,
+  );
+}
