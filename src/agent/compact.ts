@@ -4,7 +4,8 @@ import { type Brief, summaryRequest } from "../context/summary.ts";
 import { lengthWithin, tokensIn } from "../context/tokens.ts";
 import type { Scope } from "../engine/scope.ts";
 import type { Attempt } from "../engine/step.ts";
-import { type Failure, StepwellError, toError, toFailure } from "../journal/errors.ts";
+import { StepwellError, toError, toFailure } from "../journal/errors.ts";
+import type { Outcome } from "../journal/events.ts";
 import { clip } from "../journal/text.ts";
 import { callsOf, textOf } from "../model/messages.ts";
 import type { Activation } from "./activation.ts";
@@ -19,15 +20,11 @@ const ATTEMPTS = 2;
 /** Makes room in one large step: by clearing old results or, if that is not enough, by summarising old turns. */
 export async function compact(self: Activation, scope: Scope, gauge: Gauge): Promise<void> {
   const { agent, transcript } = self;
-  const { room, excess, used, scale } = gauge;
+  const { excess, used, scale, caution } = gauge;
+  const room = Math.max(gauge.room - caution, gauge.room * Math.min(1, scale));
   const isWindow = agent.context.compaction === "window";
-  const failures: Failure[] = [];
-  const nextKey = () => {
-    let count = 1;
-    for (failures.length = 0; scope.entry(`compact/${count}`)?.outcome; count++)
-      failures.push(...[scope.entry(`compact/${count}`)?.outcome?.error ?? []].flat());
-    return `compact/${count}`;
-  };
+  const nextKey = () => `compact/${outcomesOf(scope).length + 1}`;
+  const failures = () => outcomesOf(scope).flatMap(({ error }) => error ?? []);
   const label = (how: string) => ({ kind: "compaction", meta: { how, before: Math.round(used * scale) } });
   const settle = (how: string, compaction: Compaction) =>
     void scope.settle(nextKey(), label(how), { value: { ...compaction, scale } });
@@ -42,8 +39,9 @@ export async function compact(self: Activation, scope: Scope, gauge: Gauge): Pro
     .some(({ source }) => source === "model" || source === "summary");
   if (isWindow || !dropped || size < 20) return settle("drop", withoutSummary(self, compaction, allowed, dropped));
 
-  for (let key = nextKey(); failures.length < ATTEMPTS; key = nextKey()) {
-    const { model, brief } = await briefFor(self, compaction.from, room, size, failures.length);
+  while (failures().length < ATTEMPTS) {
+    const key = nextKey();
+    const { model, brief } = await briefFor(self, compaction.from, room, size, failures().length);
     const summarise = async ({ signal }: Attempt) => {
       const request = { ...summaryRequest(transcript.prompt, brief), model };
       const { content, finishReason } = await send(self, scope, key, request, { signal, purpose: "summary" });
@@ -60,8 +58,14 @@ export async function compact(self: Activation, scope: Scope, gauge: Gauge): Pro
   // A failed summary replaces nothing. Only if a whole run has already failed for it do old turns go without one.
   if (clearing.size + excess <= 0.95 * room) return settle("clear", clearing.compaction);
   if (transcript.isStuck) return settle("drop", withoutSummary(self, compaction, allowed, true));
-  const { message } = gauge.overflow(`No summary could be had: ${failures.at(-1)?.message}`);
-  throw toError({ ...toFailure(new StepwellError("summary_failed", message)), path: failures[0]?.path });
+  const { message } = gauge.overflow(`No summary could be had: ${failures().at(-1)?.message}`);
+  throw toError({ ...toFailure(new StepwellError("summary_failed", message)), path: failures()[0]?.path });
+}
+
+/** The compactions that this turn has made or attempted, over all restarts. */
+function outcomesOf(scope: Scope, count = 1): Outcome[] {
+  const outcome = scope.entry(`compact/${count}`)?.outcome;
+  return outcome ? [outcome, ...outcomesOf(scope, count + 1)] : [];
 }
 
 /** The second attempt goes to the agent's own model, with half as much to read. */

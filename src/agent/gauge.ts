@@ -81,10 +81,15 @@ export class Gauge {
     return isOpaque ? Math.max(0, reported / this.scale - estimated) : 0;
   }
 
-  /** What the messages take. New text is never taken for lighter than estimated. */
-  get used(): number {
+  /** New text is never taken for lighter than estimated, whatever the rest has turned out to be. This is the difference. */
+  get caution(): number {
     const { prompt } = this.#transcript;
-    return prompt.tokens() + this.excess + Math.max(0, 1 / this.scale - 1) * prompt.tokens(prompt.accepted);
+    return Math.max(0, 1 / this.scale - 1) * prompt.tokens(prompt.accepted);
+  }
+
+  /** What the messages take. */
+  get used(): number {
+    return this.#transcript.prompt.tokens() + this.excess + this.caution;
   }
 
   /** What the messages may take. */

@@ -1,4 +1,5 @@
-import { type Cut, keepOf, MARKER_TOKENS, sizeOf } from "./cut.ts";
+import type { Message } from "../model/messages.ts";
+import { type Cut, keepOf, MARKER_TOKENS, type Piece, piecesOf, sizeOf } from "./cut.ts";
 import type { Prompt } from "./prompt.ts";
 import { FILE_TOKENS, fairShare } from "./tokens.ts";
 
@@ -30,8 +31,10 @@ export function trim(prompt: Prompt, bounds: Bounds): Cut[] {
 
 /** The cuts that bring one message within a total. Its small pieces stay whole, and the large ones share the rest. */
 export function cutsWithin(prompt: Prompt, position: number, total: number, most: readonly number[] = []): Cut[] {
+  // Sizes are of what is shown now, so that a cut never undoes an earlier one.
+  const shown = piecesOf(prompt.messages[position] as Message, position);
   const pieces = prompt.pieces(position).map((piece, part) => {
-    const size = sizeOf(piece, total);
+    const size = sizeOf(shown[part] as Piece, total);
     return { piece, size, wanted: Math.min(size, (most[part] ?? size) + piece.files.length * FILE_TOKENS) };
   });
   const frames = 12 * pieces.length;

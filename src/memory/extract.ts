@@ -56,7 +56,7 @@ async function html(path: string): Promise<Section[]> {
     {
       text: text
         .split("\n")
-        .map((line) => line.trim())
+        .map((line) => line.replace(/ +/g, " ").trim())
         .filter(Boolean)
         .join("\n"),
     },
