@@ -93,7 +93,8 @@ function withModels<Deps>(context: ContextOptions<Deps, ModelSource, EmbedderSou
   return {
     ...context,
     summaryModel: summaryModel === undefined ? undefined : model(summaryModel),
-    toolSearch: toolSearch && { ...toolSearch, embedder: embedder(toolSearch.embedder) },
+    toolSearch:
+      typeof toolSearch !== "object" ? toolSearch : { ...toolSearch, embedder: embedder(toolSearch.embedder) },
   };
 }
 

@@ -32,7 +32,7 @@ test("a thread goes on across commands, and its runs can be listed and shown by 
     /^RUN .*\n\w+ +done +desk .* Second\.\n\w+ +done +desk .* First\.\n$/,
   );
   expect((await stepwell("show", run.id.slice(0, 8))).stdout).toMatch(
-    /├─ input: Second\.\n├─ turn 1 .*\n│ {2}├─ ∴ I should look\.\n│ {2}└─ look \{"id":7\}.*\n│ {5}└─ ← a .*\n└─ turn 2 /,
+    /├─ input: Second\.\n├─ turn 1 .*\n│ {2}├─ context \d+ of 24,576: tools \d+, history \d+\n│ {2}├─ ∴ I should look\.\n│ {2}└─ look \{"id":7\}.*\n│ {5}└─ ← a .*\n└─ turn 2 /,
   );
   const { messages } = await json("show", run.id, "--prompt", "2");
   expect(messages.map(({ role }) => role).join()).toBe("user,assistant,tool,assistant,user,assistant,tool");

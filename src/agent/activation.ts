@@ -56,7 +56,13 @@ export class Activation {
     const { books, scope, policies } = frame;
     const own = agent.policy ? [{ ...agent.policy, tally: books.ledger.of(scope.id) }] : [];
     this.agent = agent;
-    this.frame = { ...frame, budget: new Budget(frame, agent.caps), policies: [...policies, ...own], saga: undefined };
+    this.frame = {
+      ...frame,
+      run: { ...frame.run, agent: agent.name },
+      budget: new Budget(frame, agent.caps),
+      policies: [...policies, ...own],
+      saga: undefined,
+    };
     this.transcript = books.conversation.of(scope.id);
     this.model = frame.model ?? agent.model();
   }
@@ -96,7 +102,7 @@ export class Activation {
   async #prepare(): Promise<{ setup: Setup; gauge: Gauge }> {
     const offer = await this.offer();
     const { lacks } = this.transcript.prompt;
-    const withReaders = offer.hasReaders || lacks.words || (lacks.anything && this.agent.tools.names.length > 0);
+    const withReaders = offer.hasReaders || lacks.words || (lacks.anything && offer.takesTools);
     if (this.#prepared?.withReaders === withReaders) return this.#prepared.ready;
     const readers = withReaders ? READERS.map(ownDefinition) : [];
     const ready = Promise.all([this.#recordSetup([...offer.listed, ...readers]), this.client(this.model)]).then(

@@ -35,7 +35,7 @@ describe("typed output", () => {
     expect(run.output).toEqual({ total: 3 });
     expect(requests[0]).toMatchObject({
       responseFormat: { type: "json" },
-      tools: [{ name: "add" }],
+      tools: expect.arrayContaining([expect.objectContaining({ name: "add" })]),
       providerOptions: { openai: { strictJsonSchema: false } },
     });
     expect(

@@ -1,23 +1,10 @@
-import { describe, expect, test } from "vitest";
-import { call, calls, collect, expectThreadUsable, httpError, open, settle, spy } from "../../test/support/helpers.ts";
-import { extendsExactly, prose, sizeOf, textOf, until, worker } from "../../test/support/long-run.ts";
+import { expect, test } from "vitest";
+import { call, calls, collect, open, spy } from "../../test/support/helpers.ts";
+import { extendsExactly, long, prose, RULE, sizeOf, textOf, until, worker } from "../../test/support/long-run.ts";
 import { world } from "../../test/support/world.ts";
-import { agent, model as configure } from "../index.ts";
-import { requestAt } from "../runtime/history.ts";
-import { MemoryStore } from "../stores/memory.ts";
+import { agent } from "../index.ts";
 
-const RULE = "Never refund more than 50 euros.";
-const long = (model, context = {}, { size = 300, ...options } = {}) =>
-  agent({
-    name: "long",
-    model,
-    tools: { work: spy(({ n }) => `Result ${n}: ${prose(size, n)} code-${n}`, { effect: "read" }) },
-    limits: { turns: Number.POSITIVE_INFINITY },
-    context: { budget: 4000, ...context },
-    ...options,
-  });
 const ofType = (events, wanted) => events.filter(({ type }) => type === wanted);
-const limited = () => httpError(429, "Too many requests", { responseHeaders: { "retry-after": "0" } });
 
 test("five rules are in the prompt at turn 300, within the budget, though every summary is rubbish", async () => {
   const rules = [RULE, "Sign as Bo.", "Ship only by sea.", "Keep ticket 9 open.", "No calls after six."];
@@ -104,88 +91,6 @@ test("a sliding window asks for no summary, and still keeps the rule", async () 
   expect([model.summaries, Math.max(...model.turns.map(sizeOf)) <= 4000]).toEqual([[], true]);
 });
 
-describe("the summary", () => {
-  test("goes to a cheaper model, fits its window, is paid for, and can be read back", async () => {
-    const [model, cheap, store] = [worker({ turn: until(30) }), worker({}), new MemoryStore()];
-    const price = (input) => ({ price: { input, output: 0 } });
-    const subject = long(configure(model, price(10)), {
-      summaryModel: configure(cheap, { window: 1500, ...price(1) }),
-    });
-    const run = await (await open({ store })).run(subject, RULE);
-    const total = ({ requests }) => requests.reduce((sum, request) => sum + sizeOf(request), 0);
-    expect([model.summaries, Math.max(...cheap.summaries.map(sizeOf)) < 1125]).toEqual([[], true]);
-    expect(run.usage.usd).toBeCloseTo((10 * total(model) + total(cheap)) / 1e6, 9);
-
-    const started = (await store.read(run.id)).filter(
-      ({ type, kind }) => type === "started" && /model|compaction/.test(kind),
-    );
-    const sent = { model: [...model.turns], compaction: [...cheap.summaries] };
-    for (const { kind, path } of started) {
-      const { instructions, messages } = await requestAt(store, run, path);
-      const prompt = [...(instructions ? [{ content: instructions }] : []), ...messages];
-      expect(textOf({ prompt })).toBe(textOf(sent[kind].shift()));
-    }
-    expect(sent).toEqual({ model: [], compaction: [] });
-  });
-
-  test("waits for a person at a dollar cap, like any request", async () => {
-    const dear = worker({});
-    const summaryModel = configure(dear, { price: { input: 1000, output: 0 } });
-    const free = configure(worker({ turn: until(20) }), { price: { input: 0, output: 0 } });
-    const runtime = await open();
-    const run = await runtime.run(long(free, { summaryModel }, { limits: { usd: 0.1 } }), "go");
-    expect([run.requests[0].limit.name, dear.requests]).toEqual(["usd", []]);
-    expect((await settle(runtime, run, { limits: { usd: 100 } })).status).toBe("done");
-  });
-
-  test.each([
-    ["answers 429", limited],
-    ["returns nothing", () => ""],
-    ["overflows", () => httpError(400, "prompt is too long")],
-  ])("replaces nothing if it %s: the run stops with the reason, and can be resumed", async (_, failure) => {
-    let isDown = true;
-    const model = worker({ turn: until(40, 300), summary: () => (isDown ? failure() : "All is well.") });
-    const runtime = await open();
-    const run = await runtime.run(long(configure(model, { retries: 0 })), RULE);
-    expect(run.error).toMatchObject({
-      code: "summary_failed",
-      message: expect.stringMatching(/messages \d+\) does not fit/),
-    });
-    for (const request of model.turns)
-      expect(textOf(request)).toMatch(/^Never refund(?![\s\S]*(Too many|too long|\[A summary))/);
-    expect(textOf(model.turns.at(-1))).toContain("Step 1.");
-    isDown = false;
-    expect((await runtime.resume(run.id)).status).toBe("done");
-  });
-
-  test("that keeps failing does not keep the thread from its next message", async () => {
-    const model = worker({ turn: until(30, 300), summary: limited });
-    const [runtime, subject] = [await open(), long(configure(model, { retries: 0 }))];
-    expect((await runtime.run(subject, RULE, { threadId: "t" })).status).toBe("failed");
-    const next = agent({
-      model: configure(worker({ turn: () => "Here.", summary: limited }), { retries: 0 }),
-      context: { budget: 3000 },
-    });
-    expect((await runtime.run(next, "Hello?", { threadId: "t" })).text).toBe("Here.");
-    expect(textOf({ prompt: await expectThreadUsable(runtime) })).toContain(RULE);
-  });
-
-  test("is followed by a message that arrives while it is being written", async () => {
-    const runtime = await open();
-    const summary = async (n) => {
-      if (n === 1) void runtime.run(subject, "Stop painting.", { threadId: "t", ifBusy: "steer" });
-      await new Promise((resolve) => setTimeout(resolve, 20));
-      return "Painted.";
-    };
-    const model = worker({ turn: until(15, 300), summary });
-    const subject = long(model);
-    await runtime.run(subject, RULE, { threadId: "t" });
-    expect(textOf(model.turns.find((request) => textOf(request).includes("Painted.")))).toMatch(
-      /Painted\.[\s\S]*Stop painting\.$/,
-    );
-  });
-});
-
 test("a run that is killed at any append sends the same prompts, and none twice differently", async () => {
   const turn = (_, request) =>
     until(12, 300)(Number([...textOf(request).matchAll(/code-(\d+)/g)].at(-1)?.[1] ?? 0) + 1);
@@ -218,4 +123,44 @@ test("signed reasoning does not cross a compaction, and the summariser sees none
     true,
     expect.not.stringMatching(/sealed|Hm\./),
   ]);
+});
+
+test("a long first message does not push out a later rule, or the newest words", async () => {
+  const model = worker({ turn: () => "Noted." });
+  const [runtime, chat] = [await open(), agent({ model, context: { budget: 4000 } })];
+  const said = [prose(1500), RULE, ...Array.from({ length: 25 }, (_, n) => `Message ${n}. ${prose(200, n)}`)];
+  for (const text of said) await runtime.run(chat, text, { threadId: "t" });
+  for (const [index, request] of [...model.turns.entries()].slice(2))
+    for (const text of [said[0], RULE, said[index - 1]]) expect(textOf(request)).toContain(text);
+});
+
+test("a long request that fits stays whole, and its results make do with the rest", async () => {
+  const model = worker({ turn: until(12, 10) });
+  await long(model, { budget: 8000 }, { size: 1800 }).run(prose(4600));
+  for (const request of model.turns) expect(textOf(request)).toContain(prose(4600));
+  expect(model.summaries.length).toBeLessThan(6);
+});
+
+test("a turn that is too large to keep still has its result told", async () => {
+  const model = worker({ turn: until(2, 5000) });
+  await long(model, {}, { size: 1 }).run("go");
+  expect(textOf(model.turns[1])).toMatch(/Your last calls have run.*\nwork \(result-2\): Result 1:/);
+});
+
+test("a pin that is withdrawn is said to be, and one that cannot fit fails the run", async () => {
+  const [model, runtime] = [worker({ turn: () => "ok" }), await open()];
+  const run = (...pinned) => runtime.run(long(model, { pinned }), "go", { threadId: "t" });
+  await run("Gold plan.", "Speaks Dutch.");
+  await run("Speaks Dutch.");
+  expect(textOf(model.turns[1])).toMatch(/no longer in force:\]\nGold plan\.\n\[Pinned.*\nSpeaks Dutch\.\ngo$/);
+  expect((await run(prose(5000))).error.message).toMatch(/pinned facts leave no room/);
+  expect((await run()).status).toBe("done");
+});
+
+test.each([1500, 3000])("a provider that always reports %d tokens is not believed", async (inputTokens) => {
+  const model = worker({
+    turn: (n) => (n < 40 ? { ...until(99)(n), usage: { inputTokens, outputTokens: 5 } } : "Done."),
+  });
+  await long(model).run("go");
+  expect([Math.max(...model.turns.map(sizeOf)) <= 4000, model.summaries.length < 10]).toEqual([true, true]);
 });

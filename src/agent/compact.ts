@@ -2,6 +2,7 @@ import { planClearing, planDropping } from "../context/plan.ts";
 import type { Compaction } from "../context/prompt.ts";
 import { type Brief, summaryRequest } from "../context/summary.ts";
 import { lengthWithin, tokensIn } from "../context/tokens.ts";
+import type { Transcript } from "../context/transcript.ts";
 import type { Scope } from "../engine/scope.ts";
 import type { Attempt } from "../engine/step.ts";
 import { StepwellError, toError, toFailure } from "../journal/errors.ts";
@@ -12,7 +13,7 @@ import type { Activation } from "./activation.ts";
 import { type Gauge, promptRoom } from "./gauge.ts";
 import { send } from "./send.ts";
 
-/** Clearing results is enough if it leaves no more than this share of the room. Less would call for the next compaction too soon. */
+/** Clearing results is enough if it leaves no more than this share of the free room. Less would call for the next compaction too soon. */
 const ENOUGH = 0.4;
 /** Each attempt at a summary has the model's own retries. */
 const ATTEMPTS = 2;
@@ -29,15 +30,21 @@ export async function compact(self: Activation, scope: Scope, gauge: Gauge): Pro
   const settle = (how: string, compaction: Compaction) =>
     void scope.settle(nextKey(), label(how), { value: { ...compaction, scale } });
 
+  const { takesTools } = await self.offer();
   const clearing = planClearing(transcript, room);
-  if (!isWindow && clearing.size + excess <= ENOUGH * room) return settle("clear", clearing.compaction);
-  const { compaction, summary: allowed } = planDropping(transcript, room, { isWindow, dropsFiles: excess > room / 10 });
-  const heading = agent.prompts.summaryHeading(agent.tools.names.length > 0);
+  if (!isWindow && clearing.size + excess <= room - (1 - ENOUGH) * transcript.prompt.free(room))
+    return settle("clear", clearing.compaction);
+  const plan = planDropping(transcript, room, { isWindow, dropsFiles: excess > room / 10 });
+  if (!plan) throw gauge.overflow("The pinned facts leave no room. Pin less, or raise context.budget.");
+  const { compaction, summary: allowed } = plan;
+  const heading = agent.prompts.summaryHeading(takesTools);
+  const gap = agent.prompts.dropped(takesTools);
   const size = allowed - tokensIn(heading);
   const dropped = transcript.prompt.slots
     .slice(0, compaction.from)
     .some(({ source }) => source === "model" || source === "summary");
-  if (isWindow || !dropped || size < 20) return settle("drop", withoutSummary(self, compaction, allowed, dropped));
+  if (isWindow || !dropped || size < 20)
+    return settle("drop", withoutSummary(transcript, compaction, allowed, dropped ? gap : undefined));
 
   while (failures().length < ATTEMPTS) {
     const key = nextKey();
@@ -57,7 +64,7 @@ export async function compact(self: Activation, scope: Scope, gauge: Gauge): Pro
 
   // A failed summary replaces nothing. Only if a whole run has already failed for it do old turns go without one.
   if (clearing.size + excess <= 0.95 * room) return settle("clear", clearing.compaction);
-  if (transcript.isStuck) return settle("drop", withoutSummary(self, compaction, allowed, true));
+  if (transcript.isStuck) return settle("drop", withoutSummary(transcript, compaction, allowed, gap));
   const { message } = gauge.overflow(`No summary could be had: ${failures().at(-1)?.message}`);
   throw toError({ ...toFailure(new StepwellError("summary_failed", message)), path: failures()[0]?.path });
 }
@@ -76,19 +83,17 @@ async function briefFor(self: Activation, end: number, room: number, size: numbe
   const instructions = agent.prompts.summarise(Math.round(0.6 * size));
   const client = await self.hold(self.client(model));
   const tokens = Math.floor(Math.min(room, 0.8 * promptRoom(client) - tokensIn(instructions)) / 2 ** failed);
-  return { model, brief: { instructions, end, tokens, results: Math.floor(tokens / 4) } satisfies Brief };
+  return { model, brief: { instructions, end, tokens, results: Math.floor(tokens / 8) } satisfies Brief };
 }
 
 /** Any earlier summary stays if it fits, as it is all that is left of what it covers. */
 function withoutSummary(
-  { agent, transcript }: Activation,
+  { prompt }: Transcript,
   compaction: Compaction & { from: number },
   allowed: number,
-  dropped: boolean,
+  gap: string | undefined,
 ): Compaction {
-  const { prompt } = transcript;
   const earlier = prompt.slots.findIndex(({ source }, position) => source === "summary" && position < compaction.from);
   const text = textOf(prompt.messages[earlier]?.content ?? []);
-  const summary = text && tokensIn(text) <= allowed ? text : agent.prompts.dropped(agent.tools.names.length > 0);
-  return { ...compaction, summary: dropped ? summary : undefined };
+  return { ...compaction, summary: text && tokensIn(text) <= allowed ? text : gap };
 }

@@ -64,5 +64,5 @@ export function checkTokens(value: unknown, what: string): void {
 export function pinning({ pinned }: ContextOptions): Middleware[] {
   if (!pinned) return [];
   const factsFor = typeof pinned === "function" ? pinned : () => pinned;
-  return [{ name: "pinned", beforeRun: async (ctx) => ({ pinned: (await factsFor(ctx)).join("\n") }) }];
+  return [{ name: "pinned", beforeRun: async (ctx) => ({ pinned: [await factsFor(ctx)].flat().join("\n") }) }];
 }

@@ -39,7 +39,7 @@ export function defineAgent(options: LoopOptions & Schemas, own: Model | undefin
   if (!(concurrency >= 1)) throw invalidOption(`The concurrency of ${owner} must be at least 1.`, concurrency);
   if (!Array.isArray(middleware) || !middleware.every((item) => isObject(item) && typeof item.name === "string")) {
     throw invalidOption(
-      `The middleware of ${owner} must be a list of objects that each have a name. Is an await missing?`,
+      `The middleware of ${owner} must be a list of objects that each have a name. Is an await or a call, as of memory.middleware(), missing?`,
       middleware,
     );
   }

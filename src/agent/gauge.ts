@@ -68,6 +68,7 @@ export class Gauge {
 
   /** Real tokens for each estimated one. */
   get scale(): number {
+    if (this.#transcript.isReportStuck) return 1;
     const { reported = 0, estimated = 1, isOpaque } = this.report ?? {};
     const ratio = reported / estimated;
     // In a short prompt, the provider's own preamble would pass for density.
@@ -78,7 +79,7 @@ export class Gauge {
   /** What files and encrypted reasoning have turned out to cost beyond our guess. */
   get excess(): number {
     const { reported = 0, estimated = 0, isOpaque } = this.report ?? {};
-    return isOpaque ? Math.max(0, reported / this.scale - estimated) : 0;
+    return isOpaque && !this.#transcript.isReportStuck ? Math.max(0, reported / this.scale - estimated) : 0;
   }
 
   /** New text is never taken for lighter than estimated, whatever the rest has turned out to be. This is the difference. */

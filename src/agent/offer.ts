@@ -9,6 +9,7 @@ export interface Offer {
   listed: ToolDefinition[];
   /** Found by searching. */
   hidden: ToolDefinition[];
+  takesTools: boolean;
   /** Whether the tools that read what is stored are there from the start, so that needing them is no boundary. */
   hasReaders: boolean;
 }
@@ -22,13 +23,15 @@ export async function offerFor(self: Activation): Promise<Offer> {
   );
   const isListed = ({ type, name }: ToolDefinition) =>
     !catalogue || type === "provider" || tools.get(name)?.tool.upfront;
-  // A model that has no tools may not take any, and a small one is slowed and distracted by each.
-  const isEquipped = all.length > 0 && !(await self.client(self.model)).rules.inProcess;
+  // A model that has no tools of ours may not take any, and a small one is slowed and distracted by each.
+  const takesTools = all.some(({ type }) => type === "function");
+  const isEquipped = takesTools && !(await self.client(self.model)).rules.inProcess;
   const notes = context.notes ?? (isEquipped && context.budget !== Infinity);
   const own = [catalogue && "find_tools", catalogue && USE_TOOL, notes && WRITE_NOTE, context.todos && "set_todos"];
   return {
     listed: [...all.filter(isListed), ...own.flatMap((name) => (name ? ownDefinition(name) : []))],
     hidden: all.filter((tool) => !isListed(tool)),
+    takesTools,
     hasReaders: isEquipped || notes,
   };
 }

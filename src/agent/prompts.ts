@@ -6,7 +6,7 @@ export const defaultPrompts = {
   unknownTool: (name: string, known: string[]) =>
     known.length === 0
       ? `There is no tool "${clip(name, 80)}", and no other. Answer without tools.`
-      : `There is no tool "${clip(name, 80)}".${didYouMean(name, known)} The tools are: ${clip(known.join(", "), 600)}.`,
+      : `There is no tool "${clip(name, 80)}".${didYouMean(name, known)}${known.length > 40 ? "" : ` The tools are: ${known.join(", ")}.`}`,
   notJson: (text: string) =>
     `The arguments are not a JSON object: ${clip(text, 200)}\nCall the tool again with valid JSON.`,
   invalidInput: (problems: string[]) => `Invalid arguments. Fix them and call the tool again.\n${bullets(problems)}`,

@@ -1,8 +1,10 @@
+import { symlinkSync } from "node:fs";
+import { join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { stringify } from "yaml";
 import { chatServer } from "../../test/support/chat-server.ts";
-import { project, source } from "../../test/support/project.ts";
+import { project, ROOT, source } from "../../test/support/project.ts";
 import { splitFrontMatter } from "../toolkits/front-matter.ts";
 
 const FILES = {
@@ -20,7 +22,7 @@ describe.each(Object.entries(FILES))("%s", (name, text) => {
     const { url, requests } = await chatServer(() => "ok");
     const run = await project({ [name]: bytes, "tools.js": TOOLS }).json("run", name, "Hi", "--base-url", url);
     expect([run.agent, requests[0].messages[0].content]).toEqual(["café", "Be brief.\nGrüße 👋"]);
-    expect(requests[0].tools?.map((tool) => tool.function.name)).toEqual(
+    expect(requests[0].tools?.slice(0, 2).map((tool) => tool.function.name)).toEqual(
       name === "a.md" ? ["calculate", "ping"] : undefined,
     );
   });
@@ -65,4 +67,12 @@ test("a pattern in the front matter's policy covers a file under any of its name
   });
   const run = await json("run", "a.md", "Read.", "--base-url", url, "--price", "3/15");
   expect([run.text, run.usage.usd]).toEqual([expect.stringContaining("not allowed"), expect.closeTo(0.00021, 8)]);
+});
+
+test("the default export of a CommonJS package is there, even if Stepwell has loaded that package itself", async () => {
+  const code = `import Database from "libsql";\n${source('export default workflow({ run: (_, ctx) => ctx.ask("a", { question: typeof Database }) }); new Database(":memory:");')}`;
+  const { dir, json } = project({ "a.ts": code });
+  symlinkSync(join(ROOT, "node_modules"), join(dir, "node_modules"));
+  const [{ id, question }] = (await json("run", "a.ts")).requests;
+  expect([question, (await json("answer", id, "Yes.")).text]).toEqual(["function", "Yes."]);
 });

@@ -72,7 +72,7 @@ async function loadModule(file: string): Promise<Record<string, unknown>> {
     "stepwell/testing": own("testing/index"),
     stepwell: own("index"),
   };
-  const jiti = createJiti(import.meta.url, { alias, interopDefault: false });
+  const jiti = createJiti(import.meta.url, { alias });
   const options = { filename: resolve(file), async: true, forceTranspile: true };
   const loaded = Object(await jiti.evalModule(readSource(file), options));
   // A CommonJS file's exports are its default export.

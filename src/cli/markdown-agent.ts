@@ -76,6 +76,8 @@ async function knowledgeOf(
   { store }: Surroundings,
 ): Promise<Middleware[]> {
   const folderOf = (name: string) => ({ folder: resolve(dirname(file), String(fields[name])) });
+  if ([fields.skills, fields.documents].some((folder) => folder !== undefined && typeof folder !== "string"))
+    throw new Error("Its skills and its documents are one folder each.");
   const all: Middleware[] = [];
   if (fields.skills) all.push(await skills(folderOf("skills")));
   if (fields.documents)

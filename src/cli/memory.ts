@@ -43,7 +43,8 @@ function show(entries: Entry[], flags: Flags): void {
     ];
   });
   if (flags.json) printJson(entries);
-  else if (rows.length === 0) say(`Nothing is remembered in ${flags.store}.`);
+  else if (rows.length === 0)
+    say(existsSync(flags.store) ? `No such entries in ${flags.store}.` : `There is no store ${flags.store}.`);
   else printTable([["ID", "KIND", "USER", "DATE", "TEXT"], ...rows]);
   // A table cuts its lines, and nobody should approve what they have only seen the start of.
   for (const { id, text } of flags.json ? [] : entries.filter(({ pending }) => pending))

@@ -83,6 +83,7 @@ class Tree {
       case "compaction": {
         const node = own ?? this.#add(parent, "", "yellow");
         node.text = `≡ ${describeCompaction(event)}`;
+        node.facts.push(event.path);
         end(node, at);
         if (event.how === "summary") this.#add(node, event.summary?.replace(/^.*\n/, "") ?? "", "dim");
         break;

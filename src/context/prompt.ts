@@ -36,7 +36,7 @@ export class Prompt {
   isWarned = false;
   readonly #originals: readonly Message[];
   /** Running totals before each position, as far as anyone has asked. */
-  #totals = [{ all: 0, memory: 0, opaque: 0 }];
+  #totals = [{ all: 0, memory: 0, lasting: 0, opaque: 0 }];
 
   constructor(originals: readonly Message[]) {
     this.#originals = originals;
@@ -56,16 +56,17 @@ export class Prompt {
     this.#changed(position);
   }
 
-  /** Estimated tokens of the messages before a position: in all, and of memory. `opaque` counts parts that cannot be judged. */
-  totals(end = this.messages.length): { all: number; memory: number; opaque: number } {
+  /** Estimated tokens of the messages before a position: in all, of memory, and of what a compaction keeps. `opaque` counts those that cannot be judged. */
+  totals(end = this.messages.length): Record<"all" | "memory" | "lasting" | "opaque", number> {
     for (let position = this.#totals.length - 1; position < end; position++) {
-      const { all, memory, opaque } = this.totals(position);
+      const { all, memory, lasting, opaque } = this.totals(position);
       const [message, { source }] = [this.messages[position] as Message, this.slots[position] as Slot];
       const tokens = tokensOf(message);
       const isMemory = source === "recalled" || source === "pinned";
       this.#totals.push({
         all: all + tokens,
         memory: memory + (isMemory ? tokens : 0),
+        lasting: lasting + (source === "user" || source === "pinned" ? tokens : 0),
         opaque: opaque + Number(isOpaque(message)),
       });
     }
@@ -75,6 +76,11 @@ export class Prompt {
   /** Estimated tokens of the messages from one position up to another. */
   tokens(start = 0, end = this.messages.length): number {
     return this.totals(end).all - this.totals(start).all;
+  }
+
+  /** What the user's words and pinned facts leave of some room, for work. They give way before it is less than a fifth. */
+  free(room: number): number {
+    return Math.max(room - this.totals().lasting, room / 5);
   }
 
   /** The pieces of the message at a position, as they were before any cut. */

@@ -17,6 +17,8 @@ export const prompts = {
     return `[${what} left out here. All is stored as "${handle}": use search_stored, or read_stored from ${from}.]`;
   },
   toSummarise: (history: string) => `<history>\n${history}\n</history>\n\nWrite the summary of this history now.`,
+  lastResults: (lines: string[]) => `Your last calls have run, and gave:\n${lines.join("\n")}`,
+  unpinned: (fact: string) => `[No longer pinned, and no longer in force:]\n${fact}`,
   pinned: (facts: string[]) => `[Pinned. This holds throughout.]\n${facts.join("\n\n")}`,
   reminder({ goal, plan, scratchpad, notes }: Record<"goal" | "plan" | "scratchpad" | "notes", string>) {
     const parts = [

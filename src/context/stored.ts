@@ -55,7 +55,9 @@ export function searchStored(
 ): string {
   const pieces = handle ? [find(transcript, handle)] : [...allOf(transcript, skip)];
   const terms = termsOf(query);
-  const exact = passagesWith(pieces, query.trim());
+  // "K14" is looked for on its own before it is looked for inside "K147".
+  const whole = passagesWith(pieces, query.trim(), undefined, true);
+  const exact = whole.length > 0 ? whole : passagesWith(pieces, query.trim());
   // A stem such as "happi" is not quite the start of "happy".
   const stems = keyTerms(terms)
     .slice(0, 12)
@@ -90,8 +92,9 @@ export function searchStored(
 type Match = { handle: string; from: number; text: string };
 
 /** The surroundings of each place where some text occurs, whatever its case. */
-function passagesWith(pieces: Piece[], needle: string, most = MATCH.shown + 1): Match[] {
-  const pattern = new RegExp(needle.slice(0, 200).replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "gi");
+function passagesWith(pieces: Piece[], needle: string, most = MATCH.shown + 1, isWhole = false): Match[] {
+  const literal = needle.slice(0, 200).replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+  const pattern = new RegExp(isWhole ? `(?<!\\w)${literal}(?!\\w)` : literal, "gi");
   const matches: Match[] = [];
   for (const { handle, text } of needle ? pieces : []) {
     pattern.lastIndex = 0;

@@ -7,7 +7,7 @@ export const FILE_TOKENS = 1500;
 const FRAME = 4;
 
 const [SPACE, LOWER, UPPER, DIGIT, SIGN] = [0, 1, 2, 3, 4];
-const COSTS = [0.25, 0.25, 0.3, 0.4, 0.5];
+const COSTS = [0.25, 0.25, 0.3, 0.5, 0.55];
 const KINDS = Uint8Array.from({ length: 128 }, (_, code) => {
   const char = String.fromCharCode(code);
   return char <= " " ? SPACE : /[a-z]/.test(char) ? LOWER : /[A-Z]/.test(char) ? UPPER : /\d/.test(char) ? DIGIT : SIGN;

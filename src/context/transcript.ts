@@ -68,6 +68,8 @@ export class Transcript {
   measured: Measured | undefined;
   /** Real tokens for each estimated one, as of the last compaction. */
   scale = 1;
+  /** The last two prompts were reported as the same size, which then says nothing of the text. */
+  isReportStuck = false;
   /** An earlier run got no summary, and no compaction has been made since. */
   isStuck = false;
   /** The fields below are those of the latest run. */
@@ -85,6 +87,7 @@ export class Transcript {
   /** Messages that wait for the open turn's results, which must come first. */
   #held: [Message, Source][] = [];
   #hasFailedSummary = false;
+  #reported = 0;
   #refused = false;
   /** The request in progress is not simply the prompt. */
   #isAltered = false;
@@ -148,7 +151,10 @@ export class Transcript {
 
   #measure({ model, usage: { inputTokens = 0, outputTokens = 0, usd = 0, unreported } }: EventOf<"spent">): void {
     const messages = this.#isAltered ? undefined : this.prompt.messages.length;
-    if (!unreported) this.measured = { model, inputTokens, outputTokens, usd, messages };
+    if (unreported) return;
+    this.isReportStuck = inputTokens === this.#reported;
+    this.#reported = inputTokens;
+    this.measured = { model, inputTokens, outputTokens, usd, messages };
   }
 
   #note({ kind, value }: EventOf<"noted">): void {
@@ -188,6 +194,12 @@ export class Transcript {
   }
 
   #brief(name: string, { recalled, pinned }: Briefing): void {
+    const [before, lines] = [this.desk.pins.get(name)?.text, new Set(pinned?.split("\n"))];
+    const withdrawn = before
+      ?.split("\n")
+      .filter((line) => !lines.has(line))
+      .join("\n");
+    if (withdrawn) this.prompt.insert(prompts.unpinned(withdrawn), "notice");
     if (this.desk.pin(name, pinned) && pinned) this.prompt.insert(prompts.pinned([pinned]), "pinned");
     if (recalled) this.prompt.insert(recalled, "recalled");
   }

@@ -49,11 +49,7 @@ export async function consolidate(
   const distiller = agent({ name: "distiller", model, instructions: DISTIL, outputSchema });
   const saved = new Map<string, Entry>();
   for (;;) {
-    let size = 0;
-    const episodes = (await backlog.next(BATCH.episodes)).filter(({ text }, index) => {
-      size += text.length;
-      return index === 0 || size <= BATCH.characters;
-    });
+    const episodes = batchOf(await backlog.next(BATCH.episodes));
     const at = episodes.reduce((latest, episode) => Math.max(latest, episode.at), -Infinity);
     if (episodes.length === 0) return [...saved.values()];
 
@@ -73,9 +69,7 @@ export async function consolidate(
         `The episodes were not distilled: ${error?.message ?? `the run is ${status}.`}`,
       );
 
-    const threadId = episodes.every((episode) => episode.threadId === episodes[0]?.threadId)
-      ? episodes[0]?.threadId
-      : undefined;
+    const threadId = episodes[0]?.threadId;
     for (const { key, text } of new Map(
       output.facts.filter(isComplete).map((fact) => [normal(fact.key), fact]),
     ).values()) {
@@ -93,6 +87,16 @@ export async function consolidate(
     }
     await backlog.done(episodes.map(({ id }) => id));
   }
+}
+
+/** The first episodes, as far as they fit and are of one thread, so that each fact can be deleted with its thread. */
+function batchOf(episodes: Entry[]): Entry[] {
+  let size = 0;
+  const end = episodes.findIndex(({ text, threadId }, index) => {
+    size += text.length;
+    return index > 0 && (size > BATCH.characters || threadId !== episodes[0]?.threadId);
+  });
+  return end < 0 ? episodes : episodes.slice(0, end);
 }
 
 const isComplete = (item: Record<string, string>) => Object.values(item).every((value) => value.trim());

@@ -45,7 +45,7 @@ test("text, Markdown, HTML and PDF are searched, and each result names its sourc
   const { model } = await play([calls(...made), "ok"], { tools: { search: (await indexOf(here)).asTool() } });
   expect(model.requests[1].results).toEqual([
     [{ source: "a.txt", text: "The heron\nis grey." }],
-    [{ source: "deep/b.md", heading: "Returns", text: expect.stringContaining("30 days") }],
+    [{ source: "deep/b.md", heading: "Intro > Returns", text: expect.stringContaining("30 days") }],
     [{ source: "c.html", heading: "Fees", text: "# Fees\nWalrus 5 €" }],
     [{ source: "d.pdf", page: 2, text: "The lighthouse closes at six." }],
     expect.stringMatching(/^Nothing matches/),
@@ -74,4 +74,14 @@ test("only files that have changed are indexed again, also after a restart, and 
     "Ash.",
     "Beech.",
   ]);
+});
+
+test("a row far down a table comes with its headings and the table's header", async () => {
+  const rows = Array.from({ length: 200 }, (_, n) => `| Town${n} | ${n} |`).join("\n");
+  const text = `# Sick leave\n### Sweden\nNone.\n\`\`\`\n# a comment\n\`\`\`\n### Norway\n| Town | Days |\n| --- | --- |\n${rows}`;
+  const documents = await indexOf(project({ "docs/a.md": text, "docs/b.docx": "" }));
+  expect(await documents.search({ query: "town180" })).toMatchObject([
+    { heading: "Sick leave > Norway", text: expect.stringMatching(/^\| Town \| Days \|\n/) },
+  ]);
+  expect((await documents.sync()).skipped).toMatchObject([{ source: "b.docx" }]);
 });

@@ -26,7 +26,7 @@ export interface DocumentsOptions {
 export interface Match {
   source: string;
   page?: number;
-  /** The heading above it. */
+  /** The headings above it, as in "Leave > Sweden". */
   heading?: string;
   text: string;
   score: number;
@@ -40,6 +40,7 @@ export interface Synced {
 }
 
 const MOST = { files: 50_000, bytes: 50 * 2 ** 20, passage: 1000 };
+const TABLE = /^\|.*\n\|[ :|-]+\n/m;
 const json = JSON.stringify;
 
 const SCHEMA = `
@@ -86,18 +87,14 @@ export class Documents {
   }
 
   /** The passages that match a query, the best first. */
-  async search({
-    query,
-    limit = 5,
-    signal,
-  }: {
-    query: string;
-    limit?: number;
-    signal?: AbortSignal;
-  }): Promise<Match[]> {
+  async search(options: { query: string; limit?: number; signal?: AbortSignal }): Promise<Match[]> {
+    checkOptions(options, ["query", "limit", "signal"], "search()");
+    const { query = "", limit = 5, signal } = options;
     await this.sync();
     return this.#part.use(async (db) => {
-      const ranked = [...(await this.#index.search(this.#space, String(query), signal))]
+      const ranked = [
+        ...(await this.#index.search(this.#space, String(query), { limit: Math.min(limit, 1e6), signal })),
+      ]
         .sort((a, b) => b[1] - a[1])
         .slice(0, limit);
       return ranked.flatMap(([n, score]) =>
@@ -219,13 +216,23 @@ export class Documents {
 
 type Known = { stamp: string; hash: string; problem: string | null };
 
-/** A section's passages, each with the heading that it stands under. */
+/** A section's passages, each with the headings that it stands under. One that goes on with a table gets that table's header. */
 function split({ text, page }: Section): Pick<Match, "page" | "heading" | "text">[] {
-  let heading: string | undefined;
-  return [...passagesOf(text.toWellFormed(), MOST.passage)].flatMap((passage) => {
-    const headings = [...passage.text.matchAll(/^#{1,6} +(.{1,200})/gm)];
-    const above = headings[0]?.index === 0 ? headings[0][1] : heading;
-    heading = headings.at(-1)?.[1] ?? heading;
-    return passage.text.trim() ? { page, heading: above, text: passage.text.trim() } : [];
-  });
+  const trail: string[] = [];
+  let isCode = false;
+  return text
+    .toWellFormed()
+    .split(/^(?=#{1,6} )/m)
+    .flatMap((part) => {
+      const [, level = "", title] = (!isCode && /^(#+) +(.{1,200})/.exec(part)) || [];
+      if (title) trail.splice(0, 6, ...Array.from({ length: level.length - 1 }, (_, n) => trail[n] ?? ""), title);
+      if (part.split(/^```/m).length % 2 === 0) isCode = !isCode;
+      const heading = trail.filter(Boolean).join(" > ") || undefined;
+      let header = "";
+      return [...passagesOf(part, MOST.passage)].flatMap((passage) => {
+        const shown = (passage.text.startsWith("|") && !TABLE.test(passage.text) ? header : "") + passage.text.trim();
+        header = TABLE.exec(passage.text)?.[0] ?? header;
+        return /^(#.*)?$/.test(shown) && title ? [] : shown ? { page, heading, text: shown } : [];
+      });
+    });
 }

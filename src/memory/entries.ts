@@ -11,10 +11,11 @@ export const ENTRIES_SCHEMA = `
 CREATE TABLE memories (
   n INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, user TEXT NOT NULL, space TEXT, kind TEXT NOT NULL,
   name TEXT NOT NULL, thread TEXT, source TEXT, target TEXT, expires_at INTEGER, distilled INTEGER NOT NULL DEFAULT 0,
-  text TEXT NOT NULL, body TEXT NOT NULL
+  importance REAL NOT NULL, text TEXT NOT NULL, body TEXT NOT NULL
 );
 CREATE UNIQUE INDEX memories_name ON memories (name);
 CREATE INDEX memories_user ON memories (user, kind);
+CREATE INDEX memories_importance ON memories (user, kind, importance);
 CREATE INDEX memories_thread ON memories (thread) WHERE thread IS NOT NULL;
 CREATE INDEX memories_source ON memories (source) WHERE source IS NOT NULL;
 CREATE INDEX memories_target ON memories (target) WHERE target IS NOT NULL;
@@ -60,29 +61,32 @@ export class Entries {
       throw new StepwellError("memory_conflict", message, { value: old });
     }
     const version = (old?.version ?? 0) + Number(old?.text !== draft.text);
+    // A fact that is only said again still belongs where it came from.
+    const origin = old?.text === draft.text ? { threadId: old.threadId } : {};
     const entry: Entry = JSON.parse(
-      json({ id: given ?? old?.id ?? randomUUID().replaceAll("-", "").slice(0, 12), ...draft, version }),
+      json({ id: given ?? old?.id ?? randomUUID().replaceAll("-", "").slice(0, 12), ...draft, ...origin, version }),
     );
     const { id, userId, kind, threadId, relation, expiresAt, pending } = entry;
     const [source, target] = relation ? [relation[0], relation[2]].map((entity) => entityOf(userId, entity)) : [];
     const space = pending ? null : spaceOf(userId);
     if (old) this.delete([["name = ?", name]]);
     const [{ n }] = this.db.all(
-      `INSERT INTO memories (id, user, space, kind, name, thread, source, target, expires_at, text, body)
-       VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING n`,
+      `INSERT INTO memories (id, user, space, kind, name, thread, source, target, expires_at, importance, text, body)
+       VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING n`,
       ...[id, json(userId), space, kind, name, json(threadId), source, target, expiresAt].map((value) => value ?? null),
+      entry.importance,
       json(searchTextOf(entry)),
       json(entry),
     ) as [{ n: number }];
-    if (space) this.index.add(n, space, searchTextOf(entry), vectors);
+    if (space) this.index.add(n, space, searchTextOf(entry), vectors, kind);
     return entry;
   }
 
   /** Entries that have not expired, the newest first, each with its row. */
-  rows(where: Where, limit = -1, order = "DESC"): { n: number; entry: Entry }[] {
+  rows(where: Where, limit = -1, order = "n DESC"): { n: number; entry: Entry }[] {
     const [sql, params] = clauseOf([...where, ["(expires_at IS NULL OR expires_at > ?)", Date.now()]]);
     const found = this.db.all<{ n: number; body: string }>(
-      `SELECT n, body FROM memories WHERE ${sql} ORDER BY n ${order} LIMIT ?`,
+      `SELECT n, body FROM memories WHERE ${sql} ORDER BY ${order} LIMIT ?`,
       ...params,
       limit,
     );
@@ -96,6 +100,22 @@ export class Entries {
   delete(where: Where): number {
     const [sql, params] = clauseOf(where);
     return this.db.all(`DELETE FROM memories WHERE ${sql} RETURNING n`, ...params).length;
+  }
+
+  /** Deletes what has expired, if anything has, so that it takes no match's place. */
+  sweep(): void {
+    if (this.db.all("SELECT 1 FROM memories WHERE expires_at <= ? LIMIT 1", Date.now()).length > 0)
+      this.write(() => {});
+  }
+
+  /** The newest and the most important entries of some kinds. */
+  foremost(userId: string, kinds: readonly Kind[], limit: number): { n: number; entry: Entry }[] {
+    const rows = kinds.flatMap((kind) =>
+      ["n DESC", "importance DESC, n DESC"].flatMap((order) => this.rows(ofUser(userId, kind), limit, order)),
+    );
+    return [...new Map(rows.map((row) => [row.n, row])).values()]
+      .filter(({ entry }) => !entry.pending)
+      .sort((a, b) => b.n - a.n);
   }
 
   /** Writes in one transaction, in which what has expired is deleted first. */

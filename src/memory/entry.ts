@@ -46,7 +46,8 @@ export interface Memo {
 
 /** Longer text belongs in a document. */
 export const MAX_TEXT = 20_000;
-const KINDS = ["episodic", "semantic", "procedural"];
+/** Every kind. */
+export const KINDS: readonly Kind[] = ["episodic", "semantic", "procedural"];
 const FIELDS = ["userId", "text", "kind", "key", "importance", "at", "expiresIn", "version", "threadId"];
 
 /** Text that is not blank and not too long. Blank text never stands for "all" or "delete". */
@@ -57,7 +58,7 @@ export function requireText(value: unknown, name: string, most = 500): string {
 
 /** Refuses a kind that there is not. */
 export function checkKind(kind: unknown): void {
-  if (kind !== undefined && !KINDS.includes(kind as string))
+  if (kind !== undefined && !KINDS.includes(kind as Kind))
     throw invalidOption(`A memory's kind is one of ${KINDS.join(", ")}.`, kind);
 }
 

@@ -17,14 +17,21 @@ const READERS: Record<string, (path: string) => Section[] | Promise<Section[]>> 
   ".html": html,
   ".htm": html,
   ".pdf": pdf,
+  ...Object.fromEntries(
+    [".doc", ".docx", ".odt", ".rtf", ".epub", ".pptx", ".xlsx", ".csv"].map((kind) => [kind, unreadable]),
+  ),
 };
 
-/** Whether a file is of a kind that can be read. */
+/** Whether a file is a document, even if of a kind that cannot be read. */
 export const isDocument = (path: string): boolean => Object.hasOwn(READERS, extname(path).toLowerCase());
 
 /** The text of a document. */
 export const extract = async (path: string): Promise<Section[]> =>
   (await READERS[extname(path).toLowerCase()]?.(path)) ?? [];
+
+function unreadable(): never {
+  throw new Error("Files of this kind are not read. Save it as PDF, HTML or text.");
+}
 
 function plain(path: string): Section[] {
   return [{ text: readText(path, "It").text.replace(/\r\n?/g, "\n") }];
@@ -41,7 +48,7 @@ async function html(path: string): Promise<Section[]> {
   const parser = new Parser({
     onopentagname(name) {
       if (UNSEEN.test(name)) hidden++;
-      text += gap(name) + (/^h[1-6]$/.test(name) && hidden === 0 ? "# " : "");
+      text += gap(name) + (/^h[1-6]$/.test(name) && hidden === 0 ? `${"#".repeat(Number(name[1]))} ` : "");
     },
     ontext(words) {
       if (hidden === 0) text += words.replace(/\s+/g, " ");
@@ -69,7 +76,7 @@ async function pdf(path: string): Promise<Section[]> {
   try {
     const { text } = await extractText(document, { mergePages: false });
     if (!text.join("").trim()) throw new Error("It has no text, as a scan has none.");
-    return text.map((text, index) => ({ text, page: index + 1 }));
+    return text.map((text, index) => ({ text: text.replace(/(?<=\p{Ll})-\n(?=\p{Ll})/gu, ""), page: index + 1 }));
   } finally {
     await document.loadingTask.destroy();
   }

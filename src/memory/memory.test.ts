@@ -179,6 +179,18 @@ describe("with an embedder", () => {
     ]);
   });
 
+  test("an outage is warned of, loses nothing, and is caught up with", async () => {
+    const [embedder, warn] = [embedderOf(2), vi.spyOn(process, "emitWarning").mockReturnValue()];
+    onTestFinished(() => warn.mockRestore());
+    for (const _ of [1, 2, 3]) embedder.doEmbed.mockRejectedValueOnce(new Error("Down"));
+    const memory = await open({ embedder }, "Has a dog.", "Likes tea.");
+    expect([await memory.find("tea"), (await memory.find("pets"))[0], warn.mock.calls.length]).toEqual([
+      ["Likes tea."],
+      "Has a dog.",
+      3,
+    ]);
+  });
+
   test("another dimension is refused with the way to re-index, and nothing is lost", async () => {
     const store = join(tempDir(), "runs.db");
     await open({ store, embedder: embedderOf(2) }, "Has a dog.", "Likes tea.");
@@ -214,4 +226,43 @@ test("consolidation distils new episodes into facts, and undoes no later correct
     await memory.consolidate({ userId, model }),
     await textsOf(memory.list({ userId, key: "home_city" })),
   ]).toEqual([[], ["Bergen"]]);
+});
+
+test("a fact is not crowded out by episodes, by what has expired, or by facts that matter less", async () => {
+  const memory = await open();
+  await memory.remember({
+    userId,
+    key: "allergy",
+    text: "Allergic to coffee, and to many other things.",
+    importance: 1,
+  });
+  for (let n = 0; n < 300; n++) {
+    await memory.remember({ userId, text: `Coffee ${n}` });
+    await memory.remember({ userId, key: `trivia ${n}`, text: "Tea", importance: 0 });
+    await memory.remember({ userId, text: `Allergic ${n}`, expiresIn: 0 });
+  }
+  for (const found of [
+    memory.find("coffee", { kind: "semantic" }),
+    memory.find("allergic"),
+    memory.find("", { limit: 1 }),
+  ])
+    expect(await found).toEqual([expect.stringContaining("Allergic to coffee")]);
+  expect(await memory.find("coffee", { limit: 500 })).toHaveLength(301);
+});
+
+test("a distilled fact goes with its thread, and one that was only repeated there stays", async () => {
+  const memory = await open();
+  await memory.remember({ userId, key: "city", text: "Oslo" });
+  for (const threadId of ["a", "b"]) await memory.remember({ userId, text: `Talk ${threadId}`, threadId });
+  const reply = (key) =>
+    JSON.stringify({
+      facts: [
+        { key, text: key },
+        { key: "city", text: "Oslo" },
+      ],
+      relations: [],
+    });
+  await memory.consolidate({ userId, model: scriptedModel([reply("A"), reply("B")]) });
+  await memory.forget({ threadId: "b" });
+  expect(await textsOf(memory.list({ userId, kind: "semantic" }))).toEqual(["Oslo", "A"]);
 });

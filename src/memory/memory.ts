@@ -5,8 +5,8 @@ import { type EmbedderSource, embedder, type ModelSource } from "../names.ts";
 import { DEFAULT_STORE } from "../runtime/create.ts";
 import { SqlitePart } from "../stores/sqlite-part.ts";
 import { consolidate } from "./consolidate.ts";
-import { ENTRIES_SCHEMA, Entries, entityOf, nameOf, ofUser, searchTextOf } from "./entries.ts";
-import { checkKind, type Entry, type Kind, type Memo, normal, requireText, toDraft } from "./entry.ts";
+import { ENTRIES_SCHEMA, Entries, entityOf, nameOf, ofUser, searchTextOf, type Where } from "./entries.ts";
+import { checkKind, type Entry, KINDS, type Kind, type Memo, normal, requireText, toDraft } from "./entry.ts";
 import { type MemoryMiddlewareOptions, middlewareFor } from "./middleware.ts";
 import { spaceOf, TextIndex } from "./text-index.ts";
 
@@ -100,21 +100,16 @@ export class Memory {
       const [userId, limit] = [requireText(options.userId, "userId"), sizeOf(options.limit ?? 5)];
       checkKind(kind);
       if (typeof query !== "string") throw invalidOption("A query is text.", query);
-      const matches = query.trim() ? await this.#entries.index.search(spaceOf(userId), query, signal) : undefined;
+      this.#entries.sweep();
+      const matches = query.trim()
+        ? await this.#entries.index.search(spaceOf(userId), query, { kind, limit, signal })
+        : undefined;
       const rows = matches
         ? this.#entries.rows([
             ["n IN (SELECT value FROM json_each(?))", json([...matches.keys()])],
             ["+user = ?", json(userId)],
-            ["+kind = ?", kind],
           ])
-        : this.#entries.rows(
-            [
-              ["space = ?", spaceOf(userId)],
-              ["+user = ?", json(userId)],
-              ["+kind = ?", kind],
-            ],
-            Math.max(limit, 500),
-          );
+        : this.#entries.foremost(userId, kind ? [kind] : KINDS, Math.max(limit, 100));
       const { relevance, recency, importance, halfLife } = this.#ranking;
       const scored = rows.map(({ n, entry }) => {
         const freshness = 0.5 ** (Math.max(0, Date.now() - entry.at) / halfLife);
@@ -148,18 +143,28 @@ export class Memory {
   }
 
   /** A user's entries, the last saved first, with the rules that wait for review. `after` is the id of the last one of the page before. */
-  list(options: { userId: string; kind?: Kind; key?: string; limit?: number; after?: string }): Promise<Entry[]> {
+  list(options: {
+    userId: string;
+    kind?: Kind;
+    id?: string;
+    key?: string;
+    threadId?: string;
+    limit?: number;
+    after?: string;
+  }): Promise<Entry[]> {
     return this.#part.use(() => {
-      checkOptions(options, ["userId", "kind", "key", "limit", "after"], "list()");
-      const { kind, key, after } = options;
+      checkOptions(options, ["userId", "kind", "id", "key", "threadId", "limit", "after"], "list()");
+      const { kind, id, key, threadId, after } = options;
       const userId = requireText(options.userId, "userId");
       checkKind(kind);
-      const where = [
+      const where: Where = [
         ...ofUser(userId, kind),
+        ["id = ?", id && String(id)],
+        ["thread = ?", json(threadId)],
         ["name IN (SELECT value FROM json_each(?))", namesOf(userId, key)],
-        ["n < (SELECT n FROM memories WHERE id = ?)", after],
+        ["n < (SELECT n FROM memories WHERE id = ?)", after && String(after)],
       ];
-      return this.#entries.select(where as ReturnType<typeof ofUser>, sizeOf(options.limit ?? Infinity));
+      return this.#entries.select(where, sizeOf(options.limit ?? Infinity));
     });
   }
 
@@ -231,7 +236,7 @@ export class Memory {
       this.#entries.rows(
         [...ofUser(requireText(options.userId, "userId"), "episodic"), ["distilled = ?", 0]],
         limit,
-        "ASC",
+        "n",
       );
     return consolidate(this, options, {
       next: (limit) => this.#part.use(() => unread(limit).map(({ entry }) => entry)),
@@ -264,7 +269,7 @@ export class Memory {
 function namesOf(userId: string, key: string | undefined): string | undefined {
   if (key === undefined) return undefined;
   const keyed = { userId, key: requireText(key, "key"), text: "" };
-  const kinds = (["episodic", "semantic", "procedural"] as const).map((kind) => nameOf({ ...keyed, kind }));
+  const kinds = KINDS.map((kind) => nameOf({ ...keyed, kind }));
   return json([...kinds, nameOf({ ...keyed, kind: "procedural", pending: true })]);
 }
 

@@ -58,10 +58,17 @@ test("a rule that the agent proposes is pinned only after review, and the agent 
   expect(model.requests[4].results[0]).toMatch(/only a person/);
 });
 
-test("the agent finds an entry and forgets it, and keeps no episode of being asked to", async () => {
+test("the agent finds an entry and forgets it, with the episode that it came from, and keeps none of being asked to", async () => {
   const forget = ({ results }) => calls(call("forget_memory", { id: /\((\w+),/.exec(results[0])[1] }));
-  const { say, memory } = await remembering([calls(call("search_memory", { query: "salary" })), forget, "ok"]);
-  await memory.remember({ userId: "ann", key: "salary", text: "Earns 5." });
+  const save = calls(call("save_memory", { key: "salary", text: "Earns 5." }));
+  const { say, memory } = await remembering([
+    save,
+    "ok",
+    calls(call("search_memory", { query: "salary" })),
+    forget,
+    "ok",
+  ]);
+  await say("I earn 5.", "ann");
   await say("Forget that I earn 5.", "ann");
   expect(await memory.list({ userId: "ann" })).toEqual([]);
 });

@@ -46,16 +46,21 @@ export class Postings {
     return new Map(found.map(({ n, terms }) => [n, terms.split(" ").map((term) => term.slice(space.length))]));
   }
 
-  /** `extent` tells how many rows the space has, and the first and last of them. */
-  search(space: string, query: readonly string[], extent: { count: number; first: number; last: number }): Candidates {
+  /** `extent` tells how many rows the space has, and the first and last of them. Only rows that have the term `tag` are found. */
+  search(
+    space: string,
+    query: readonly string[],
+    extent: { count: number; first: number; last: number },
+    { tag, wanted }: { tag?: string; wanted: number },
+  ): Candidates {
     // Of a long query, the longest words are the likeliest to be rare.
     const terms = keyTerms(query)
       .sort((a, b) => b.length - a.length)
       .slice(0, MOST.terms);
-    const limit = Math.ceil(MOST.postings / Math.max(terms.length, 8));
+    const limit = Math.max(wanted, Math.ceil(MOST.postings / Math.max(terms.length, 8)));
     const scores = new Map<number, number>();
     const found = terms.flatMap((term) => {
-      const rows = this.#newest(space, [term], limit);
+      const rows = this.#newest(space, [term], limit, tag);
       // Where the list is cut off, its density so far stands for the rest.
       const covered =
         rows.length < limit ? 1 : (extent.last - (rows.at(-1) ?? 0) + 1) / (extent.last - extent.first + 1);
@@ -64,7 +69,7 @@ export class Postings {
       return rows.length > 0 ? { term, weight, isWhole: rows.length < limit } : [];
     });
 
-    const rows = new Set(highest(scores, MOST.rows));
+    const rows = new Set(highest(scores, Math.max(MOST.rows, wanted)));
     // An old row that has many common words is in none of the cut lists, so those words are also looked for together.
     const rarest = found.some(({ isWhole }) => !isWhole)
       ? found.toSorted((a, b) => b.weight - a.weight).slice(0, 6)
@@ -74,6 +79,7 @@ export class Postings {
         space,
         rarest.slice(0, count).map(({ term }) => term),
         MOST.together,
+        tag,
       );
       for (const row of together) rows.add(row);
       more += together.length;
@@ -83,10 +89,14 @@ export class Postings {
   }
 
   /** A term has no quotes in it, so in quotes it is text and never an operator. */
-  #newest(space: string, terms: string[], limit: number): number[] {
+  #newest(space: string, terms: string[], limit: number, tag?: string): number[] {
     const sql = `SELECT json_group_array(rowid) AS list
                  FROM (SELECT rowid FROM ${this.#table} WHERE ${this.#table} MATCH ? ORDER BY rowid DESC LIMIT ?)`;
-    const [row] = this.#db.all<{ list: string }>(sql, terms.map((term) => `"${space}${term}"`).join(" AND "), limit);
+    const [row] = this.#db.all<{ list: string }>(
+      sql,
+      [...terms, ...(tag ? [tag] : [])].map((term) => `"${space}${term}"`).join(" AND "),
+      limit,
+    );
     return JSON.parse(row?.list ?? "[]");
   }
 }

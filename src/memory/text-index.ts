@@ -1,5 +1,5 @@
 import { hash } from "../journal/text.ts";
-import type { EmbeddingModel } from "../search/embedder.ts";
+import { type EmbeddingModel, warnIfDown } from "../search/embedder.ts";
 import { relevance, wordScores } from "../search/rank.ts";
 import { termsOf } from "../search/terms.ts";
 import type { Database } from "../stores/sqlite-driver.ts";
@@ -10,12 +10,15 @@ import { Vectors } from "./vectors.ts";
 const MAX_QUERY = 4000;
 const BATCH = 64;
 
+/** No term of any text begins with two underscores. */
+const tagOf = (kind: string) => `__${kind}`;
+
 /** The short name of a part of an index, such as one user's. */
 export const spaceOf = (owner: string): string => hash(JSON.stringify(owner), 16);
 
 /**
  * Searches the rows of a table by their words and, given an embedder, by their meaning. The table has the columns
- * `n`, `space` and `text`, which is JSON. Rows without a space are not searched.
+ * `n`, `space` and `text`, which is JSON, and may have `kind`. Rows without a space are not searched.
  */
 export class TextIndex {
   readonly #db: Database;
@@ -51,20 +54,24 @@ export class TextIndex {
 
   /** The vectors for some texts, if there is an embedder. They are fetched first, since a transaction cannot wait. */
   async embed(texts: readonly string[], signal?: AbortSignal): Promise<Float32Array[][]> {
-    return (await this.#vectors?.embed(texts, signal)) ?? [];
+    return (await this.#vectors?.embed(texts, signal).catch(warnIfDown)) ?? [];
   }
 
-  /** Indexes a row that has just been inserted. */
-  add(row: number, space: string, text: string, vectors: readonly Float32Array[] = []): void {
-    this.#postings.add(row, space, termsOf(text));
+  /** Indexes a row that has just been inserted. A search can be narrowed to the rows of one `kind`. */
+  add(row: number, space: string, text: string, vectors: readonly Float32Array[] = [], kind?: string): void {
+    this.#postings.add(row, space, [...termsOf(text), ...(kind ? [tagOf(kind)] : [])]);
     if (vectors.length > 0) this.#vectors?.add(row, space, vectors);
   }
 
   /** The rows that match a query, with their relevance from 0 to 1. */
-  async search(space: string, given: string, signal?: AbortSignal): Promise<Map<number, number>> {
+  async search(
+    space: string,
+    given: string,
+    { kind, limit, signal }: { kind?: string; limit: number; signal?: AbortSignal },
+  ): Promise<Map<number, number>> {
     const query = given.slice(0, MAX_QUERY).toWellFormed();
-    await this.#embedMissing(space, signal);
     const [vector] = (await this.embed([query], signal)).flat();
+    if (vector) await this.#embedMissing(space, signal).catch(warnIfDown);
     const [extent] = this.#db.all(
       `SELECT (SELECT count(*) FROM ${this.#table} WHERE space = ?) AS count,
               (SELECT min(n) FROM ${this.#table} WHERE space = ?) AS first, (SELECT max(n) FROM ${this.#table} WHERE space = ?) AS last`,
@@ -73,8 +80,20 @@ export class TextIndex {
       space,
     ) as [{ count: number; first: number; last: number }];
     const terms = termsOf(query);
-    const found = this.#postings.search(space, terms, extent);
-    const near = vector && this.#vectors?.compare(vector, space, found.rows);
+    const found = this.#postings.search(space, terms, extent, { tag: kind && tagOf(kind), wanted: limit });
+    const among =
+      vector && kind
+        ? this.#db.all<{ n: number }>(`SELECT n FROM ${this.#table} WHERE space = ? AND kind = ?`, space, kind)
+        : undefined;
+    const near =
+      vector &&
+      this.#vectors?.compare(
+        vector,
+        space,
+        found.rows,
+        limit,
+        among?.map(({ n }) => n),
+      );
     const texts = this.#postings.termsOf([...new Set([...found.rows, ...(near?.keys() ?? [])])], space);
     const rows = [...texts.keys()];
     const scores = relevance(

@@ -60,12 +60,17 @@ export function toolsFor(memory: Memory, userOf: (ctx: RunContext) => string): R
       ...shared,
       async execute({ id }, ctx) {
         const userId = userOf(ctx);
-        const rules = await memory.list({ userId, kind: "procedural" });
-        if (rules.some((rule) => rule.id === id && !rule.pending))
+        const [entry] = await memory.list({ userId, id });
+        if (!entry) throw new ToolError("There is no entry with that id. Find the id with search_memory.");
+        if (entry.kind === "procedural" && !entry.pending)
           throw new ToolError("That is an approved rule, which only a person can remove.");
-        if ((await memory.forget({ userId, id }).catch(asRefusal)) > 0)
-          return "Forgotten. Search for other entries that say the same.";
-        throw new ToolError("There is no entry with that id. Find the id with search_memory.");
+        // The episode of the run that saved a fact says the same, and would bring it back.
+        const { threadId, savedAt } = entry;
+        const episodes =
+          threadId && entry.kind !== "episodic" ? await memory.list({ userId, kind: "episodic", threadId }) : [];
+        const origin = episodes.find((episode) => episode.at <= savedAt && savedAt <= episode.savedAt);
+        for (const gone of origin ? [origin, entry] : [entry]) await memory.forget({ userId, id: gone.id });
+        return "Forgotten. Search for other entries that say the same.";
       },
     }),
   };

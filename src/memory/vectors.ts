@@ -65,22 +65,25 @@ export class Vectors {
       );
   }
 
-  /** How near a vector is to the nearest rows of a space, and to the given ones. */
-  compare(vector: Float32Array, space: string, rows: readonly number[]): Map<number, number> {
-    const select = `SELECT row, 1 - min(vec_distance_cosine(vector, unhex(?))) AS near FROM ${this.#table}`;
-    const found = [
-      ...this.#db.all<Near>(
-        `${select} WHERE space = ? GROUP BY row ORDER BY near DESC LIMIT ${NEAREST}`,
+  /** How near a vector is to some rows, and to the nearest of a space or, if they are given, of the rows `among`. */
+  compare(
+    vector: Float32Array,
+    space: string,
+    rows: readonly number[],
+    limit: number,
+    among?: number[],
+  ): Map<number, number> {
+    const select = (where: string, param: string, most: number) =>
+      this.#db.all<Near>(
+        `SELECT row, 1 - min(vec_distance_cosine(vector, unhex(?))) AS near FROM ${this.#table}
+         WHERE ${where} GROUP BY row ORDER BY near DESC LIMIT ?`,
         hex(vector),
-        space,
-      ),
-      ...this.#db.all<Near>(
-        `${select} WHERE row IN (SELECT value FROM json_each(?)) GROUP BY row`,
-        hex(vector),
-        JSON.stringify(rows),
-      ),
-    ];
-    return new Map(found.map(({ row, near }) => [row, near ?? 0]));
+        param,
+        most,
+      );
+    const [listed, most] = ["row IN (SELECT value FROM json_each(?))", Math.max(NEAREST, limit)];
+    const nearest = among ? select(listed, JSON.stringify(among), most) : select("space = ?", space, most);
+    return new Map([...nearest, ...select(listed, JSON.stringify(rows), -1)].map(({ row, near }) => [row, near ?? 0]));
   }
 
   #stored(): { model: string; size: number } | undefined {

@@ -71,8 +71,8 @@ describe.each([
     await send({ model, tools: { search } }, { runtime });
     expect(run.text).toBe("Noon.");
     expect(ofType(events, "tool-result")).toMatchObject([{ toolCallId: ofType(events, "tool-call")[0].toolCallId }]);
-    expect(model.requests[1].body.messages.at(-1)).toEqual({ role: "assistant", content: [SEARCH] });
-    expect(model.requests[2].body.messages[1].content).toEqual([SEARCH, FOUND, text("Noon.")]);
+    expect(model.requests[1].body.messages.at(-1)).toMatchObject({ role: "assistant", content: [SEARCH] });
+    expect(model.requests[2].body.messages[1].content).toMatchObject([SEARCH, FOUND, text("Noon.")]);
     await expectThreadUsable(runtime);
   });
 

@@ -116,7 +116,9 @@ describe("a boundary", () => {
       "Answer 2.",
       "two",
     ]);
-    expect(requests[1].messages.slice(0, 5)).toEqual(requests[0].messages);
+    const unmarked = (messages) =>
+      JSON.stringify(messages, (key, value) => (key === "cache_control" ? undefined : value));
+    expect(unmarked(requests[1].messages.slice(0, 5))).toBe(unmarked(requests[0].messages));
     expect(signaturesIn(await runtime.messages("t"))).toEqual(["sig-1", "sig-2", "sig-3", "sig-4"]);
   });
 

@@ -10,7 +10,7 @@ import type { RunContext } from "../tool/tool.ts";
 import { type Run, toRun } from "./run.ts";
 
 /** What a runtime's `deps` function is told of a run. */
-export type RunInfo = Omit<RunContext, "deps"> & { id: string; agent: string };
+export type RunInfo = Omit<RunContext, "deps"> & { id: string };
 
 /** What the parts of one runtime share. */
 export interface Core {

@@ -72,9 +72,9 @@ async function stretch(
   const { execution } = frame.scope;
   const { journal } = execution;
   const { threadId, userId, data, input, agent, at: createdAt } = journal.state.header;
-  const info = { runId, threadId, userId, createdAt, data: toJson(data) };
+  const info = { runId, agent, threadId, userId, createdAt, data: toJson(data) };
   const body = async (scope: Scope) => {
-    const deps = visit.deps ?? (core.deps && (await core.deps({ ...info, id: runId, agent })));
+    const deps = visit.deps ?? (core.deps && (await core.deps({ ...info, id: runId })));
     execution.secrets = () => secretsIn(deps);
     return definition.execute(input, {
       ...frame,

@@ -37,10 +37,11 @@ export async function embed(
       }
     }
   } catch (cause) {
+    abortSignal?.throwIfAborted();
     if (cause instanceof StepwellError) throw cause;
     throw new StepwellError(
       "embedder_failed",
-      `The embedder ${embedderName(model)} failed (${messageOf(cause)}). Try again.`,
+      `The embedder ${embedderName(model)} failed (${messageOf(cause)}), so only words are searched.`,
       { cause },
     );
   }
@@ -50,3 +51,9 @@ export async function embed(
 /** The cosine of two vectors of length one. */
 export const similarity = (a: Float32Array, b: Float32Array): number =>
   a.reduce((sum, value, index) => sum + value * (b[index] ?? 0), 0);
+
+/** Search goes on by words while an embedder is down. Any other error is thrown on. */
+export function warnIfDown(error: unknown): undefined {
+  if (Object(error).code !== "embedder_failed") throw error;
+  process.emitWarning(messageOf(error), "StepwellWarning");
+}

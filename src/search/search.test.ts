@@ -12,7 +12,7 @@ const anyText = fc.string({
 test.each([
   ["Refunds, REFUNDED", ["refund", "refund"]],
   ["getHTTPStatus order_id", ["get", "http", "statu", "gethttpstatu", "order", "id"]],
-  ["Café ＡＢ C++", ["cafe", "ab", "c++"]],
+  ["Café ＡＢ C++ tea+milk", ["cafe", "ab", "c", "c++", "tea", "milk"]],
   ["東京へ", ["東", "京", "東京", "へ", "京へ"]],
 ])("%s has the terms %j", (text, terms) => {
   expect(termsOf(text)).toEqual(terms);

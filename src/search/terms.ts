@@ -4,7 +4,7 @@ import { stemmer } from "stemmer";
 const UNSPACED =
   "\\p{scx=Han}\\p{scx=Hiragana}\\p{scx=Katakana}\\p{sc=Hangul}\\p{sc=Thai}\\p{sc=Lao}\\p{sc=Khmer}\\p{sc=Myanmar}";
 const WORD = new RegExp(
-  `((?:(?=[\\p{L}\\p{M}\\p{N}])[${UNSPACED}])+)|(?:(?![${UNSPACED}])[\\p{L}\\p{M}\\p{N}])+[+#]*|\\p{Extended_Pictographic}`,
+  `((?:(?=[\\p{L}\\p{M}\\p{N}])[${UNSPACED}])+)|(?:(?![${UNSPACED}])[\\p{L}\\p{M}\\p{N}])+(?:[+#]+(?![+#\\p{L}\\p{N}]))?|\\p{Extended_Pictographic}`,
   "gu",
 );
 const LONGEST = 40;
@@ -34,8 +34,10 @@ export function termsOf(text: string): string[] {
         terms.push(character, ...(index > 0 ? [characters[index - 1] + character] : []));
       continue;
     }
-    const parts = word.split(/(?<=\p{Ll})(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll}{2})/u);
-    for (const part of parts.length > 1 ? [...parts, word] : parts)
+    // "C++" is a word of its own, and "C" too.
+    const bare = word.replace(/[+#]+$/, "");
+    const parts = bare.split(/(?<=\p{Ll})(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll}{2})/u);
+    for (const part of parts.length > 1 || bare !== word ? [...parts, word] : parts)
       terms.push(termOf(part.slice(0, LONGEST).toWellFormed().toLowerCase()));
   }
   // With no words at all, the signs are what there is to look for.

@@ -1,5 +1,5 @@
 import { isObject } from "../journal/json.ts";
-import { type EmbeddingModel, embed, similarity } from "../search/embedder.ts";
+import { type EmbeddingModel, embed, similarity, warnIfDown } from "../search/embedder.ts";
 import { best, relevance, wordScores } from "../search/rank.ts";
 import { termsOf } from "../search/terms.ts";
 
@@ -29,7 +29,7 @@ export class Catalogue {
   ): Promise<T[]> {
     const scores = relevance(
       wordScores(termsOf(query), tools.map(termsOfTool)),
-      await this.#similarities(tools, query, signal),
+      await this.#similarities(tools, query, signal).catch(warnIfDown),
     );
     return best(
       tools,

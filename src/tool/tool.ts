@@ -7,6 +7,8 @@ import type { Parsed, Schema } from "./infer.ts";
 /** What all code in a run is told about it. */
 export interface RunContext<Deps = unknown> {
   runId: string;
+  /** The name of the agent at work, which may be a sub-agent, or else of the run's workflow. */
+  agent: string;
   threadId: string;
   userId: string | undefined;
   /** When the run was created, in milliseconds since 1970. */

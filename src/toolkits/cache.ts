@@ -50,11 +50,18 @@ export function cacheResults(options: CacheOptions): Middleware {
     name: "cache",
     async wrapTool({ toolName, tool, input }, next, ctx) {
       const owner = ownerOf(ctx);
+      if (tool.effect !== "read" && options.tools?.includes(toolName))
+        process.emitWarning(
+          `The tool "${toolName}" is not cached, because its effect is not "read".`,
+          "StepwellWarning",
+        );
       // What a write has changed is not known, so none of its owner's results outlives it. Failing to clear them must not fail the write.
       if (tool.effect !== "read") return next().finally(() => invalidate(owner).catch(() => {}));
       if (!(options.tools?.includes(toolName) ?? !tool.polling) || tool.toModelOutput) return next();
 
-      const key = hash(canonical([owner, ctx.data, toolName, tool.description, String(tool.execute), toJson(input)]));
+      const key = hash(
+        canonical([owner, ctx.data, ctx.agent, toolName, tool.description, String(tool.execute), toJson(input)]),
+      );
       const find = (key: string) =>
         use(
           (db) =>

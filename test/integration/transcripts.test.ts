@@ -69,7 +69,7 @@ test.each(BUDGETS)("seeded whole at a budget of %d, the next prompt is valid and
 });
 
 test.each(["system", "user", "assistant", "tool"])(
-  "the estimate of what the %s says is at most 40%% over, and never under",
+  "the estimate of what the %s says is at most two fifths over, and never under",
   (role) => {
     const text = ofRole(transcripts.flat(), role)
       .map(({ content }) => content ?? "")

@@ -1,6 +1,7 @@
 import { countTokens } from "gpt-tokenizer";
+import { agent } from "../../src/index.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
-import { call, expectValidPrompt } from "./helpers.ts";
+import { call, expectValidPrompt, spy } from "./helpers.ts";
 
 const WORDS = "order parcel line cost team plan note open ship item time data next from with that".split(" ");
 
@@ -48,3 +49,16 @@ export const until =
 export const extendsExactly = (before, after) =>
   JSON.stringify([before.tools, before.prompt]) ===
   JSON.stringify([after.tools, after.prompt.slice(0, before.prompt.length)]);
+
+export const RULE = "Never refund more than 50 euros.";
+
+/** An agent with a small budget, whose one tool gives results of `size` tokens. */
+export const long = (model, context = {}, { size = 300, ...options } = {}) =>
+  agent({
+    name: "long",
+    model,
+    tools: { work: spy(({ n }) => `Result ${n}: ${prose(size, n)} code-${n}`, { effect: "read" }) },
+    limits: { turns: Number.POSITIVE_INFINITY },
+    context: { budget: 4000, ...context },
+    ...options,
+  });
