@@ -1,6 +1,7 @@
 import { copyFileSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { openMemory } from "../src/memory/index.ts";
 import { deskAgents } from "./fixtures/desk.ts";
 import { expectThreadUsable, open, tempDir } from "./support/helpers.ts";
 
@@ -19,7 +20,9 @@ test.each(readdirSync(folder).filter((name) => name.endsWith(".db")))(
     copyFileSync(join(folder, name), store);
     const paid = [];
     const runtime = await open({ store, agents: deskAgents((order) => paid.push(order) && `paid ${order}`) });
-    expect((await runtime.inbox()).map(({ kind }) => kind).join()).toBe("approval,approval,question,limit,in_doubt");
+    expect((await runtime.inbox()).map(({ kind }) => kind).join()).toBe(
+      "approval,approval,question,limit,approval,in_doubt",
+    );
 
     await runtime.recover();
     for (const { id, kind } of await runtime.inbox()) await runtime.decide(id, DECISIONS[kind]);
@@ -36,12 +39,23 @@ test.each(readdirSync(folder).filter((name) => name.endsWith(".db")))(
         "limit done: Got: paid E",
         "sleeping failed: No seats.",
         "decided done: Got: paid G",
+        "compacted done: Prices are in euros. Never twice. Page 1 is noted. Several pages",
         "crashed done: Got: receipt",
         "doubt done: Got: receipt",
       ],
     );
     expect((await runtime.run("desk", "pay A", { userId: "ann" })).text).toMatch(/repeat.*paid A/);
-    expect(paid.sort()).toEqual(["B", "C", "D", "G", "undo F"]);
-    expect((await expectThreadUsable(runtime, "finished"))[6].content[0].output.value).toBe("é\0😀".repeat(3000));
+    expect(paid.sort()).toEqual(["B", "C", "D", "G", "H", "undo F"]);
+    expect((await runtime.messages("finished"))[6].content[0].output.value).toBe("é\0😀".repeat(3000));
+    await expectThreadUsable(runtime, "finished");
+
+    const memory = await openMemory({ store });
+    for (const query of ["東京", "keeping a bee", "home"])
+      expect(await memory.recall({ userId: "ann", query })).toMatchObject([{ key: "home_city" }]);
+    expect(await memory.list({ userId: "ann", kind: "procedural" })).toMatchObject([
+      { text: "Be brief.", pending: true },
+    ]);
+    expect(await memory.related({ userId: "ann", entity: "bo" })).toMatchObject([{ text: "Ann knows Bo" }]);
+    await memory.close();
   },
 );

@@ -66,10 +66,7 @@ async function answerOwn(call: Call, siblings: number): Promise<undefined> {
   const input = await checkInput(validatorFor(inputSchema, part.toolName), part.input);
   if ("problems" in input) return call.refuse("invalid_input", prompts.invalidInput(input.problems));
   const gauge = await self.gauge();
-  const tokens = Math.min(
-    context.resultTokens ?? RESULT_TOKENS,
-    gauge.cap("results", self.transcript.prompt.free(gauge.room) / 2) / siblings,
-  );
+  const tokens = Math.min(context.resultTokens ?? RESULT_TOKENS, gauge.batch / siblings);
   label.meta.own = true;
   return call.succeed(await run(input.value, self, (0.95 * tokens) / Math.max(1, gauge.scale) - 40));
 }

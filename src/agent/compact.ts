@@ -1,3 +1,4 @@
+import { lastTurns } from "../context/clear.ts";
 import { planClearing, planDropping } from "../context/plan.ts";
 import type { Compaction } from "../context/prompt.ts";
 import { type Brief, summaryRequest } from "../context/summary.ts";
@@ -13,7 +14,7 @@ import type { Activation } from "./activation.ts";
 import { type Gauge, promptRoom } from "./gauge.ts";
 import { send } from "./send.ts";
 
-/** Clearing results is enough if it leaves no more than this share of the free room. Less would call for the next compaction too soon. */
+/** Clearing is enough if it leaves this share of the free room in use, or little more than the last turn, which stays anyway. */
 const ENOUGH = 0.4;
 /** Each attempt at a summary has the model's own retries. */
 const ATTEMPTS = 2;
@@ -32,8 +33,9 @@ export async function compact(self: Activation, scope: Scope, gauge: Gauge): Pro
 
   const { takesTools } = await self.offer();
   const clearing = planClearing(transcript, room);
-  if (!isWindow && clearing.size + excess <= room - (1 - ENOUGH) * transcript.prompt.free(room))
-    return settle("clear", clearing.compaction);
+  const [free, lastTurn] = [transcript.prompt.free(room), transcript.prompt.tokens(lastTurns(transcript, 0))];
+  const enough = Math.min(Math.max(ENOUGH * free, lastTurn + free / 5), 0.6 * free);
+  if (!isWindow && clearing.size + excess <= room - free + enough) return settle("clear", clearing.compaction);
   const plan = planDropping(transcript, room, { isWindow, dropsFiles: excess > room / 10 });
   if (!plan) throw gauge.overflow("The pinned facts leave no room. Pin less, or raise context.budget.");
   const { compaction, summary: allowed } = plan;

@@ -37,7 +37,7 @@ function bound({ agent, transcript }: Activation, scope: Scope, gauge: Gauge): v
       const { resultTokens, pin } = agent.tools.get(name)?.tool ?? {};
       return (resultTokens ?? (pin ? Infinity : (agent.context.resultTokens ?? RESULT_TOKENS))) / Math.max(1, scale);
     },
-    batch: gauge.cap("results", transcript.prompt.free(room) / 2),
+    batch: gauge.batch,
     message: 0.9 * room,
   });
   if (cuts.length > 0) scope.note("model", "trim", cuts);

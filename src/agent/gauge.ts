@@ -101,6 +101,11 @@ export class Gauge {
     return Math.min(left, this.cap("history", Infinity), this.#transcript.ceiling);
   }
 
+  /** What the results of one turn may take together. More would call for a compaction at every turn. */
+  get batch(): number {
+    return this.cap("results", this.#transcript.prompt.free(this.room) / 3);
+  }
+
   /** The cap on a part, or else `fallback`. */
   cap(part: "memory" | "history" | "results", fallback: number): number {
     const given = this.#caps[part];

@@ -9,7 +9,7 @@ export interface Candidates {
 }
 
 /** How many terms of a query are looked up, how many postings are read for all of them, and how many rows come out. */
-const MOST = { terms: 48, postings: 40_000, rows: 150, together: 50 };
+const MOST = { terms: 48, postings: 16_000, rows: 150, together: 50 };
 
 /**
  * An FTS5 index of terms. Each term is stored under its space, such as a user, so a search never reads another's
