@@ -43,7 +43,7 @@ test("a rule that the agent proposes is pinned only after review, and the agent 
   let id: string;
   const forget = () => calls(call("forget_memory", { id }));
   const { say, model, memory } = await remembering([
-    calls(call("save_memory", { key: "tone", text: "Be curt.", rule: true })),
+    calls(call("propose_rule", { key: "tone", text: "Be curt." })),
     "ok",
     "ok",
     forget,
@@ -104,9 +104,7 @@ test("deleting a thread or a user deletes their memory, and pruning does not", a
 });
 
 test("a Markdown agent remembers, and the command line lists, exports, approves and deletes", async () => {
-  const { url } = await chatServer(
-    (_, result) => result ?? ["save_memory", { key: "tone", text: "Be curt.", rule: true }],
-  );
+  const { url } = await chatServer((_, result) => result ?? ["propose_rule", { key: "tone", text: "Be curt." }]);
   const { stepwell, json } = project({ "a.md": "---\nmemory: true\n---\nHelp." });
   await stepwell("run", "a.md", "About herons.", "--base-url", url, "--user", "ann");
   const [episode, rule] = await json("memory");

@@ -5,6 +5,7 @@ import { line } from "./prompts.ts";
 
 const text = { type: "string", minLength: 1, maxLength: 2000 } as const;
 const name = { type: "string", minLength: 1, maxLength: 200 } as const;
+const keyed = { type: "object", properties: { key: name, text }, required: ["key", "text"] } as const;
 
 /** The name of the tool that deletes. */
 export const FORGET = "forget_memory";
@@ -15,23 +16,31 @@ export function toolsFor(memory: Memory, userOf: (ctx: RunContext) => string): R
   return {
     save_memory: tool({
       description:
-        "Save a fact about the user under a key such as home_city, replacing what that key held. Set rule for how you should always act.",
-      inputSchema: {
-        type: "object",
-        properties: { key: name, text, rule: { type: "boolean" } },
-        required: ["key", "text"],
-      },
+        "Save a fact about the user, under a short key that says what it is about. It replaces what that key held.",
+      inputSchema: keyed,
       effect: "idempotent",
       ...shared,
-      async execute({ key, text, rule }, ctx) {
-        const memo = { userId: userOf(ctx), key, kind: rule ? "procedural" : "semantic" } as const;
+      async execute({ key, text }, ctx) {
+        const memo = { userId: userOf(ctx), key, kind: "semantic" } as const;
         const [old] = await memory.list(memo);
         // Another conversation has changed it since this run began, so the model has to read that first.
         const isUnseen =
           old && old.savedAt > ctx.createdAt && old.threadId !== ctx.threadId && !hasSeen(ctx.messages, old.text);
-        const version = rule ? undefined : isUnseen ? old.version - 1 : (old?.version ?? 0);
+        const version = isUnseen ? old.version - 1 : (old?.version ?? 0);
         await memory.remember({ ...memo, text, version, threadId: ctx.threadId }).catch(asRefusal);
-        return rule ? "Proposed. It takes effect once a person has reviewed it." : "Saved.";
+        return "Saved.";
+      },
+    }),
+    propose_rule: tool({
+      description: "Propose a rule for how you should act from now on, when the user asks for one.",
+      inputSchema: keyed,
+      effect: "idempotent",
+      ...shared,
+      async execute({ key, text }, ctx) {
+        await memory
+          .remember({ userId: userOf(ctx), kind: "procedural", key, text, threadId: ctx.threadId })
+          .catch(asRefusal);
+        return "Proposed. It takes effect once a person has reviewed it.";
       },
     }),
     search_memory: tool({
