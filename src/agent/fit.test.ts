@@ -35,6 +35,17 @@ describe("a large result", () => {
     expect((await runtime.messages("t"))[2].content[0].output.value).toBe(log);
   });
 
+  test("is what a search finds, not the request or an earlier search", async () => {
+    const search = (handle) => calls(call("search_stored", { query: "on fire", handle }));
+    const { model } = await play(
+      [calls(call("dump")), search(), search("result-4"), "ok"],
+      { tools: { dump: reader(() => log) } },
+      "What is on fire?",
+    );
+    expect(model.requests[2].results[0]).toMatch(/^\[result-2, from \d+\][^[]*$/);
+    expect(model.requests[3].results[0]).toMatch(/^Nothing is stored as "result-4"\. Try result-2/);
+  });
+
   test("can be read whole, page by page", async () => {
     const [whole, pages] = [`${prose(9000)} 😀`.repeat(2), []];
     const script = ({ turn, results }) => {

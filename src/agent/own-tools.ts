@@ -30,7 +30,9 @@ export const OWN_TOOLS: Record<string, OwnTool> = {
   read_stored: {
     description: "Read a stored result, message or note by its handle, from a character on.",
     inputSchema: object({ handle: text, from: { type: "integer", minimum: 0 } }, "handle"),
-    run: ({ handle, from = 0 }, { transcript }, tokens) => ({ shown: readStored(transcript, handle, from, tokens) }),
+    run: ({ handle, from = 0 }, { transcript }, tokens) => ({
+      shown: readStored(transcript, handle, from, tokens, READERS),
+    }),
   },
   search_stored: {
     description: "Search this conversation's full history, or one handle, for what has been left out of it.",

@@ -23,20 +23,28 @@ function* allOf({ messages, desk }: Transcript, skip: readonly string[] = []): G
   }
 }
 
-function find(transcript: Transcript, handle: string): Piece {
-  const [, index] = /^(?:result|message)-(\d+)/.exec(handle) ?? [];
-  const message = transcript.messages[Number(index)];
-  const candidates = message && message.role !== "assistant" ? piecesOf(message, Number(index)) : allOf(transcript);
-  for (const piece of candidates) if (piece.handle === handle) return piece;
-  const notes = [...transcript.desk.notes.keys()].join(", ") || "none";
+/** The result of a search or a read has no handle of its own, or a model could page through its own paging for ever. */
+function find(transcript: Transcript, handle: string, skip: readonly string[]): Piece {
+  const large: string[] = [];
+  for (const piece of allOf(transcript, skip)) {
+    if (piece.handle === handle) return piece;
+    if (large.length < 5 && (piece.text.length > MATCH.length || transcript.desk.notes.has(piece.handle)))
+      large.push(piece.handle);
+  }
   throw new ToolError(
-    `Nothing is stored as "${handle}". Copy a handle exactly, or search without one. Your notes: ${notes}.`,
+    `Nothing is stored as "${handle}". ${large.length > 0 ? `Try ${large.join(", ")}, or search` : "Search"} without a handle.`,
   );
 }
 
 /** A page of what a handle names. The first page has its files. */
-export function readStored(transcript: Transcript, handle: string, from: number, tokens: number): ToolOutput {
-  const { text, files } = find(transcript, handle);
+export function readStored(
+  transcript: Transcript,
+  handle: string,
+  from: number,
+  tokens: number,
+  skip: readonly string[],
+): ToolOutput {
+  const { text, files } = find(transcript, handle, skip);
   if (from > 0 && from >= text.length) throw new ToolError(`"${handle}" has only ${text.length} characters.`);
   const end = from + Math.max(2, lengthWithin(text.slice(from), tokens));
   const more = end < text.length ? `\n[Characters ${from} to ${end} of ${text.length}. Read on from ${end}.]` : "";
@@ -53,7 +61,12 @@ export function searchStored(
   tokens: number,
   skip: readonly string[],
 ): string {
-  const pieces = handle ? [find(transcript, handle)] : [...allOf(transcript, skip)];
+  // The request tends to hold the very words that are searched for, and the model has it already.
+  const isInView = ({ handle, text }: Piece) =>
+    handle === `message-${transcript.request}` && text.length <= MATCH.length;
+  const pieces = handle
+    ? [find(transcript, handle, skip)]
+    : [...allOf(transcript, skip)].filter((piece) => !isInView(piece));
   const terms = termsOf(query);
   // "K14" is looked for on its own before it is looked for inside "K147".
   const whole = passagesWith(pieces, query.trim(), undefined, true);
