@@ -76,6 +76,7 @@ async function play(context, large = OBSERVED) {
 
 const unmanaged = await play({ budget: Infinity });
 report("unmanaged: input", unmanaged.input / 1000, "k");
+report("unmanaged: largest prompt", unmanaged.largest / 1000, "k");
 report("unmanaged: cost without a cache", unmanaged.uncached, "$");
 const managed = await play({ budget: 16_000 });
 report("budget 16,000: largest prompt", managed.largest / 1000, "k", 16);
