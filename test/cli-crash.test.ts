@@ -96,7 +96,7 @@ test("a store that cannot grow stops the run before the next tool, and the run g
     "a.ts": source(`
 const model = scriptedModel(({ turn }) => turn > 10 ? "Done." : call("pay", { turn, note: String(turn).repeat(60_000) }));
 const pay = tool({ inputSchema: { type: "object" }, execute: ({ turn }) => log(turn), reconcile: () => ({ output: "" }) });
-export default agent({ model, tools: { pay } });`),
+export default agent({ model, tools: { pay }, context: { budget: Infinity } });`),
   });
   // To SQLite, a limit on the size of files is a disk that is full.
   const limited = ["-c", 'ulimit -f 600; exec "$@"', "-", process.execPath, `${ROOT}dist/cli/main.js`];

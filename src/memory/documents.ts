@@ -225,7 +225,8 @@ function split({ text, page }: Section): Pick<Match, "page" | "heading" | "text"
     .split(/^(?=#{1,6} )/m)
     .flatMap((part) => {
       const [, level = "", title] = (!isCode && /^(#+) +(.{1,200})/.exec(part)) || [];
-      if (title) trail.splice(0, 6, ...Array.from({ length: level.length - 1 }, (_, n) => trail[n] ?? ""), title);
+      if (title)
+        trail.splice(0, 6, ...Array.from({ length: level.length - 1 }, (_, n) => trail[n] ?? ""), title.trim());
       if (part.split(/^```/m).length % 2 === 0) isCode = !isCode;
       const heading = trail.filter(Boolean).join(" > ") || undefined;
       let header = "";
