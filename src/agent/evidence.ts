@@ -2,6 +2,7 @@ import { messagesOf } from "../context/import.ts";
 import type { CallResult } from "../context/results.ts";
 import type { EventOf, JournalEvent, StoredDecision } from "../journal/events.ts";
 import type { Json } from "../journal/json.ts";
+import { escapeRegExp } from "../journal/text.ts";
 import type { Message, Reply, ToolCallPart } from "../model/messages.ts";
 
 /** Something that values can be taken from, with the arguments that it may only be echoing. */
@@ -104,7 +105,7 @@ const WORD = "[\\p{Script=Latin}\\p{Script=Cyrillic}\\p{Script=Greek}\\p{N}_]";
 
 /** Finds a value where it is not part of a longer one, as 12 is of "123", "A-12" and "12.50". */
 function matcher(value: string | number): (text: string) => boolean {
-  const literal = String(value).replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+  const literal = escapeRegExp(String(value));
   // An amount is the same number however it is written.
   const body =
     typeof value === "number"

@@ -2,13 +2,11 @@ import type { Json } from "../journal/json.ts";
 import type { Usage } from "../journal/usage.ts";
 import type { FinishReason, Reply } from "../model/messages.ts";
 import type { ModelRequest } from "../model/request.ts";
-import type { RunContext, Tool, ToolContext } from "../tool/tool.ts";
+import type { Awaitable, RunContext, Tool, ToolContext } from "../tool/tool.ts";
 import type { ContextOptions } from "./context-options.ts";
 import type { Limits } from "./limits.ts";
 import type { PolicyOptions } from "./policy.ts";
 import type { Prompts } from "./prompts.ts";
-
-type Awaitable<T> = T | PromiseLike<T>;
 
 /** Text, a file that holds it, or a function that is called once for each run. */
 export type Instructions<Deps = unknown> =

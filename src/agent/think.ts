@@ -4,9 +4,8 @@ import type { Scope } from "../engine/scope.ts";
 import { type Attempt, Postponed } from "../engine/step.ts";
 import { toError } from "../journal/errors.ts";
 import type { Place } from "../journal/events.ts";
-import { isObject, type JsonObject } from "../journal/json.ts";
+import { isObject, type JsonObject, parseJson } from "../journal/json.ts";
 import { hash } from "../journal/text.ts";
-import { parse } from "../model/arguments.ts";
 import type { ModelEvent } from "../model/client.ts";
 import { portable } from "../model/encode.ts";
 import { callsOf, type Reply, type ReplyPart, type ToolCallPart, textOf } from "../model/messages.ts";
@@ -101,7 +100,7 @@ async function warnIfTruncated(self: Activation, place: Place): Promise<void> {
 function unwrap({ agent }: Activation, part: ReplyPart): ReplyPart {
   if (part.type !== "tool-call" || part.toolName !== USE_TOOL || !agent.catalogue) return part;
   const { name, input = {} } = part.input;
-  const given = typeof input === "string" ? parse(input) : input;
+  const given = typeof input === "string" ? parseJson(input) : input;
   const isWellFormed = typeof name === "string" && isObject(given) && name !== USE_TOOL;
   return isWellFormed ? { ...part, toolName: name, input: given as JsonObject, via: USE_TOOL } : part;
 }

@@ -8,15 +8,13 @@ import { StepwellError, toError } from "../journal/errors.ts";
 import type { Effect, Outcome } from "../journal/events.ts";
 import { type Json, toJson } from "../journal/json.ts";
 import type { Parsed, Schema } from "../tool/infer.ts";
-import type { RunContext } from "../tool/tool.ts";
+import type { Awaitable, RunContext } from "../tool/tool.ts";
 import type { Budget } from "./budget.ts";
 import { checkOptions } from "./checks.ts";
 import { enterChild } from "./child.ts";
 import { type Frame, type Result, requireDefinition, type Typed } from "./frame.ts";
 import type { Saga } from "./saga.ts";
 import { type AskOptions, askUntilValid } from "./workflow-ask.ts";
-
-type Awaitable<T> = T | PromiseLike<T>;
 
 /** How a workflow's step is run. */
 export interface StepOptions<T = unknown> {

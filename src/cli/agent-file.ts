@@ -4,7 +4,7 @@ import { fileURLToPath } from "node:url";
 import { definitionOf } from "../agent/frame.ts";
 import type { Runnable } from "../index.ts";
 import { messageOf, StepwellError } from "../journal/errors.ts";
-import { decodeText } from "../journal/text.ts";
+import { decodeText, escapeRegExp } from "../journal/text.ts";
 import { markdownAgent } from "./markdown-agent.ts";
 
 const MAX_BYTES = 5 * 2 ** 20;
@@ -37,9 +37,7 @@ export async function loadAgents(
     );
   } catch (cause) {
     const [reason = ""] = messageOf(cause).split(/\nRequire stack:/);
-    const line = new RegExp(`${resolve(file).replace(/\W/g, "\\$&")}:(\\d+)`).exec(
-      `${reason} ${Object(cause).stack}`,
-    )?.[1];
+    const line = new RegExp(`${escapeRegExp(resolve(file))}:(\\d+)`).exec(`${reason} ${Object(cause).stack}`)?.[1];
     const advice = /Cannot find (module|package) '[^./]/.test(reason)
       ? "Install it with npm."
       : "Fix the file and try again.";

@@ -1,7 +1,7 @@
 import { userInfo } from "node:os";
 import type { Decision, Request, Runtime } from "../index.ts";
 import { messageOf, StepwellError } from "../journal/errors.ts";
-import { parse } from "../model/arguments.ts";
+import { parseJson } from "../journal/json.ts";
 import { validatorFor } from "../tool/schema.ts";
 import { type Flags, nextCommand, usage } from "./flags.ts";
 import { discardTyping, prompt } from "./input.ts";
@@ -50,7 +50,7 @@ export function decisionOf({ kind, schema, limit }: Request, text: string): Deci
   if (kind === "question") {
     const isText = !schema || schema.type === "string";
     if (schema?.type === "boolean" && /^(y|yes|n|no)$/i.test(text)) return { answer: /^y/i.test(text) };
-    return { answer: isText ? text : (parse(text) ?? text) };
+    return { answer: isText ? text : (parseJson(text) ?? text) };
   }
   if (kind === "limit" && limit && /^\$?\d/.test(text)) {
     const amount = Number(text.replace("$", ""));
@@ -58,10 +58,10 @@ export function decisionOf({ kind, schema, limit }: Request, text: string): Deci
   }
   const [, word = "", rest = ""] = /^(yes|y|no|n|edit|e)(?:[\s,:]+(.*))?$/is.exec(text) ?? [];
   const choice = word.slice(0, 1).toLowerCase();
-  if (kind === "approval" && choice === "e") return { approve: true, input: parse(rest) ?? rest };
+  if (kind === "approval" && choice === "e") return { approve: true, input: parseJson(rest) ?? rest };
   if (choice === "n") return kind === "in_doubt" ? { happened: false } : { approve: false, reason: rest || undefined };
   if (choice === "y" && kind === "in_doubt")
-    return { happened: true, output: rest ? (parse(rest) ?? rest) : undefined };
+    return { happened: true, output: rest ? (parseJson(rest) ?? rest) : undefined };
   // "yes, but only half" must not approve the whole.
   if (choice === "y" && !rest) return { approve: true };
   throw usage(`Reply with ${CHOICES[kind]}.`);

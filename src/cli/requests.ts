@@ -1,6 +1,6 @@
 import { createRuntime, type Decision, type Request } from "../index.ts";
 import { messageOf, type StepwellError } from "../journal/errors.ts";
-import { parse } from "../model/arguments.ts";
+import { parseJson } from "../journal/json.ts";
 import { decisionOf, record, whoAmI } from "./decisions.ts";
 import { EXIT, type Flags, nextCommand, usage } from "./flags.ts";
 import { complete, withExistingStore } from "./launch.ts";
@@ -12,7 +12,7 @@ const NOT_HERE = /^(agent_file_missing|agent_file_invalid|deps_missing|key_missi
 
 /** `stepwell approve`. */
 export function approve([prefix = ""]: string[], flags: Flags): Promise<number> {
-  const input = flags.input === undefined ? undefined : parse(flags.input);
+  const input = flags.input === undefined ? undefined : parseJson(flags.input);
   if (flags.input !== undefined && input === undefined)
     throw usage(`--input takes JSON, as in --input '{"amount": 20}'.`);
   return settle(prefix, flags, (request) => {

@@ -2,8 +2,8 @@ import { text as readAll } from "node:stream/consumers";
 import { requireDefinition } from "../agent/frame.ts";
 import { createRuntime, type Run, type Runnable } from "../index.ts";
 import { isOver, type RunHeader } from "../journal/events.ts";
+import { parseJson } from "../journal/json.ts";
 import type { Store } from "../journal/store.ts";
-import { parse } from "../model/arguments.ts";
 import { LAUNCH } from "../runtime/start.ts";
 import { isAgentFile } from "./agent-file.ts";
 import { count, EXIT, type Flags, usage } from "./flags.ts";
@@ -44,7 +44,7 @@ function inputOf(agent: Runnable, task: string): unknown {
   const { kind, input } = requireDefinition(agent);
   if (kind === "agent" && !input) return task;
   if (task === "") return undefined;
-  return /^\s*[[{"]/.test(task) || (input && !takesText(input.json)) ? (parse(task) ?? task) : task;
+  return /^\s*[[{"]/.test(task) || (input && !takesText(input.json)) ? (parseJson(task) ?? task) : task;
 }
 
 function takesText(describe: () => unknown): boolean {

@@ -1,4 +1,5 @@
 import { ToolError } from "../journal/errors.ts";
+import { escapeRegExp } from "../journal/text.ts";
 import type { ToolOutput } from "../model/messages.ts";
 import { best, wordScores } from "../search/rank.ts";
 import { keyTerms, termsOf } from "../search/terms.ts";
@@ -106,7 +107,7 @@ type Match = { handle: string; from: number; text: string };
 
 /** The surroundings of each place where some text occurs, whatever its case. */
 function passagesWith(pieces: Piece[], needle: string, most = MATCH.shown + 1, isWhole = false): Match[] {
-  const literal = needle.slice(0, 200).replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+  const literal = escapeRegExp(needle.slice(0, 200));
   const pattern = new RegExp(isWhole ? `(?<!\\w)${literal}(?!\\w)` : literal, "gi");
   const matches: Match[] = [];
   for (const { handle, text } of needle ? pieces : []) {

@@ -20,6 +20,15 @@ export function toJson(value: unknown): Json | undefined {
   return convert(value, []);
 }
 
+/** Parses JSON, giving `undefined` for what is not JSON or is nested too deep. */
+export function parseJson(text: string): Json | undefined {
+  try {
+    return toJson(JSON.parse(text));
+  } catch {
+    return undefined;
+  }
+}
+
 /** A result as an outcome. One that cannot be converted is a failure that does not call for another try. */
 export function encode(result: unknown): Outcome<Json | undefined> {
   try {

@@ -23,3 +23,6 @@ export function encodingOf(bytes: Uint8Array): "utf-8" | "utf-16le" | "utf-16be"
 /** The first `length` hexadecimal digits of a text's SHA-256. */
 export const hash = (text: string, length = 64): string =>
   createHash("sha256").update(text).digest("hex").slice(0, length);
+
+/** The source of a regular expression that matches exactly `text`. */
+export const escapeRegExp = (text: string): string => text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");

@@ -1,4 +1,4 @@
-import { isObject, type Json, type JsonObject, toJson } from "../journal/json.ts";
+import { isObject, type Json, type JsonObject, parseJson } from "../journal/json.ts";
 
 /** Longer text is parsed, but not repaired. */
 const MAX_REPAIR = 100_000;
@@ -6,15 +6,15 @@ const MAX_REPAIR = 100_000;
 /** A call's arguments. Blank text is no arguments, and an object sent as a quoted string is unquoted. */
 export async function parseObject(text: string, mayRepair: boolean): Promise<JsonObject | undefined> {
   if (!text.trim() || text.trim() === "null") return {};
-  let value = parse(text) ?? (mayRepair ? await repair(text) : undefined);
-  for (let depth = 0; depth < 2 && typeof value === "string"; depth++) value = parse(value);
+  let value = parseJson(text) ?? (mayRepair ? await repair(text) : undefined);
+  for (let depth = 0; depth < 2 && typeof value === "string"; depth++) value = parseJson(value);
   return isObject(value) ? (value as JsonObject) : undefined;
 }
 
 /** The JSON that a reply's text consists of, with or without a code fence. */
 export async function parseAnswer(text: string): Promise<Json | undefined> {
   const json = unfence(text);
-  const value = parse(json);
+  const value = parseJson(json);
   return value === undefined && /^[[{]/.test(json) ? repair(json) : value;
 }
 
@@ -30,15 +30,6 @@ export function unfence(text: string): string {
     : trimmed;
 }
 
-/** Parses JSON, giving `undefined` for what is not JSON or is nested too deep. */
-export function parse(text: string): Json | undefined {
-  try {
-    return toJson(JSON.parse(text));
-  } catch {
-    return undefined;
-  }
-}
-
 /** Mends quotes and commas. A repair that closes a bracket, or adds, drops or alters a value, would be a guess. */
 async function repair(text: string): Promise<Json | undefined> {
   if (text.length > MAX_REPAIR || !/[\]}]$/.test(text.trimEnd())) return undefined;
@@ -49,7 +40,7 @@ async function repair(text: string): Promise<Json | undefined> {
     const isFaithful =
       kept.every((token, index) => token === written[index]) &&
       written.slice(kept.length).every((token) => token === "}" || token === "]");
-    return isFaithful ? parse(mended) : undefined;
+    return isFaithful ? parseJson(mended) : undefined;
   } catch {
     return undefined;
   }
@@ -64,7 +55,9 @@ function tokensOf(text: string): string[] {
   return [...text.matchAll(TOKEN)].flatMap(([word, quote, body = "", closing, comment, bracket]) => {
     if (comment) return [];
     if (!quote) return bracket ?? `=${PYTHON.get(word) ?? word}`;
-    const unescaped = body.replace(/\\(u\w{4}|.)/gs, (all) => (all === "\\'" ? "'" : String(parse(`"${all}"`) ?? all)));
+    const unescaped = body.replace(/\\(u\w{4}|.)/gs, (all) =>
+      all === "\\'" ? "'" : String(parseJson(`"${all}"`) ?? all),
+    );
     return closing ? `=${unescaped}` : "unclosed";
   });
 }

@@ -1,8 +1,8 @@
 import { setTimeout as delay } from "node:timers/promises";
 import type { LanguageModelV3, LanguageModelV3CallOptions } from "@ai-sdk/provider";
 import { after, toMillis } from "../engine/duration.ts";
+import { parseJson } from "../journal/json.ts";
 import type { Spending } from "../journal/usage.ts";
-import { parse } from "./arguments.ts";
 import { withCacheMarks } from "./cache.ts";
 import { Encoder } from "./encode.ts";
 import { classify, ModelError } from "./failures.ts";
@@ -164,7 +164,7 @@ export class ModelClient {
     // Some servers call it a normal stop when the limit has cut a call short, maybe just after its name.
     const last = received.content.findLast((part) => part.type === "tool-call");
     const atLimit = (received.usage?.outputTokens?.total ?? 0) >= (limit ?? Infinity);
-    if (atLimit && typeof last?.input === "string" && parse(last.input) === undefined) finishReason = "length";
+    if (atLimit && typeof last?.input === "string" && parseJson(last.input) === undefined) finishReason = "length";
     const content = await partsOf(received.content, finishReason === "length");
     return { content, finishReason, origin: this.origin };
   }

@@ -1,6 +1,6 @@
 import { messageOf, StepwellError } from "../journal/errors.ts";
+import { parseJson } from "../journal/json.ts";
 import { clip } from "../journal/text.ts";
-import { parse } from "./arguments.ts";
 import { hintOf } from "./hints.ts";
 
 /** A request that failed, classed the same way for every provider. */
@@ -57,7 +57,7 @@ export function classify(error: unknown, model: string, now: number): StepwellEr
   if (error instanceof StepwellError) return error;
   const { name, statusCode, status_code, code, type, responseBody, responseHeaders, isRetryable, url } = Object(error);
   // A router that has already answered 200 puts the error, with its own status, in the body.
-  const inner = Object(error).error ?? (statusCode === 200 ? Object(parse(responseBody)).error : undefined);
+  const inner = Object(error).error ?? (statusCode === 200 ? Object(parseJson(responseBody)).error : undefined);
   const detail = messageOf(inner ?? error);
   const causes = causesOf(error);
   const text = clip(`${type} ${code} ${detail} ${responseBody ?? ""}`, 20_000);

@@ -1,5 +1,5 @@
 import type { LanguageModelV3Content, LanguageModelV3ToolCall } from "@ai-sdk/provider";
-import { parse } from "./arguments.ts";
+import { parseJson } from "../journal/json.ts";
 
 /** One entry of a chunk's `tool_calls`. Servers leave out any of it, or send it as null or empty. */
 interface Fragment {
@@ -67,7 +67,7 @@ const isOursToRun = (part: LanguageModelV3Content): part is LanguageModelV3ToolC
 
 /** Some servers repeat the name on every piece, and some give every piece a new id, so neither is enough alone. */
 function startsAnother(call: Call, { id, name, input }: Call): boolean {
-  const opensArguments = () => input.trimStart().startsWith("{") && parse(call.input) !== undefined;
+  const opensArguments = () => input.trimStart().startsWith("{") && parseJson(call.input) !== undefined;
   const hasNewId = Boolean(id && call.id) && id !== call.id;
   if (name && call.name) return hasNewId || name !== call.name || opensArguments();
   return hasNewId && opensArguments();

@@ -1,5 +1,5 @@
-import { isObject, type Json, type JsonObject } from "../journal/json.ts";
-import { parse, unfence } from "./arguments.ts";
+import { isObject, type Json, type JsonObject, parseJson } from "../journal/json.ts";
+import { unfence } from "./arguments.ts";
 import type { ToolCallPart } from "./messages.ts";
 
 const OPEN = "<tool_call>";
@@ -13,7 +13,7 @@ const TAG_OR_STRING = /<tool_call>|"[^"\\]*(?:\\.[^"\\]*)*"?/gs;
 export function callsInText(text: string, offered: readonly string[]): ToolCallPart[] {
   const body = unfence(text).replace(/^(\[TOOL_CALLS\]|<\|python_tag\|>)\s*/, "");
   if (!/^[<[{]/.test(body)) return [];
-  const calls = (body.startsWith(OPEN) ? untag(body) : [parse(body)].flat()).map(toCall);
+  const calls = (body.startsWith(OPEN) ? untag(body) : [parseJson(body)].flat()).map(toCall);
   return calls.every((call): call is ToolCallPart => call !== undefined && offered.includes(call.toolName))
     ? calls
     : [];
@@ -24,7 +24,7 @@ function untag(body: string): (Json | undefined)[] {
   const tags = [...body.matchAll(TAG_OR_STRING)].filter(([found]) => found === OPEN);
   const blocks = tags.map(({ index }, position) => body.slice(index + OPEN.length, tags[position + 1]?.index));
   return blocks.map((block) =>
-    parse(block.trimEnd().endsWith(CLOSE) ? block.trimEnd().slice(0, -CLOSE.length) : block),
+    parseJson(block.trimEnd().endsWith(CLOSE) ? block.trimEnd().slice(0, -CLOSE.length) : block),
   );
 }
 
@@ -32,7 +32,7 @@ function toCall(value: Json | undefined): ToolCallPart | undefined {
   if (!isObject(value)) return undefined;
   const call = (isObject(value.function) ? value.function : value) as JsonObject;
   const given = call.arguments ?? call.parameters;
-  const input = typeof given === "string" ? parse(given) : given;
+  const input = typeof given === "string" ? parseJson(given) : given;
   if (typeof call.name !== "string" || !isObject(input)) return undefined;
   return { type: "tool-call", toolCallId: "", toolName: call.name, input: input as JsonObject };
 }

@@ -1,4 +1,4 @@
-import { isObject, type Json, type JsonObject, toJson } from "../journal/json.ts";
+import { isObject, type Json, type JsonObject, parseJson, toJson } from "../journal/json.ts";
 import type { Validator } from "./schema.ts";
 import { nearest } from "./suggest.ts";
 
@@ -45,7 +45,7 @@ function repair(value: Json, schema: Json | undefined, root: JsonObject, depth: 
   const allows = (type: string, among = choices) =>
     among.some((choice) => !choice.type || [choice.type].flat().includes(type));
   if (typeof value === "string") {
-    const decoded = allows("string") ? undefined : decode(value);
+    const decoded = allows("string") ? undefined : parseJson(value);
     const fits = Array.isArray(decoded) ? allows("array") : isObject(decoded) && allows("object");
     return fits ? repair(decoded as Json, schema, root, depth + 1) : value;
   }
@@ -87,12 +87,4 @@ function choicesOf(schema: Json | undefined, root: JsonObject, depth: number): J
   const branches = schema.anyOf ?? schema.oneOf ?? schema.allOf;
   if (!Array.isArray(branches) || schema.properties) return [schema];
   return branches.flatMap((branch) => choicesOf(branch, root, depth + 1));
-}
-
-function decode(text: string): Json | undefined {
-  try {
-    return toJson(JSON.parse(text));
-  } catch {
-    return undefined;
-  }
 }

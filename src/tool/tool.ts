@@ -50,7 +50,7 @@ export interface Expiry {
 /** A resource that calls take turns on. Two calls that both only read it may overlap. */
 export type Lock = string | { name: string; mode: "read" | "write" };
 
-type Awaitable<T> = T | PromiseLike<T>;
+export type Awaitable<T> = T | PromiseLike<T>;
 
 /** Something that a model can do. */
 // biome-ignore lint/suspicious/noExplicitAny: `Tool` alone stands for a tool of any input and output

@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
+import { escapeRegExp } from "../../journal/text.ts";
 import type { Call } from "../types.ts";
 import { outcome, outputText } from "./messages.ts";
 import type { Request, Tool } from "./request.ts";
@@ -116,6 +117,6 @@ function isKnown(value: string, { inputSchema }: Tool, { said, found }: History)
 }
 
 function mentions(text: string, value: string): boolean {
-  const escaped = value.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+  const escaped = escapeRegExp(value);
   return new RegExp(`(?<![a-z\\d])${escaped}(?![a-z\\d])`, "i").test(text);
 }
