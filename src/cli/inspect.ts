@@ -72,16 +72,9 @@ export function printTable(rows: string[][]): void {
   for (const [index, row] of rows.entries()) {
     const cells = row.slice(0, -1).map((cell, column) => cell.padEnd(widths[column] ?? 0));
     const last = oneLine(row.at(-1), Math.max(20, widthOf(stdout) - cells.join("  ").length - 3));
-    cells[1] = paint(STATUS_STYLES[row[1] ?? ""] ?? "dim", cells[1] ?? "", stdout);
-    print(
-      index === 0
-        ? paint(
-            "dim",
-            [...row.slice(0, -1).map((cell, column) => cell.padEnd(widths[column] ?? 0)), last].join("  "),
-            stdout,
-          )
-        : [...cells, last].join("  "),
-    );
+    if (index > 0) cells[1] = paint(STATUS_STYLES[row[1] ?? ""] ?? "dim", cells[1] ?? "", stdout);
+    const line = [...cells, last].join("  ");
+    print(index === 0 ? paint("dim", line, stdout) : line);
   }
 }
 

@@ -12,6 +12,9 @@ const UNITS: [names: RegExp, ms: number][] = [
   [/^(w|weeks?)$/, 604_800_000],
 ];
 
+/** The milliseconds in a unit such as "s" or "days", or `NaN` if it is not one. */
+export const millisIn = (unit: string): number => UNITS.find(([names]) => names.test(unit))?.[1] ?? Number.NaN;
+
 /** A duration in milliseconds. `what` names it in the error for one that cannot be read. */
 export function toMillis(duration: Duration, what: string): number {
   const ms = typeof duration === "string" ? parse(duration) : duration;
@@ -24,7 +27,7 @@ function parse(text: string): number {
   if (text.length > 100) return Number.NaN;
   let total: number | undefined;
   const rest = text.toLowerCase().replace(/(\d+(?:\.\d+)?)\s*([a-z]+)/g, (_, count: string, unit: string) => {
-    total = (total ?? 0) + Number(count) * (UNITS.find(([names]) => names.test(unit))?.[1] ?? Number.NaN);
+    total = (total ?? 0) + Number(count) * millisIn(unit);
     return "";
   });
   return rest.trim() === "" && total !== undefined ? total : Number.NaN;

@@ -1,10 +1,6 @@
-const UNITS: [names: RegExp, ms: number][] = [
-  [/^(ms|milliseconds?)$/, 1],
-  [/^(s|secs?|seconds?)$/, 1000],
-  [/^(m|mins?|minutes?)$/, 60_000],
-  [/^(h|hours?)$/, 3_600_000],
-  [/^(d|days?)$/, 86_400_000],
-];
+import { millisIn } from "../engine/duration.ts";
+
+const LARGEST_UNIT = millisIn("day");
 const PHRASE =
   /(?:retrydelay"\s*:\s*"|(?:try again|retry) (?:in|after) )((?:\d{1,12}(?:\.\d{1,12})? ?[a-z]{1,12} ?){1,4})/;
 
@@ -28,8 +24,8 @@ const decimal = (text: string): number => (/^\d+(\.\d+)?$/.test(text) ? Number(t
 
 function inWords(body: string): number {
   const [, phrase = ""] = PHRASE.exec(body.toLowerCase()) ?? [];
-  const spans = [...phrase.matchAll(/([\d.]+) ?([a-z]+)/g)].map(
-    ([, count, unit = ""]) => Number(count) * (UNITS.find(([names]) => names.test(unit))?.[1] ?? Number.NaN),
+  const spans = [...phrase.matchAll(/([\d.]+) ?([a-z]+)/g)].map(([, count, unit = ""]) =>
+    millisIn(unit) <= LARGEST_UNIT ? Number(count) * millisIn(unit) : Number.NaN,
   );
   return spans.length > 0 ? spans.reduce((sum, ms) => sum + ms) : Number.NaN;
 }
