@@ -2,7 +2,7 @@ import type { ContextOptions } from "./agent/context-options.ts";
 import { defineAgent } from "./agent/define.ts";
 import type { LoopOptions, RunnableOptions, Tools } from "./agent/options.ts";
 import { defineWorkflow } from "./agent/workflow.ts";
-import type { WorkflowContext } from "./agent/workflow-context.ts";
+import type { Finished, WorkflowContext } from "./agent/workflow-context.ts";
 import type { AgentInput } from "./context/import.ts";
 import { defaultModel, type EmbedderSource, embedder, type ModelSource, model } from "./names.ts";
 import { type RuntimeOptions as Options, openRuntime } from "./runtime/create.ts";
@@ -45,8 +45,13 @@ export interface AgentOptions<T extends Tools = Tools, In = Schema, Out = Schema
 export interface WorkflowOptions<In, Out, Input, Output, Deps> extends RunnableOptions {
   inputSchema?: In;
   outputSchema?: Out;
+  /** The agents and workflows that it runs. Their prices are then checked before a run, and their middleware hears of deletions. */
+  uses?: readonly Runnable[];
   /** What it returns becomes `run.output`. */
-  run(input: Or<In, Parsed<In>, Input>, ctx: WorkflowContext<Deps>): Output | PromiseLike<Output>;
+  run(
+    input: Or<In, Parsed<In>, Input>,
+    ctx: WorkflowContext<Deps>,
+  ): Output | Finished<Output> | PromiseLike<Output | Finished<Output>>;
 }
 
 /** What a runtime is made of. */

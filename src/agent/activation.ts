@@ -16,6 +16,7 @@ import type { Caps } from "./limits.ts";
 import { type Offer, offerFor } from "./offer.ts";
 import type { LoopOptions, Middleware, StopCondition } from "./options.ts";
 import { ownDefinition, READERS } from "./own-tools.ts";
+import { policiesFor } from "./policy.ts";
 import type { Prompts } from "./prompts.ts";
 import type { Toolset } from "./toolset.ts";
 
@@ -23,7 +24,7 @@ import type { Toolset } from "./toolset.ts";
 const READERS_TOKENS = 150;
 
 /** An agent's options, checked and with their defaults. */
-export interface Agent extends Pick<LoopOptions, "policy" | "onInDoubt"> {
+export interface Agent extends Pick<LoopOptions, "policy" | "onInDoubt" | "onOutage"> {
   name: string;
   model(): Model;
   instructions: Loaded[];
@@ -53,14 +54,15 @@ export class Activation {
   #prepared: { withReaders: boolean; ready: Promise<{ setup: Setup; gauge: Gauge }> } | undefined;
 
   constructor(agent: Agent, frame: Frame) {
-    const { books, scope, policies } = frame;
-    const own = agent.policy ? [{ ...agent.policy, tally: books.ledger.of(scope.id) }] : [];
+    const { books, scope } = frame;
     this.agent = agent;
     this.frame = {
       ...frame,
       run: { ...frame.run, agent: agent.name },
       budget: new Budget(frame, agent.caps),
-      policies: [...policies, ...own],
+      policies: policiesFor(frame, agent.policy),
+      depth: frame.depth + 1,
+      onOutage: agent.onOutage ?? frame.onOutage,
       saga: undefined,
     };
     this.transcript = books.conversation.of(scope.id);

@@ -67,8 +67,7 @@ export class Budget {
 
   /** Waits until there is time left and, for a turn or a tool's call, room for one more. Then counts it, if `wanted` agrees. */
   async admit(place?: Place, tool?: string, wanted?: () => boolean): Promise<void> {
-    const name =
-      place && !this.#ledger.isCounted(place.path) ? (tool === undefined ? "turns" : "toolCalls") : undefined;
+    const name = place && !this.#ledger.isCounted(place) ? (tool === undefined ? "turns" : "toolCalls") : undefined;
     for (;;) {
       // A request that was made stands, even if a deploy has since changed the limits.
       const asked = this.#chain.find((budget) => budget.#scope.entry(budget.#key));

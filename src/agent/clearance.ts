@@ -8,8 +8,9 @@ import { hash } from "../journal/text.ts";
 import { checkInput, type Input } from "../tool/input.ts";
 import type { Call } from "./call.ts";
 import { describeTool } from "./own-tools.ts";
-import { asksFor, refusalOf, ungrounded } from "./policy.ts";
+import { asksFor, isDeepest, isReadOnly, refusalOf, ungrounded } from "./policy.ts";
 import type { Entry } from "./toolset.ts";
+import { printOf } from "./writes.ts";
 
 /** A call that may run. */
 export interface Cleared {
@@ -36,20 +37,35 @@ export async function clear(call: Call): Promise<Cleared | undefined> {
     return call.refuse("invalid_input", [prompts.invalidInput(input.problems), ...unseen].join("\n"));
   }
   if (isForbidden(call, entry, input)) return undefined;
+  const isAgain = isRepeat(call, entry, input.json);
   if (call.hasStarted) return { entry, input };
   const invented = ungrounded(entry.tool.grounded ?? [], input.json, self.frame.books.evidence);
   if (invented) return call.refuse("ungrounded", prompts.ungrounded(invented.path, JSON.stringify(invented.value)));
-  return (await self.hold(needsApproval(call, entry, input)))
+  return isAgain || (await self.hold(needsApproval(call, entry, input)))
     ? approve(call, entry, key, input.json)
     : { entry, input };
 }
 
 /** Whether today's rules refuse a call, which then has its result. */
-function isForbidden(call: Call, { name }: Entry, input: Input): boolean {
-  const { policies, run } = call.self.frame;
-  const refusal = refusalOf(policies, { toolName: name, input: input.value, run });
-  if (refusal) call.refuse("forbidden", call.self.agent.prompts.forbidden(refusal.reason));
+function isForbidden(call: Call, { name, tool, child }: Entry, input: Input): boolean {
+  const { frame, agent } = call.self;
+  const { policies, run } = frame;
+  let refusal = refusalOf(policies, { toolName: name, input: input.value, run });
+  if (tool.execute && tool.effect !== "read" && isReadOnly(policies)) refusal ??= { reason: agent.prompts.readOnly() };
+  if (child && isDeepest(frame)) refusal ??= { reason: agent.prompts.tooDeep() };
+  if (refusal) call.refuse("forbidden", agent.prompts.forbidden(refusal.reason));
   return refusal !== undefined;
+}
+
+/** Whether a policy asks about repeats, and another agent has made this write. From now on this one counts as made. */
+function isRepeat({ self, scope, key, label }: Call, { name, tool }: Entry, input: Json): boolean {
+  const { policies, books } = self.frame;
+  const outermost = policies.find(({ repeats }) => repeats === "ask");
+  if (!outermost || !tool.execute || tool.once || (tool.effect ?? "write") !== "write") return false;
+  const [print, place] = [printOf(name, input), scope.place(key)];
+  label.meta.print = print;
+  books.writes.add(print, place);
+  return books.writes.isRepeat(print, place, outermost.within);
 }
 
 /** How the request that a call opens reads, and when it expires. */
@@ -82,9 +98,9 @@ async function approve(
   const schema = await self.hold(Promise.resolve(entry.validator.json()));
   const shown = scope.entry(key)?.request?.input ?? proposed;
   const version = await self.hold(versionOf(entry, schema, shown));
-  const again = self.frame.books.unsure.has(entry.name, call.part.input, proposed)
-    ? " again? An earlier attempt may have taken effect."
-    : "?";
+  let again = isRepeat(call, entry, proposed) ? " again? Another agent of this run has made the same call." : "?";
+  if (self.frame.books.unsure.has(entry.name, call.part.input, proposed))
+    again = " again? An earlier attempt may have taken effect.";
   const question = {
     kind: "approval",
     question: `Run ${entry.name}${again}`,

@@ -2,6 +2,7 @@ import type { CallResult } from "../context/results.ts";
 import type { Failure } from "../journal/errors.ts";
 import type { EventOf, JournalEvent, Request, RunStatus, StoredDecision } from "../journal/events.ts";
 import type { Json } from "../journal/json.ts";
+import type { Route } from "../journal/routing.ts";
 import { addUsage, NO_USAGE, type Usage } from "../journal/usage.ts";
 import type { ModelEvent } from "../model/client.ts";
 import type { FinishReason, Reply, ReplyPart } from "../model/messages.ts";
@@ -18,7 +19,7 @@ type Payload =
   | { type: "finish"; status: RunStatus; text: string; usage: Usage; error?: Failure }
   // As in the AI SDK, the "step" of these two is one request to a model.
   | { type: "start-step"; turn: number; context: Breakdown }
-  | { type: "finish-step"; turn: number; finishReason: FinishReason; text: string; reasoning: string }
+  | { type: "finish-step"; turn: number; finishReason: FinishReason; text: string; reasoning: string; route?: Route }
   | { type: "usage"; model: string; usage: Usage }
   | ({ type: "tool-call"; input: Json; providerExecuted?: boolean } & Call)
   | ({ type: "tool-start"; risk?: string } & Call)
@@ -64,7 +65,7 @@ function payloadsOf(event: JournalEvent): Payload[] {
       if (kind === "model")
         return [{ type: "start-step", turn: Number(meta?.turn), context: event.input as Breakdown }];
       if (kind === "compaction") return [{ type: "progress", phase: "summarising" }];
-      if (kind === "before" || kind === "after") return [];
+      if (kind === "before" || kind === "after" || kind === "check") return [];
       if (kind === "call") return [{ type: "tool-start", ...callOf(event), risk: meta?.risk as string | undefined }];
       return [{ type: "work-start", kind, name: meta?.name as string | undefined, until }];
     }
@@ -86,11 +87,11 @@ function endOf(event: EventOf<"ended">): Payload[] {
   switch (kind) {
     case "model": {
       if (error) return [];
-      const { content, finishReason } = value as Reply;
+      const { content, finishReason, route } = value as Reply;
       const all = (type: string) =>
         content.map((part) => (part.type === type && "text" in part ? part.text : "")).join("");
       const finish = { turn: Number(meta?.turn), finishReason, text: all("text"), reasoning: all("reasoning") };
-      return [...content.flatMap(partOf), { type: "finish-step", ...finish }];
+      return [...content.flatMap(partOf), { type: "finish-step", ...finish, ...(route && { route }) }];
     }
     case "call": {
       if (error) return [{ type: "tool-error", ...callOf(event), error }];
@@ -116,6 +117,7 @@ function endOf(event: EventOf<"ended">): Payload[] {
     case "after":
       return error ? [{ type: "warning", message: `${meta?.name} failed after the run: ${error.message}` }] : [];
     case "before":
+    case "check":
     case "mark":
       return [];
     default:

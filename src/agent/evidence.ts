@@ -18,6 +18,7 @@ export class Evidence {
   readonly #sources: Source[] = [];
   /** The paths of the calls in flight that may store what they are given. */
   readonly #storing = new Set<string>();
+  readonly #instructions = new Set<unknown>();
   readonly #calls = new Map<string, ToolCallPart>();
 
   /** Whether a value occurs, whole, in something that a model did not write. */
@@ -44,7 +45,7 @@ export class Evidence {
         this.#said(event.input);
         break;
       case "noted":
-        if (event.kind === "setup") this.#sources.push({ gave: Object(event.value).instructions });
+        if (event.kind === "setup") this.#instructed(Object(event.value).instructions);
         else if (event.kind === "given") this.#said(event.value as Json);
         break;
       case "decided": {
@@ -54,12 +55,18 @@ export class Evidence {
       }
       case "started":
         if (event.kind === "call" && event.effect && event.effect !== "read") this.#storing.add(event.path);
+        else if (event.kind === "workflow" && event.input !== undefined) this.#sources.push({ gave: event.input });
         break;
       case "ended":
         if (event.kind === "call") this.#called(event);
         else if (event.kind === "model" && !event.error) this.#replied(event.value as Reply);
         break;
     }
+  }
+
+  #instructed(text: unknown): void {
+    if (!this.#instructions.has(text)) this.#sources.push({ gave: text });
+    this.#instructions.add(text);
   }
 
   #said(input: Json | undefined): void {

@@ -17,7 +17,7 @@ export async function execute(call: Call, cleared: Cleared): Promise<void> {
   const { self, scope, key, label } = call;
   const { entry, input, edited } = cleared;
   const { tool, name, child } = entry;
-  const isNew = !self.frame.books.ledger.isCounted(scope.place(key).path);
+  const isNew = !self.frame.books.ledger.isCounted(scope.place(key));
   let wait = 0;
   await self.frame.budget.admit(scope.place(key), name, () => {
     wait = isNew ? rateWait(call, cleared) : 0;

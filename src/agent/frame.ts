@@ -14,18 +14,21 @@ import type { Middleware } from "./options.ts";
 import type { Policy } from "./policy.ts";
 import type { Saga } from "./saga.ts";
 import { Unsure } from "./unsure.ts";
+import { Writes } from "./writes.ts";
 
 /** All that agents know of a run's past, folded from its thread's events. */
 export class Books {
   readonly conversation = new Conversation();
   readonly evidence = new Evidence();
   readonly unsure = new Unsure();
+  readonly writes = new Writes();
   ledger = new Ledger();
 
   apply(event: JournalEvent): void {
     if (event.type === "run-created") this.ledger = new Ledger();
     this.evidence.apply(event);
     this.unsure.apply(event);
+    this.writes.apply(event);
     this.conversation.apply(event);
     this.ledger.apply(event);
   }
@@ -45,6 +48,9 @@ export interface Frame {
   policies: readonly Policy[];
   /** Whether the input was written by a model, as it is below a tool call. */
   delegated?: boolean;
+  /** How many agents it is inside of, or is itself. */
+  depth: number;
+  onOutage?: "fail" | "pause";
   saga?: Saga;
 }
 
@@ -59,13 +65,16 @@ export interface Result<Output = Json | undefined> {
 /** The inside of a Runnable. */
 export interface Definition {
   name: string;
+  description?: string;
   kind: "agent" | "workflow";
   aliases: readonly string[];
   input: Validator | undefined;
   /** An agent's own model, if it names one. */
   model?: Model;
-  /** That of an agent and of the agents that it has as tools. */
+  /** That of an agent, and of the agents that it is known to run. */
   middleware?: readonly Middleware[];
+  /** An agent with more middleware, or another type of answer. */
+  extend?(middleware: readonly Middleware[], output: Validator | undefined): Definition;
   /** Checks an input, and gives it as the journal keeps it. Throws for misuse. */
   accept(input: unknown, newId: () => string): Promise<Json | undefined>;
   /** Throws for what would stop any run of it, before one is created. */

@@ -6,8 +6,8 @@ import { toError } from "../journal/errors.ts";
 import { textOf } from "../model/messages.ts";
 import type { Activation } from "./activation.ts";
 import type { Result } from "./frame.ts";
-import { describeCalls } from "./judge.ts";
-import type { HookContext } from "./options.ts";
+import { describeCalls, latestTurn } from "./judge.ts";
+import type { AfterTurn, HookContext, Middleware } from "./options.ts";
 
 const contextOf = ({ frame, transcript }: Activation, { signal, idempotencyKey }: Attempt): HookContext => ({
   ...frame.run,
@@ -15,6 +15,13 @@ const contextOf = ({ frame, transcript }: Activation, { signal, idempotencyKey }
   idempotencyKey,
   input: textOf(transcript.messages[transcript.request]?.content ?? []),
 });
+
+/** A middleware's steps and pins are found by its name, so two of one name are told apart. */
+function keyOf({ agent }: Activation, index: number): string {
+  const { name } = agent.middleware[index] as Middleware;
+  const twins = agent.middleware.slice(0, index).filter((other) => other.name === name).length;
+  return encodeURIComponent(name.toWellFormed()) + (twins > 0 ? `-${twins + 1}` : "");
+}
 
 /** Lets each middleware add to the prompt, once in a run and before its first request. */
 export async function beforeRun(self: Activation): Promise<void> {
@@ -27,9 +34,7 @@ export async function beforeRun(self: Activation): Promise<void> {
       const most = gauge.cap("memory", Math.min(gauge.room / 5, 4000));
       return { recalled: recalled ? abridge(recalled, most) : undefined, pinned: pinned || undefined };
     };
-    // The name is what a pin is replaced by, so two middlewares of one name are told apart.
-    const twins = agent.middleware.slice(0, index).filter(({ name }) => name === middleware.name).length;
-    const name = encodeURIComponent(middleware.name.toWellFormed()) + (twins > 0 ? `-${twins + 1}` : "");
+    const name = keyOf(self, index);
     const { error } = await frame.budget.step(frame.scope, `before/${name}`, brief, {
       kind: "before",
       meta: { name },
@@ -38,6 +43,29 @@ export async function beforeRun(self: Activation): Promise<void> {
     });
     if (error) throw toError(error);
   }
+}
+
+/** Lets each middleware have its say on a turn with calls. Gives the run's result if one of them stops it. */
+export async function afterTurn(self: Activation, scope: Scope): Promise<Result | undefined> {
+  const { agent, frame, transcript } = self;
+  for (const [index, middleware] of agent.middleware.entries()) {
+    if (!middleware.afterTurn) continue;
+    const ask = (attempt: Attempt) =>
+      middleware.afterTurn?.(latestTurn(self), {
+        ...contextOf(self, attempt),
+        get toolCalls() {
+          return transcript.turns.flatMap(describeCalls);
+        },
+      });
+    const key = `check/${keyOf(self, index)}`;
+    const options = { kind: "check", effect: "read", lazy: true } as const;
+    const { value, error } = await frame.budget.step<AfterTurn | undefined>(scope, key, ask, options);
+    if (error) throw toError(error);
+    if (value?.stop)
+      return { text: value.stop.text ?? transcript.text, output: undefined, stopReason: value.stop.reason };
+    if (value?.notice) scope.settle(`${key}/notice`, { kind: "notice" }, { value: String(value.notice) });
+  }
+  return undefined;
 }
 
 /** Tells each middleware of the answer. The answer stands if one fails. */

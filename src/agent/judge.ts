@@ -75,11 +75,11 @@ export async function judge(self: Activation, turn: TurnRecord): Promise<Verdict
   return { result: { text, output: undefined, stopReason: finishReason === "length" ? "length" : undefined } };
 }
 
-async function afterCalls({ agent, transcript, frame }: Activation, turn: TurnRecord): Promise<Verdict> {
+async function afterCalls(self: Activation, turn: TurnRecord): Promise<Verdict> {
+  const { agent, transcript } = self;
   const { turns, text } = transcript;
   for (const condition of agent.stopWhen) {
-    const view: Turn = { ...describe(turn), turn: turns.length, usage: frame.scope.execution.journal.state.usage };
-    if (await condition(view)) return { result: { text, output: undefined, stopReason: "condition" } };
+    if (await condition(latestTurn(self))) return { result: { text, output: undefined, stopReason: "condition" } };
   }
 
   const errors = streak(
@@ -128,8 +128,12 @@ function faultOf({ results }: TurnRecord) {
 
 const isFaulty = (turn: TurnRecord) => turn.corrected !== undefined || faultOf(turn) !== undefined;
 
-function describe(turn: TurnRecord): Pick<Turn, "text" | "finishReason" | "toolCalls"> {
-  return { text: textOf(turn.reply.content), finishReason: turn.reply.finishReason, toolCalls: describeCalls(turn) };
+/** An agent's latest turn, as users' code sees it. */
+export function latestTurn({ transcript: { turns }, frame }: Activation): Turn {
+  const turn = turns.at(-1) as TurnRecord;
+  const { content, finishReason } = turn.reply;
+  const { usage } = frame.scope.execution.journal.state;
+  return { turn: turns.length, text: textOf(content), finishReason, toolCalls: describeCalls(turn), usage };
 }
 
 /** A turn's calls with their results, as users' code sees them. */

@@ -17,6 +17,8 @@ export class Tally implements Cost {
   /** When each tool call began, in all and by tool. */
   readonly calls: number[] = [];
   readonly callsOf = new Map<string, number[]>();
+  /** The paths of the turns and calls directly in it. */
+  readonly counted = new Set<string>();
 
   constructor(parent: Tally | undefined, since: number) {
     this.parent = parent;
@@ -28,7 +30,6 @@ export class Tally implements Cost {
 export class Ledger {
   readonly #root = new Tally(undefined, 0);
   readonly #tallies = new Map<string, Tally>();
-  readonly #counted = new Set<string>();
   #active = 0;
   /** The time of the worker's latest event, while the run is running. */
   #last: number | undefined;
@@ -42,14 +43,15 @@ export class Ledger {
     return this.#active + Math.max(0, now - (this.#last ?? now));
   }
 
-  isCounted(path: string): boolean {
-    return this.#counted.has(path);
+  isCounted({ path, scope }: Place): boolean {
+    return this.of(scope).counted.has(path);
   }
 
   /** Counts a turn or, given its tool, a call. It counts once, however often it is attempted. */
   count({ path, scope }: Place, at: number, tool?: string): void {
-    if (this.#counted.has(path)) return;
-    this.#counted.add(path);
+    const { counted } = this.of(scope);
+    if (counted.has(path)) return;
+    counted.add(path);
     for (let tally: Tally | undefined = this.of(scope); tally; tally = tally.parent) {
       if (tool === undefined) tally.turns++;
       else {
@@ -65,6 +67,8 @@ export class Ledger {
       const { kind, meta, at, effect, path, scope } = event;
       if (kind === "model" || kind === "call") this.count(event, at, kind === "call" ? String(meta?.tool) : undefined);
       if (!effect && kind !== "sleep") this.#tallies.set(path, new Tally(this.of(scope), this.#active));
+    } else if (event.type === "ended" && !event.error) {
+      this.#tallies.delete(event.path);
     } else if (event.type === "asked" && event.request.kind === "question" && event.request.tool) {
       // A call that is put to a person has no step, and this is all that marks its start.
       const path = event.path.replace(/question(\/\d+)$/, "call$1");

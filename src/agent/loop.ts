@@ -3,7 +3,7 @@ import type { Scope } from "../engine/scope.ts";
 import { act } from "./act.ts";
 import type { Activation } from "./activation.ts";
 import type { Result } from "./frame.ts";
-import { afterRun, beforeRun } from "./hooks.ts";
+import { afterRun, afterTurn, beforeRun } from "./hooks.ts";
 import { judge } from "./judge.ts";
 import { amountOf } from "./limits.ts";
 import { think } from "./think.ts";
@@ -25,7 +25,8 @@ export async function loop(self: Activation): Promise<Result> {
     const turn = transcript.turns[number - 1] as TurnRecord;
     await act(self, scope, turn);
 
-    const { result, notice, corrects } = await self.hold(judge(self, turn));
+    const { result: answer, notice, corrects } = await self.hold(judge(self, turn));
+    const result = answer ?? (turn.calls.length > 0 ? await afterTurn(self, scope) : undefined);
     // An answer is not final if the user has spoken since it was begun.
     if (result && !transcript.isSteered) await afterRun(self, scope, result);
     if (result && !transcript.isSteered)

@@ -32,6 +32,8 @@ export interface Middleware<Deps = unknown> {
   tools?: Tools;
   /** Runs once before an agent's first request. `recalled` is shown to the model, and `pinned` stays until it is replaced. */
   beforeRun?(ctx: HookContext<Deps>): Awaitable<{ recalled?: string; pinned?: string } | undefined>;
+  /** Runs once after each turn whose calls have their results. `notice` is told to the model, and `stop` ends the run. */
+  afterTurn?(turn: Turn, ctx: TurnContext<Deps>): Awaitable<AfterTurn | undefined>;
   /** Runs when an agent has its answer, and again if the process dies meanwhile. An error does not fail the run. */
   afterRun?(result: { text: string; output: unknown; toolCalls: Turn["toolCalls"] }, ctx: HookContext<Deps>): unknown;
   /** Runs when a runtime that has the agent deletes a thread or a user, so that what was kept elsewhere can go too. */
@@ -53,6 +55,19 @@ export interface HookContext<Deps = unknown> extends RunContext<Deps> {
   idempotencyKey: string;
   /** The text of the agent's input. */
   input: string;
+}
+
+/** What `afterTurn` is told. */
+export interface TurnContext<Deps = unknown> extends HookContext<Deps> {
+  /** The calls of all of the agent's turns so far. */
+  readonly toolCalls: Turn["toolCalls"];
+}
+
+/** What `afterTurn` can do. */
+export interface AfterTurn {
+  notice?: string;
+  /** The run's `stopReason` and, in place of the model's last words, its `text`. It has no `output`. */
+  stop?: { reason: string; text?: string };
 }
 
 /** What `wrapModel` is told. */
@@ -82,12 +97,16 @@ export type StopCondition = (turn: Turn) => Awaitable<boolean>;
 export interface RunnableOptions {
   /** Finds the code again when a run is resumed. */
   name?: string;
+  /** What it is for, written for a model that can hand it work. */
+  description?: string;
   /** Earlier names, under which runs may be paused. */
   aliases?: readonly string[];
   limits?: Limits;
   policy?: PolicyOptions;
   /** What happens when a write was interrupted and `reconcile` cannot tell: ask a person (the default), or report it. */
   onInDoubt?: "ask" | "report";
+  /** What a provider's outage does to the agents in it: fail them (the default), or pause the run until it is resumed. */
+  onOutage?: "fail" | "pause";
 }
 
 /** What an agent is made of, apart from its model and its schemas. */

@@ -4,6 +4,7 @@ import { isObject } from "../journal/json.ts";
 import type { RateLimit, RunContext } from "../tool/tool.ts";
 import { invalidOption } from "./checks.ts";
 import type { Evidence } from "./evidence.ts";
+import type { Frame } from "./frame.ts";
 import type { Tally } from "./ledger.ts";
 import type { Toolset } from "./toolset.ts";
 
@@ -29,12 +30,38 @@ export interface PolicyOptions {
   ask?: readonly Rule[];
   /** For all tool calls together. */
   rateLimit?: RateLimit;
+  /** Refuses every tool and step whose effect is not `"read"`. */
+  readOnly?: boolean;
+  /** `"ask"` has a write approved if another agent under this policy has already made the very same one. */
+  repeats?: "ask" | "allow";
+  /** How many levels of sub-agents there may be. A call that would go deeper is refused. */
+  depth?: number;
 }
 
 /** A policy, and what the scope that it governs has done. */
 export interface Policy extends PolicyOptions {
   tally: Tally;
+  /** The path of that scope. */
+  within: string;
+  /** The depth of the topmost agent under it. */
+  top: number;
 }
+
+/** The policies for an agent or a workflow: those around it, and its own. */
+export function policiesFor(
+  { policies, books, scope, depth }: Frame,
+  own: PolicyOptions | undefined,
+): readonly Policy[] {
+  return own
+    ? [...policies, { ...own, tally: books.ledger.of(scope.id), within: scope.id ?? "", top: depth + 1 }]
+    : policies;
+}
+
+const SETTINGS: Record<string, [test: (value: unknown) => boolean, wanted: string]> = {
+  readOnly: [(value) => typeof value === "boolean", "true or false"],
+  repeats: [(value) => value === "ask" || value === "allow", '"ask" or "allow"'],
+  depth: [(value) => typeof value === "number" && value >= 0, "a number from 0"],
+};
 
 /** A call that has passed its schema. */
 export interface Subject {
@@ -47,11 +74,14 @@ export interface Subject {
 export function checkPolicy(policy: PolicyOptions): void {
   for (const [name, rules] of Object.entries(policy)) {
     if (name === "rateLimit") checkRate(rules, "The policy");
-    else if (
+    else if (Object.hasOwn(SETTINGS, name)) {
+      const [test, wanted] = SETTINGS[name] as (typeof SETTINGS)[string];
+      if (rules !== undefined && !test(rules)) throw invalidOption(`A policy's ${name} is ${wanted}.`, rules);
+    } else if (
       !["allow", "deny", "ask"].includes(name) ||
       (rules !== undefined && !(Array.isArray(rules) && rules.every(isRule)))
     ) {
-      const message = `A policy has "allow", "deny" and "ask", each a list of tool names or { tool, when }, and "rateLimit". Check "${name}".`;
+      const message = `A policy has "allow", "deny" and "ask", each a list of tool names or { tool, when }, and "rateLimit", "readOnly", "repeats" and "depth". Check "${name}".`;
       throw new StepwellError("invalid_option", message, { value: rules });
     }
   }
@@ -102,6 +132,13 @@ export function refusalOf(policies: readonly Policy[], subject: Subject): { reas
   return undefined;
 }
 
+/** Whether nothing may be changed under these policies. */
+export const isReadOnly = (policies: readonly Policy[]): boolean => policies.some(({ readOnly }) => readOnly);
+
+/** Whether the agent of a frame may have no sub-agent. */
+export const isDeepest = ({ policies, depth }: Frame): boolean =>
+  policies.some((policy) => depth - policy.top >= (policy.depth ?? Number.POSITIVE_INFINITY));
+
 /** Whether any policy wants a person to see a call. */
 export const asksFor = (policies: readonly Policy[], subject: Subject): boolean =>
   policies.some(({ ask }) => ask?.some((rule) => matches(rule, subject, "some")));
@@ -110,8 +147,8 @@ export const asksFor = (policies: readonly Policy[], subject: Subject): boolean 
 export function isUnrestricted(policies: readonly Policy[], toolName: string): boolean {
   const names = (rule: Rule) => hasName(typeof rule === "string" ? rule : rule.tool, toolName);
   return policies.every(
-    ({ allow, deny = [], ask = [] }) =>
-      ![...deny, ...ask].some(names) && (allow?.some((rule) => names(rule) && !Object(rule).when) ?? true),
+    ({ allow, deny = [], ask = [], readOnly }) =>
+      !readOnly && ![...deny, ...ask].some(names) && (allow?.some((rule) => names(rule) && !Object(rule).when) ?? true),
   );
 }
 

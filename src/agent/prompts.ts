@@ -19,6 +19,8 @@ export const defaultPrompts = {
     `Not run: ${name} ${clip(value, 100)} did not come from the user or from a tool. Do not guess it: look it up with a tool, or ask the user.`,
   forbidden: (reason: string | undefined) =>
     `This call is not allowed, so the action did not happen.${reason ? ` Reason: ${reason}` : ""}`,
+  readOnly: () => "Nothing may be changed here. Say what you would do instead.",
+  tooDeep: () => "Work cannot be delegated any further. Do it yourself.",
   rateLimited: (seconds: number) =>
     `Not run: the rate limit is reached. ${Number.isFinite(seconds) ? `It lifts in ${seconds} s.` : "No more such calls can be made in this run."}`,
   expired: () => "Nobody replied in time, so the action did not happen.",

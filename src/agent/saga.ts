@@ -37,11 +37,10 @@ export class Saga {
 
   /** Remembers a scope that was not entered. `revisit` enters it, and is only called if there is something to undo. */
   skip(scope: Scope, key: string, revisit: () => Promise<void>): void {
+    if (!scope.entry(key)?.holdsUndo) return;
     const find = async () => {
       for (const saga of this.#chain) saga.#skipped.delete(find);
-      const inside = `${scope.place(key).path}/`;
-      const { entries } = scope.execution.journal.state;
-      if ([...entries].some(([path, entry]) => entry.meta?.undoable && path.startsWith(inside))) await revisit();
+      await revisit();
     };
     for (const saga of this.#chain) saga.#skipped.add(find);
   }
@@ -49,7 +48,7 @@ export class Saga {
   /** Undoes the steps, the last first, and gives the error with which the workflow fails. */
   async rollBack(scope: Scope, cause: Failure): Promise<StepwellError> {
     for (const find of this.#skipped) await find();
-    const { journal, claimed } = scope.execution;
+    const { journal } = scope.execution;
     const done = [...this.#undos.values()].flatMap((undo) => {
       const { outcome, attempts, order } = journal.state.entries.get(undo.path) ?? {};
       // A step that got an earlier run's result by its `once` key has done nothing itself.
@@ -61,7 +60,7 @@ export class Saga {
     for (const { path, effect, onceKey, result, run } of done.sort((a, b) => b.order - a.order)) {
       // An undo has one place whoever runs it, so a parent can take over from a child that it has cut short.
       const key = `${path.slice(scope.path ? scope.path.length + 1 : 0)}/undo`;
-      claimed.delete(`${path}/undo`);
+      scope.release(key);
       const releases = onceKey === undefined ? undefined : { key: onceKey, path };
       const { error } = await scope.step(key, (attempt) => run(result, attempt), { kind: "undo", effect, releases });
       if (error) failures.push(error);

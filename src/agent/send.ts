@@ -27,14 +27,21 @@ export async function send(
   const { agent, frame, transcript } = self;
   const { signal, purpose, variant = usual, onEvent } = sending;
   const place = scope.place(key);
+  let [sent, hasStreamed] = [0, false];
   const emit = (event: ModelEvent) => {
+    hasStreamed = event.type !== "retry" && (hasStreamed || event.type.endsWith("-delta"));
     onEvent?.(event);
     frame.emit(Object.assign(event, place));
   };
 
-  const innermost = async (request: ModelRequest): Promise<Reply> => {
+  const innermost = async (given: ModelRequest): Promise<Reply> => {
+    // A runtime's model replaces every other, those that middleware picks too.
+    const request = frame.model && given.model.name !== frame.model.name ? { ...given, model: frame.model } : given;
     const changes = differences(usual, request);
-    if (changes) scope.note(key, "request", changes);
+    if (changes || sent > 0) scope.note(key, "request", changes ?? {});
+    const error = { code: "replaced", message: `Middleware has set a reply aside, and asks ${request.model.name}.` };
+    if (hasStreamed) emit({ type: "retry", attempt: sent, delay: 0, error });
+    sent++;
     const client = await self.client(request.model);
     const measured = changes || purpose !== "turn" ? undefined : transcript.measured;
     const open = () => openBill({ scope, key, budget: frame.budget, signal }, client, request, measured);
@@ -57,7 +64,8 @@ export async function send(
   }, innermost);
 
   const reply = await chain(variant);
-  if (Array.isArray(reply?.content) && reply.finishReason) return reply;
+  if (Array.isArray(reply?.content) && reply.finishReason)
+    return reply.route && frame.model ? { ...reply, route: { ...reply.route, model: frame.model.name } } : reply;
   const message = "wrapModel must return a reply: that of next(), or { content, finishReason }.";
   throw new StepwellError("middleware_invalid", message, { value: reply });
 }

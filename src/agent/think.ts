@@ -2,7 +2,7 @@ import { unsign } from "../context/rewrite.ts";
 import type { TurnRecord } from "../context/transcript.ts";
 import type { Scope } from "../engine/scope.ts";
 import { type Attempt, Postponed } from "../engine/step.ts";
-import { toError } from "../journal/errors.ts";
+import { toError, toFailure } from "../journal/errors.ts";
 import type { Place } from "../journal/events.ts";
 import { isObject, type JsonObject, parseJson } from "../journal/json.ts";
 import { hash } from "../journal/text.ts";
@@ -19,24 +19,29 @@ import { send } from "./send.ts";
 /** A prompt whose messages take less than this is not what made it overflow. */
 const WORTH_COMPACTING = 1000;
 
+/** Leaves a request without an outcome, because its provider is down and the run is to wait for it. */
+class Outage extends Postponed {}
+
 /** Gets the model's reply for one turn into the transcript. */
 export async function think(self: Activation, scope: Scope, turn: number): Promise<void> {
   for (;;) {
-    const input = await fit(self, scope);
-    const options = { kind: "model", meta: { turn }, input, effect: "read", lazy: true } as const;
     try {
-      const { error } = await self.frame.budget.step(
-        scope,
-        "model",
-        (attempt) => request(self, scope, attempt),
-        options,
-      );
+      const input = await fit(self, scope).catch((error) => postponeOutage(self, error));
+      const options = { kind: "model", meta: { turn }, input, effect: "read", lazy: true } as const;
+      const work = (attempt: Attempt) => request(self, scope, attempt);
+      const { error } = await self.frame.budget.step(scope, "model", work, options);
       if (error) throw toError(error);
       return;
     } catch (error) {
+      if (error instanceof Outage)
+        return scope.block("model", scope.execution.failure(toFailure(error.cause), undefined));
       if (!(error instanceof Postponed)) throw error;
     }
   }
+}
+
+function postponeOutage({ frame }: Activation, error: unknown): never {
+  throw frame.onOutage === "pause" && Object(error).isOutage ? new Outage("", { cause: error }) : error;
 }
 
 /** Postpones itself if the prompt has to be fitted again. */
@@ -81,7 +86,7 @@ async function request(self: Activation, scope: Scope, { signal }: Attempt): Pro
     if (scope.execution.cancelled && streamed.trim()) scope.note("model", "partial", streamed.toWellFormed());
     const { used, budget } = await self.gauge();
     const mayCompact = budget < Infinity && transcript.ceiling === Infinity && used > WORTH_COMPACTING;
-    if (Object(error).code !== "context_overflow" || !mayCompact) throw error;
+    if (Object(error).code !== "context_overflow" || !mayCompact) postponeOutage(self, error);
     scope.note("model", "overflow", Math.floor(0.7 * used));
     throw new Postponed();
   }

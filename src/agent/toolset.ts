@@ -44,11 +44,14 @@ export class Toolset {
   readonly #entries = new Map<string, Entry>();
 
   constructor(sets: (Tools | undefined)[]) {
-    for (const tools of sets) {
-      if (Array.isArray(tools))
-        throw new StepwellError("tool_invalid", "Give tools by name, as in tools: { search, refund }.");
-      for (const [name, tool] of Object.entries(tools ?? {})) this.#add(name, tool as Tool);
-    }
+    this.#include(sets);
+  }
+
+  /** These tools, and more. */
+  with(sets: (Tools | undefined)[]): Toolset {
+    const all = new Toolset([]);
+    for (const name of this.names) all.#add(this.get(name) as Entry);
+    return all.#include(sets);
   }
 
   get(name: string): Entry | undefined {
@@ -60,8 +63,17 @@ export class Toolset {
     return Promise.all(this.names.map((name) => define(this.#entries.get(name) as Entry, deps)));
   }
 
-  #add(name: string, tool: Tool): void {
-    const entry = check(name, tool);
+  #include(sets: (Tools | undefined)[]): this {
+    for (const tools of sets) {
+      if (Array.isArray(tools))
+        throw new StepwellError("tool_invalid", "Give tools by name, as in tools: { search, refund }.");
+      for (const [name, tool] of Object.entries(tools ?? {})) this.#add(check(name, tool as Tool));
+    }
+    return this;
+  }
+
+  #add(entry: Entry): void {
+    const { name, tool } = entry;
     for (const key of [name, ...(tool.aliases ?? [])]) {
       if (this.#entries.has(key)) throw invalid(key, "is defined twice. Rename one of the two.");
       this.#entries.set(key, entry);

@@ -1,10 +1,10 @@
 import { type Duration, toMillis } from "../engine/duration.ts";
 import type { Scope } from "../engine/scope.ts";
 import { StepwellError } from "../journal/errors.ts";
-import { toJson } from "../journal/json.ts";
+import { isObject, type Json, toJson } from "../journal/json.ts";
 import type { Parsed, Schema } from "../tool/infer.ts";
 import { validatorFor } from "../tool/schema.ts";
-import { checkOptions } from "./checks.ts";
+import { checkOptions, invalidOption } from "./checks.ts";
 
 /** What to ask a person. */
 export interface AskOptions<S extends Schema = Schema> {
@@ -42,5 +42,43 @@ export async function askUntilValid(scope: Scope, key: string, options: AskOptio
     if (!checked.problems)
       throw new StepwellError("declined", `"${question}" was declined.${reason ? ` Reason: ${reason}` : ""}`);
     hint = ` (The last answer was not valid: ${checked.problems.join("; ")})`;
+  }
+}
+
+/** What to have a person approve. */
+export interface ApproveOptions<T> {
+  question: string;
+  /** What they are shown, and can edit. */
+  input: T;
+  /** What an edit must fit. */
+  schema?: Schema;
+}
+
+/** What a person made of it. `input` is what they saw, or their edit of it. */
+export type Approval<T> = { approved: true; input: T } | { approved: false; reason?: string };
+
+/** An edit that does not fit the schema is put to the person again. */
+export async function approveUntilValid<T>(
+  scope: Scope,
+  key: string,
+  options: ApproveOptions<T>,
+): Promise<Approval<T>> {
+  const { execution } = scope;
+  checkOptions(options, ["question", "input", "schema"], `the approval "${key}"`);
+  if (typeof options.question !== "string" || !isObject(options.input))
+    throw invalidOption(`The approval "${key}" needs a question, and an object as its input.`, options);
+  const validator = options.schema && validatorFor(options.schema, `the approval "${key}"`);
+  const described = validator?.json();
+  const schema = described instanceof Promise ? await execution.hold(described) : described;
+  let input = toJson(options.input);
+  for (let round = 1, hint = ""; ; round++) {
+    const place = round === 1 ? key : `${key}/${round}`;
+    const question = (options.question + hint).toWellFormed();
+    const { approve, input: edit, reason } = await scope.ask(place, { kind: "approval", question, input, schema });
+    if (!approve) return { approved: false, reason };
+    input = toJson(edit ?? scope.entry(place)?.request?.input) as Json;
+    const { problems } = validator && (edit || hint) ? await execution.hold(validator.check(toJson(input))) : {};
+    if (!problems) return { approved: true, input: input as T };
+    hint = ` (The last edit was not valid: ${problems.join("; ")})`;
   }
 }

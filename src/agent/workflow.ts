@@ -1,19 +1,25 @@
 import { StepwellError } from "../journal/errors.ts";
 import { asText, type Json, toJson } from "../journal/json.ts";
 import { Budget } from "./budget.ts";
-import { parse, readCommon, type Schemas } from "./define.ts";
-import type { Definition, Frame, Result } from "./frame.ts";
-import { toCaps } from "./limits.ts";
+import { parse } from "./checks.ts";
+import { readCommon, type Schemas } from "./define.ts";
+import { type Definition, type Frame, type Result, requireDefinition } from "./frame.ts";
+import { toCaps, UNLIMITED } from "./limits.ts";
 import type { RunnableOptions } from "./options.ts";
+import { policiesFor } from "./policy.ts";
+import { enterBody } from "./primitives.ts";
 import { isRolledBack, rollbackOf, Saga } from "./saga.ts";
-import { enterBody, type WorkflowContext } from "./workflow-context.ts";
+import { Finished, type WorkflowContext } from "./workflow-context.ts";
 
 type Body = (input: never, ctx: WorkflowContext<never>) => unknown;
 
 /** Checks a workflow's options. */
-export function defineWorkflow(options: RunnableOptions & Schemas & { run: Body }): Definition {
-  const { name, owner, input, output, aliases } = readCommon("workflow", options, ["run"]);
+export function defineWorkflow(
+  options: RunnableOptions & Schemas & { run: Body; uses?: readonly unknown[] },
+): Definition {
+  const { name, description, owner, input, output, aliases } = readCommon("workflow", options, ["run", "uses"]);
   const { policy, onInDoubt } = options;
+  const children = [options.uses ?? []].flat().map(requireDefinition);
   const caps = toCaps(options.limits ?? {});
   if (typeof options.run !== "function")
     throw new StepwellError("invalid_option", `The ${owner} needs a run(input, ctx) function.`);
@@ -21,26 +27,34 @@ export function defineWorkflow(options: RunnableOptions & Schemas & { run: Body 
     input ? parse(input, given, `The input of ${owner}`, "invalid_input") : given;
 
   async function execute(stored: Json | undefined, outer: Frame): Promise<Result> {
-    const { scope, books } = outer;
+    const { scope } = outer;
     const saga = new Saga(outer.saga);
-    const policies = policy ? [...outer.policies, { ...policy, tally: books.ledger.of(scope.id) }] : outer.policies;
-    const frame = { ...outer, budget: new Budget(outer, caps), policies, saga };
+    const [policies, onOutage] = [policiesFor(outer, policy), options.onOutage ?? outer.onOutage];
+    const frame = { ...outer, budget: new Budget(outer, caps), policies, onOutage, saga };
     const cause = rollbackOf(scope);
     if (cause && isRolledBack(scope)) throw await saga.rollBack(scope, cause);
     const given = await scope.execution.hold(read(toJson(stored)));
     const body = (ctx: WorkflowContext) => options.run(given as never, ctx as WorkflowContext<never>);
     // The body has an extent of its own, so that all of its branches have come to rest before any step is undone.
-    const { value, error } = await scope.contain(async (inner) => {
-      const result = await enterBody({ name, onInDoubt }, { ...frame, scope: inner }, body);
-      return output ? scope.execution.hold(parse(output, result, `The output of ${owner}`, "invalid_output")) : result;
+    const { value, error } = await scope.contain<Partial<Result>>(async (inner) => {
+      const returned = await enterBody(
+        { name, isRoot: scope.id === undefined, onInDoubt },
+        { ...frame, scope: inner },
+        body,
+      );
+      const result = returned instanceof Finished ? returned.result : { output: returned };
+      if (!output) return result;
+      const checked = parse(output, result.output, `The output of ${owner}`, "invalid_output");
+      return { ...result, output: await scope.execution.hold(checked) };
     }, cause !== undefined);
     const failure = cause ?? error;
     if (failure) throw await saga.rollBack(scope, failure);
-    return { text: asText(value), output: value as Json | undefined };
+    return { text: value?.text ?? asText(value?.output), output: value?.output, stopReason: value?.stopReason };
   }
 
   return {
     name,
+    description,
     kind: "workflow",
     aliases,
     input,
@@ -50,6 +64,11 @@ export function defineWorkflow(options: RunnableOptions & Schemas & { run: Body 
       await read(toJson(json));
       return json;
     },
+    async preflight(model, isCappedAbove) {
+      const isCapped = isCappedAbove || (caps.usd ?? UNLIMITED) < UNLIMITED;
+      for (const child of children) await child.preflight?.(model, isCapped);
+    },
+    middleware: children.flatMap((child) => child.middleware ?? []),
     execute,
   };
 }

@@ -18,6 +18,7 @@ const FIELDS = [
   "limits",
   "policy",
   "onInDoubt",
+  "onOutage",
   "concurrency",
   "context",
   "skills",
@@ -44,16 +45,7 @@ export async function markdownAgent(file: string, source: string, surroundings: 
       `Its front matter has no field "${unknown}".${didYouMean(unknown, FIELDS) || ` The fields are ${FIELDS.join(", ")}.`}`,
     );
   if (!body) throw new Error("It has no instructions. Write them below the front matter.");
-  const {
-    description: _,
-    model: named,
-    tools = [],
-    policy,
-    skills: _s,
-    documents: _d,
-    memory: _m,
-    ...options
-  } = fields;
+  const { model: named, tools = [], policy, skills: _s, documents: _d, memory: _m, ...options } = fields;
   const sets = await Promise.all(listOf(tools).map((name) => toolsOf(name, file, surroundings)));
   return agent({
     name: basename(file).replace(/\.md$/i, ""),

@@ -1,7 +1,7 @@
 import type { JournalEvent } from "../journal/events.ts";
 import { Transcript } from "./transcript.ts";
 
-/** The transcripts of a thread: one that all of its runs continue, and one for each sub-agent of the latest run. */
+/** The transcripts of a thread: one that all of its runs continue, and one for each unfinished sub-agent of the latest run. */
 export class Conversation {
   readonly root = new Transcript();
   readonly #nested = new Map<string, Transcript>();
@@ -44,6 +44,7 @@ export class Conversation {
       case "ended":
       case "abandoned":
         (event.scope === undefined ? this.root : this.#nested.get(event.scope))?.apply(event);
+        if (event.type === "ended" && !event.error) this.#nested.delete(event.path);
         break;
     }
   }

@@ -75,6 +75,8 @@ export class Transcript {
   /** The fields below are those of the latest run. */
   turns: TurnRecord[] = [];
   fingerprint: SetupNote["fingerprint"] | undefined;
+  /** How many of the `messages` came before it. */
+  start = 0;
   /** Where in `messages` its input is. */
   request = -1;
   /** The estimated size below which the prompt must stay, since a provider has refused more. */
@@ -103,6 +105,7 @@ export class Transcript {
     this.fingerprint = undefined;
     this.ceiling = Number.POSITIVE_INFINITY;
     this.text = "";
+    this.start = this.messages.length;
     for (const message of messagesOf(input)) this.add(message);
     this.request = this.messages.findLastIndex(({ role }) => role === "user");
   }

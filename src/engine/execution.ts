@@ -44,8 +44,6 @@ export class Execution {
   readonly journal: Journal;
   readonly host: Host;
   readonly flights = new Set<Flight>();
-  /** The paths that the code has asked for in this stretch. */
-  readonly claimed = new Set<string>();
   /** Once true, no step starts and no result is handed over. */
   stopped = false;
   cancelled = false;

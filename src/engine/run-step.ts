@@ -32,7 +32,7 @@ export async function runStep(
     const [label, fulfils] = [{ kind: options.kind, meta: options.meta }, isDone ? options.once?.key : undefined];
     if (outcome) execution.record({ type: "ended", ...place, ...label, ...outcome, release, fulfils });
   } catch (error) {
-    if (error instanceof Postponed) execution.claimed.delete(place.path);
+    if (error instanceof Postponed) scope.release(key);
     throw error;
   } finally {
     execution.flights.delete(step);

@@ -18,6 +18,8 @@ interface Extent {
   parent?: Extent;
   depth: number;
   closed: boolean;
+  /** The paths in it that the code has asked for in this stretch. */
+  claimed: Set<string>;
   /** It has come to its end before, so nothing new may happen in it. */
   revisited?: boolean;
 }
@@ -33,7 +35,12 @@ export class Scope {
   readonly slots: Slots | undefined;
   readonly #extent: Extent;
 
-  constructor(execution: Execution, path = "", extent: Extent = { depth: 0, closed: false }, slots?: Slots) {
+  constructor(
+    execution: Execution,
+    path = "",
+    extent: Extent = { depth: 0, closed: false, claimed: new Set() },
+    slots?: Slots,
+  ) {
     this.execution = execution;
     this.path = path;
     this.#extent = extent;
@@ -56,9 +63,14 @@ export class Scope {
     return new Scope(this.execution, this.place(prefix).path, this.#extent, this.slots);
   }
 
-  /** The same scope, in which at most `size` steps execute at once, at any depth. */
-  limit(size: number): Scope {
-    return new Scope(this.execution, this.path, this.#extent, new Slots(size, this.slots));
+  /** The same scope, in which at most `size` steps execute at once, at any depth. `onWait` hears of each branch that asks or sleeps. */
+  limit(size: number, onWait?: () => void): Scope {
+    return new Scope(this.execution, this.path, this.#extent, new Slots(size, this.slots, onWait));
+  }
+
+  /** Lets a key be used again. */
+  release(key: string): void {
+    this.#extent.claimed.delete(this.place(key).path);
   }
 
   place(key: string): Place {
@@ -92,7 +104,14 @@ export class Scope {
       }
       if (!this.entry(key)) execution.record({ type: "started", ...place, ...label });
       const { revisited } = this.#extent;
-      const extent = { path: place.path, parent: this.#extent, depth, closed: false, revisited };
+      const extent = {
+        path: place.path,
+        parent: this.#extent,
+        depth,
+        closed: false,
+        claimed: new Set<string>(),
+        revisited,
+      };
       const outcome = await new Scope(execution, place.path, extent, this.slots).enter(body);
       if (!this.isOpen || revisited) return never();
       execution.record({ type: "ended", ...place, kind: label.kind, meta: label.meta, ...outcome });
@@ -116,20 +135,25 @@ export class Scope {
   /** Runs the body of a finished scope over its stored outcomes, for what the body sets up along the way. */
   async revisit(key: string, body: (scope: Scope) => unknown): Promise<void> {
     const { path } = this.place(key);
-    await new Scope(this.execution, path, { path, depth: 0, closed: false, revisited: true }).enter(body);
+    const extent = { path, depth: 0, closed: false, claimed: new Set<string>(), revisited: true };
+    await new Scope(this.execution, path, extent).enter(body);
   }
 
   /** Waits for a person. */
   async ask(key: string, question: Question): Promise<StoredDecision> {
     // A write in doubt must be settled even if its scope has moved on.
     const isWanted = question.kind === "in_doubt" ? !this.execution.stopped : this.isOpen;
-    const outcome = await this.#primitive(key, (place) => ask(this.execution, place, question), isWanted);
+    const outcome = await this.#primitive(
+      key,
+      (place) => this.#waiting(ask(this.execution, place, question)),
+      isWanted,
+    );
     return outcome.value as StoredDecision;
   }
 
   /** Waits until `ms` after it was first called. */
   async sleep(key: string, ms: number): Promise<void> {
-    await this.#primitive(key, (place) => sleep(this.execution, place, ms));
+    await this.#primitive(key, (place) => this.#waiting(sleep(this.execution, place, ms)));
   }
 
   /** Holds this branch until the run is next resumed, and says what it lacks. */
@@ -156,6 +180,11 @@ export class Scope {
     return outcome as Outcome<T>;
   }
 
+  #waiting(wait: Promise<Outcome>): Promise<Outcome> {
+    this.slots?.noteWait();
+    return wait;
+  }
+
   async #primitive<T>(
     key: string,
     perform: (place: Place) => Promise<Outcome>,
@@ -163,13 +192,13 @@ export class Scope {
   ): Promise<Outcome<T>> {
     if (!isWanted) return never();
     const place = this.place(key);
-    const { claimed, journal } = this.execution;
+    const { claimed } = this.#extent;
     if (claimed.has(place.path)) {
       const message = `The key "${place.path}" is used twice. Give each step its own key, such as "item-" plus an id.`;
       throw new StepwellError("duplicate_key", message, { value: place.path });
     }
     claimed.add(place.path);
-    const entry = journal.state.entries.get(place.path);
+    const entry = this.entry(key);
     // A scope that was cut short is entered too, for the steps that it had finished.
     const isUnfinishedScope = entry?.intent && !entry.intent.effect && entry.intent.until === undefined;
     if (!entry?.outcome && this.#extent.revisited && !isUnfinishedScope) {

@@ -2,11 +2,19 @@
 export class Slots {
   readonly #outer: Slots | undefined;
   readonly #queue: (() => void)[] = [];
+  readonly #onWait: (() => void) | undefined;
   #free: number;
 
-  constructor(size: number, outer?: Slots) {
+  constructor(size: number, outer?: Slots, onWait?: () => void) {
     this.#free = size;
     this.#outer = outer;
+    this.#onWait = onWait;
+  }
+
+  /** Says that a branch under this bound has begun to wait for a person or a time. */
+  noteWait(): void {
+    this.#onWait?.();
+    this.#outer?.noteWait();
   }
 
   /** First come, first served. Inner bounds are always taken before outer ones, which rules out a deadlock. */

@@ -1,5 +1,19 @@
 import { clip } from "./text.ts";
 
+const OUTAGES = new Set([
+  "rate_limited",
+  "overloaded",
+  "provider_error",
+  "model_timeout",
+  "stream_cut",
+  "unreachable",
+  "quota_exceeded",
+  "unauthorized",
+  "model_not_found",
+  "key_missing",
+  "engine_missing",
+]);
+
 /** Every error that Stepwell raises. `code` is stable; the message names the cause and what to do next. */
 export class StepwellError extends Error {
   override readonly name: string = "StepwellError";
@@ -12,6 +26,11 @@ export class StepwellError extends Error {
     super(message, "cause" in options ? { cause: options.cause } : undefined);
     this.code = code;
     this.value = options.value;
+  }
+
+  /** Whether a model's provider is down or turns us away, whatever is asked of it. */
+  get isOutage(): boolean {
+    return OUTAGES.has(this.code);
   }
 }
 

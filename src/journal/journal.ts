@@ -19,6 +19,18 @@ export interface JournalOptions {
 export const runNotFound = (runId: string): StepwellError =>
   new StepwellError("run_not_found", `There is no run "${runId}" in this store.`, { value: runId });
 
+const PAGE = 2000;
+
+/** Passes all of a run's events to `apply`, a page at a time, and counts them. */
+export async function foldRun(store: Store, runId: string, apply: (event: JournalEvent) => void): Promise<number> {
+  for (let count = 0; ; ) {
+    const page = await store.read(runId, count, PAGE);
+    for (const event of page) apply(event);
+    count += page.length;
+    if (page.length < PAGE) return count;
+  }
+}
+
 /**
  * One run's journal, open for reading and appending. The writer records events and commits them in batches.
  * Others, such as a person who decides, slip events in between; the writer meets those at its next commit.
@@ -42,10 +54,7 @@ export class Journal {
 
   static async open(runId: string, options: JournalOptions): Promise<Journal> {
     const journal = new Journal(runId, options);
-    for (const event of await options.store.read(runId)) {
-      journal.#stored++;
-      journal.#fold(event);
-    }
+    journal.#stored = await foldRun(options.store, runId, (event) => journal.#fold(event));
     if (journal.#stored > 0) return journal;
     throw runNotFound(runId);
   }

@@ -5,11 +5,13 @@ import {
   FORMAT,
   type JournalEvent,
   type Outcome,
+  type Place,
   type Request,
   type RunStatus,
   type Worker,
 } from "./events.ts";
 import type { JsonObject } from "./json.ts";
+import { addRoute, type Routes } from "./routing.ts";
 import { addUsage, NO_USAGE, type Usage } from "./usage.ts";
 
 /** What the journal knows about one path. */
@@ -23,9 +25,18 @@ export interface Entry {
   outcome?: Outcome;
   /** The position of the outcome in the journal. Replay hands outcomes back in this order. */
   order: number;
+  /** It has bid for a `once` key, so other steps may come for its result. */
+  hasClaimed?: true;
+  /** For a scope: the scope around it, and the paths directly in it that have yet to be let go. */
+  contents?: { parent: string | undefined; paths: string[] };
+  /** For a scope: a step somewhere in it can be undone, for which the scope has to be entered again. */
+  holdsUndo?: true;
 }
 
-/** A run as its events describe it. Each event updates it in constant time. */
+/**
+ * A run as its events describe it. Each event updates it in constant time. What is inside a finished scope is
+ * forgotten unless someone can still ask for it, so a run of many children takes little memory.
+ */
 export class RunState {
   readonly id: string;
   header!: EventOf<"run-created">;
@@ -33,6 +44,7 @@ export class RunState {
   /** The event with which the run last came to rest. */
   rest: EventOf<"run-paused" | "run-ended"> | undefined;
   usage: Usage = NO_USAGE;
+  routes: Routes | undefined;
   updatedAt = 0;
   cancelRequested: EventOf<"cancel-requested"> | undefined;
   /** How often in a row it was taken over from a worker that had finished nothing. */
@@ -75,7 +87,10 @@ export class RunState {
         this.requests.clear();
         break;
       case "started": {
-        const entry = this.#entry(event.path);
+        const entry = this.#entry(event);
+        if (!event.effect && event.until === undefined) entry.contents ??= { parent: event.scope, paths: [] };
+        if (event.claim) entry.hasClaimed = true;
+        if (event.meta?.undoable) this.#keepAround(event.scope);
         if (event.effect && event.effect !== "read" && event.kind !== "undo") this.#lastAction = this.#count;
         entry.attempts++;
         entry.meta = event.meta;
@@ -84,21 +99,23 @@ export class RunState {
       }
       case "ended":
         this.crashes = 0;
-        this.#settle(event.path, event.error ? { error: event.error } : { value: event.value });
+        this.#settle(event, event.error ? { error: event.error } : { value: event.value });
+        if (!event.error) this.#empty(this.#entry(event));
+        this.routes = addRoute(this.routes, event);
         break;
       case "abandoned":
-        this.#entry(event.path).intent = undefined;
+        this.#entry(event).intent = undefined;
         break;
       case "cancel-requested":
         this.cancelRequested = event;
         break;
       case "asked":
         this.#lastAction = this.#count;
-        this.#entry(event.path).request = event.request;
+        this.#entry(event).request = event.request;
         this.requests.set(event.request.id, event.request);
         break;
       case "decided":
-        this.#settle(event.path, { value: event.decision });
+        this.#settle(event, { value: event.decision });
         this.requests.delete(event.requestId);
         break;
       case "withdrawn":
@@ -116,17 +133,35 @@ export class RunState {
     }
   }
 
-  #entry(path: string): Entry {
+  #entry({ path, scope }: Place): Entry {
     let entry = this.entries.get(path);
     if (!entry) {
       entry = { attempts: 0, order: 0 };
       this.entries.set(path, entry);
+      if (scope !== undefined) this.entries.get(scope)?.contents?.paths.push(path);
     }
     return entry;
   }
 
-  #settle(path: string, outcome: Outcome): void {
-    const entry = this.#entry(path);
+  #keepAround(scope: string | undefined): void {
+    const entry = scope === undefined ? undefined : this.entries.get(scope);
+    if (!entry || entry.holdsUndo) return;
+    entry.holdsUndo = true;
+    this.#keepAround(entry.contents?.parent);
+  }
+
+  #empty(scope: Entry): void {
+    if (!scope.contents || scope.holdsUndo) return;
+    for (const path of scope.contents.paths) {
+      const entry = this.entries.get(path);
+      if (entry) this.#empty(entry);
+      if (!entry?.request && !entry?.hasClaimed) this.entries.delete(path);
+    }
+    scope.contents = undefined;
+  }
+
+  #settle(place: Place, outcome: Outcome): void {
+    const entry = this.#entry(place);
     entry.outcome = outcome;
     entry.order = this.#count;
     entry.intent = undefined;

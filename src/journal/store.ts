@@ -5,8 +5,11 @@ import type { Usage } from "./usage.ts";
 export interface Store {
   /** Adds events to a run and updates the indexes, all or nothing. */
   append(commit: Commit): Promise<AppendResult>;
-  /** A run's events, skipping the first `after`; `after` is 0 or where an earlier commit ended. */
-  read(runId: string, after?: number): Promise<JournalEvent[]>;
+  /**
+   * A run's events, skipping the first `after`; `after` is 0 or where an earlier commit ended. Given `enough`, a
+   * store may stop at the end of any commit once it has that many.
+   */
+  read(runId: string, after?: number, enough?: number): Promise<JournalEvent[]>;
   /** Runs, oldest first unless `newestFirst`. */
   runs(query: RunQuery): Promise<RunSummary[]>;
   /** Requests, oldest first. */

@@ -1,4 +1,5 @@
 import type { Json, JsonObject } from "../journal/json.ts";
+import type { Route } from "../journal/routing.ts";
 
 /** Opaque data, such as a signature, by the name of the provider that reads it. */
 export type ProviderOptions = Record<string, JsonObject>;
@@ -94,6 +95,8 @@ export interface Reply {
   origin?: string;
   /** What the provider said, for a `"rejected"` call. */
   problem?: string;
+  /** Set by middleware that chose the model. It is counted in `run.routing`. */
+  route?: Route;
 }
 
 /** The text among some parts. */

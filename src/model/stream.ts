@@ -86,6 +86,8 @@ export async function gather(
         case "error":
           throw part.error;
         case "tool-input-end":
+          onOutput();
+          break;
         case "response-metadata":
           break;
         default:

@@ -83,6 +83,7 @@ async function stretch(
       stream: visit.emit !== undefined,
       model: core.model,
       policies: [],
+      depth: 0,
     });
   };
 

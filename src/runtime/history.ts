@@ -2,6 +2,7 @@ import { Books } from "../agent/frame.ts";
 import { rebuild, type SentRequest, usualRequest } from "../context/request.ts";
 import { type Brief, summaryRequest } from "../context/summary.ts";
 import { StepwellError } from "../journal/errors.ts";
+import { foldRun } from "../journal/journal.ts";
 import { RunState } from "../journal/state.ts";
 import type { RunSummary, Store } from "../journal/store.ts";
 import { encodeOutput } from "../model/encode.ts";
@@ -13,10 +14,10 @@ export async function booksAfter(store: Store, runs: readonly RunSummary[]): Pro
   for (const { id } of runs) {
     // The state refuses a run in a format that this version cannot read.
     const state = new RunState(id);
-    for (const event of await store.read(id)) {
+    await foldRun(store, id, (event) => {
       state.apply(event);
       books.apply(event);
-    }
+    });
   }
   return books;
 }

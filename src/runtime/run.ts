@@ -2,6 +2,7 @@ import type { RunEvent } from "../agent/events.ts";
 import type { Failure } from "../journal/errors.ts";
 import type { Request, RunStatus } from "../journal/events.ts";
 import { toJson } from "../journal/json.ts";
+import type { Routing } from "../journal/routing.ts";
 import type { RunState } from "../journal/state.ts";
 import type { Usage } from "../journal/usage.ts";
 
@@ -18,11 +19,13 @@ export interface Run<Output = unknown> {
   /** What an `outputSchema` describes, or what a workflow returned. Set once the run is done. */
   output: Output | undefined;
   usage: Usage;
+  /** Which models took its turns and why, if a router chose them. */
+  routing?: Routing;
   /** What it needs from a person. */
   requests: Request[];
   /** Why it failed, what a paused run lacks, or which write a cancellation cut short. */
   error?: Failure;
-  /** Why it ended, if not simply by answering: `"length"`, `"condition"`, `"last-turn"` or `"superseded"`. More may be added. */
+  /** Why it ended, if not simply by answering: `"length"`, `"condition"`, `"last-turn"`, `"superseded"`, or a pattern's own reason. */
   stopReason?: string;
   /** When a sleep ends or a request expires, in milliseconds since 1970. */
   wakeAt?: number;
@@ -37,6 +40,7 @@ export function toRun<Output>({
   status,
   rest,
   usage,
+  routes,
   requests,
   entries,
   updatedAt,
@@ -57,6 +61,7 @@ export function toRun<Output>({
     text: rest?.text ?? "",
     output,
     usage,
+    routing: routes && { route: routes.route, escalationRate: routes.escalated / routes.turns },
     requests: [...requests.values()],
   };
   return toJson({ ...run, error, stopReason, wakeAt, createdAt, updatedAt }) as unknown as Run<Output>;

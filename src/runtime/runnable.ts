@@ -29,6 +29,9 @@ export type AsToolOptions = Pick<
 // biome-ignore lint/suspicious/noExplicitAny: `Runnable` alone stands for one of any input, output and deps
 export interface Runnable<Input = any, Output = any, Deps = any> extends Typed<Input, Output, Deps> {
   readonly name: string;
+  readonly description: string | undefined;
+  /** Whether it is an agent with no `inputSchema`, which takes text and not any JSON. */
+  readonly takesText: boolean;
   /** Runs it in memory, and keeps nothing. To pause, resume or converse, use `createRuntime()`. */
   run(input: Input, options?: RunOptions<Deps>): Promise<Run<Output>>;
   /** `run()`, with events. */
@@ -50,12 +53,15 @@ export function toRunnable<Input, Output, Deps>(
   definition: Definition,
   inputSchema: Schema = TASK,
 ): Runnable<Input, Output, Deps> {
+  const { description } = definition;
   const runnable: Runnable<Input, Output, Deps> = {
     [DEFINITION]: definition,
     name: definition.name,
+    description,
+    takesText: definition.kind === "agent" && !definition.input,
     run: (input, options = {}) => runInMemory(runnable, input, options),
     stream: (input, options = {}) => live((emit) => runInMemory(runnable, input, options, emit)),
-    asTool: (options) => Object.assign({ ...options, inputSchema }, { [DEFINITION]: definition }),
+    asTool: (options) => Object.assign({ description, ...options, inputSchema }, { [DEFINITION]: definition }),
   };
   return runnable;
 }

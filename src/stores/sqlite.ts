@@ -141,15 +141,16 @@ export class SqliteStore implements Store {
     );
   }
 
-  read(runId: string, after = 0): Promise<JournalEvent[]> {
+  read(runId: string, after = 0, enough = -1): Promise<JournalEvent[]> {
     return this.#use((db) => {
       const blob = (hash: string) => {
         const [row] = db.all<{ body: string }>("SELECT body FROM blobs WHERE hash = ?", hash);
         if (row) return row.body;
         throw new Error("corrupt: a stored value is missing");
       };
-      const sql = "SELECT body, holes FROM commits WHERE run = ? AND until > ? ORDER BY until";
-      const commits = db.all<{ body: string; holes: string | null }>(sql, runId, after);
+      const sql = "SELECT body, holes FROM commits WHERE run = ? AND until > ? ORDER BY until LIMIT ?";
+      // No commit is empty, so this many hold enough events.
+      const commits = db.all<{ body: string; holes: string | null }>(sql, runId, after, enough);
       return commits.flatMap(({ body, holes }) => unpack(body, holes, blob));
     });
   }
