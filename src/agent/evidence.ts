@@ -39,7 +39,8 @@ export class Evidence {
         this.#storing.clear();
         this.#calls.clear();
         this.#sources.push({ gave: event.data });
-        this.#said(event.kind === "workflow" ? { input: event.input ?? null } : event.input);
+        if (event.kind === "workflow") this.#sources.push({ gave: event.input });
+        else this.#said(event.input);
         break;
       case "steered":
         this.#said(event.input);
@@ -70,6 +71,7 @@ export class Evidence {
   }
 
   #said(input: Json | undefined): void {
+    if (typeof input === "string") return void this.#sources.push({ gave: input });
     for (const message of messagesOf(input)) {
       if (message.role === "user") this.#sources.push({ gave: textsOf(message) });
       else this.#replied(message);

@@ -1,4 +1,5 @@
 import type { JournalEvent, Place } from "../journal/events.ts";
+import { without } from "../journal/turnover.ts";
 
 /** Tokens and dollars. */
 export interface Cost {
@@ -29,7 +30,7 @@ export class Tally implements Cost {
 /** What a run has used so far, over all of its restarts. */
 export class Ledger {
   readonly #root = new Tally(undefined, 0);
-  readonly #tallies = new Map<string, Tally>();
+  #tallies = new Map<string, Tally>();
   #active = 0;
   /** The time of the worker's latest event, while the run is running. */
   #last: number | undefined;
@@ -68,7 +69,7 @@ export class Ledger {
       if (kind === "model" || kind === "call") this.count(event, at, kind === "call" ? String(meta?.tool) : undefined);
       if (!effect && kind !== "sleep") this.#tallies.set(path, new Tally(this.of(scope), this.#active));
     } else if (event.type === "ended" && !event.error) {
-      this.#tallies.delete(event.path);
+      this.#tallies = without(this.#tallies, event.path);
     } else if (event.type === "asked" && event.request.kind === "question" && event.request.tool) {
       // A call that is put to a person has no step, and this is all that marks its start.
       const path = event.path.replace(/question(\/\d+)$/, "call$1");

@@ -33,7 +33,7 @@ export function defineWorkflow(
     const frame = { ...outer, budget: new Budget(outer, caps), policies, onOutage, saga };
     const cause = rollbackOf(scope);
     if (cause && isRolledBack(scope)) throw await saga.rollBack(scope, cause);
-    const given = await scope.execution.hold(read(toJson(stored)));
+    const given = await scope.execution.hold(read(stored));
     const body = (ctx: WorkflowContext) => options.run(given as never, ctx as WorkflowContext<never>);
     // The body has an extent of its own, so that all of its branches have come to rest before any step is undone.
     const { value, error } = await scope.contain<Partial<Result>>(async (inner) => {
@@ -61,7 +61,7 @@ export function defineWorkflow(
     // What is stored is the input as it was given, so that a schema's transforms apply once, to the same value, on every pass.
     async accept(given) {
       const json = toJson(given);
-      await read(toJson(json));
+      if (input) await read(toJson(json));
       return json;
     },
     async preflight(model, isCappedAbove) {

@@ -43,7 +43,8 @@ export const never = (): Promise<never> => new Promise(() => {});
 export class Execution {
   readonly journal: Journal;
   readonly host: Host;
-  readonly flights = new Set<Flight>();
+  /** By path. */
+  flights = new Map<string, Flight>();
   /** Once true, no step starts and no result is handed over. */
   stopped = false;
   cancelled = false;
@@ -177,7 +178,7 @@ export class Execution {
     for (const { id, path, kind } of this.journal.state.requests.values()) {
       if (isWithin(path, scope) && kind !== "in_doubt") this.record({ type: "withdrawn", path, requestId: id });
     }
-    const flights = [...this.flights].filter(({ path }) => isWithin(path, scope));
+    const flights = [...this.flights.values()].filter(({ path }) => isWithin(path, scope));
     for (const flight of flights) if (!flight.isWrite) flight.abort();
     await Promise.all(flights.map(({ landed }) => landed));
   }
@@ -220,7 +221,7 @@ export class Execution {
     this.stopped = true;
     // A step that waits for a person has nothing in the air.
     const waiting = [...this.#waits.keys()];
-    const flights = [...this.flights].filter((flight) => !waiting.some((path) => isWithin(path, flight.path)));
+    const flights = [...this.flights.values()].filter((flight) => !waiting.some((path) => isWithin(path, flight.path)));
     const end = () => {
       clearTimer();
       this.#end(ending);
@@ -239,7 +240,7 @@ export class Execution {
     this.stopped = true;
     this.#over = true;
     for (const path of this.#waits.keys()) this.#forget(path);
-    for (const flight of this.flights) flight.abort();
+    for (const flight of this.flights.values()) flight.abort();
   }
 
   #forget(path: string): void {

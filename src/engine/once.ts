@@ -70,7 +70,8 @@ export async function awaitHolder(
 }
 
 async function standingOf(step: Step, once: Once): Promise<Standing> {
-  const { journal, host, flights } = step.scope.execution;
+  const { execution } = step.scope;
+  const { journal, host } = execution;
   const holder = await journal.store.claim(once.key);
   if (!holder) return { is: "undone", from: undefined };
   if (holder.print !== once.print) return { is: "conflict" };
@@ -96,7 +97,7 @@ async function standingOf(step: Step, once: Once): Promise<Standing> {
   if (!outcome && !doubt) {
     const isDriven =
       state === journal.state
-        ? [...flights].some((flight) => flight.path === path)
+        ? execution.flights.has(path)
         : state.status === "running" && isHeld(await journal.store.lease(state.header.threadId), host);
     if (isDriven) return { is: "flying" };
   }

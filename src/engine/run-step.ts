@@ -1,6 +1,7 @@
 import { nothingHappened, toFailure } from "../journal/errors.ts";
 import type { Claiming, Draft, Outcome, Place } from "../journal/events.ts";
 import { encode } from "../journal/json.ts";
+import { without } from "../journal/turnover.ts";
 import { afterCrash, afterThrow } from "./doubt.ts";
 import { never } from "./execution.ts";
 import { awaitHolder } from "./once.ts";
@@ -21,7 +22,7 @@ export async function runStep(
   const step = new Step(scope, key, options);
   const intent = scope.entry(key)?.intent;
   let outcome: Outcome | undefined;
-  execution.flights.add(step);
+  execution.flights.set(step.path, step);
   try {
     // Whether it was a write when it started counts as much as whether it is one today.
     if (intent && (intent.effect === "write" || step.isWrite)) outcome = await afterCrash(step, intent.worker);
@@ -35,7 +36,7 @@ export async function runStep(
     if (error instanceof Postponed) scope.release(key);
     throw error;
   } finally {
-    execution.flights.delete(step);
+    execution.flights = without(execution.flights, step.path);
     step.land();
   }
   if (!outcome) return never();

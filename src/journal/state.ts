@@ -136,7 +136,8 @@ export class RunState {
   #entry({ path, scope }: Place): Entry {
     let entry = this.entries.get(path);
     if (!entry) {
-      entry = { attempts: 0, order: 0 };
+      // With every field there from the start, an entry is one small object.
+      entry = { attempts: 0, order: 0, intent: undefined, meta: undefined, outcome: undefined, contents: undefined };
       this.entries.set(path, entry);
       if (scope !== undefined) this.entries.get(scope)?.contents?.paths.push(path);
     }
@@ -163,6 +164,7 @@ export class RunState {
   #settle(place: Place, outcome: Outcome): void {
     const entry = this.#entry(place);
     entry.outcome = outcome;
+    if (!outcome.error) entry.meta = undefined;
     entry.order = this.#count;
     entry.intent = undefined;
   }

@@ -48,20 +48,19 @@ export async function start(
   const { store, host } = core;
   const { threadId = host.id(), userId, key, ifBusy = "queue" } = checked(options);
   const { name: agent, kind } = definition;
-  const input = await definition.accept(given, host.id);
-  await definition.preflight?.(core.model);
   const hasDeps = visit.deps !== undefined || core.deps !== undefined || undefined;
   const header = {
     threadId,
     agent,
     kind,
-    input,
+    input: await definition.accept(given, host.id),
     userId,
     key,
     data: toJson(options.data),
     hasDeps,
     launch: options[LAUNCH],
   };
+  await definition.preflight?.(core.model);
 
   const existing =
     (await findByKey(core, definition, header)) ?? (ifBusy === "steer" && (await findSteered(core, header)));
@@ -87,6 +86,8 @@ export async function start(
     if (ifBusy === "reject" && (!lease || (await store.runs({ threadId, status: UNFINISHED })).length > 0))
       throw threadBusy(threadId);
     if (await create(core, runId, header)) {
+      // The run reads its input from the journal, and it may be large.
+      header.input = undefined;
       // The newest first, so that none of them starts when the one before it ends.
       if (ifBusy === "supersede")
         for (const { id } of busy.reverse())

@@ -23,7 +23,9 @@ export function pack(events: JournalEvent[]): Packed {
   if (body.length < LARGE) return { body, holes: null, blobs };
 
   const holes: Hole[] = [];
-  const hollow = (value: unknown, keys: string[]): unknown => {
+  const keys: string[] = [];
+  /** Copies only what holds a large string. */
+  const hollow = (value: unknown): unknown => {
     if (typeof value === "string" && value.length >= LARGE) {
       const text = JSON.stringify(value);
       const id = hash(text);
@@ -32,10 +34,19 @@ export function pack(events: JournalEvent[]): Packed {
       return null;
     }
     if (typeof value !== "object" || value === null) return value;
-    if (Array.isArray(value)) return value.map((item, index) => hollow(item, [...keys, String(index)]));
-    return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, hollow(item, [...keys, key])]));
+    let copy: object | undefined;
+    for (const key of Object.keys(value)) {
+      keys.push(key);
+      const item = Reflect.get(value, key);
+      const rest = hollow(item);
+      keys.pop();
+      if (Object.is(rest, item)) continue;
+      copy ??= Array.isArray(value) ? [...value] : { ...value };
+      Reflect.set(copy, key, rest);
+    }
+    return copy ?? value;
   };
-  const hollowed = hollow(events, []);
+  const hollowed = hollow(events);
   return holes.length > 0
     ? { body: JSON.stringify(hollowed), holes: JSON.stringify(holes), blobs }
     : { body, holes: null, blobs };
