@@ -1,7 +1,7 @@
 // Imports point down this list, never up. Folders on one line do not import each other.
 const LAYERS = [
   ["cli/"],
-  ["memory/"],
+  ["memory/", "patterns/"],
   ["toolkits/", "testing/"],
   ["(index|names)\\.js"],
   ["local/"],
@@ -27,6 +27,12 @@ module.exports = {
       })),
     ),
     { name: "has-a-layer", severity: "error", from: { path: "^dist/", pathNot: pattern(LAYERS.flat()) }, to: {} },
+    {
+      name: "patterns-use-the-public-entry",
+      severity: "error",
+      from: { path: "^dist/patterns/", pathNot: "/support\\.js$" },
+      to: { path: "^dist/", pathNot: pattern(["patterns/", "index\\.js"]) },
+    },
     { name: "no-cycles", severity: "error", from: {}, to: { circular: true } },
   ],
   // It reads the built files, because it cannot parse with TypeScript 7. Imports of types alone are not seen.

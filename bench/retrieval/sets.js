@@ -2,7 +2,7 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 
-const linesOf = (...path) =>
+export const linesOf = (...path) =>
   readFileSync(join(...path), "utf8")
     .split("\n")
     .filter(Boolean)

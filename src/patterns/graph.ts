@@ -1,0 +1,186 @@
+import { type Runnable, StepwellError, type WorkflowContext, workflow } from "../index.ts";
+import { checkShape, END, reachable, type Shape, START, toMermaid } from "./graph-shape.ts";
+import { asBegun, counts, missing, READ, type SharedOptions, sharedOf } from "./pattern.ts";
+import { asText, checkOptions, didYouMean, invalidOption, isObject } from "./support.ts";
+
+// biome-ignore lint/suspicious/noConfusingVoidType: a node that changes nothing need not return
+type Update<State> = Partial<State> | undefined | void;
+type Targets<Name> = Name | "end" | readonly (Name | "end")[];
+
+/** What a state graph is made of. */
+export interface GraphOptions<State, Name extends string, Input, Output> extends SharedOptions {
+  /** Every field, with its first value. It is JSON. */
+  state: State;
+  /** How an update is merged into a field. Without one it replaces the value. */
+  reducers?: { [Key in keyof State]?: (value: State[Key], update: State[Key]) => State[Key] };
+  /** Each is workflow code that gives an update, or a graph, which shares the fields that both have. */
+  nodes: Record<
+    Name,
+    | ((state: NoInfer<State>, ctx: WorkflowContext) => Update<NoInfer<State>> | PromiseLike<Update<NoInfer<State>>>)
+    | Graph
+  >;
+  /** What follows `start` and each node: one node, several in parallel, or those of `to` that `choose` picks. */
+  edges: NoInfer<
+    Record<Name | "start", Targets<Name> | { to: readonly (Name | "end")[]; choose(state: State): Targets<Name> }>
+  >;
+  /** Nodes that wait until no other branch can still come to them, and then run once. */
+  joins?: readonly NoInfer<Name>[];
+  /** Makes the first update of the run's input. By default the input is that update. */
+  input?(input: Input): Partial<NoInfer<State>>;
+  /** Makes the run's output of the last state. By default it is that state. */
+  output?(state: NoInfer<State>): Output;
+  /** The most rounds of nodes, which ends a loop that would not end. Default 50. */
+  steps?: number;
+}
+
+/** A state graph, which can also be a node of another. */
+// biome-ignore lint/suspicious/noExplicitAny: `Graph` alone stands for one of any input and output
+export interface Graph<Input = any, Output = any> extends Runnable<Input, Output> {
+  /** Its nodes and edges, as a Mermaid flowchart. */
+  mermaid(): string;
+}
+
+type Fields = Record<string, unknown>;
+type Loose = GraphOptions<Fields, string, unknown, unknown>;
+
+/** What a graph needs of its subgraphs. `asNode` gives their updates, so that no reducer sees a value twice. */
+const subgraphs = new WeakMap<object, { shape: Shape; fields: string[]; asNode: Runnable<Fields, Fields[]> }>();
+
+/** Nodes that update a shared state, along fixed and conditional edges. Those that are due together run in parallel. */
+export function graph<State extends object, Name extends string, Input = Partial<State>, Output = State>(
+  options: GraphOptions<State, Name, Input, Output>,
+): Graph<Input, Output> {
+  const own = ["state", "reducers", "nodes", "edges", "joins", "input", "output", "steps"];
+  const shared = sharedOf("graph", options, own);
+  const { state: initial, reducers = {}, nodes, edges, input, output, steps = 50 } = options as unknown as Loose;
+  const shape = shapeOf(options as unknown as Loose);
+  const [fields, today] = [Object.keys(initial), counts("graph", { steps })];
+  checkOptions(reducers, fields, "the reducers of a graph");
+  const pick = (from: Fields, keys: string[]) =>
+    Object.fromEntries(Object.entries(from).filter(([key]) => keys.includes(key)));
+
+  function checked(update: unknown, what: string): Fields {
+    const unknown = Object.keys(isObject(update) ? update : {}).find((key) => !fields.includes(key));
+    if (unknown === undefined && (isObject(update) || update === undefined)) return update ?? {};
+    const problem =
+      unknown === undefined
+        ? "is not an object of fields."
+        : `has "${unknown}", which the state has not.${didYouMean(unknown, fields)}`;
+    throw new StepwellError("invalid_update", `${what} ${problem}`, { value: update });
+  }
+
+  async function visit(ctx: WorkflowContext, key: string, name: string, state: Fields): Promise<Fields[]> {
+    const node = nodes[name];
+    if (typeof node === "function")
+      return ctx.scope(key, async (ctx) => [
+        checked(await node(structuredClone(state), ctx), `The update of "${name}"`),
+      ]);
+    const inner = node && subgraphs.get(node);
+    if (!inner)
+      return ctx.scope(key, async (ctx) => (await ctx.run("node", missing(`node "${name}"`), undefined)).output);
+    const updates = await ctx.scope(
+      key,
+      async (ctx) => (await ctx.run("graph", inner.asNode, pick(state, inner.fields), { delegated: true })).output,
+    );
+    return updates.map((update) => pick(update, fields));
+  }
+
+  function follow(name: string, state: Fields): string[] {
+    const edge = edges[name] ?? END;
+    if (!isObject(edge)) return [edge as Targets<string>].flat();
+    const { to, choose } = edge as Extract<typeof edge, { to: unknown }>;
+    const chosen = [choose(structuredClone(state))].flat();
+    if (chosen.every((target) => to.includes(target))) return chosen;
+    throw new StepwellError(
+      "invalid_edge",
+      `The edge from "${name}" chose ${asText(chosen)}, and leads only to ${to.join(", ")}.`,
+    );
+  }
+
+  /** What runs after some nodes, and which joins go on waiting. */
+  function route(ran: string[], waiting: string[], state: Fields) {
+    const targets = [...waiting, ...ran.flatMap((name) => follow(name, state))];
+    const pending = [...shape.nodes.keys()].filter((name) => targets.includes(name));
+    const waits = (join: string) =>
+      shape.joins.includes(join) && pending.some((other) => other !== join && reachable(shape, other, join).has(join));
+    // Joins in a loop can all be waiting for each other.
+    const held = pending.every(waits) ? [] : pending.filter(waits);
+    return { due: pending.filter((name) => !held.includes(name)), waiting: held };
+  }
+
+  async function walk(ctx: WorkflowContext, given: Fields) {
+    const { steps } = await asBegun(ctx, today);
+    const state = { ...structuredClone(initial), ...given };
+    const applied: Fields[] = [];
+    let { due, waiting } = await ctx.step("next-1", () => route([START], [], state), READ);
+    for (let step = 1; due.length > 0 && step <= steps; step++) {
+      const results = await Promise.all(due.map((name) => visit(ctx, `${step}.${name}`, name, state)));
+      const writers = new Map<string, number>();
+      for (const [index, updates] of results.entries()) {
+        for (const [key, value] of updates.flatMap(Object.entries)) {
+          const [reduce, other] = [Object.hasOwn(reducers, key) && reducers[key], writers.get(key) ?? index];
+          if (!reduce && other !== index)
+            throw new StepwellError(
+              "invalid_update",
+              `"${due[other]}" and "${due[index]}" both set "${key}" at once. Give it a reducer.`,
+            );
+          writers.set(key, index);
+          state[key] = reduce ? reduce(state[key], structuredClone(value)) : structuredClone(value);
+        }
+      }
+      applied.push(...results.flat());
+      ({ due, waiting } = await ctx.step(`next-${step + 1}`, () => route(due, waiting, state), READ));
+    }
+    return { state, applied, stopReason: due.length > 0 ? "steps" : undefined };
+  }
+
+  const whole = workflow({
+    ...shared,
+    async run(given, ctx) {
+      const { state, stopReason } = await walk(ctx, checked(input ? input(given) : given, "The graph's input"));
+      const value = output ? output(state) : state;
+      return ctx.result({ text: asText(value), output: value, stopReason });
+    },
+  });
+  const asNode = workflow({
+    ...shared,
+    inputSchema: undefined,
+    async run(given: Fields, ctx) {
+      const { applied, stopReason } = await walk(ctx, given);
+      if (stopReason)
+        throw new StepwellError(
+          "too_many_steps",
+          `The subgraph "${whole.name}" did not end. Check its loops, or raise its steps.`,
+        );
+      return applied;
+    },
+  });
+  const made = { ...whole, mermaid: () => toMermaid(shape) };
+  subgraphs.set(made, { shape, fields, asNode });
+  return made as Graph;
+}
+
+function shapeOf({ state, nodes, edges, joins = [] }: Loose): Shape {
+  if (![state, nodes, edges].every(isObject))
+    throw invalidOption("A graph needs state, nodes and edges, each an object.");
+  const shape: Shape = { nodes: new Map(), edges: new Map(), joins };
+  for (const [name, node] of Object.entries(nodes)) {
+    const inner = subgraphs.get(node);
+    if (typeof node !== "function" && !inner)
+      throw invalidOption(
+        `The node "${name}" is a function or a graph. For an agent, write (state, ctx) => ctx.run(…).`,
+      );
+    if (inner && !inner.fields.some((field) => Object.hasOwn(state, field)))
+      throw invalidOption(`The subgraph "${name}" shares no field of its state with the graph around it.`);
+    shape.nodes.set(name, inner?.shape);
+  }
+  for (const [name, edge] of Object.entries(edges)) {
+    const { to, choose } = Object(edge);
+    const isChosen = isObject(edge) || typeof edge === "function";
+    if (isChosen && !(Array.isArray(to) && typeof choose === "function"))
+      throw invalidOption(`The edge from "${name}" is a name, a list of names, or { to: [names], choose(state) }.`);
+    shape.edges.set(name, { to: isChosen ? to : [edge].flat(), isChosen });
+  }
+  checkShape(shape);
+  return shape;
+}

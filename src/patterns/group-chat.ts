@@ -1,0 +1,58 @@
+import { type Runnable, StepwellError, type WorkflowContext } from "../index.ts";
+import { checkRunnable, counts, isRunnable, READ, RELAYED, type Result, salvage } from "./pattern.ts";
+import type { Remark } from "./prompts.ts";
+import { invalidOption } from "./support.ts";
+import { choiceOf, reasonFor, type TeamOptions, team } from "./team.ts";
+
+/** What a group chat is made of. */
+export interface GroupChatOptions extends TeamOptions {
+  /** Chooses who speaks next. A function gives a member's name, or nothing to end the chat. By default they take turns. */
+  moderator?: Runnable | ((chat: Remark[]) => string | undefined | PromiseLike<string | undefined>);
+  /** The most messages. Default 8. */
+  turns?: number;
+}
+
+const DONE = "DONE";
+
+/** Members speak in one shared conversation, until one says that the task is done. The output is all that was said. */
+export function groupChat(options: GroupChatOptions): Runnable<unknown, Remark[]> {
+  const { prompts, define, describe } = team("groupChat", options, ["moderator", "turns"]);
+  const { moderator, turns = 8 } = options;
+  if (moderator !== undefined) checkRunnable(moderator, "The moderator of groupChat()", true);
+  if (DONE in options.members) throw invalidOption(`No member of a group chat can be named "${DONE}".`);
+
+  async function nextSpeaker(ctx: WorkflowContext, task: string, names: string[], chat: Remark[]): Promise<string> {
+    const key = `next-${chat.length + 1}`;
+    const choices = chat.length > 0 ? [...names, DONE] : names;
+    if (!moderator) return names[chat.length % names.length] as string;
+    if (isRunnable(moderator)) {
+      const question = prompts.moderate(task, names.map(describe), chat, DONE);
+      return (await ctx.run(key, moderator, question, { ...RELAYED, outputSchema: choiceOf("next", choices) })).output
+        .next;
+    }
+    const choose = async () => {
+      const name = (await moderator(structuredClone(chat))) ?? DONE;
+      if (choices.includes(name)) return name;
+      throw new StepwellError("invalid_output", `The moderator chose "${name}", and not one of ${names.join(", ")}.`);
+    };
+    return ctx.step(key, choose, READ);
+  }
+
+  return define([moderator], counts("groupChat", { turns }), async (task, { names, turns, ask }, ctx) => {
+    const chat: Remark[] = [];
+    const soFar = (): Result<Remark[]> => ({ text: chat.findLast(({ text }) => text)?.text ?? "", output: chat });
+    try {
+      while (chat.length < turns) {
+        const from = await nextSpeaker(ctx, task, names, chat);
+        if (from === DONE) return soFar();
+        const said = (await ask(from, `${chat.length + 1}.${from}`, prompts.speak(task, from, chat, DONE))).text.trim();
+        const text = said.replace(/(?<!\S|\b[Nn](?:ot|OT) )\**DONE\**[.!]?\**$/, "").trim();
+        chat.push({ from, text });
+        if (text !== said) return soFar();
+      }
+      return { ...soFar(), stopReason: "turns" };
+    } catch (error) {
+      return salvage(chat.length > 0 ? soFar() : undefined, reasonFor(error), error);
+    }
+  });
+}

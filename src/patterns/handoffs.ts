@@ -1,0 +1,74 @@
+import { type Middleware, type Runnable, tool } from "../index.ts";
+import { counts, type Result, salvage } from "./pattern.ts";
+import type { Remark } from "./prompts.ts";
+import { didYouMean, invalidOption } from "./support.ts";
+import { reasonFor, type TeamOptions, team } from "./team.ts";
+
+/** What a team that hands its user on is made of. The first member begins. */
+export interface HandoffOptions extends TeamOptions {
+  /** To whom each member can hand over. One that is not listed can to any other. */
+  routes?: Record<string, readonly string[]>;
+  /** The most handoffs in a run. Default 5. */
+  hops?: number;
+}
+
+const PREFIX = "transfer_to_";
+const NOTE = {
+  type: "object",
+  properties: { note: { type: "string", description: "What the user needs, and what has been found or done." } },
+  required: ["note"],
+};
+
+/** Members pass a request on, with a note, until one of them answers it. */
+export function handoffs(options: HandoffOptions): Runnable {
+  const { prompts, define } = team("handoffs", options, ["routes", "hops"]);
+  const { members, hops = 5 } = options;
+  const [names, routes] = [Object.keys(members), new Map(Object.entries(options.routes ?? {}))];
+  const unknown = [...routes].flat(2).find((name) => !names.includes(name));
+  if (unknown !== undefined)
+    throw invalidOption(
+      `The routes name "${unknown}", which is not a member.${didYouMean(String(unknown), names)}`,
+      unknown,
+    );
+
+  const transfer = (to: string) =>
+    tool({
+      description: prompts.transferTool(to, members[to]?.description),
+      inputSchema: NOTE,
+      effect: "read",
+      upfront: true,
+      execute: () => "Handed over.",
+    });
+  function transfers(from: string): Middleware {
+    const targets = (routes.get(from) ?? names).filter((to) => to !== from);
+    const tools = Object.fromEntries(targets.map((to) => [PREFIX + to, transfer(to)]));
+    return {
+      name: "handoffs",
+      tools,
+      afterTurn({ toolCalls }) {
+        const call = toolCalls.find(({ toolName, error }) => !error && Object.hasOwn(tools, toolName));
+        return (
+          call && { stop: { reason: `handoff:${call.toolName.slice(PREFIX.length)}`, text: Object(call.input).note } }
+        );
+      },
+    };
+  }
+
+  return define([], counts("handoffs", { hops }), async (task, { names, hops, ask }) => {
+    const notes: Remark[] = [];
+    let last: Result | undefined;
+    for (let name = names[0] as string; ; ) {
+      try {
+        const input = prompts.handedOver(task, notes);
+        last = await ask(name, `${notes.length + 1}.${name}`, input, { middleware: [transfers(name)] });
+      } catch (error) {
+        return salvage(last, reasonFor(error), error);
+      }
+      const [, next] = /^handoff:(.+)$/.exec(last.stopReason ?? "") ?? [];
+      if (next === undefined) return last;
+      if (notes.length === hops) return { ...last, stopReason: "hops" };
+      notes.push({ from: name, text: last.text });
+      name = next;
+    }
+  });
+}

@@ -1,0 +1,53 @@
+import { type Runnable, StepwellError, type WorkflowContext, workflow } from "../index.ts";
+import { counts, isRunnable, type SharedOptions, sharedOf } from "./pattern.ts";
+import { checkWork, perform, type Work } from "./work.ts";
+
+/** What a map is made of. */
+export interface MapOptions<Item, Output> extends Omit<SharedOptions, "inputSchema"> {
+  /** What is done with each item. */
+  each: Work<Item, Output>;
+  /** How many items are worked on at once. Default 8. */
+  concurrency?: number;
+}
+
+/** What became of one item. `unsure` means that a write of it may have happened all the same. */
+export type Mapped<Output> =
+  | { output: Output; stopReason?: string; error?: undefined }
+  | { output?: undefined; error: { code: string; message: string; unsure?: true } };
+
+const ITEMS = { type: "object", properties: { items: { type: "array", items: {} } }, required: ["items"] };
+
+/** Does the same work on each of many items. One that fails does not stop the others. */
+// biome-ignore lint/suspicious/noExplicitAny: an agent's items and outputs are not known from `each`
+export function map<Item = any, Output = any>(
+  options: MapOptions<Item, Output>,
+): Runnable<readonly Item[], Mapped<Output>[]> {
+  const { inputSchema: _, ...shared } = sharedOf("map", options, ["each", "concurrency"]);
+  const { each, concurrency = 8 } = options;
+  checkWork(each, "The each of map()");
+  counts("map", { concurrency });
+
+  async function mapOne(item: unknown, index: number, ctx: WorkflowContext): Promise<Mapped<unknown>> {
+    try {
+      const { output, stopReason } = await perform(ctx, `item-${index + 1}`, each, item);
+      return stopReason ? { output, stopReason } : { output };
+    } catch (error) {
+      const { code = "error", message, unsure } = Object(error);
+      return { error: { code, message, unsure } };
+    }
+  }
+
+  async function run(items: unknown, ctx: WorkflowContext) {
+    if (!Array.isArray(items)) throw new StepwellError("invalid_input", "The input of map() is a list.");
+    const output = await ctx.map(items, (item, index) => mapOne(item, index, ctx), { concurrency });
+    const failed = output.filter(({ error }) => error).length;
+    const text = `${output.length - failed} of ${output.length} done${failed > 0 ? `, ${failed} failed` : ""}.`;
+    return ctx.result({ text, output, stopReason: failed > 0 ? "items-failed" : undefined });
+  }
+
+  // An outage is no item's fault, and would otherwise fail all that are left.
+  const common = { ...shared, onOutage: shared.onOutage ?? "pause", uses: [each].filter(isRunnable) };
+  // A tool's input is an object.
+  const { asTool } = workflow({ ...common, inputSchema: ITEMS, run: ({ items }, ctx) => run(items, ctx) });
+  return { ...workflow({ ...common, run }), asTool } as Runnable;
+}

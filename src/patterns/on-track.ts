@@ -1,0 +1,31 @@
+import type { Middleware } from "../index.ts";
+import { counts } from "./pattern.ts";
+import { defaultPrompts, type Prompts } from "./prompts.ts";
+import { checkOptions } from "./support.ts";
+
+type TurnContext = Parameters<NonNullable<Middleware["afterTurn"]>>[1];
+type Progress = undefined | { advice?: string; stop?: boolean };
+
+/** How an agent is kept on track. */
+export interface OnTrackOptions {
+  /** The turns from one check to the next. Default 5. */
+  every?: number;
+  /** Judges the progress from `ctx.input` and `ctx.toolCalls`. By default the agent is asked to do so itself. */
+  check?(ctx: TurnContext & { turn: number }): Progress | PromiseLike<Progress>;
+  prompts?: Partial<Pick<Prompts, "onTrack">>;
+}
+
+/** Middleware that restates the goal every few turns, and has the progress checked. */
+export function onTrack(options: OnTrackOptions = {}): Middleware {
+  checkOptions(options, ["every", "check", "prompts"], "onTrack()");
+  const { every } = counts("onTrack", { every: options.every ?? 5 });
+  const remind = options.prompts?.onTrack ?? defaultPrompts.onTrack;
+  return {
+    name: "on-track",
+    async afterTurn({ turn }, ctx) {
+      if (turn % every !== 0) return undefined;
+      const { advice, stop } = (await options.check?.({ ...ctx, turn })) ?? {};
+      return stop ? { stop: { reason: "no-progress" } } : { notice: remind(ctx.input, turn, advice) };
+    },
+  };
+}

@@ -1,0 +1,140 @@
+import { isObject, parseJson } from "../support.ts";
+import { type Signature, toInput } from "./input.ts";
+
+/** What a model's text comes to. It has at most one of `answer` and `call`. */
+export interface Parsed {
+  thought: string;
+  answer?: string;
+  /** `input` is JSON, or as near to it as the model came. */
+  call?: { toolName: string; input: string };
+  /** The answer is under its own label, so that more text can only add to it. */
+  isAnswering?: boolean;
+}
+
+/** What the parser needs to know of a request. */
+export interface Setting {
+  tools: readonly Signature[];
+  /** The model is asked to begin by saying what it observes. */
+  observes: boolean;
+  /** The last message is a real result, which a model may begin by repeating. */
+  followsResult: boolean;
+}
+
+type Kind = "thought" | "action" | "input" | "answer" | "observation";
+
+const KINDS: [RegExp, Kind][] = [
+  [/^(thought|think|reasoning|observe)$/i, "thought"],
+  [/input$|^arg/i, "input"],
+  [/^(action|act)$/i, "action"],
+  [/answer$/i, "answer"],
+  [/./, "observation"],
+];
+
+/** At the start of a line a label may have any case and Markdown around it. After a sentence it must be written as taught. */
+const LABEL =
+  /^[ \t>#*_`-]{0,8}(thought|think|reasoning|observe|action[ _]?input|act(?:ion)?|arg(?:ument)?s|input|final[ _]?answer|answer|observation|result)(?: ?\d{1,3})?[*_]{0,2} ?[:：](?:[*_]{2}(?=\s|$))?/gim;
+const INLINE = /(?<=[^\s*_#>`-] )(Action Input|Action|Act|Final Answer|Observation)(?: \d{1,3})?:/g;
+const FINISH = /^(finish|final[ _]?answer|answer)$/i;
+
+/** Reads Thought, Action and Final Answer from text. All after the first action, or after an observation, is dropped. */
+export function parse(reply: string, setting: Setting): Parsed {
+  const [, thinking = "", text = ""] = /^(?:\s*<think>(.*?)(?:<\/think>|$))?(.*)$/s.exec(reply) ?? [];
+  const [lead, ...labelled] = sectionsOf(text, setting) as [Section, ...Section[]];
+  const thoughts = [thinking];
+  const conclude = (rest: Omit<Parsed, "thought">): Parsed => ({
+    thought: thoughts
+      .map((part) => part.trim())
+      .filter(Boolean)
+      .join("\n"),
+    ...rest,
+  });
+
+  if (labelled.length === 0) {
+    const call = /^\s*(```\w*\s*|<tool_call>\s*)?\{/.test(text) ? callInJson(text, setting) : undefined;
+    const isOffered = setting.tools.some(({ name }) => name === call?.call?.toolName);
+    return conclude(call && (isOffered || call.answer) ? call : { answer: text.trim() });
+  }
+  thoughts.push(lead.text);
+  for (const [index, { kind, text: body, start }] of labelled.entries()) {
+    const isOpening = index === 0 && !lead.text.trim();
+    if (kind === "thought" || (kind === "observation" && isOpening && setting.observes)) thoughts.push(body);
+    else if (kind === "observation" && !(isOpening && setting.followsResult)) break;
+    else if (kind === "answer") {
+      // An answer may well have lines such as "Action: call Ann".
+      const end = labelled.slice(index).find(({ label, isInline }) => !isInline && /^observation$/i.test(label));
+      return conclude({ answer: text.slice(start, end?.from).trim(), isAnswering: true });
+    } else if (kind === "action") {
+      const next = labelled[index + 1];
+      const action = readAction(body, next?.kind === "input" ? next.text : undefined, setting);
+      if (action) return conclude(action);
+    }
+  }
+  return conclude({});
+}
+
+interface Section {
+  kind: Kind | undefined;
+  label: string;
+  isInline: boolean;
+  /** Where its label begins, and where its text does. */
+  from: number;
+  start: number;
+  text: string;
+}
+
+function sectionsOf(text: string, { observes }: Setting): Section[] {
+  const found = [...text.matchAll(LABEL), ...text.matchAll(INLINE)].sort((a, b) => a.index - b.index);
+  const sections: Section[] = [{ kind: undefined, label: "", isInline: false, from: 0, start: 0, text }];
+  for (const { 0: whole, 1: label = "", index: from } of found) {
+    const last = sections.at(-1) as Section;
+    const kind = KINDS.find(([names]) => names.test(label))?.[1];
+    const isInline = from > 0 && text[from - 1] !== "\n" && text[from - 1] !== "\r";
+    const isCall = last.kind === "action" || last.kind === "input";
+    const isLabel = kind === "input" ? last.kind === "action" : !/^result$/i.test(label) || observes || isCall;
+    if (from < last.start || !isLabel || (isCall && isInline && isInString(text, last.start, from))) continue;
+    last.text = text.slice(last.start, from);
+    sections.push({ kind, label, isInline, from, start: from + whole.length, text: text.slice(from + whole.length) });
+  }
+  return sections;
+}
+
+/** Whether a position is inside a double-quoted string that opened after `start`. */
+function isInString(text: string, start: number, position: number): boolean {
+  let isInside = false;
+  for (let index = start; index < position; index += text[index] === "\\" ? 2 : 1)
+    if (text[index] === '"') isInside = !isInside;
+  return isInside;
+}
+
+/** Gives nothing for "Action: None", after which an answer may follow. */
+function readAction(action: string, input: string | undefined, setting: Setting): Omit<Parsed, "thought"> | undefined {
+  const line = action
+    .trim()
+    .replace(/^(?:use|call)\s+(?:the\s+)?(?=[`*"']{0,2}\w+[`*"']{0,2}(?: tool|\s*[[({]|\s*$))/i, "");
+  if (/^(```\w*\s*|<tool_call>\s*)?\{/.test(line))
+    return callInJson(line, setting) ?? { call: { toolName: "", input: line } };
+  const [, written = "", rest = ""] =
+    /^[[`*"']*(?:functions\.)?(final answer|[\w./-]*[\w])?[\]`*"']*(?: tool\b)?(.*)$/is.exec(line) ?? [];
+  const tool = toolNamed(written, setting);
+  if (!tool && /^(none|n\/a|no|)$/i.test(written)) return undefined;
+  const given = (input?.trim() || rest.replace(/^\s*(with|:|,)/, "")).trim();
+  if (tool || !FINISH.test(written)) return { call: { toolName: tool?.name ?? written, input: toInput(given, tool) } };
+  const { answer } = Object(parseJson(toInput(given, ANSWER)));
+  return given ? { answer: typeof answer === "string" ? answer : given } : undefined;
+}
+
+const ANSWER = { name: "", inputSchema: { properties: { answer: { type: "string" } } } };
+
+function toolNamed(written: string, { tools }: Setting): Signature | undefined {
+  const plain = (name: string) => name.toLowerCase().replace(/[ _-]/g, "");
+  return tools.find(({ name }) => name === written) ?? tools.find(({ name }) => plain(name) === plain(written));
+}
+
+function callInJson(text: string, setting: Setting): Omit<Parsed, "thought"> | undefined {
+  const json = parseJson(text.slice(text.indexOf("{"), text.lastIndexOf("}") + 1));
+  if (!isObject(json)) return undefined;
+  const name = json.action ?? json.name ?? json.tool;
+  const input = json.action_input ?? json.arguments ?? json.parameters ?? json.input ?? json.args;
+  if (typeof name !== "string" || input === undefined || name.startsWith("{")) return undefined;
+  return readAction(name, typeof input === "string" ? input : JSON.stringify(input), setting);
+}

@@ -1,0 +1,63 @@
+import { type AgentOptions, agent, type Middleware, type Runnable, workflow } from "../index.ts";
+import { counts } from "./pattern.ts";
+import { asText } from "./support.ts";
+import { consult, type TeamOptions, team } from "./team.ts";
+
+/** What a supervisor is made of. */
+export interface SupervisorOptions
+  extends TeamOptions,
+    Pick<AgentOptions, "model" | "instructions" | "tools" | "middleware" | "context" | "outputSchema"> {
+  /** The turns in which it may delegate. Default 8. */
+  rounds?: number;
+}
+
+/** An agent that hands tasks to its members, in parallel where it can, and answers from their reports. */
+export function supervisor(options: SupervisorOptions): Runnable {
+  const { prompts } = team("supervisor", options, [
+    "model",
+    "instructions",
+    "tools",
+    "middleware",
+    "context",
+    "outputSchema",
+    "rounds",
+  ]);
+  const { members, validate, rounds = 8, prompts: _, middleware = [], policy, ...rest } = options;
+  counts("supervisor", { rounds });
+
+  const checked = (name: string, member: Runnable): Runnable =>
+    workflow({
+      name,
+      description: member.description,
+      uses: [member],
+      async run(task: string, ctx) {
+        const check = (result: Parameters<NonNullable<typeof validate>>[0]) => validate?.(result, { member: name });
+        return ctx.result(await consult(ctx, "work", { member, name, check, prompts }, task));
+      },
+    });
+  const lead: Middleware = {
+    name: "supervisor",
+    instructions: prompts.supervisor(),
+    tools: Object.fromEntries(
+      Object.entries(members).map(([name, member]) => [name, (validate ? checked(name, member) : member).asTool()]),
+    ),
+    // A model that delegates in spite of this is stopped after that turn.
+    wrapModel: (request, next, { turn, purpose }) =>
+      next(
+        purpose === "turn" && turn > rounds && !rest.outputSchema
+          ? { ...request, toolChoice: { type: "none" } }
+          : request,
+      ),
+    afterTurn({ turn }, { toolCalls }) {
+      if (turn <= rounds) return turn === rounds ? { notice: prompts.wrapUp() } : undefined;
+      const report = toolCalls.findLast(({ toolName, error }) => !error && Object.hasOwn(members, toolName));
+      return { stop: { reason: "rounds", text: report && asText(report.output) } };
+    },
+  };
+  return agent({
+    ...rest,
+    limits: { turns: 25 * (rounds + 1), ...rest.limits },
+    policy: { repeats: "ask", depth: 3, ...policy },
+    middleware: [lead, ...middleware],
+  });
+}

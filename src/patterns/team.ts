@@ -1,0 +1,120 @@
+import { type Runnable, StepwellError, type WorkflowContext } from "../index.ts";
+import {
+  asBegun,
+  checkRunnable,
+  missing,
+  type PatternOptions,
+  pattern,
+  READ,
+  RELAYED,
+  type Result,
+} from "./pattern.ts";
+import type { Prompts } from "./prompts.ts";
+import { invalidOption, isObject } from "./support.ts";
+
+/** What every team takes. */
+export interface TeamOptions extends PatternOptions {
+  /** By name, in order. Each has its own context and tools, and is given text. */
+  members: Record<string, Runnable>;
+  /** Checks a member's result before anyone else sees it. Text says what is wrong, and the member has one more try. */
+  validate?(result: Result, about: { member: string }): true | string | PromiseLike<true | string>;
+}
+
+type ChildOptions = Parameters<WorkflowContext["run"]>[3];
+
+/** The members of a team in one run. */
+export interface Team {
+  /** As they were when the run began. */
+  names: string[];
+  /** Gives a member some work. Throws if it fails, or if its result does not pass `validate`. */
+  ask(name: string, key: string, input: string, options?: ChildOptions): Promise<Result>;
+}
+
+/** Checks a team's options, and gives its prompts and the way to make it of a body. */
+export function team(kind: string, options: TeamOptions, own: readonly string[]) {
+  const { prompts, define } = pattern(kind, options, [...own, "members", "validate"]);
+  const members = new Map(Object.entries(isObject(options.members) ? options.members : {}));
+  if (members.size === 0) throw invalidOption(`Give ${kind}() its members by name, as in members: { writer, editor }.`);
+  for (const [name, member] of members) {
+    if (!/^[A-Za-z][\w-]{0,39}$/.test(name))
+      throw invalidOption(
+        `A member's name is a letter and up to 39 more letters, digits, _ and -, not "${name}".`,
+        name,
+      );
+    checkRunnable(member, `The member "${name}"`);
+  }
+
+  return {
+    prompts,
+    /** A member's name, and what it is for. */
+    describe: (name: string) => [name, members.get(name)?.description].filter(Boolean).join(": "),
+    define: <Settings, Output>(
+      uses: readonly unknown[],
+      today: Settings,
+      body: (task: string, team: Team & Settings, ctx: WorkflowContext) => Promise<Result<Output>>,
+    ) =>
+      define([...members.values(), ...uses], async (task, ctx) => {
+        const settings = await asBegun(ctx, {
+          ...today,
+          names: [...members.keys()],
+          validates: Boolean(options.validate),
+        });
+        const ask: Team["ask"] = (name, key, input, more) => {
+          const member = members.get(name) ?? missing(`member "${name}"`);
+          const check = settings.validates
+            ? (result: Result) => options.validate?.(result, { member: name }) ?? true
+            : undefined;
+          return consult(ctx, key, { member, name, check, prompts }, input, more);
+        };
+        return body(task, { ...settings, ask }, ctx);
+      }),
+  };
+}
+
+interface Consulted {
+  member: Runnable;
+  name: string;
+  check: ((result: Result) => unknown) | undefined;
+  prompts: Prompts;
+}
+
+/** Runs a member, and once more if `check` finds fault with its result. */
+export async function consult(
+  ctx: WorkflowContext,
+  key: string,
+  who: Consulted,
+  input: string,
+  options?: ChildOptions,
+): Promise<Result> {
+  const { member, name, check, prompts } = who;
+  for (let [place, request] = [key, input]; ; place = `${key} again`) {
+    const result = await ctx.run(place, member, request, { ...RELAYED, ...options });
+    // A vote or a handoff is not the member's work.
+    if (!check || options?.outputSchema || result.stopReason?.startsWith("handoff:")) return result;
+    const verdict = await ctx.step(`${place} check`, () => check(result), READ);
+    if (verdict === true) return result;
+    const problem = String(verdict || "It was refused.");
+    if (place !== key) throw new StepwellError("invalid_result", `The result of "${name}" is not valid: ${problem}`);
+    request = prompts.revise(input, result.text, problem);
+  }
+}
+
+/** The `stopReason` for a member's error. */
+export const reasonFor = (error: unknown): string =>
+  Object(error).code === "invalid_result" ? "invalid-result" : "member-failed";
+
+/** Gives several members work at once. `stopReason` is set if some failed, and it throws if all did. */
+export async function askAll<T>(jobs: readonly Promise<T>[]): Promise<{ done: T[]; stopReason?: string }> {
+  const outcomes = await Promise.allSettled(jobs);
+  const done = outcomes.flatMap((outcome) => (outcome.status === "fulfilled" ? [outcome.value] : []));
+  const failed = outcomes.find((outcome) => outcome.status === "rejected");
+  if (failed && done.length === 0) throw failed.reason;
+  return { done, stopReason: failed && reasonFor(failed.reason) };
+}
+
+/** The JSON Schema of an answer that picks one of some names. */
+export const choiceOf = (field: string, names: readonly string[]): object => ({
+  type: "object",
+  properties: { [field]: { type: "string", enum: names } },
+  required: [field],
+});

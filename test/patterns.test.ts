@@ -1,0 +1,109 @@
+import { describe, expect, test } from "vitest";
+import { agent } from "../src/index.ts";
+import * as patterns from "../src/patterns/index.ts";
+import { scriptedModel } from "../src/testing/index.ts";
+import { call, calls, collect, expectThreadUsable, gate } from "./support/helpers.ts";
+import { CASES } from "./support/patterns.ts";
+import { world } from "./support/world.ts";
+
+test("every pattern has a case", () => {
+  expect(Object.keys(CASES).sort()).toEqual(Object.keys(patterns).sort());
+});
+
+/** Sees a run through with a new process for each stretch, approving all. One is killed at the given moment. */
+async function seeThrough(make, { moment = -1, onRequest = () => {} } = {}) {
+  const { boot } = world();
+  const bank = [];
+  let moments = 0;
+  const onAppend = (_when, _commit, kill) => moments++ === moment && kill();
+  for (let stretch = 0; stretch < 50; stretch++) {
+    const pay = (id) => (runtime.isDead() || bank.push(id)) && `paid ${id}`;
+    const deps = () => ({ pay, find: (id) => (bank.includes(id) ? { output: `paid ${id}` } : null) });
+    const runtime = await boot({ deps }, { onAppend });
+    try {
+      const run = await runtime.run(make(), "Go.", { key: "k", threadId: "t" });
+      const [request] = run.requests;
+      if (!request) return { run, bank, moments };
+      onRequest(request, run, bank);
+      const raised = { limits: { usd: request.limit?.max + 0.02 } };
+      await runtime.decide(request.id, request.kind === "limit" ? raised : { approve: true });
+    } catch (error) {
+      if (!runtime.isDead()) throw error;
+    }
+  }
+  throw new Error("The run is stuck.");
+}
+
+const endOf = ({ run: { status, text, output, stopReason, routing }, bank }) => ({
+  status,
+  text,
+  output,
+  stopReason,
+  routing,
+  bank,
+});
+
+describe.each(Object.entries(CASES))("%s", (name, define) => {
+  const make = (options) => define({ name, ...options });
+
+  test("pauses for an approval inside it, and pays once that is given", async () => {
+    const seen = [];
+    const { run, bank } = await seeThrough(make, {
+      onRequest: ({ tool }, _, bank) => tool && seen.push([tool, [...bank]]),
+    });
+    expect(seen).toEqual([["pay", []]]);
+    expect([run.status, run.error, run.stopReason, bank]).toEqual(["done", undefined, undefined, ["A"]]);
+    expect(run.text).not.toBe("");
+  });
+
+  test("ends the same if it is killed before or after any append", async () => {
+    const calm = await seeThrough(make);
+    expect(calm.moments).toBeGreaterThan(15);
+    for (let moment = 0; moment < calm.moments; moment++)
+      expect(endOf(await seeThrough(make, { moment })), `killed at moment ${moment}`).toEqual(endOf(calm));
+  }, 120_000);
+
+  test("never passes a dollar cap, and goes on each time that it is raised", async () => {
+    const caps = [];
+    const onRequest = ({ limit }, { usage }) => limit && caps.push({ spent: usage.usd, max: limit.max });
+    const capped = await seeThrough(() => make({ limits: { usd: 0.015 } }), { onRequest });
+    expect(caps.length).toBeGreaterThan(0);
+    for (const { spent, max } of caps) expect(spent).toBeLessThanOrEqual(max);
+    expect(capped.run.usage.usd).toBeLessThanOrEqual(caps.at(-1).max + 0.02);
+    // An agent that is near a limit says so in its stopReason.
+    const sameIn = (end) => JSON.stringify(endOf(end), (key, value) => (key === "stopReason" ? undefined : value));
+    expect(sameIn(capped)).toEqual(sameIn(await seeThrough(make)));
+  });
+
+  test("is cancelled in the middle of its payment, and does no more", async () => {
+    const { boot, store } = world();
+    const [begun, paid] = [gate(), gate()];
+    const pay = () => {
+      begun.release();
+      return paid;
+    };
+    const runtime = await boot({ deps: () => ({ pay }) });
+    let run = await runtime.run(make(), "Go.", { threadId: "t" });
+    for (; !run.requests[0].tool; run = await runtime.resume(run.id))
+      await runtime.decide(run.requests[0].id, { approve: true });
+    await runtime.decide(run.requests[0].id, { approve: true });
+    const stop = new AbortController();
+    const resumed = runtime.resume(run.id, { signal: stop.signal });
+    await begun;
+    stop.abort();
+    const before = (await store.read(run.id)).length;
+    paid.release("paid A");
+    expect(await resumed).toMatchObject({ status: "cancelled", requests: [] });
+    expect((await store.read(run.id)).slice(before).map(({ type }) => type)).toEqual(["ended", "run-ended"]);
+    await expectThreadUsable(runtime);
+  });
+
+  test("is a tool of another agent, on whose stream its work shows", async () => {
+    const model = scriptedModel([calls(call("inner", { task: "Go." }))]);
+    const outer = agent({ model, tools: { inner: make().asTool() } });
+    const events = await collect(outer.stream("Go."));
+    expect(events.at(-1).status).toBe("paused");
+    expect(events.find(({ type }) => type === "request").path).toMatch(/^turn\/1\/call\/0\//);
+    expect(events.filter(({ type, scope }) => type === "finish-step" && scope)).not.toEqual([]);
+  });
+});
