@@ -1,11 +1,12 @@
-import { readFileSync, statSync } from "node:fs";
+import { statSync } from "node:fs";
 import { extname, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { definitionOf } from "../agent/frame.ts";
 import type { Runnable } from "../index.ts";
 import { messageOf, StepwellError } from "../journal/errors.ts";
-import { decodeText, escapeRegExp } from "../journal/text.ts";
+import { escapeRegExp } from "../journal/text.ts";
 import { markdownAgent } from "./markdown-agent.ts";
+import { readUtf } from "./records.ts";
 
 const MAX_BYTES = 5 * 2 ** 20;
 
@@ -51,12 +52,8 @@ export async function loadAgents(
 
 function readSource(file: string): string {
   if (statSync(file).size > MAX_BYTES) throw new Error(`It is larger than ${MAX_BYTES / 2 ** 20} MB.`);
-  try {
-    const text = decodeText(readFileSync(file));
-    if (!text.includes("\0")) return text;
-  } catch (error) {
-    if (!(error instanceof TypeError)) throw error;
-  }
+  const text = readUtf(file);
+  if (text !== undefined) return text;
   throw new Error("It is not UTF-8 or UTF-16 text. Save it as UTF-8.");
 }
 
@@ -65,6 +62,7 @@ async function loadModule(file: string): Promise<Record<string, unknown>> {
   const { createJiti } = await import("jiti");
   const own = (path: string) => fileURLToPath(new URL(`../${path}${extname(import.meta.url)}`, import.meta.url));
   const alias = {
+    "stepwell/patterns": own("patterns/index"),
     "stepwell/toolkits": own("toolkits/index"),
     "stepwell/memory": own("memory/index"),
     "stepwell/testing": own("testing/index"),

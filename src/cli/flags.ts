@@ -20,6 +20,9 @@ export interface Flags {
   limit?: string;
   prompt?: string;
   concurrency?: string;
+  each?: string;
+  out?: string;
+  again?: boolean;
 }
 
 /** The exit statuses. */

@@ -6,6 +6,7 @@ import { messageOf, StepwellError } from "../journal/errors.ts";
 import type { RunHeader } from "../journal/events.ts";
 import type { Store } from "../journal/store.ts";
 import { defaultModel } from "../names.ts";
+import { map } from "../patterns/map.ts";
 import { openStore } from "../runtime/create.ts";
 import { loadAgents } from "./agent-file.ts";
 import { assistant } from "./assistant.ts";
@@ -20,17 +21,23 @@ export type Launch = {
   baseUrl?: string;
   price?: string;
   allowWrites?: boolean;
+  /** For a batch: how many records are worked on at once. */
+  concurrency?: number;
   cwd: string;
 };
 
 /** A runtime with the agents of one file. */
 export interface Loaded {
   runtime: Runtime;
+  store: Store;
   agents: Runnable[];
   /** The one that `--name` picks, or the first. */
   agent: Runnable;
   launch: Launch;
 }
+
+/** The name of the run that does an agent's work for each record of a file. */
+export const batchName = (agent: string): string => `${agent.slice(0, 190)} (each)`;
 
 /** Opens the store for the length of a command. */
 export async function withStore<T>(flags: Flags, use: (store: Store) => Promise<T>): Promise<T> {
@@ -53,8 +60,9 @@ export async function withAgents<T>(
   use: (loaded: Loaded) => Promise<T>,
 ): Promise<T> {
   const { baseUrl, price, allowWrites } = flags;
+  const concurrency = flags.each === undefined ? undefined : Number(flags.concurrency);
   const prepared = await prepare(
-    { file, model: flags.model, baseUrl, price, allowWrites, cwd: process.cwd() },
+    { file, model: flags.model, baseUrl, price, allowWrites, concurrency, cwd: process.cwd() },
     flags.store,
     flags.name,
   );
@@ -95,12 +103,13 @@ export async function withAgentsOf<T>(
     baseUrl,
     price,
     allowWrites: recorded?.allowWrites,
+    concurrency: recorded?.concurrency,
     cwd,
   };
   return useRuntime(store, await prepare(launch, path, header.agent, true), use);
 }
 
-type Prepared = Omit<Loaded, "runtime"> & { override: Model | undefined };
+type Prepared = Omit<Loaded, "runtime" | "store"> & { override: Model | undefined };
 
 async function useRuntime<T>(
   store: Store,
@@ -108,8 +117,12 @@ async function useRuntime<T>(
   use: (loaded: Loaded) => Promise<T>,
 ): Promise<T> {
   const onError = (error: unknown) => say(`${paint("red", "error:")} ${oneLine(messageOf(error), 500)}`);
-  const runtime = await createRuntime({ store, agents: rest.agents, model: override, onError });
-  return use({ runtime, ...rest }).finally(() => runtime.close());
+  const batches = rest.agents.map((each) => {
+    const aliases = requireDefinition(each).aliases.map(batchName);
+    return map({ name: batchName(each.name), aliases, each, concurrency: rest.launch.concurrency });
+  });
+  const runtime = await createRuntime({ store, agents: [...rest.agents, ...batches], model: override, onError });
+  return use({ runtime, store, ...rest }).finally(() => runtime.close());
 }
 
 async function prepare(
@@ -121,7 +134,7 @@ async function prepare(
   const { file, baseUrl } = launch;
   const agents =
     file === undefined ? [assistant(launch)] : await loadAgents(file, { allowWrites: launch.allowWrites, store });
-  const named = agents.find((agent) => agent.name === (name ?? agent.name));
+  const named = agents.find((agent) => name === undefined || [agent.name, batchName(agent.name)].includes(name));
   if (!named && !mayBeMissing)
     throw usage(`There is no agent "${name}" here, only ${agents.map((agent) => agent.name).join(", ")}.`);
   const agent = named ?? (agents[0] as Runnable);

@@ -33,7 +33,10 @@ const OPTIONS = {
   input: ["--input <json>", "the arguments to run the call with, in place of the model's"],
   limit: ["--limit <n>", "how many to list", "20"],
   prompt: ["--prompt <turn>", "print the exact request of a turn, given by number or by path"],
-  concurrency: ["--concurrency <n>", "how many threads to work on at once", "10"],
+  concurrency: ["--concurrency <n>", "how many threads or records to work on at once", "10"],
+  each: ["--each <file>", "run once for each record of a CSV or JSON Lines file; {column} in the task is filled in"],
+  out: ["--out <file>", "with --each: write the results to a .csv or .jsonl file"],
+  again: ["--again", "with --each: do every record afresh, and do not go on with an earlier run"],
 } satisfies Partial<Record<keyof Flags, [string, string, string?]>>;
 
 type Option = keyof typeof OPTIONS;
@@ -46,7 +49,7 @@ const COMMANDS: [usage: string, summary: string, options: Option[], action: Acti
   [
     "run [agent] [task]",
     "run an agent file (.ts, .js, .md), or a general assistant on this folder",
-    [...STARTING, "thread", "user", "name", "json"],
+    [...STARTING, "thread", "user", "name", "json", "each", "out", "concurrency", "again"],
     run,
   ],
   ["chat [agent]", "talk with an agent", [...STARTING, "thread", "user", "name"], chat],

@@ -6,9 +6,11 @@ import { parseJson } from "../journal/json.ts";
 import type { Store } from "../journal/store.ts";
 import { LAUNCH } from "../runtime/start.ts";
 import { isAgentFile } from "./agent-file.ts";
+import { runEach } from "./batch.ts";
 import { count, EXIT, type Flags, usage } from "./flags.ts";
 import { follow, nextSteps, statusOf } from "./follow.ts";
 import { complete, type Loaded, withAgents, withAgentsOf, withExistingStore } from "./launch.ts";
+import { Progress } from "./progress.ts";
 import { describeUsage, isInteractive, oneLine, paint, printJson, STATUS_STYLES, say } from "./terminal.ts";
 
 /** `stepwell run`. */
@@ -17,6 +19,12 @@ export async function run([first, second]: string[], flags: Flags): Promise<numb
   if (second !== undefined && !/[./\\]/.test(first ?? ""))
     throw usage('Put the task in quotes, as in: stepwell run "What is in this folder?"');
   const given = hasFile ? second : first;
+  if (flags.each !== undefined) {
+    if (!hasFile && !given?.trim())
+      throw usage('Give an agent file or a task, as in: stepwell run "Translate: {text}" --each rows.csv');
+    return runEach(hasFile ? first : undefined, given ?? "", flags);
+  }
+  if (flags.out !== undefined || flags.again) throw usage("--out and --again go with --each.");
   const task = given ?? (process.stdin.isTTY ? "" : (await readAll(process.stdin)).trim());
   const noTask = () => usage('Give a task, as in: stepwell run "What is in this folder?"');
   if (!hasFile && !task.trim()) throw noTask();
@@ -41,8 +49,8 @@ export async function send(loaded: Loaded, task: string, flags: Flags): Promise<
 
 /** An agent without a schema takes text. Anything else is given JSON, where the text is JSON. */
 function inputOf(agent: Runnable, task: string): unknown {
-  const { kind, input } = requireDefinition(agent);
-  if (kind === "agent" && !input) return task;
+  const { input } = requireDefinition(agent);
+  if (agent.takesText) return task;
   if (task === "") return undefined;
   return /^\s*[[{"]/.test(task) || (input && !takesText(input.json)) ? (parseJson(task) ?? task) : task;
 }
@@ -62,8 +70,15 @@ export function resume([prefix = ""]: string[], flags: Flags): Promise<number> {
 
 /** Loads a stored run's code, and continues it. */
 export async function proceed(store: Store, runId: string, flags: Flags): Promise<number> {
-  const [header] = (await store.read(runId)) as unknown as [RunHeader];
-  return withAgentsOf(header, store, flags, async (loaded) => statusOf(await followThread(loaded, runId, flags)));
+  const [header] = (await store.read(runId, 0, 1)) as unknown as [RunHeader];
+  return withAgentsOf(header, store, flags, async (loaded) => {
+    const { runtime, launch } = loaded;
+    if (launch.concurrency === undefined) return statusOf(await followThread(loaded, runId, flags));
+    const progress = await new Progress((header.input as unknown[]).length).after(store, runId);
+    const run = await follow(runtime, flags, () => runtime.resumeStream(runId), progress);
+    if (run.status === "done") say("For its results, repeat the command that began it.");
+    return run.stopReason ? EXIT.failed : statusOf(run);
+  });
 }
 
 /** Continues a run, and then the messages that were queued behind it. */

@@ -92,6 +92,7 @@ class Tree {
         own?.facts.push(event.model, describeUsage(event.usage));
         break;
       case "finish-step":
+        if (event.route) own?.facts.push(event.route.reason);
         end(own, at);
         if (event.text.trim()) own?.children.splice(1, 0, { text: event.text, facts: [], children: [] });
         if (event.reasoning.trim())

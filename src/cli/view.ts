@@ -58,6 +58,7 @@ export class View {
           if (event.reasoning.trim()) line("∴", event.reasoning, "dim");
           if (event.text.trim() && event.finishReason === "tool-calls") line("·", event.text);
         }
+        if (event.route) line("⇢", `${event.route.model} (${event.route.reason})`, "dim");
         for (const [name, input] of this.#calls.values()) line("→", `${name} ${asText(input)}`, "cyan");
         this.#inFlight = this.#calls.size;
         this.#calls.clear();
@@ -87,6 +88,7 @@ export class View {
         break;
       case "work-end":
         if (event.error) line("✗", event.error.message, "red", 1);
+        else if (event.kind === "agent") line("←", Object(event.value).text, "dim", 1);
         break;
       case "usage":
         this.#usage = addUsage(this.#usage, { ...event.usage, usd: event.usage.usd ?? undefined });

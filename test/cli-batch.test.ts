@@ -1,0 +1,78 @@
+import { expect, test } from "vitest";
+import { project, source } from "./support/project.ts";
+
+const echo = source(`export default agent({ name: "echo", model: scriptedModel(async ({ prompt }) => {
+  const text = prompt.at(-1).content[0].text;
+  if (text.includes("slow") && !existsSync("go")) await new Promise((resolve) => (log("waiting"), setTimeout(resolve, 60_000)));
+  log(text);
+  return text.includes("bad") ? new Error("No good.") : text;
+}) });`);
+const linesOf = ({ stdout }) =>
+  stdout
+    .trim()
+    .split("\n")
+    .map((line) => JSON.parse(line));
+const each = (file, ...more) => ["run", "agent.ts", "{word}", "--each", file, "--concurrency", "1", ...more];
+
+test("each record is run, a failure is only its own, and CSV cells stay text", async () => {
+  const rows = Buffer.from("\ufeffWords;\r\nword;output\r\n=1+1;x\r\n\r\nbad;y\r\n", "utf16le");
+  const { stepwell, read } = project({ "agent.ts": echo, "rows.csv": rows });
+  const { status, stderr } = await stepwell(...each("rows.csv", "--out", "out.csv"));
+  expect([status, stderr]).toEqual([1, expect.stringMatching(/record 2: .*No good.*2 of 2 · 1 failed/s)]);
+  expect(read("out.csv")).toMatch(/^\ufeffword,output,output_,error\r\n"'=1\+1",x,"'=1\+1",\r\nbad,y,,.*No good/);
+});
+
+test.each(["SIGKILL", "SIGINT"])(
+  "after %s the same command goes on, and does nothing twice",
+  async (signal) => {
+    const rows = ["one", "slow", "three"].map((word) => JSON.stringify({ word })).join("\n");
+    const { stepwell, read, write } = project({ "agent.ts": echo, "rows.jsonl": rows });
+    const running = stepwell(...each("rows.jsonl"));
+    await expect.poll(() => read("log.txt"), { timeout: 20_000 }).toBe("one\nwaiting\n");
+    running.child.kill(signal);
+    await running;
+    write("go", "");
+    write("rows.jsonl", `${rows}\n{"word": "four"}`);
+    expect(await stepwell(...each("rows.jsonl"))).toMatchObject({
+      status: 2,
+      stderr: expect.stringContaining("has changed"),
+    });
+    write("rows.jsonl", rows);
+    const results = ["one", "slow", "three"].map((word) => ({ input: { word }, output: word }));
+    expect(linesOf(await stepwell(...each("rows.jsonl")))).toEqual(results);
+    expect(linesOf(await stepwell(...each("rows.jsonl")))).toEqual(results);
+    expect(read("log.txt")).toBe("one\nwaiting\nslow\nthree\n");
+    await stepwell(...each("rows.jsonl", "--again"));
+    expect(read("log.txt")).toBe("one\nwaiting\nslow\nthree\none\nslow\nthree\n");
+  },
+  60_000,
+);
+
+test("cells become what a schema asks for where that is certain, and a record can wait for a person", async () => {
+  const { stepwell, json } = project({
+    "rows.csv": "id;amount;urgent\n007;12.5;TRUE\n8;1.234;\n",
+    "agent.ts": source(`export default workflow({
+      name: "pay",
+      inputSchema: { type: "object", properties: { id: { type: "string" }, amount: { type: "number" }, urgent: { type: "boolean" } } },
+      run: async (input, ctx) => (await ctx.approve("ok", { question: "Pay?", input })).input,
+    });`),
+  });
+  expect((await stepwell("run", "agent.ts", "--each", "rows.csv")).status).toBe(3);
+  const [request] = await json("inbox");
+  expect((await stepwell("approve", request.id)).stderr).toContain("2 of 2");
+  const [first, second] = linesOf(await stepwell("run", "agent.ts", "--each", "rows.csv"));
+  expect([first.output, second.error.code]).toEqual([{ id: "007", amount: 12.5, urgent: true }, "invalid_input"]);
+});
+
+test.each([
+  ["rows.csv", "ward\na\n", [], /has \{word\}, and record 1 has no such field. Did you mean "ward"/],
+  ["rows.csv", Buffer.from("word\ncaf\xe9\n", "latin1"), [], /not UTF-8/],
+  ["rows.csv", "word\n", [], /no records below its header/],
+  ["rows.csv", "word\na\n", ["--out", "rows.csv"], /would replace rows.csv/],
+  ["rows.jsonl", '{"word": 1}\n{word}\n', [], /Line 2 is not JSON/],
+  ["rows.jsonl", '{"word": 12345678901234567890}', [], /would lose digits/],
+])("bad input is refused before any work: %#", async (file, content, more, message) => {
+  const { stepwell, read } = project({ "agent.ts": echo, [file]: content });
+  const { status, stderr } = await stepwell(...each(file, ...more));
+  expect([status, stderr, read("log.txt")]).toEqual([2, expect.stringMatching(message), undefined]);
+});
