@@ -32,7 +32,7 @@ test.each(["SIGKILL", "SIGINT"])(
     running.child.kill(signal);
     await running;
     write("go", "");
-    write("rows.jsonl", `${rows}\n{"word": "four"}`);
+    write("rows.jsonl", rows.replace("three", "four"));
     expect(await stepwell(...each("rows.jsonl"))).toMatchObject({
       status: 2,
       stderr: expect.stringContaining("has changed"),
@@ -76,3 +76,21 @@ test.each([
   const { status, stderr } = await stepwell(...each(file, ...more));
   expect([status, stderr, read("log.txt")]).toEqual([2, expect.stringMatching(message), undefined]);
 });
+
+test("after a file is mended only the changed records run, and failed ones only when asked", async () => {
+  const { stepwell, read, write } = project({
+    "agent.ts": echo,
+    "other.ts": echo,
+    "rows.csv": "word\none\nbad\nbad too\none\n",
+  });
+  await stepwell(...each("rows.csv"));
+  write("rows.csv", "word\none\ngood\nbad too\none\n");
+  write("log.txt", "");
+  const results = linesOf(await stepwell(...each("rows.csv")));
+  expect([results.map(({ output }) => output), read("log.txt")]).toEqual([["one", "good", undefined, "one"], "good\n"]);
+  await stepwell(...each("rows.csv", "--retry"));
+  expect(read("log.txt")).toBe("good\nbad too\n");
+  write("log.txt", "");
+  await stepwell(...each("rows.csv").with(1, "other.ts"));
+  expect(read("log.txt")).toBe("one\ngood\nbad too\none\n");
+}, 60_000);

@@ -49,6 +49,7 @@ export class Call {
     const context = {
       ...frame.run,
       toolCallId: this.part.toolCallId,
+      turn: transcript.turns.length,
       context: frame.run.deps,
       experimental_context: frame.run.deps,
       get signal() {

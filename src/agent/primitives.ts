@@ -68,8 +68,9 @@ function contextFor(workflow: Workflow, frame: WorkflowFrame): WorkflowContext {
   ): Promise<T> {
     const scope = here();
     const stored = scope.entry(key)?.outcome;
-    // A child workflow that failed has undone its own steps.
-    if (stored && !(stored.error && label.kind !== "scope")) saga.skip(scope, key, () => scope.revisit(key, body));
+    // A child workflow that failed has undone its own steps, and those below an agent are never undone.
+    if (stored && label.kind !== "agent" && !(stored.error && label.kind !== "scope"))
+      saga.skip(scope, key, () => scope.revisit(key, body));
     return unwrap(await scope.scope<T>(key, body, label));
   }
 
@@ -109,6 +110,8 @@ function contextFor(workflow: Workflow, frame: WorkflowFrame): WorkflowContext {
       });
       return unwrap(outcome);
     },
+
+    memo: async <T>(key: string, compute: () => T) => unwrap(await here().memo<T>(keyOf(key), compute)),
 
     async scope<T>(key: string, body: (ctx: WorkflowContext) => Awaitable<T>) {
       return nest<T>(keyOf(key), { kind: "scope" }, (scope) => enterBody(workflow, { ...frame, scope }, body));

@@ -109,3 +109,20 @@ test("the error of a workflow that was undone does not advise resuming it", asyn
   }).run();
   expect(error.message).toBe("scripted/model failed (Down).");
 });
+
+test("a workflow is undone after a resume, though an agent in it ran a workflow that could be", async () => {
+  const undone = [];
+  const book = (name) => (_, ctx) => ctx.step(name, () => name, { compensate: () => undone.push(name) });
+  const tools = { inner: workflow({ run: book("inner") }).asTool() };
+  const model = scriptedModel(({ turn }) => (turn > 1 ? "Done." : calls(call("inner", { task: "Go." }))));
+  const subject = workflow({
+    async run(_, ctx) {
+      await book("outer")(_, ctx);
+      await ctx.run("agent", agent({ model, tools, limits: { turns: 2 } }), "Go.");
+      throw new Error(await ctx.ask("why", { question: "Why?" }));
+    },
+  });
+  const runtime = await open();
+  const run = await settle(runtime, await runtime.run(subject, "Go."), { answer: "No." });
+  expect([run.status, undone]).toEqual(["failed", ["outer"]]);
+});

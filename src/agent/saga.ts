@@ -1,6 +1,6 @@
 import type { Scope } from "../engine/scope.ts";
 import type { Attempt } from "../engine/step.ts";
-import { type Failure, StepwellError, toError, toFailure } from "../journal/errors.ts";
+import { type Failure, StepwellError, toError, toFailure, withoutAdvice } from "../journal/errors.ts";
 import type { Effect } from "../journal/events.ts";
 
 interface Undo {
@@ -73,7 +73,7 @@ export class Saga {
 
 /** Resuming tries again from where an error says. That must not be the step that failed: its forerunners are undone. */
 function afterUndoing({ path: _, ...cause }: Failure, failed: Failure | undefined): Failure {
-  const reason = cause.message.replace(/ [^.]*\bresume the run\b[^.]*\.$/i, "");
+  const reason = withoutAdvice(cause.message);
   if (!failed) return { ...cause, message: reason, undone: true };
   const message = `${sentence(reason)} Undoing also failed, at ${failed.path}: ${sentence(failed.message)} Resume the run to go on with that.`;
   return { ...toFailure(new StepwellError("compensation_failed", message)), path: failed.path };

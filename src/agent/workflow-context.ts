@@ -52,6 +52,8 @@ export class Finished<Output> {
 export interface WorkflowContext<Deps = unknown> extends RunContext<Deps> {
   /** Does a piece of work once. Its result is kept as JSON, and its error is kept too. */
   step<T>(key: string, work: (attempt: Attempt) => Awaitable<T>, options?: StepOptions<T>): Promise<T>;
+  /** Records a decision, such as one that rests on a setting or the clock. `compute` is synchronous and has no effect. */
+  memo<T>(key: string, compute: () => T): Promise<T>;
   /** Groups steps under a key. Once finished, it is not entered again. */
   scope<T>(key: string, body: (ctx: WorkflowContext<Deps>) => Awaitable<T>): Promise<T>;
   /** Waits without holding a process. */

@@ -20,7 +20,7 @@ function fill(task: string, record: Json, index: number): string {
   if (task.search(PLACEHOLDER) < 0) return `${task}\n\n${asText(record)}`;
   const fields = isObject(record) ? record : {};
   return task.replace(PLACEHOLDER, (_, name: string) => {
-    if (Object.hasOwn(fields, name)) return asText(fields[name]);
+    if (Object.hasOwn(fields, name)) return asText(fields[name] ?? "");
     const known = Object.keys(fields);
     throw usage(
       `The task has {${name}}, and record ${index + 1} has no such field.${didYouMean(name, known) || ` It has: ${known.join(", ")}.`}`,

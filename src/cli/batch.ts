@@ -1,12 +1,10 @@
 import { accessSync, constants, renameSync, statSync, writeFileSync } from "node:fs";
 import { dirname, resolve } from "node:path";
-import type { Run } from "../index.ts";
-import type { RunHeader } from "../journal/events.ts";
 import { asText, canonical, type Json } from "../journal/json.ts";
-import type { RunSummary, Store } from "../journal/store.ts";
 import { hash } from "../journal/text.ts";
 import type { Mapped } from "../patterns/map.ts";
 import { LAUNCH } from "../runtime/start.ts";
+import { historyOf } from "./batch-history.ts";
 import { inputsFor } from "./batch-input.ts";
 import { count, EXIT, type Flags, nextCommand, usage } from "./flags.ts";
 import { follow, statusOf } from "./follow.ts";
@@ -15,7 +13,7 @@ import { Progress } from "./progress.ts";
 import { type Records, readRecords } from "./records.ts";
 import { harmless, isScreen, oneLine, paint, print, say } from "./terminal.ts";
 
-/** `stepwell run --each`. The same command finds the same run again, and so goes on where that stopped. */
+/** `stepwell run --each`. The same command does only the records that have no result yet. */
 export async function runEach(agentFile: string | undefined, task: string, flags: Flags): Promise<number> {
   const file = String(flags.each);
   count(flags.concurrency, "--concurrency");
@@ -25,24 +23,59 @@ export async function runEach(agentFile: string | undefined, task: string, flags
   for (const line of read.table?.title ?? []) say(paint("dim", `Passed over as a title: ${oneLine(line, 100)}`));
 
   return withAgents(agentFile, flags, async ({ runtime, store, agent, launch }) => {
-    const [name, inputs] = [batchName(agent.name), await inputsFor(agent, task, read)];
-    const { key, earlier } = await findBatch(store, name, inputs, task, flags);
-    const progress = new Progress(inputs.length);
-    if (earlier) {
-      const next = isFinal(earlier) ? `is ${earlier.status}. To do it afresh, add --again` : "goes on where it stopped";
-      say(paint("dim", `This batch is run ${earlier.id}, which ${next}.`));
-      await progress.after(store, earlier.id);
+    const inputs = await inputsFor(agent, task, read);
+    const series = {
+      agent: batchName(agent.name),
+      userId: flags.user,
+      id: `each-${hash(`${resolve(file)} ${launch.file}`, 16)}`,
+    };
+    const { last } = await historyOf(store, series);
+    if (last && !flags.again && last.status !== "done" && last.status !== "cancelled") {
+      checkUnchanged(last, inputs, flags);
+      say(paint("dim", `Run ${last.id} goes on where it stopped.`));
+      const progress = await new Progress(last.inputs.length).after(store, last.id);
+      const run = await follow(runtime, flags, () => runtime.resumeStream(last.id), progress);
+      if (run.status !== "done") return statusOf(run);
     }
-    const options = { key, userId: flags.user, [LAUNCH]: launch };
-    const begin = () => (earlier ? runtime.resumeStream(earlier.id) : runtime.stream(name, inputs, options));
-    const run = await follow(runtime, flags, begin, progress);
-    if (run.status !== "done") return statusOf(run);
-    await report(run, read, flags);
-    return run.stopReason ? EXIT.failed : EXIT.done;
+
+    const { nextKey: key, resultsOf } = await historyOf(store, series);
+    const known = flags.again ? [] : resultsOf(inputs);
+    const due = inputs.filter((_, index) => !known[index] || (flags.retry && known[index].error));
+    if (due.length < inputs.length)
+      say(
+        paint(
+          "dim",
+          `${inputs.length - due.length} of ${inputs.length} records have their result, which is kept. --again does all afresh.`,
+        ),
+      );
+    if (due.length > 0) {
+      const options = { key, userId: flags.user, data: { again: flags.again }, [LAUNCH]: launch };
+      const run = await follow(
+        runtime,
+        flags,
+        () => runtime.stream(series.agent, due, options),
+        new Progress(due.length),
+      );
+      if (run.status !== "done") return statusOf(run);
+    }
+
+    const results = (await historyOf(store, series)).resultsOf(inputs) as Mapped<Json>[];
+    await report(results, read, flags);
+    const failed = results.filter(({ error }) => error).length;
+    if (failed > 0) say(`${failed} failed. Mend them in the file, or add --retry to run them again from their start.`);
+    return failed > 0 ? EXIT.failed : EXIT.done;
   });
 }
 
-const isFinal = ({ status }: RunSummary) => status === "done" || status === "cancelled";
+/** Going on would do records that the user has since changed or taken out. */
+function checkUnchanged(last: { id: string; inputs: Json[] }, inputs: Json[], flags: Flags): void {
+  const wanted = new Set(inputs.map(canonical));
+  if (last.inputs.every((input) => wanted.has(canonical(input)))) return;
+  const [resume, cancel] = ["resume", "cancel"].map((verb) => nextCommand(`${verb} ${last.id}`, flags));
+  throw usage(
+    `A record or the task has changed since run ${last.id} began, and that is not done. First "${resume}" or "${cancel}".`,
+  );
+}
 
 /** A place for the results that cannot be used is met before the work, and not after it. */
 function checkOut(out: string, file: string): void {
@@ -57,30 +90,7 @@ function checkOut(out: string, file: string): void {
   }
 }
 
-/** The key for this batch, and its run if it has begun. */
-async function findBatch(store: Store, agent: string, inputs: Json[], task: string, flags: Flags) {
-  const file = resolve(String(flags.each));
-  const keyOf = (round: number) => `each-${hash(file, 16)}-${round}`;
-  const runs: RunSummary[] = [];
-  for (;;) {
-    const found = await store.runs({ agent, key: keyOf(runs.length + 1) });
-    const own = found.find(({ userId }) => userId === flags.user);
-    if (!own) break;
-    runs.push(own);
-  }
-  const [last, key] = [runs.at(-1), keyOf(runs.length + 1)];
-  if (!last || flags.again) return { key, earlier: undefined };
-  const [header] = (await store.read(last.id, 0, 1)) as unknown as [RunHeader];
-  if (canonical(header.input) === canonical(inputs)) return { key, earlier: last };
-  if (isFinal(last)) return { key, earlier: undefined };
-  // Starting afresh unasked would do the records that are done a second time.
-  throw usage(
-    `${flags.each}${task && " or the task"} has changed since run ${last.id} began, and that is not done. Finish it with "${nextCommand(`resume ${last.id}`, flags)}", or do every record afresh with --again.`,
-  );
-}
-
-async function report({ output }: Run, { records, table }: Records, { out, json }: Flags): Promise<void> {
-  const results = output as Mapped<Json>[];
+async function report(results: Mapped<Json>[], { records, table }: Records, { out, json }: Flags): Promise<void> {
   const lines = () => results.map((result, index) => JSON.stringify({ input: records[index], ...result }));
   if (out === undefined) {
     for (const line of json ? [] : lines()) print(isScreen(process.stdout) ? harmless(line) : line);

@@ -29,7 +29,7 @@ export function describeRequest(request: Request, flags: Flags, stream: NodeJS.W
 }
 
 /** The arguments are shown whole: nobody should approve what they have only seen the start of. */
-function heading({ kind, question, input, schema, expiresAt }: Request, stream: NodeJS.WriteStream): string[] {
+function heading({ kind, question, input, schema, expiresAt, path }: Request, stream: NodeJS.WriteStream): string[] {
   const left =
     expiresAt === undefined
       ? ""
@@ -39,9 +39,13 @@ function heading({ kind, question, input, schema, expiresAt }: Request, stream: 
   const isSaid = kind === "question" && Object(input).question === question && Object.keys(Object(input)).length === 1;
   const { $schema: _, ...shape } = (kind === "question" && schema) || {};
   const wanted = shape.type === "boolean" ? "yes or no" : Object.keys(shape).length > 0 && JSON.stringify(shape);
-  const details = [!isSaid && JSON.stringify(input), wanted && `Answer with: ${wanted}`].flatMap((text) =>
-    text ? `  ${harmless(text)}` : [],
-  );
+  const json = JSON.stringify(input, undefined, (JSON.stringify(input)?.length ?? 0) > 150 ? 2 : undefined);
+  const record = /^item-(\d+)\//.exec(path)?.[1];
+  const details = [
+    record && `For item ${record}`,
+    !isSaid && json?.replaceAll("\n", "\n  "),
+    wanted && `Answer with: ${wanted}`,
+  ].flatMap((text) => (text ? `  ${harmless(text)}` : []));
   return [paint("yellow", `? ${oneLine(question, 4000)}${left}`, stream), ...details];
 }
 

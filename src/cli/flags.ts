@@ -23,6 +23,7 @@ export interface Flags {
   each?: string;
   out?: string;
   again?: boolean;
+  retry?: boolean;
 }
 
 /** The exit statuses. */

@@ -36,7 +36,8 @@ const OPTIONS = {
   concurrency: ["--concurrency <n>", "how many threads or records to work on at once", "10"],
   each: ["--each <file>", "run once for each record of a CSV or JSON Lines file; {column} in the task is filled in"],
   out: ["--out <file>", "with --each: write the results to a .csv or .jsonl file"],
-  again: ["--again", "with --each: do every record afresh, and do not go on with an earlier run"],
+  again: ["--again", "with --each: do every record afresh, also those that are done"],
+  retry: ["--retry", "with --each: run the records that failed again"],
 } satisfies Partial<Record<keyof Flags, [string, string, string?]>>;
 
 type Option = keyof typeof OPTIONS;
@@ -49,7 +50,7 @@ const COMMANDS: [usage: string, summary: string, options: Option[], action: Acti
   [
     "run [agent] [task]",
     "run an agent file (.ts, .js, .md), or a general assistant on this folder",
-    [...STARTING, "thread", "user", "name", "json", "each", "out", "concurrency", "again"],
+    [...STARTING, "thread", "user", "name", "json", "each", "out", "concurrency", "again", "retry"],
     run,
   ],
   ["chat [agent]", "talk with an agent", [...STARTING, "thread", "user", "name"], chat],

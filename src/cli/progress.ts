@@ -1,4 +1,5 @@
 import type { RunEvent } from "../index.ts";
+import { withoutAdvice } from "../journal/errors.ts";
 import { foldRun } from "../journal/journal.ts";
 import type { Store } from "../journal/store.ts";
 import { describeTime, isScreen, oneLine, paint, say, widthOf } from "./terminal.ts";
@@ -17,6 +18,7 @@ export class Progress {
   #failed = 0;
   #start = { at: Date.now(), count: 0 };
   #drawnAt = 0;
+  #drawnCount = -1;
 
   constructor(total: number) {
     this.#total = total;
@@ -36,14 +38,19 @@ export class Progress {
       this.#count(event.path, !event.error);
       if (event.error && this.#failed <= FAILURES_SHOWN) {
         if (isScreen(stderr)) stderr.write("\r\x1b[K");
-        say(paint("red", oneLine(`✗ ${event.path.replace("item-", "record ")}: ${event.error.message}`, 300)));
+        say(
+          paint(
+            "red",
+            oneLine(`✗ ${event.path.replace("item-", "record ")}: ${withoutAdvice(event.error.message)}`, 300),
+          ),
+        );
       }
     }
     if (Date.now() - this.#drawnAt >= EVERY[isScreen(stderr) ? "screen" : "log"]) this.#draw();
   }
 
   end(): void {
-    this.#draw();
+    if (isScreen(stderr) || this.#drawnCount !== this.#ended.size) this.#draw();
     if (isScreen(stderr)) say("");
   }
 
@@ -64,6 +71,6 @@ export class Progress {
     ];
     const line = `${"█".repeat(filled)}${"░".repeat(BAR - filled)} ${facts.filter(Boolean).join(" · ")}`;
     stderr.write(isScreen(stderr) ? `\r\x1b[K${oneLine(line, widthOf(stderr) - 1)}` : `${line}\n`);
-    this.#drawnAt = now;
+    [this.#drawnAt, this.#drawnCount] = [now, count];
   }
 }

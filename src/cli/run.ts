@@ -24,7 +24,7 @@ export async function run([first, second]: string[], flags: Flags): Promise<numb
       throw usage('Give an agent file or a task, as in: stepwell run "Translate: {text}" --each rows.csv');
     return runEach(hasFile ? first : undefined, given ?? "", flags);
   }
-  if (flags.out !== undefined || flags.again) throw usage("--out and --again go with --each.");
+  if (flags.out !== undefined || flags.again || flags.retry) throw usage("--out, --again and --retry go with --each.");
   const task = given ?? (process.stdin.isTTY ? "" : (await readAll(process.stdin)).trim());
   const noTask = () => usage('Give a task, as in: stepwell run "What is in this folder?"');
   if (!hasFile && !task.trim()) throw noTask();
@@ -76,7 +76,7 @@ export async function proceed(store: Store, runId: string, flags: Flags): Promis
     if (launch.concurrency === undefined) return statusOf(await followThread(loaded, runId, flags));
     const progress = await new Progress((header.input as unknown[]).length).after(store, runId);
     const run = await follow(runtime, flags, () => runtime.resumeStream(runId), progress);
-    if (run.status === "done") say("For its results, repeat the command that began it.");
+    if (run.status === "done") say('For its results, repeat the "stepwell run --each" command that began it.');
     return run.stopReason ? EXIT.failed : statusOf(run);
   });
 }

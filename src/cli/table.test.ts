@@ -31,7 +31,9 @@ test("a single column is not split at what its cells hold", () => {
 test.each([
   ['id,note\n1,"open\n2,b', /Row 2 has a quote that is not closed/],
   ["id,note\n1,a,b\n2,c", /Row 2 has a value in column 3/],
-  ["id,note\n1,a\n\nTotal", /Row 4 has 1 of the header's 2 cells/],
+  ["id,note\n1,a\n\nEnd", /Row 4 has 1 of the header's 2 cells/],
+  ["id,sum\n1,5\nTotal,5", /Row 3 looks like a total/],
+  ["Orders,March\n\nid,text\n1,a", /could be a title or the header/],
   ["id,id\n1,2", /Two columns are named "id"/],
   ["name\nSmith, John\nDoe, Jane", /If the first is a title, delete it/],
   ["Orders\n\nnote\nlate", /could be a title or the header/],

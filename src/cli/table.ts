@@ -29,14 +29,20 @@ export function parseTable(source: string): Table {
   );
   const [header, above] = [rows[start], rows[start - 1]];
   if (!header) return { columns: [], records: [], delimiter, title: [] };
-  if (above && above.cells.length === 1 && above.number === header.number - 1) {
+  if (above && above.cells.length === 1 && !above.cells[0]?.startsWith("#") && above.number === header.number - 1) {
     const problem = `Row ${above.number} has one cell, and row ${header.number} has ${header.cells.length}.`;
     throw new Error(
       `${problem} If the first is a title, delete it. If it is the header, put quotes around cells with "${delimiter}".`,
     );
   }
-  if (header.filled === 1 && rows.length > 2 && rows[1]?.number !== header.number + 1)
+  const [first, second] = rows.slice(start + 1, start + 3);
+  const couldHead = first && second?.number === first.number + 1 && !first.cells.some((cell) => /^[\d-]|@/.test(cell));
+  if (couldHead && first.number > header.number + 1)
     throw new Error(`Row ${header.number} could be a title or the header. Delete it, or the blank row below it.`);
+
+  const last = rows.at(-1) as Row;
+  if (header.filled > 1 && last !== header && /^((grand |sub-?)?totals?|sum):?$/i.test(last.cells.find(Boolean) ?? ""))
+    throw new Error(`Row ${last.number} looks like a total. Delete it or, if it is a record, move it up.`);
 
   const names = header.cells;
   const columns = names.filter(Boolean);

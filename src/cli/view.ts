@@ -30,6 +30,8 @@ export class View {
   /** What the open line is in the middle of. */
   #flowing: "text" | "reasoning" | undefined;
   #inFlight = 0;
+  /** The path of the work that began last. */
+  #latest = "";
 
   constructor(mayPrintAnswer: boolean) {
     this.#out = mayPrintAnswer && this.#isLive && isScreen(stdout) ? stdout : stderr;
@@ -79,6 +81,7 @@ export class View {
         line("✗", `${this.#label(event)}${event.error.message}`, "red", 1);
         break;
       case "work-start":
+        this.#latest = event.path;
         this.#depths.set(event.path, depth + 1);
         line(
           "▸",
@@ -87,8 +90,8 @@ export class View {
         );
         break;
       case "work-end":
-        if (event.error) line("✗", event.error.message, "red", 1);
-        else if (event.kind === "agent") line("←", Object(event.value).text, "dim", 1);
+        if (event.error) line("✗", this.#whose(event) + event.error.message, "red", 1);
+        else if (event.kind === "agent") line("←", this.#whose(event) + Object(event.value).text, "dim", 1);
         break;
       case "usage":
         this.#usage = addUsage(this.#usage, { ...event.usage, usd: event.usage.usd ?? undefined });
@@ -121,6 +124,10 @@ export class View {
   /** A result only needs its tool's name when it does not stand right below its call. */
   #label({ toolName }: { toolName: string }): string {
     return this.#inFlight === 1 ? "" : `${toolName}: `;
+  }
+
+  #whose({ path }: { path: string }): string {
+    return this.#latest.startsWith(path) ? "" : `${path}: `;
   }
 
   #line(depth: number, mark: string, text: unknown, style?: Style): void {

@@ -93,6 +93,15 @@ export class Scope {
     return stored ?? outcome;
   }
 
+  /** Gives what `compute` gave the first time. It costs no commit, and is stored ahead of any effect that follows it. */
+  memo<T>(key: string, compute: () => unknown): Promise<Outcome<T>> {
+    return this.#primitive(key, async () => {
+      const outcome = this.settle(key, { kind: "mark" }, encode(compute()));
+      await this.execution.inTurn();
+      return outcome;
+    });
+  }
+
   /** Groups primitives under a key. Once finished, it gives its stored outcome without being entered. */
   scope<T>(key: string, body: (scope: Scope) => unknown, label: Label & { input?: Json }): Promise<Outcome<T>> {
     return this.#primitive(key, async (place) => {

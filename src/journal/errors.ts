@@ -104,5 +104,8 @@ export function messageOf(error: unknown): string {
   }
 }
 
+/** A message without its advice to resume the run, for where that would not help. */
+export const withoutAdvice = (message: string): string => message.replace(/ [^.]*\bresume the run\b[^.]*\.$/i, "");
+
 /** Whether a thrown value promises that no side effect took place. */
 export const nothingHappened = (error: unknown): boolean => Object(error).nothingHappened === true;

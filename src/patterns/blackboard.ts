@@ -54,7 +54,7 @@ export function blackboard(options: BlackboardOptions): Runnable<unknown, Post[]
       const post = isAddressed
         ? { from, topic, text }
         : { from, topic: topics[from]?.writes ?? ALL, text: result.text };
-      return /^\W*(PASS\W*)?$/i.test(post.text) ? [] : [post];
+      return /^[\s*"]*(PASS[\s*".!]*)?$/i.test(post.text) ? [] : [post];
     }
 
     let news: Post[] = [{ from: "", topic: TASK, text: task }];

@@ -40,7 +40,7 @@ test("a subgraph shares the fields that both have, and no reducer sees a value t
 test.each([
   [{ a: () => ({ n: 1 }), b: () => ({ n: 2 }) }, "end", /"a" and "b" both set "n"/],
   [{ a: () => ({ m: 1 }), b: () => {} }, "end", /update of "a" has "m"/],
-  [{ a: () => "text", b: () => {} }, "end", /not an object/],
+  [{ a: () => "text", b: () => {} }, "end", /must be an object with some of the fields n/],
   [{ a: () => {}, b: () => {} }, { to: ["end"], choose: () => "b" }, /chose \["b"\], and leads only to end/],
 ])("a fault at run time is named: %#", async (nodes, a, message) => {
   const { error } = await graph({ state: { n: 0 }, nodes, edges: { start: ["a", "b"], a, b: "end" } }).run({});
@@ -100,4 +100,21 @@ test("Mermaid shows edges, choices, joins and subgraphs, and names stay text", (
   n1 -.-> n2
   n1 -.-> n3
   n2 --> n3`);
+});
+
+test("the edges of a finished node that is gone are waited for too", async () => {
+  const wait = async (_, ctx) => void (await ctx.ask("go", { question: "Go?" }));
+  const make = (pay) =>
+    graph({
+      ...logging,
+      name: "g",
+      nodes: { ...nodesOf(pay, "ship"), wait },
+      edges: { start: [pay, "wait"], [pay]: "ship", wait: "end", ship: "end" },
+    });
+  const runtime = await open();
+  const paused = await runtime.run(make("pay"), {});
+  await runtime.run(make("charge"), {});
+  expect((await settle(runtime, paused, { answer: "yes" })).error.message).toMatch(/"pay" is gone/);
+  await runtime.run(make("pay"), {});
+  expect((await runtime.resume(paused.id)).output.log).toEqual(["pay", "ship"]);
 });

@@ -1,6 +1,6 @@
 import { type Runnable, StepwellError, type WorkflowContext, workflow } from "../index.ts";
-import { checkShape, END, reachable, type Shape, START, toMermaid } from "./graph-shape.ts";
-import { asBegun, counts, missing, READ, type SharedOptions, sharedOf } from "./pattern.ts";
+import { checkShape, reachable, type Shape, START, toMermaid } from "./graph-shape.ts";
+import { asBegun, counts, isGone, type SharedOptions, sharedOf } from "./pattern.ts";
 import { asText, checkOptions, didYouMean, invalidOption, isObject } from "./support.ts";
 
 // biome-ignore lint/suspicious/noConfusingVoidType: a node that changes nothing need not return
@@ -64,7 +64,7 @@ export function graph<State extends object, Name extends string, Input = Partial
     if (unknown === undefined && (isObject(update) || update === undefined)) return update ?? {};
     const problem =
       unknown === undefined
-        ? "is not an object of fields."
+        ? `must be an object with some of the fields ${fields.join(", ")}.`
         : `has "${unknown}", which the state has not.${didYouMean(unknown, fields)}`;
     throw new StepwellError("invalid_update", `${what} ${problem}`, { value: update });
   }
@@ -76,8 +76,7 @@ export function graph<State extends object, Name extends string, Input = Partial
         checked(await node(structuredClone(state), ctx), `The update of "${name}"`),
       ]);
     const inner = node && subgraphs.get(node);
-    if (!inner)
-      return ctx.scope(key, async (ctx) => (await ctx.run("node", missing(`node "${name}"`), undefined)).output);
+    if (!inner) return ctx.scope(key, (ctx) => ctx.pause("missing", isGone(`node "${name}"`)));
     const updates = await ctx.scope(
       key,
       async (ctx) => (await ctx.run("graph", inner.asNode, pick(state, inner.fields), { delegated: true })).output,
@@ -86,7 +85,7 @@ export function graph<State extends object, Name extends string, Input = Partial
   }
 
   function follow(name: string, state: Fields): string[] {
-    const edge = edges[name] ?? END;
+    const edge = edges[name];
     if (!isObject(edge)) return [edge as Targets<string>].flat();
     const { to, choose } = edge as Extract<typeof edge, { to: unknown }>;
     const chosen = [choose(structuredClone(state))].flat();
@@ -99,6 +98,8 @@ export function graph<State extends object, Name extends string, Input = Partial
 
   /** What runs after some nodes, and which joins go on waiting. */
   function route(ran: string[], waiting: string[], state: Fields) {
+    const gone = [...ran, ...waiting].find((name) => !shape.edges.has(name));
+    if (gone !== undefined) throw new StepwellError("node_missing", isGone(`node "${gone}"`));
     const targets = [...waiting, ...ran.flatMap((name) => follow(name, state))];
     const pending = [...shape.nodes.keys()].filter((name) => targets.includes(name));
     const waits = (join: string) =>
@@ -112,7 +113,11 @@ export function graph<State extends object, Name extends string, Input = Partial
     const { steps } = await asBegun(ctx, today);
     const state = { ...structuredClone(initial), ...given };
     const applied: Fields[] = [];
-    let { due, waiting } = await ctx.step("next-1", () => route([START], [], state), READ);
+    const next = (key: string, ran: string[], waiting: string[]) =>
+      ctx
+        .memo(key, () => route(ran, waiting, state))
+        .catch((error) => (error.code === "node_missing" ? ctx.pause(key, error.message) : Promise.reject(error)));
+    let { due, waiting } = await next("next-1", [START], []);
     for (let step = 1; due.length > 0 && step <= steps; step++) {
       const results = await Promise.all(due.map((name) => visit(ctx, `${step}.${name}`, name, state)));
       const writers = new Map<string, number>();
@@ -129,7 +134,7 @@ export function graph<State extends object, Name extends string, Input = Partial
         }
       }
       applied.push(...results.flat());
-      ({ due, waiting } = await ctx.step(`next-${step + 1}`, () => route(due, waiting, state), READ));
+      ({ due, waiting } = await next(`next-${step + 1}`, due, waiting));
     }
     return { state, applied, stopReason: due.length > 0 ? "steps" : undefined };
   }

@@ -58,15 +58,16 @@ export function handoffs(options: HandoffOptions): Runnable {
     const notes: Remark[] = [];
     let last: Result | undefined;
     for (let name = names[0] as string; ; ) {
+      // With no hop left, a member has to answer.
+      const isCornered = notes.length === hops && routes.get(name)?.length !== 0;
       try {
-        const input = prompts.handedOver(task, notes);
-        last = await ask(name, `${notes.length + 1}.${name}`, input, { middleware: [transfers(name)] });
+        const middleware = isCornered ? [] : [transfers(name)];
+        last = await ask(name, `${notes.length + 1}.${name}`, prompts.handedOver(task, notes), { middleware });
       } catch (error) {
-        return salvage(last, reasonFor(error), error);
+        return salvage(last, isCornered ? "hops" : reasonFor(error), error);
       }
       const [, next] = /^handoff:(.+)$/.exec(last.stopReason ?? "") ?? [];
-      if (next === undefined) return last;
-      if (notes.length === hops) return { ...last, stopReason: "hops" };
+      if (next === undefined) return isCornered ? { ...last, stopReason: "hops" } : last;
       notes.push({ from: name, text: last.text });
       name = next;
     }

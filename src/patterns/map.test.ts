@@ -35,7 +35,11 @@ test("a map keeps to its concurrency and its order, and a failure is only its it
     return 2 * n;
   };
   const run = await map({ each, concurrency: 3 }).run(upTo(7));
-  expect([most, run.text, run.stopReason]).toEqual([3, "6 of 7 done, 1 failed.", "items-failed"]);
+  expect([most, run.text, run.stopReason]).toEqual([
+    3,
+    expect.stringMatching(/^1\. 0\n.*5\. Failed: Four.*6 of 7 done, 1 failed\.$/s),
+    "items-failed",
+  ]);
   expect(run.output.map(({ output, error }) => output ?? error)).toEqual([
     0,
     2,
@@ -69,7 +73,10 @@ test("an outage or a limit pauses a map without beginning all of its items", asy
   const run = await runtime.run(map({ each, concurrency: 2 }), upTo(50));
   expect([run.status, run.error.code, provider.requests.length]).toEqual(["paused", "overloaded", 5]);
   isDown = false;
-  expect([(await runtime.resume(run.id)).text, provider.requests.length]).toEqual(["50 of 50 done.", 52]);
+  expect([(await runtime.resume(run.id)).text, provider.requests.length]).toEqual([
+    expect.stringMatching(/20\. ok\n50 of 50 done/),
+    52,
+  ]);
 
   let begun = 0;
   const counting = await open({ onEvent: ({ type }) => (begun += Number(type === "work-start")) });

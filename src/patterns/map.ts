@@ -1,5 +1,6 @@
 import { type Runnable, StepwellError, type WorkflowContext, workflow } from "../index.ts";
 import { counts, isRunnable, type SharedOptions, sharedOf } from "./pattern.ts";
+import { asText, clip, withoutAdvice } from "./support.ts";
 import { checkWork, perform, type Work } from "./work.ts";
 
 /** What a map is made of. */
@@ -15,6 +16,8 @@ export type Mapped<Output> =
   | { output: Output; stopReason?: string; error?: undefined }
   | { output?: undefined; error: { code: string; message: string; unsure?: true } };
 
+/** How many results the run's text shows. */
+const SHOWN = 20;
 const ITEMS = { type: "object", properties: { items: { type: "array", items: {} } }, required: ["items"] };
 
 /** Does the same work on each of many items. One that fails does not stop the others. */
@@ -33,15 +36,24 @@ export function map<Item = any, Output = any>(
       return stopReason ? { output, stopReason } : { output };
     } catch (error) {
       const { code = "error", message, unsure } = Object(error);
-      return { error: { code, message, unsure } };
+      return { error: { code, message: withoutAdvice(String(message)), unsure } };
     }
   }
 
   async function run(items: unknown, ctx: WorkflowContext) {
-    if (!Array.isArray(items)) throw new StepwellError("invalid_input", "The input of map() is a list.");
+    if (!Array.isArray(items))
+      throw new StepwellError("invalid_input", 'The input of map() must be a list, such as ["a", "b"].');
     const output = await ctx.map(items, (item, index) => mapOne(item, index, ctx), { concurrency });
     const failed = output.filter(({ error }) => error).length;
-    const text = `${output.length - failed} of ${output.length} done${failed > 0 ? `, ${failed} failed` : ""}.`;
+    const lines = output
+      .slice(0, SHOWN)
+      .map(({ output, error }, index) =>
+        clip(`${index + 1}. ${error ? `Failed: ${error.message}` : asText(output)}`, 500),
+      );
+    const text = [
+      ...lines,
+      `${output.length - failed} of ${output.length} done${failed > 0 ? `, ${failed} failed` : ""}.`,
+    ].join("\n");
     return ctx.result({ text, output, stopReason: failed > 0 ? "items-failed" : undefined });
   }
 

@@ -76,7 +76,7 @@ export function counts<T extends Record<string, number>>(kind: string, given: T,
 }
 
 /** Settings as they were when the run began, so that a deploy cannot change the course of one that is under way. */
-export const asBegun = <T>(ctx: WorkflowContext, settings: T): Promise<T> => ctx.step("settings", () => settings, READ);
+export const asBegun = <T>(ctx: WorkflowContext, settings: T): Promise<T> => ctx.memo("settings", () => settings);
 
 /** The best result so far, with the reason why there will be no better. With none, the error stands. */
 export function salvage<Output>(best: Result<Output> | undefined, stopReason: string, error: unknown): Result<Output> {
@@ -84,8 +84,11 @@ export function salvage<Output>(best: Result<Output> | undefined, stopReason: st
   return { ...best, stopReason };
 }
 
+/** Why a run waits. */
+export const isGone = (what: string): string => `The ${what} is gone, and the run needs it. Restore it.`;
+
 /** Stands in for something that a deploy has removed. Work that it had finished is kept, and the rest waits for it. */
 export const missing = (what: string): Runnable =>
   workflow({
-    run: (_, ctx): Promise<unknown> => ctx.pause("missing", `The ${what} is gone, and the run needs it. Restore it.`),
+    run: (_, ctx): Promise<unknown> => ctx.pause("missing", isGone(what)),
   });

@@ -23,6 +23,29 @@ const DRAFTS = 3;
 
 type Finding = { id: string; task: string; result: string };
 type Settings = { steps: number; replans: number; depth: number; approve: boolean; validates: boolean };
+type Draft = { steps: PlanStep[] } | { stopReason: string; problems: string[]; isFinal?: true };
+
+/** Puts a plan to a person, and again for as long as their edit of it cannot run. */
+async function review(
+  ctx: WorkflowContext,
+  key: string,
+  proposed: PlanStep[],
+  bounds: Bounds,
+  schema: object,
+): Promise<Draft> {
+  for (let round = 1, shown = proposed, note = ""; ; round++) {
+    const question = `Carry out this plan?${note}`;
+    const reply = await ctx.approve(`${key}-approval-${round}`, { question, input: { steps: shown }, schema });
+    if (!reply.approved && reply.reason)
+      return { stopReason: "denied", problems: [`A person denied it: ${reply.reason}`] };
+    if (!reply.approved) return { stopReason: "denied", problems: ["A person denied the plan."], isFinal: true };
+    shown = reply.input.steps;
+    if (JSON.stringify(shown) === JSON.stringify(proposed)) return { steps: proposed };
+    const { steps, problems } = await ctx.memo(`${key}-check-${round}`, () => checkPlan(shown, bounds));
+    if (problems.length === 0) return { steps };
+    note = ` (The last edit was not valid: ${problems.join(" ")})`;
+  }
+}
 
 /** Plans a task as a graph of steps, runs independent ones in parallel, and plans again after a surprise. */
 export function planAndExecute<Output = unknown>(options: PlanOptions): Runnable<unknown, Output> {
@@ -47,32 +70,24 @@ export function planAndExecute<Output = unknown>(options: PlanOptions): Runnable
   const crew = crewFor(options, prompts);
 
   /** Gets a plan that is valid and, if need be, approved. Else says why there is none. */
-  async function draft(ctx: WorkflowContext, round: number, request: string, bounds: Bounds, settings: Settings) {
+  async function draft(
+    ctx: WorkflowContext,
+    round: number,
+    request: string,
+    bounds: Bounds,
+    settings: Settings,
+  ): Promise<Draft> {
     const schema = planSchema(bounds, settings.depth > 0);
     const planner = crew.planner(bounds.most, settings.depth > 0);
-    const check = (key: string, steps: PlanStep[]) => ctx.step(key, () => checkPlan(steps, bounds), READ);
-    let [input, failure] = [request, { stopReason: "", problems: [""] }];
-    for (let attempt = 1; attempt <= DRAFTS; attempt++) {
+    for (let attempt = 1, input = request; ; attempt++) {
       const key = `plan-${round}${attempt > 1 ? `.${attempt}` : ""}`;
       const { output, text } = await ctx.run(key, planner, input, { ...RELAYED, outputSchema: schema });
-      let plan = await check(`${key}-check`, output.steps);
-      failure = { stopReason: "invalid-plan", problems: plan.problems };
-      let [shown, note] = [plan.steps, ""];
-      for (let edit = 1; settings.approve && failure.problems.length === 0 && shown.length + note.length > 0; edit++) {
-        const question = `Carry out this plan?${note}`;
-        const reply = await ctx.approve(`${key}-approval-${edit}`, { question, input: { steps: shown }, schema });
-        if (!reply.approved && !reply.reason) return { stopReason: "denied", problems: ["A person denied the plan."] };
-        if (!reply.approved) failure = { stopReason: "denied", problems: [`A person denied it: ${reply.reason}`] };
-        if (!reply.approved || (!note && JSON.stringify(reply.input.steps) === JSON.stringify(shown))) break;
-        shown = reply.input.steps;
-        plan = await check(`${key}-check-${edit}`, shown);
-        if (plan.problems.length === 0) break;
-        note = ` (The last edit was not valid: ${plan.problems.join(" ")})`;
-      }
-      if (failure.problems.length === 0) return { steps: plan.steps };
-      input = prompts.replanAfter(request, text, failure.problems);
+      const { steps, problems } = await ctx.memo(`${key}-check`, () => checkPlan(output.steps, bounds));
+      let plan: Draft = problems.length > 0 ? { stopReason: "invalid-plan", problems } : { steps };
+      if ("steps" in plan && settings.approve && steps.length > 0) plan = await review(ctx, key, steps, bounds, schema);
+      if ("steps" in plan || plan.isFinal || attempt === DRAFTS) return plan;
+      input = prompts.replanAfter(request, text, plan.problems);
     }
-    return failure;
   }
 
   /** Runs each step once those that it needs are done. After a surprise no more begin. */

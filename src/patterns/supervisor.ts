@@ -1,4 +1,4 @@
-import { type AgentOptions, agent, type Middleware, type Runnable, workflow } from "../index.ts";
+import { type AgentOptions, agent, type Middleware, type Runnable, ToolError, workflow } from "../index.ts";
 import { counts } from "./pattern.ts";
 import { asText } from "./support.ts";
 import { consult, type TeamOptions, team } from "./team.ts";
@@ -30,9 +30,10 @@ export function supervisor(options: SupervisorOptions): Runnable {
       name,
       description: member.description,
       uses: [member],
-      async run(task: string, ctx) {
+      inputSchema: member.inputSchema,
+      async run(task, ctx) {
         const check = (result: Parameters<NonNullable<typeof validate>>[0]) => validate?.(result, { member: name });
-        return ctx.result(await consult(ctx, "work", { member, name, check, prompts }, task));
+        return ctx.result(await consult(ctx, "work", { member, name, check, prompts }, task as string));
       },
     });
   const lead: Middleware = {
@@ -41,13 +42,16 @@ export function supervisor(options: SupervisorOptions): Runnable {
     tools: Object.fromEntries(
       Object.entries(members).map(([name, member]) => [name, (validate ? checked(name, member) : member).asTool()]),
     ),
-    // A model that delegates in spite of this is stopped after that turn.
     wrapModel: (request, next, { turn, purpose }) =>
       next(
         purpose === "turn" && turn > rounds && !rest.outputSchema
           ? { ...request, toolChoice: { type: "none" } }
           : request,
       ),
+    wrapTool({ toolName }, next, { turn }) {
+      if (turn > rounds && Object.hasOwn(members, toolName)) throw new ToolError(prompts.wrapUp());
+      return next();
+    },
     afterTurn({ turn }, { toolCalls }) {
       if (turn <= rounds) return turn === rounds ? { notice: prompts.wrapUp() } : undefined;
       const report = toolCalls.findLast(({ toolName, error }) => !error && Object.hasOwn(members, toolName));

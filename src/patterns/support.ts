@@ -1,5 +1,6 @@
 // Pure helpers, and all that the patterns take from inside the package. For the rest they use its public entry.
 export { checkOptions, invalidOption } from "../agent/checks.ts";
+export { withoutAdvice } from "../journal/errors.ts";
 export { asText, isObject, parseJson } from "../journal/json.ts";
 export { clip } from "../journal/text.ts";
 export { didYouMean } from "../tool/suggest.ts";

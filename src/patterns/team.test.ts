@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { call, calls, open, settle, spy } from "../../test/support/helpers.ts";
+import { call, calls, delay, open, settle, spy } from "../../test/support/helpers.ts";
 import { asked, typed } from "../../test/support/patterns.ts";
 import { agent, workflow } from "../index.ts";
 import { scriptedModel } from "../testing/index.ts";
@@ -31,7 +31,7 @@ test("a supervisor that keeps delegating is stopped, with the last report", asyn
     members: { aide: member((request) => `Did: ${asked(request)}`) },
     rounds: 2,
   }).run("Go.");
-  expect(run).toMatchObject({ status: "done", stopReason: "rounds", text: "Did: Try 3." });
+  expect(run).toMatchObject({ status: "done", stopReason: "rounds", text: "Did: Try 2." });
   expect(model.requests.map(({ toolChoice }) => toolChoice.type)).toEqual(["auto", "auto", "none"]);
 });
 
@@ -56,11 +56,12 @@ test("a handoff passes on the task and a note, along the routes only", async () 
 });
 
 test("members that hand a user back and forth are stopped", async () => {
-  const passing = (to) => member(() => calls(call(`transfer_to_${to}`, { note: `For ${to}.` })));
+  const passing = (to) =>
+    member(({ tools }) => (tools ? calls(call(`transfer_to_${to}`, { note: "Yours." })) : "My best."));
   const [a, b] = [passing("b"), passing("a")];
   expect(await handoffs({ members: { a, b }, hops: 2 }).run("Go.")).toMatchObject({
     stopReason: "hops",
-    text: "For b.",
+    text: "My best.",
   });
   expect([a.requests.length, b.requests.length]).toEqual([2, 1]);
 });
@@ -176,4 +177,19 @@ test("a dollar cap on a member with no price is refused before the run", async (
   await expect(pipeline({ members: { a: member("one") }, limits: { usd: 1 } }).run("Go.")).rejects.toThrow(
     /price .* is unknown/,
   );
+});
+
+test("a team that all failed is all asked again when it is resumed", async () => {
+  let isDown = true;
+  const flaky = (ms) => member(() => delay(ms).then(() => (isDown ? new Error("Down.") : "Да.")));
+  const runtime = await open();
+  const failed = await runtime.run(blackboard({ members: { a: flaky(20), b: flaky(0) }, rounds: 1 }), "Go.");
+  isDown = false;
+  expect((await runtime.resume(failed.id)).output.map(({ from, text }) => from + text)).toEqual(["aДа.", "bДа."]);
+});
+
+test("a supervisor that validates still offers a member's own schema", async () => {
+  const typed = workflow({ inputSchema: { type: "object", required: ["n"] }, run: ({ n }) => 2 * n });
+  const model = scriptedModel(({ results }) => String(results[0] ?? "") || calls(call("typed", { n: 2 })));
+  expect((await supervisor({ model, members: { typed }, validate: () => true }).run("Go.")).text).toBe("4");
 });

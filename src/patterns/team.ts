@@ -94,7 +94,9 @@ export async function consult(
     const verdict = await ctx.step(`${place} check`, () => check(result), READ);
     if (verdict === true) return result;
     const problem = String(verdict || "It was refused.");
-    if (place !== key) throw new StepwellError("invalid_result", `The result of "${name}" is not valid: ${problem}`);
+    // A member with an inputSchema cannot be told in words what to mend.
+    if (place !== key || member.inputSchema)
+      throw new StepwellError("invalid_result", `The result of "${name}" is not valid: ${problem}`);
     request = prompts.revise(input, result.text, problem);
   }
 }
@@ -105,11 +107,13 @@ export const reasonFor = (error: unknown): string =>
 
 /** Gives several members work at once. `stopReason` is set if some failed, and it throws if all did. */
 export async function askAll<T>(jobs: readonly Promise<T>[]): Promise<{ done: T[]; stopReason?: string }> {
-  const outcomes = await Promise.allSettled(jobs);
-  const done = outcomes.flatMap((outcome) => (outcome.status === "fulfilled" ? [outcome.value] : []));
-  const failed = outcomes.find((outcome) => outcome.status === "rejected");
-  if (failed && done.length === 0) throw failed.reason;
-  return { done, stopReason: failed && reasonFor(failed.reason) };
+  // Resuming tries again from the error that is thrown, so that has to be the earliest.
+  const errors: unknown[] = [];
+  const fail = (error: unknown) => void errors.push(error);
+  const done = (await Promise.all(jobs.map((job) => job.catch(fail)))).filter((result) => result !== undefined);
+  if (errors.length === 0) return { done };
+  if (done.length === 0) throw errors[0];
+  return { done, stopReason: reasonFor(errors[0]) };
 }
 
 /** The JSON Schema of an answer that picks one of some names. */

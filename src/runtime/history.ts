@@ -52,9 +52,11 @@ export async function requestAt(
   path: string,
 ): Promise<SentRequest> {
   const books = await booksAfter(store, await runsBefore(store, run.threadId, run.id));
+  const paths = new Set<string>();
   let [usual, request]: (SentRequest | undefined)[] = [];
   for (const event of await store.read(run.id)) {
     books.apply(event);
+    if (event.type === "started" && event.kind === "model" && paths.size < 5) paths.add(event.path);
     if (event.type === "noted" && event.kind === "request" && event.path === path && usual)
       request = rebuild(usual, event.value);
     if (event.type !== "started" || event.path !== path) continue;
@@ -67,7 +69,7 @@ export async function requestAt(
   if (request) return request;
   throw new StepwellError(
     "turn_not_found",
-    `Run ${run.id} has no model request at "${path}". Such a path is "turn/1/model".`,
+    `Run ${run.id} has no model request at "${path}". ${paths.size > 0 ? `Its first are at ${[...paths].join(", ")}.` : "It has made none."}`,
     { value: path },
   );
 }

@@ -30,6 +30,7 @@ export type AsToolOptions = Pick<
 export interface Runnable<Input = any, Output = any, Deps = any> extends Typed<Input, Output, Deps> {
   readonly name: string;
   readonly description: string | undefined;
+  readonly inputSchema: Schema | undefined;
   /** Whether it is an agent with no `inputSchema`, which takes text and not any JSON. */
   readonly takesText: boolean;
   /** Runs it in memory, and keeps nothing. To pause, resume or converse, use `createRuntime()`. */
@@ -51,17 +52,19 @@ const TASK = {
 /** Gives a definition its public face. */
 export function toRunnable<Input, Output, Deps>(
   definition: Definition,
-  inputSchema: Schema = TASK,
+  inputSchema: Schema | undefined,
 ): Runnable<Input, Output, Deps> {
   const { description } = definition;
   const runnable: Runnable<Input, Output, Deps> = {
     [DEFINITION]: definition,
     name: definition.name,
     description,
+    inputSchema,
     takesText: definition.kind === "agent" && !definition.input,
     run: (input, options = {}) => runInMemory(runnable, input, options),
     stream: (input, options = {}) => live((emit) => runInMemory(runnable, input, options, emit)),
-    asTool: (options) => Object.assign({ description, ...options, inputSchema }, { [DEFINITION]: definition }),
+    asTool: (options) =>
+      Object.assign({ description, ...options, inputSchema: inputSchema ?? TASK }, { [DEFINITION]: definition }),
   };
   return runnable;
 }

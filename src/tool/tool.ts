@@ -27,6 +27,8 @@ export interface ToolContext<Deps = unknown> extends RunContext<Deps> {
   /** The same for every attempt at this call. Hand it to an API that takes one. */
   readonly idempotencyKey: string;
   toolCallId: string;
+  /** The turn that made this call, counted from 1 in each run of the agent. */
+  turn: number;
   /** The whole conversation before the reply that made this call, whatever has been compacted. */
   readonly messages: readonly Message[];
 }

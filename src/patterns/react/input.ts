@@ -19,11 +19,8 @@ export function toInput(written: string, tool: Signature | undefined): string {
   const opening = /^[[(]?\s*\{/.test(bare) ? bare.indexOf("{") : -1;
   if (opening >= 0 && !(bare[0] === "[" && only && properties[only]?.type === "array")) return objectAt(bare, opening);
 
-  const whole = bare.replace(/\n```.*$|`+$/s, "").trim();
-  const call =
-    /^\((.*)\)\.?$|^\[(.*)\]\.?$/s.exec(whole) ??
-    /^\((.*)\)\.?$|^\[(.*)\]\.?$/.exec(whole.split("\n")[0]?.trim() ?? "");
-  const text = (call ? (call[1] ?? call[2] ?? "") : whole).trim();
+  const whole = bare.replace(/\n```.*$|(?<!`)`+$/s, "").trim();
+  const text = unwrap(whole).trim();
   if (/^(none|null|n\/a|)$/i.test(text) && !(text && required?.length > 0)) return "{}";
   const pairs = [...text.matchAll(PAIR)];
   const isPaired = pairs.reduce((length, [all]) => length + all.length, 0) === text.length;
@@ -35,10 +32,22 @@ export function toInput(written: string, tool: Signature | undefined): string {
   return JSON.stringify({ [only]: typed(properties[only]?.type === "array" ? whole : text, properties[only]) });
 }
 
+/** What is between the brackets that open a text, if they close at the end of a line. "(1+2)*(3+4)" stays whole. */
+function unwrap(text: string): string {
+  const [open, close] = text[0] === "(" ? "()" : "[]";
+  if (text[0] !== open) return text;
+  let depth = 0;
+  for (const { 0: token, index } of text.matchAll(/"(?:[^"\\\n]|\\.)*"?|[()[\]]/g)) {
+    depth += Number(token === open) - Number(token === close);
+    if (depth === 0) return /^\.?[ \t\r]*(\n|$)/.test(text.slice(index + 1)) ? text.slice(1, index) : text;
+  }
+  return text;
+}
+
 /** The object that opens at a position, without the prose after it. One that never closes is given whole. */
 function objectAt(text: string, start: number): string {
   let depth = 0;
-  for (const { 0: token, index } of text.slice(start).matchAll(new RegExp(`${QUOTED}|[{}]`, "gs"))) {
+  for (const { 0: token, index } of text.slice(start).matchAll(/"(?:[^"\\]|\\.)*"?|'(?:[^'\\]|\\.)*'?|[{}]/gs)) {
     if (token === "{") depth++;
     else if (token === "}" && --depth === 0) return text.slice(start, start + index + 1);
   }

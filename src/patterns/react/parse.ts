@@ -85,25 +85,32 @@ interface Section {
 function sectionsOf(text: string, { observes }: Setting): Section[] {
   const found = [...text.matchAll(LABEL), ...text.matchAll(INLINE)].sort((a, b) => a.index - b.index);
   const sections: Section[] = [{ kind: undefined, label: "", isInline: false, from: 0, start: 0, text }];
+  const quotes = quotesOf(text);
   for (const { 0: whole, 1: label = "", index: from } of found) {
     const last = sections.at(-1) as Section;
     const kind = KINDS.find(([names]) => names.test(label))?.[1];
     const isInline = from > 0 && text[from - 1] !== "\n" && text[from - 1] !== "\r";
     const isCall = last.kind === "action" || last.kind === "input";
-    const isLabel = kind === "input" ? last.kind === "action" : !/^result$/i.test(label) || observes || isCall;
-    if (from < last.start || !isLabel || (isCall && isInline && isInString(text, last.start, from))) continue;
+    // Arguments in plain text may well have a line that begins with "Result:".
+    const endsCall = () => isCall && /[\]})]\W{0,9}$/.test(text.slice(Math.max(last.start, from - 10), from));
+    const isLabel = kind === "input" ? last.kind === "action" : !/^result$/i.test(label) || observes || endsCall();
+    if (from < last.start || !isLabel || (isCall && isInline && quotes.isOpen(last.start, from))) continue;
     last.text = text.slice(last.start, from);
     sections.push({ kind, label, isInline, from, start: from + whole.length, text: text.slice(from + whole.length) });
   }
   return sections;
 }
 
-/** Whether a position is inside a double-quoted string that opened after `start`. */
-function isInString(text: string, start: number, position: number): boolean {
-  let isInside = false;
-  for (let index = start; index < position; index += text[index] === "\\" ? 2 : 1)
-    if (text[index] === '"') isInside = !isInside;
-  return isInside;
+/** Tells whether a position is inside a double-quoted string that opened after `start`. Positions only go up. */
+function quotesOf(text: string) {
+  let [index, isInside] = [0, false];
+  return {
+    isOpen(start: number, position: number): boolean {
+      if (index <= start) [index, isInside] = [start, false];
+      for (; index < position; index += text[index] === "\\" ? 2 : 1) if (text[index] === '"') isInside = !isInside;
+      return isInside;
+    },
+  };
 }
 
 /** Gives nothing for "Action: None", after which an answer may follow. */
