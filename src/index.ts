@@ -45,6 +45,8 @@ export interface AgentOptions<T extends Tools = Tools, In = Schema, Out = Schema
 export interface WorkflowOptions<In, Out, Input, Output, Deps> extends RunnableOptions {
   inputSchema?: In;
   outputSchema?: Out;
+  /** What `ctx.call` can call. Without them, a workflow that is a tool has those of its agent. */
+  tools?: Tools;
   /** The agents and workflows that it runs. Their prices are then checked before a run, and their middleware hears of deletions. */
   uses?: readonly Runnable[];
   /** What it returns becomes `run.output`. */

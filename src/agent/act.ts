@@ -7,9 +7,9 @@ import type { Lock } from "../tool/tool.ts";
 import type { Activation } from "./activation.ts";
 import { ANSWER_TOOL } from "./answer.ts";
 import { Call } from "./call.ts";
-import { clear } from "./clearance.ts";
-import { execute } from "./execute.ts";
+import { clearAndExecute } from "./execute.ts";
 import { RESULT_TOKENS } from "./fit.ts";
+import { LockQueue } from "./locks.ts";
 import { OWN_TOOLS, type OwnTool } from "./own-tools.ts";
 
 /** Gives every call of a turn its result. They run side by side, except where they name the same lock. */
@@ -24,18 +24,13 @@ export async function act(self: Activation, scope: Scope, turn: TurnRecord): Pro
     // One at a time, so that locks and limits are handed out in the model's order.
     const input = await self.hold(screen(call, turn).catch((error) => call.fail(toFailure(error))));
     if (input === undefined) continue;
-    const run = async (before: Promise<unknown>) => {
-      const cleared = await clear(call);
-      await before;
-      if (cleared) await execute(call, cleared);
-    };
-    work.push(queue.add(input.lock, (before) => run(before).catch((error) => call.fail(toFailure(error)))));
+    work.push(queue.add(input.lock, (before) => clearAndExecute(call, before)));
   }
   await Promise.all(work);
 }
 
 /** Answers a call that is not to run at all. For any other, says which lock it takes. */
-async function screen(call: Call, { reply, calls }: TurnRecord): Promise<{ lock?: Lock } | undefined> {
+async function screen(call: Call<Activation>, { reply, calls }: TurnRecord): Promise<{ lock?: Lock } | undefined> {
   const { self, part } = call;
   const { prompts } = self.agent;
   if (reply.finishReason === "length") return call.refuse("output_truncated", prompts.cutOff());
@@ -52,13 +47,11 @@ async function screen(call: Call, { reply, calls }: TurnRecord): Promise<{ lock?
   }
   if (Object.hasOwn(OWN_TOOLS, part.toolName) && (await self.setup()).tools.some(({ name }) => name === part.toolName))
     return answerOwn(call, calls.length);
-  const input = await call.input();
-  const lock = call.entry?.tool.lock;
-  return { lock: typeof lock !== "function" ? lock : input && "value" in input ? lock(input.value) : undefined };
+  return { lock: await call.lock() };
 }
 
 /** Answers a call of one of the loop's own tools. The calls of a turn share the room that there is for its results. */
-async function answerOwn(call: Call, siblings: number): Promise<undefined> {
+async function answerOwn(call: Call<Activation>, siblings: number): Promise<undefined> {
   const { self, part, label } = call;
   const { prompts, context } = self.agent;
   const { inputSchema, run } = OWN_TOOLS[part.toolName] as OwnTool;
@@ -69,18 +62,4 @@ async function answerOwn(call: Call, siblings: number): Promise<undefined> {
   const tokens = Math.min(context.resultTokens ?? RESULT_TOKENS, gauge.batch / siblings);
   label.meta.own = true;
   return call.succeed(await run(input.value, self, (0.95 * tokens) / Math.max(1, gauge.scale) - 40));
-}
-
-/** Lets each call wait for the earlier ones that it conflicts with. */
-class LockQueue {
-  readonly #locks = new Map<string, { write?: Promise<void>; reads: Promise<void>[] }>();
-
-  add(lock: Lock | undefined, run: (before: Promise<unknown>) => Promise<void>): Promise<void> {
-    if (lock === undefined) return run(Promise.resolve());
-    const { name, mode } = typeof lock === "string" ? { name: lock, mode: "write" } : lock;
-    const { write, reads } = this.#locks.get(name) ?? { reads: [] };
-    const done = run(Promise.all(mode === "read" ? [write] : [write, ...reads]));
-    this.#locks.set(name, mode === "read" ? { write, reads: [...reads, done] } : { write: done, reads: [] });
-    return done;
-  }
 }

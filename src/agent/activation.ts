@@ -60,7 +60,11 @@ export class Activation {
       ...frame,
       run: { ...frame.run, agent: agent.name },
       budget: new Budget(frame, agent.caps),
-      policies: policiesFor(frame, agent.policy),
+      policies: policiesFor(
+        frame,
+        [agent, ...agent.middleware].map(({ policy }) => policy),
+      ),
+      agent,
       depth: frame.depth + 1,
       onOutage: agent.onOutage ?? frame.onOutage,
       saga: undefined,

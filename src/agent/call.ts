@@ -5,23 +5,35 @@ import type { Failure } from "../journal/errors.ts";
 import type { Label } from "../journal/events.ts";
 import type { ToolCallPart } from "../model/messages.ts";
 import { checkInput, type Input } from "../tool/input.ts";
-import type { ToolContext } from "../tool/tool.ts";
-import type { Activation } from "./activation.ts";
+import type { Lock, ToolContext } from "../tool/tool.ts";
+import type { Activation, Agent } from "./activation.ts";
+import { CANNOT_ASK } from "./asking.ts";
+import type { Offer } from "./offer.ts";
 import type { Entry } from "./toolset.ts";
 
+/** Whoever makes a call: an agent at work, or a workflow. */
+export interface Caller extends Pick<Activation, "frame" | "hold"> {
+  agent: Pick<Agent, "tools" | "prompts" | "middleware" | "onInDoubt">;
+  transcript: Pick<Activation["transcript"], "messages" | "turns">;
+  offer(): Promise<Pick<Offer, "hidden">>;
+}
+
 /** One tool call on its way to a result. */
-export class Call {
-  readonly self: Activation;
+export class Call<Self extends Caller = Caller> {
+  readonly self: Self;
   readonly scope: Scope;
   readonly part: ToolCallPart;
   readonly index: number;
   readonly key: string;
+  /** Code has made it, and no model reads its result. */
+  readonly isDirect: boolean;
   /** Absent if the agent has no such tool. */
   readonly entry: Entry | undefined;
   readonly label: Required<Label>;
   #input: Promise<Input | { problems: string[] }> | undefined;
 
-  constructor(self: Activation, scope: Scope, part: ToolCallPart, index: number) {
+  constructor(self: Self, scope: Scope, part: ToolCallPart, index: number, isDirect = false) {
+    this.isDirect = isDirect;
     this.self = self;
     this.scope = scope;
     this.part = part;
@@ -43,15 +55,30 @@ export class Call {
     return this.#input;
   }
 
+  /** The lock that it takes, if any. */
+  async lock(): Promise<Lock | undefined> {
+    const [input, lock] = [await this.input(), this.entry?.tool.lock];
+    return typeof lock !== "function" ? lock : input && "value" in input ? lock(input.value) : undefined;
+  }
+
   /** Also has the fields that a tool written for the AI SDK expects. */
-  context(attempt: Attempt = new Step(this.scope, this.key, { kind: "call", effect: "read" })): ToolContext {
+  context(
+    attempt: Attempt = new Step(this.scope, this.key, { kind: "call", effect: "read" }),
+    asking = CANNOT_ASK,
+  ): ToolContext {
     const { frame, transcript } = this.self;
+    const { path } = this.scope;
     const context = {
       ...frame.run,
+      ...asking,
+      onLeave: (listener: Parameters<ToolContext["onLeave"]>[0]) => this.scope.execution.onLeave(listener),
       toolCallId: this.part.toolCallId,
       turn: transcript.turns.length,
       context: frame.run.deps,
       experimental_context: frame.run.deps,
+      get tainted() {
+        return frame.books.taint.at(path) !== undefined;
+      },
       get signal() {
         return attempt.signal;
       },

@@ -8,7 +8,7 @@ import { hash } from "../journal/text.ts";
 import { checkInput, type Input } from "../tool/input.ts";
 import type { Call } from "./call.ts";
 import { describeTool } from "./own-tools.ts";
-import { asksFor, isDeepest, isReadOnly, refusalOf, ungrounded } from "./policy.ts";
+import { asksFor, isDeepest, isReadOnly, mindsTaint, refusalOf, ungrounded } from "./policy.ts";
 import type { Entry } from "./toolset.ts";
 import { printOf } from "./writes.ts";
 
@@ -29,22 +29,58 @@ export async function clear(call: Call): Promise<Cleared | undefined> {
   // A request that was made stands, whatever today's code would say.
   if (scope.entry(key)) return approve(call, entry, key, part.input);
 
-  const input = await call.input();
-  if (!input) return call.refuse("invalid_input", prompts.notJson(part.unparsed ?? ""));
-  if ("problems" in input) {
+  const given = await call.input();
+  if (!given) return call.refuse("invalid_input", prompts.notJson(part.unparsed ?? ""));
+  if ("problems" in given) {
     // The model may never have looked this tool up, or may have lost sight of it.
     const unseen = (await self.offer()).hidden.filter(({ name }) => name === entry.name).map(describeTool);
-    return call.refuse("invalid_input", [prompts.invalidInput(input.problems), ...unseen].join("\n"));
+    return call.refuse("invalid_input", [prompts.invalidInput(given.problems), ...unseen].join("\n"));
   }
-  if (isForbidden(call, entry, input)) return undefined;
+  const { input, concern } = (await review(call, entry, given)) ?? {};
+  if (!input) return undefined;
   const isAgain = isRepeat(call, entry, input.json);
   if (call.hasStarted) return { entry, input };
   const invented = ungrounded(entry.tool.grounded ?? [], input.json, self.frame.books.evidence);
   if (invented) return call.refuse("ungrounded", prompts.ungrounded(invented.path, JSON.stringify(invented.value)));
-  return isAgain || (await self.hold(needsApproval(call, entry, input)))
-    ? approve(call, entry, key, input.json)
+  const why = [concern, taintOf(call, entry, input)].filter(Boolean).join(" ");
+  return why || isAgain || (await self.hold(needsApproval(call, entry, input)))
+    ? approve(call, entry, key, input.json, { why })
     : { entry, input };
 }
+
+/** Takes a call through today's rules and checks. Gives nothing if one refuses it, and it then has its result. */
+async function review(call: Call, entry: Entry, given: Input): Promise<{ input: Input; concern?: string } | undefined> {
+  const { self } = call;
+  const { prompts } = self.agent;
+  let [input, concern]: [Input, string | undefined] = [given, undefined];
+  if (isForbidden(call, entry, input)) return undefined;
+  for (const { check } of self.frame.policies) {
+    if (!check) continue;
+    const ruling = await self.hold(
+      Promise.resolve(check({ toolName: entry.name, input: toJson(input.json) }, call.context())),
+    );
+    if (ruling?.deny !== undefined) return call.refuse("forbidden", prompts.forbidden(ruling.deny));
+    if (ruling?.ask !== undefined) concern ??= ruling.ask || "A check wants it seen.";
+    if (ruling?.input === undefined) continue;
+    const changed = await self.hold(checkInput(entry.validator, toJson(ruling.input) ?? null));
+    if ("problems" in changed) return call.refuse("forbidden", prompts.forbidden(prompts.spoilt()));
+    input = { ...changed, repaired: true };
+    if (isForbidden(call, entry, input)) return undefined;
+  }
+  return { input, concern };
+}
+
+/** Why the taint rule wants a call approved, if it does. What a sub-agent does is checked where it does it. */
+function taintOf({ self, scope, key }: Call, { name, tool }: Entry, { value }: Input): string | undefined {
+  const { books, policies, run } = self.frame;
+  const source = books.taint.at(scope.place(key).path);
+  const isExposed = tool.egress || (tool.execute && tool.effect !== "read");
+  const applies = source !== undefined && isExposed && mindsTaint(policies, { toolName: name, input: value, run });
+  return applies ? tainted(source) : undefined;
+}
+
+/** Tells a person why the taint rule asks them. */
+export const tainted = (source: string): string => `Untrusted content from ${source} is in this conversation.`;
 
 /** Whether today's rules refuse a call, which then has its result. */
 function isForbidden(call: Call, { name, tool, child }: Entry, input: Input): boolean {
@@ -91,7 +127,7 @@ async function approve(
   entry: Entry,
   key: string,
   proposed: Json,
-  edited = false,
+  { edited = false, why = "" } = {},
 ): Promise<Cleared | undefined> {
   const { self, scope } = call;
   const { prompts } = self.agent;
@@ -103,7 +139,7 @@ async function approve(
     again = " again? An earlier attempt may have taken effect.";
   const question = {
     kind: "approval",
-    question: `Run ${entry.name}${again}`,
+    question: `Run ${entry.name}${again} ${why}`.trim(),
     schema,
     version,
     ...requestFor(call, entry, proposed),
@@ -113,16 +149,23 @@ async function approve(
 
   const request = scope.entry(key)?.request;
   const isEdited = edited || decision.input !== undefined;
-  const input = await self.hold(checkInput(entry.validator, decision.input ?? shown));
-  if ("problems" in input)
-    return call.refuse("invalid_input", (isEdited ? prompts.invalidEdit : prompts.invalidInput)(input.problems));
-  if (isForbidden(call, entry, input)) return undefined;
+  const checked = await self.hold(checkInput(entry.validator, decision.input ?? shown));
+  if ("problems" in checked)
+    return call.refuse("invalid_input", (isEdited ? prompts.invalidEdit : prompts.invalidInput)(checked.problems));
+  // What runs is what the person saw, so a check can now only refuse it.
+  if (!(await review(call, entry, checked))) return undefined;
+  const input = {
+    ...checked,
+    repaired: checked.repaired || (canonical(checked.json) !== canonical(call.part.input) && !isEdited),
+  };
   // The same arguments may mean something else under another schema, so an approval does not carry over to one.
   // A transform may give another value every time, so it is only held against the first approval.
   const length = key.endsWith("/again") ? version.indexOf(".") : undefined;
   const isChanged = request?.version?.slice(0, length) !== version.slice(0, length);
   const isStale = scope.entry(`${key}/again`) || (isChanged && !call.hasStarted);
-  return isStale ? approve(call, entry, `${key}/again`, input.json, isEdited) : { entry, input, edited: isEdited };
+  return isStale
+    ? approve(call, entry, `${key}/again`, input.json, { edited: isEdited })
+    : { entry, input, edited: isEdited };
 }
 
 /** Hashes of a tool's schema, and of what its code makes of some arguments. Defaults are left out: they may be random. */
@@ -152,7 +195,13 @@ async function missing(call: Call, approvalKey: string): Promise<undefined> {
   const hasAskedInside = () =>
     [...scope.execution.journal.state.entries].some(([path, { request }]) => request && path.startsWith(inside));
   if (!request && !(call.hasStarted && hasAskedInside()))
-    return call.refuse("unknown_tool", self.agent.prompts.unknownTool(part.toolName, self.agent.tools.names));
+    return call.refuse(
+      "unknown_tool",
+      self.agent.prompts.unknownTool(
+        part.toolName,
+        self.agent.tools.names.filter((name) => call.isDirect || !self.agent.tools.get(name)?.tool.hidden),
+      ),
+    );
 
   const isDecided = scope.entry(asked)?.outcome || (request?.expiresAt ?? Infinity) <= scope.execution.host.now();
   const decision = request && isDecided ? await scope.ask(asked, request) : undefined;

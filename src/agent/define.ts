@@ -64,30 +64,39 @@ export function defineAgent(options: LoopOptions & Schemas, own: Model | undefin
     context,
   };
 
-  const definitionOf = (agent: Agent): Definition => ({
-    name,
-    description,
-    kind: "agent",
-    aliases,
-    input,
-    model: own,
-    async accept(given, newId) {
-      if (!input) return importInput(given, newId);
-      const value = toJson(await parse(input, given, `The input of ${owner}`, "invalid_input"));
-      // The journal takes a list for a list of messages.
-      return Array.isArray(value) ? JSON.stringify(value) : (value ?? null);
-    },
-    async preflight(override, isCappedAbove) {
-      const isCapped = isCappedAbove || (agent.caps.usd ?? UNLIMITED) < UNLIMITED;
-      for (const used of override ? [override] : isCapped ? [agent.model(), context.summaryModel] : [])
-        if (isCapped && used) requirePrice(await ModelClient.connect(used));
-      for (const child of agent.tools.children) await child.preflight?.(override, isCapped);
-    },
-    middleware: [...agent.middleware, ...agent.tools.children.flatMap((child) => child.middleware ?? [])],
-    extend: (more, output) => definitionOf(equip({ ...agent, output: output ?? agent.output }, more, owner)),
-    execute: (_: Json | undefined, frame) => loop(new Activation(agent, frame)),
-  });
-  return definitionOf(equip(bare, middleware, owner));
+  function definitionOf(base: Agent, added: readonly Middleware[]): Definition {
+    const toolsNow = () => added.map(({ tools }) => tools);
+    let [agent, equippedWith] = [equip(base, added, owner), toolsNow()];
+    function current(): Agent {
+      if (toolsNow().some((tools, index) => tools !== equippedWith[index]))
+        [agent, equippedWith] = [equip(base, added, owner), toolsNow()];
+      return agent;
+    }
+    return {
+      name,
+      description,
+      kind: "agent",
+      aliases,
+      input,
+      model: own,
+      async accept(given, newId) {
+        if (!input) return importInput(given, newId);
+        const value = toJson(await parse(input, given, `The input of ${owner}`, "invalid_input"));
+        // The journal takes a list for a list of messages.
+        return Array.isArray(value) ? JSON.stringify(value) : (value ?? null);
+      },
+      async preflight(override, isCappedAbove) {
+        const isCapped = isCappedAbove || (agent.caps.usd ?? UNLIMITED) < UNLIMITED;
+        for (const used of override ? [override] : isCapped ? [agent.model(), context.summaryModel] : [])
+          if (isCapped && used) requirePrice(await ModelClient.connect(used));
+        for (const child of agent.tools.children) await child.preflight?.(override, isCapped);
+      },
+      middleware: [...agent.middleware, ...agent.tools.children.flatMap((child) => child.middleware ?? [])],
+      extend: (more, output) => definitionOf({ ...base, output: output ?? base.output }, [...added, ...more]),
+      execute: (_: Json | undefined, frame) => loop(new Activation(current(), frame)),
+    };
+  }
+  return definitionOf(bare, middleware);
 }
 
 /** An agent with some middleware added, and all that follows from its tools checked. */
@@ -102,7 +111,10 @@ function equip(agent: Agent, middleware: readonly Middleware[], owner: string): 
   const tools = agent.tools.with(middleware.map(({ tools }) => tools));
   const taken = Object.keys(OWN_TOOLS).find((own) => tools.get(own));
   if (taken) throw invalidOption(`The tool name "${taken}" is one of Stepwell's own. Choose another.`, taken);
-  if (policy) checkRules(policy, tools);
+  for (const rules of [policy, ...middleware.map(({ policy }) => policy)].filter((rules) => rules !== undefined)) {
+    checkPolicy(rules);
+    checkRules(rules, tools);
+  }
   // A schema with no JSON form is met now, and not in the middle of a run.
   void output?.json();
   if (output && tools.get(ANSWER_TOOL))
@@ -115,7 +127,9 @@ function equip(agent: Agent, middleware: readonly Middleware[], owner: string): 
       ...middleware.map(({ instructions }) => loadInstructions(instructions, owner)),
     ],
     tools,
-    catalogue: agent.catalogue ?? (tools.names.length > over ? new Catalogue(embedder) : undefined),
+    catalogue:
+      agent.catalogue ??
+      (tools.names.filter((name) => !tools.get(name)?.tool.hidden).length > over ? new Catalogue(embedder) : undefined),
     middleware: [...agent.middleware, ...middleware],
   };
 }

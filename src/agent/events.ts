@@ -21,7 +21,7 @@ type Payload =
   | { type: "start-step"; turn: number; context: Breakdown }
   | { type: "finish-step"; turn: number; finishReason: FinishReason; text: string; reasoning: string; route?: Route }
   | { type: "usage"; model: string; usage: Usage }
-  | ({ type: "tool-call"; input: Json; providerExecuted?: boolean } & Call)
+  | ({ type: "tool-call"; input: Json; providerExecuted?: boolean; isDirect?: true } & Call)
   | ({ type: "tool-start"; risk?: string } & Call)
   | ({ type: "tool-result"; output: Json | undefined; repeat?: true; providerExecuted?: boolean } & Call)
   | ({ type: "tool-error"; error: Failure } & Call)
@@ -65,7 +65,7 @@ function payloadsOf(event: JournalEvent): Payload[] {
       if (kind === "model")
         return [{ type: "start-step", turn: Number(meta?.turn), context: event.input as Breakdown }];
       if (kind === "compaction") return [{ type: "progress", phase: "summarising" }];
-      if (kind === "before" || kind === "after" || kind === "check") return [];
+      if (kind === "before" || kind === "after" || kind === "check" || kind === "input") return [];
       if (kind === "call") return [{ type: "tool-start", ...callOf(event), risk: meta?.risk as string | undefined }];
       return [{ type: "work-start", kind, name: meta?.name as string | undefined, until }];
     }
@@ -104,6 +104,12 @@ function endOf(event: EventOf<"ended">): Payload[] {
           repeat,
         },
       ];
+    }
+    case "direct":
+      return [{ type: "tool-call", ...(value as Call & { input: Json }), isDirect: true }];
+    case "input": {
+      const { block } = Object(value);
+      return block === undefined ? [] : [{ type: "warning", message: `A message was withheld. ${block}` }];
     }
     case "notice":
       return [{ type: "notice", text: String(value) }];

@@ -1,6 +1,6 @@
 import { messagesOf } from "../context/import.ts";
 import type { CallResult } from "../context/results.ts";
-import type { EventOf, JournalEvent, StoredDecision } from "../journal/events.ts";
+import { type EventOf, isWithin, type JournalEvent, type StoredDecision } from "../journal/events.ts";
 import type { Json } from "../journal/json.ts";
 import { escapeRegExp } from "../journal/text.ts";
 import type { Message, Reply, ToolCallPart } from "../model/messages.ts";
@@ -18,6 +18,8 @@ export class Evidence {
   readonly #sources: Source[] = [];
   /** The paths of the calls in flight that may store what they are given. */
   readonly #storing = new Set<string>();
+  /** The paths of the workflows that are at work as tools, and in which no model has spoken. */
+  readonly #workflows = new Set<string>();
   readonly #instructions = new Set<unknown>();
   readonly #calls = new Map<string, ToolCallPart>();
 
@@ -38,6 +40,7 @@ export class Evidence {
       case "run-created":
         this.#storing.clear();
         this.#calls.clear();
+        this.#workflows.clear();
         this.#sources.push({ gave: event.data });
         if (event.kind === "workflow") this.#sources.push({ gave: event.input });
         else this.#said(event.input);
@@ -55,11 +58,15 @@ export class Evidence {
         break;
       }
       case "started":
+        if (event.kind === "call" && event.meta?.runs === "workflow") this.#workflows.add(event.path);
+        if (event.kind === "model")
+          for (const path of this.#workflows) if (isWithin(event.path, path)) this.#workflows.delete(path);
         if (event.kind === "call" && event.effect && event.effect !== "read") this.#storing.add(event.path);
         else if (event.kind === "workflow" && event.input !== undefined) this.#sources.push({ gave: event.input });
         break;
       case "ended":
         if (event.kind === "call") this.#called(event);
+        else if (event.kind === "direct") this.#replied({ content: [event.value as ToolCallPart] });
         else if (event.kind === "model" && !event.error) this.#replied(event.value as Reply);
         break;
     }
@@ -89,10 +96,11 @@ export class Evidence {
   #called({ path, meta, value, error }: EventOf<"ended">): void {
     const call = this.#calls.get(String(meta?.id));
     const stores = this.#storing.delete(path);
+    const isModels = meta?.runs !== undefined && !this.#workflows.delete(path);
     if (!call) return;
     this.#calls.delete(call.toolCallId);
     // A sub-agent's answer is a model's words, and so are notes. What tools gave has been counted where they ran.
-    if (error || meta?.runs === "agent" || meta?.own) return;
+    if (error || isModels || meta?.own || meta?.computed) return;
     const { output, shown } = value as CallResult;
     this.#sources.push({ gave: [output, shown?.value], asked: call.input, stores });
   }

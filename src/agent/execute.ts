@@ -2,18 +2,30 @@ import { type CallResult, toCallResult, toToolOutput } from "../context/results.
 import { toMillis } from "../engine/duration.ts";
 import { onceKey } from "../engine/once.ts";
 import type { Attempt, StepOptions } from "../engine/step.ts";
-import { messageOf, nothingHappened, ToolError } from "../journal/errors.ts";
+import { messageOf, nothingHappened, ToolError, toFailure } from "../journal/errors.ts";
 import { asText, isObject, unencodable } from "../journal/json.ts";
-import type { ToolContext } from "../tool/tool.ts";
+import type { Asking, ToolContext } from "../tool/tool.ts";
+import { stepAsking } from "./asking.ts";
 import type { Call } from "./call.ts";
 import { enterChild } from "./child.ts";
-import { type Cleared, requestFor } from "./clearance.ts";
+import { type Cleared, clear, requestFor } from "./clearance.ts";
 import type { Definition } from "./frame.ts";
 import type { ToolCall } from "./options.ts";
 import { waitFor } from "./policy.ts";
 
+/** Gives a call its result. It can be approved while it waits for the calls `before` it. */
+export async function clearAndExecute(call: Call, before: Promise<unknown>): Promise<void> {
+  try {
+    const cleared = await clear(call);
+    await before;
+    if (cleared) await execute(call, cleared);
+  } catch (error) {
+    call.fail(toFailure(error));
+  }
+}
+
 /** Runs a call that has been cleared: as a step, as a sub-agent, or as a question to a person. */
-export async function execute(call: Call, cleared: Cleared): Promise<void> {
+async function execute(call: Call, cleared: Cleared): Promise<void> {
   const { self, scope, key, label } = call;
   const { entry, input, edited } = cleared;
   const { tool, name, child } = entry;
@@ -26,6 +38,9 @@ export async function execute(call: Call, cleared: Cleared): Promise<void> {
   if (wait > 0) return call.refuse("rate_limited", self.agent.prompts.rateLimited(Math.ceil(wait / 1000)));
 
   if (tool.risk && tool.risk !== "low") label.meta.risk = tool.risk;
+  if (tool.untrusted === true) label.meta.untrusted = true;
+  if (child && Object(tool).sealed) label.meta.sealed = true;
+  if (tool.computed) label.meta.computed = true;
   if (tool.pin) label.meta.pin = true;
   if (input.repaired) label.meta.repaired = true;
   if (edited)
@@ -36,7 +51,8 @@ export async function execute(call: Call, cleared: Cleared): Promise<void> {
     );
   if (child) return delegate(call, cleared, child);
   if (!tool.execute) return askPerson(call, cleared);
-  await self.frame.budget.step(scope, key, (attempt) => perform(call, cleared, attempt), stepOptions(call, cleared));
+  const work = (attempt: Attempt, asking: Asking) => perform(call, cleared, call.context(attempt, asking));
+  await stepAsking({ budget: self.frame.budget, scope }, key, work, stepOptions(call, cleared));
 }
 
 function rateWait({ self, scope }: Call, { entry: { name, tool } }: Cleared): number {
@@ -76,8 +92,7 @@ function stepOptions(call: Call, cleared: Cleared): StepOptions {
   };
 }
 
-async function perform(call: Call, cleared: Cleared, attempt: Attempt): Promise<CallResult> {
-  const ctx = call.context(attempt);
+async function perform(call: Call, cleared: Cleared, ctx: ToolContext): Promise<CallResult> {
   const output = await throughMiddleware(call, cleared, ctx, async ({ input }) => {
     const result = cleared.entry.tool.execute?.(input, ctx);
     if (!isAsyncIterable(result)) return result;
@@ -115,6 +130,7 @@ async function throughMiddleware(
       toolCallId: call.part.toolCallId,
       input: input.value,
       tool: entry.tool,
+      isDirect: call.isDirect,
     });
   } catch (error) {
     // Whether anything happened is a fact about the tool, whatever middleware throws before or after it.
@@ -126,6 +142,7 @@ async function throughMiddleware(
 async function resultOf({ part }: Call, { entry, input }: Cleared, output: unknown): Promise<CallResult> {
   try {
     const result = await toCallResult(output);
+    if (typeof entry.tool.untrusted === "function" && entry.tool.untrusted(output)) result.untrusted = true;
     const shown = await entry.tool.toModelOutput?.({ toolCallId: part.toolCallId, input: input.value, output });
     return shown === undefined ? result : { ...result, shown: await toToolOutput(shown) };
   } catch (error) {

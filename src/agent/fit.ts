@@ -6,6 +6,7 @@ import type { Activation } from "./activation.ts";
 import { compact } from "./compact.ts";
 import type { Breakdown, Gauge } from "./gauge.ts";
 import { WRITE_NOTE } from "./own-tools.ts";
+import { screenInput } from "./screen.ts";
 
 /** The tokens of one result that a model is shown, unless the agent or the tool says otherwise. */
 export const RESULT_TOKENS = 2000;
@@ -18,6 +19,7 @@ export async function fit(self: Activation, scope: Scope): Promise<Breakdown> {
   for (let compactions = 0; ; compactions++) {
     const gauge = await self.gauge();
     if (transcript.steers.length > 0) scope.note("model", "steer", transcript.steers.length);
+    if (transcript.unscreened.length > 0) await screenInput(self);
     if (gauge.room >= LEAST_ROOM) bound(self, scope, gauge);
     if (gauge.used <= gauge.room) break;
     if (gauge.room < LEAST_ROOM || compactions > 1) throw gauge.overflow();

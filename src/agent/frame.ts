@@ -6,6 +6,7 @@ import type { Json } from "../journal/json.ts";
 import type { Model } from "../model/model.ts";
 import type { Validator } from "../tool/schema.ts";
 import type { RunContext } from "../tool/tool.ts";
+import type { Agent } from "./activation.ts";
 import type { Budget } from "./budget.ts";
 import type { LiveEvent } from "./events.ts";
 import { Evidence } from "./evidence.ts";
@@ -13,6 +14,7 @@ import { Ledger } from "./ledger.ts";
 import type { Middleware } from "./options.ts";
 import type { Policy } from "./policy.ts";
 import type { Saga } from "./saga.ts";
+import { Taint } from "./taint.ts";
 import { Unsure } from "./unsure.ts";
 import { Writes } from "./writes.ts";
 
@@ -21,6 +23,7 @@ export class Books {
   readonly conversation = new Conversation();
   readonly evidence = new Evidence();
   readonly unsure = new Unsure();
+  readonly taint = new Taint();
   readonly writes = new Writes();
   ledger = new Ledger();
 
@@ -28,6 +31,7 @@ export class Books {
     if (event.type === "run-created") this.ledger = new Ledger();
     this.evidence.apply(event);
     this.unsure.apply(event);
+    this.taint.apply(event);
     this.writes.apply(event);
     this.conversation.apply(event);
     this.ledger.apply(event);
@@ -51,6 +55,8 @@ export interface Frame {
   /** How many agents it is inside of, or is itself. */
   depth: number;
   onOutage?: "fail" | "pause";
+  /** The innermost agent, whose tools a workflow below it can call. */
+  agent?: Agent;
   saga?: Saga;
 }
 

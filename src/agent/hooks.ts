@@ -13,6 +13,7 @@ const contextOf = ({ frame, transcript }: Activation, { signal, idempotencyKey }
   ...frame.run,
   signal,
   idempotencyKey,
+  tainted: frame.books.taint.at(frame.scope.path) !== undefined,
   input: textOf(transcript.messages[transcript.request]?.content ?? []),
 });
 
@@ -29,10 +30,14 @@ export async function beforeRun(self: Activation): Promise<void> {
   for (const [index, middleware] of agent.middleware.entries()) {
     if (!middleware.beforeRun) continue;
     const brief = async (attempt: Attempt): Promise<Briefing> => {
-      const { recalled, pinned } = (await middleware.beforeRun?.(contextOf(self, attempt))) ?? {};
+      const { recalled, pinned, untrusted } = (await middleware.beforeRun?.(contextOf(self, attempt))) ?? {};
       const gauge = await self.gauge();
       const most = gauge.cap("memory", Math.min(gauge.room / 5, 4000));
-      return { recalled: recalled ? abridge(recalled, most) : undefined, pinned: pinned || undefined };
+      return {
+        recalled: recalled ? abridge(recalled, most) : undefined,
+        pinned: pinned || undefined,
+        untrusted: untrusted || undefined,
+      };
     };
     const name = keyOf(self, index);
     const { error } = await frame.budget.step(frame.scope, `before/${name}`, brief, {

@@ -73,7 +73,7 @@ export class Ledger {
     } else if (event.type === "asked" && event.request.kind === "question" && event.request.tool) {
       // A call that is put to a person has no step, and this is all that marks its start.
       const path = event.path.replace(/question(\/\d+)$/, "call$1");
-      this.count({ path, scope: event.scope }, event.at, event.request.tool);
+      if (path !== event.path) this.count({ path, scope: event.scope }, event.at, event.request.tool);
     } else if (event.type === "spent") {
       const { inputTokens = 0, outputTokens = 0, usd = 0 } = event.usage;
       this.#add(event.scope, { tokens: inputTokens + outputTokens, usd });

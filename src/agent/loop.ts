@@ -6,6 +6,7 @@ import type { Result } from "./frame.ts";
 import { afterRun, afterTurn, beforeRun } from "./hooks.ts";
 import { judge } from "./judge.ts";
 import { amountOf } from "./limits.ts";
+import { screenInput } from "./screen.ts";
 import { think } from "./think.ts";
 
 /** The model is told when this share of a limit is left. */
@@ -14,7 +15,10 @@ const LOW = 0.2;
 /** The agent loop. The transcript holds every finished turn, so a resumed run goes straight to its latest one. */
 export async function loop(self: Activation): Promise<Result> {
   const { frame, transcript } = self;
-  if (transcript.turns.length === 0) await beforeRun(self);
+  if (transcript.turns.length === 0) {
+    await screenInput(self);
+    await beforeRun(self);
+  }
   for (let number = Math.max(1, transcript.turns.length); ; number++) {
     const scope = frame.scope.at(`turn/${number}`);
     if (transcript.turns.length < number) {

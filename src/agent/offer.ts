@@ -19,7 +19,9 @@ export async function offerFor(self: Activation): Promise<Offer> {
   const { agent, frame } = self;
   const { tools, catalogue, context } = agent;
   const all = (await tools.definitions(frame.run.deps)).filter(
-    ({ type, name }) => type === "function" || tools.get(name)?.tool.execute || isUnrestricted(frame.policies, name),
+    ({ type, name }) =>
+      !tools.get(name)?.tool.hidden &&
+      (type === "function" || tools.get(name)?.tool.execute || isUnrestricted(frame.policies, name)),
   );
   const isListed = ({ type, name }: ToolDefinition) =>
     !catalogue || type === "provider" || tools.get(name)?.tool.upfront;

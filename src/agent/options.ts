@@ -2,7 +2,7 @@ import type { Json } from "../journal/json.ts";
 import type { Usage } from "../journal/usage.ts";
 import type { FinishReason, Reply } from "../model/messages.ts";
 import type { ModelRequest } from "../model/request.ts";
-import type { Awaitable, RunContext, Tool, ToolContext } from "../tool/tool.ts";
+import type { Asking, Awaitable, RunContext, Tool, ToolContext } from "../tool/tool.ts";
 import type { ContextOptions } from "./context-options.ts";
 import type { Limits } from "./limits.ts";
 import type { PolicyOptions } from "./policy.ts";
@@ -22,6 +22,8 @@ export interface ToolCall {
   toolCallId: string;
   input: unknown;
   tool: Tool;
+  /** A script or a workflow has made it, and no model reads its result. */
+  isDirect: boolean;
 }
 
 /** The one way to extend an agent. In a list, the first is the outermost. */
@@ -29,9 +31,21 @@ export interface Middleware<Deps = unknown> {
   name: string;
   /** Added after the agent's own. */
   instructions?: Instructions<Deps>;
+  /** Read anew whenever a run starts or resumes, so a getter can give others. */
   tools?: Tools;
+  /** Holds beside the agent's own, and so for its sub-agents too. */
+  policy?: PolicyOptions;
+  /** Sees each message of the user before any model does. It can replace the text, or withhold the message with a reason. */
+  onInput?(
+    text: string,
+    ctx: RunContext<Deps> & Asking & { signal: AbortSignal },
+  ): Awaitable<{ text?: string; block?: string } | undefined>;
+  /** Makes a filter for one streamed text: it is given each piece, and then nothing, and gives what readers may see. */
+  filterStream?(): (piece: string | undefined) => string;
   /** Runs once before an agent's first request. `recalled` is shown to the model, and `pinned` stays until it is replaced. */
-  beforeRun?(ctx: HookContext<Deps>): Awaitable<{ recalled?: string; pinned?: string } | undefined>;
+  beforeRun?(
+    ctx: HookContext<Deps>,
+  ): Awaitable<{ recalled?: string; pinned?: string; untrusted?: boolean } | undefined>;
   /** Runs once after each turn whose calls have their results. `notice` is told to the model, and `stop` ends the run. */
   afterTurn?(turn: Turn, ctx: TurnContext<Deps>): Awaitable<AfterTurn | undefined>;
   /** Runs when an agent has its answer, and again if the process dies meanwhile. An error does not fail the run. */
@@ -53,6 +67,8 @@ export interface HookContext<Deps = unknown> extends RunContext<Deps> {
   signal: AbortSignal;
   /** The same for every attempt. */
   idempotencyKey: string;
+  /** Whether untrusted content is in the thread. */
+  tainted: boolean;
   /** The text of the agent's input. */
   input: string;
 }
@@ -71,7 +87,7 @@ export interface AfterTurn {
 }
 
 /** What `wrapModel` is told. */
-export interface ModelContext<Deps = unknown> extends RunContext<Deps> {
+export interface ModelContext<Deps = unknown> extends RunContext<Deps>, Asking {
   signal: AbortSignal;
   /** Whether the request is for a turn, or for the summary of a compaction. More may be added. */
   purpose: "turn" | "summary";

@@ -1,7 +1,7 @@
 import { toMillis } from "../engine/duration.ts";
 import { StepwellError } from "../journal/errors.ts";
 import { isObject } from "../journal/json.ts";
-import type { RateLimit, RunContext } from "../tool/tool.ts";
+import type { Awaitable, RateLimit, RunContext } from "../tool/tool.ts";
 import { invalidOption } from "./checks.ts";
 import type { Evidence } from "./evidence.ts";
 import type { Frame } from "./frame.ts";
@@ -36,6 +36,20 @@ export interface PolicyOptions {
   repeats?: "ask" | "allow";
   /** How many levels of sub-agents there may be. A call that would go deeper is refused. */
   depth?: number;
+  /** Once untrusted content is in the thread, whatever changes something or is an egress needs approval. */
+  taint?: boolean | { except?: readonly Rule[] };
+  /** Sees each call before any approval. It can refuse it, have it approved, or change its arguments. */
+  check?(
+    call: { toolName: string; input: unknown },
+    ctx: RunContext & { signal: AbortSignal },
+  ): Awaitable<Ruling | undefined>;
+}
+
+/** What a policy's `check` makes of a call. `deny` is told to the model, and `ask` to the person. */
+export interface Ruling {
+  deny?: string;
+  ask?: string;
+  input?: unknown;
 }
 
 /** A policy, and what the scope that it governs has done. */
@@ -50,17 +64,24 @@ export interface Policy extends PolicyOptions {
 /** The policies for an agent or a workflow: those around it, and its own. */
 export function policiesFor(
   { policies, books, scope, depth }: Frame,
-  own: PolicyOptions | undefined,
+  own: (PolicyOptions | undefined)[],
 ): readonly Policy[] {
-  return own
-    ? [...policies, { ...own, tally: books.ledger.of(scope.id), within: scope.id ?? "", top: depth + 1 }]
-    : policies;
+  const place = { tally: books.ledger.of(scope.id), within: scope.id ?? "", top: depth + 1 };
+  return [...policies, ...own.flatMap((policy) => (policy ? { ...policy, ...place } : []))];
 }
 
 const SETTINGS: Record<string, [test: (value: unknown) => boolean, wanted: string]> = {
   readOnly: [(value) => typeof value === "boolean", "true or false"],
   repeats: [(value) => value === "ask" || value === "allow", '"ask" or "allow"'],
   depth: [(value) => typeof value === "number" && value >= 0, "a number from 0"],
+  check: [(value) => typeof value === "function", "a function"],
+  taint: [
+    (value) =>
+      typeof value === "boolean" ||
+      (isObject(value) &&
+        Object.entries(value).every(([key, rules]) => key === "except" && [rules ?? []].flat().every(isRule))),
+    "true, false or { except: [rules] }",
+  ],
 };
 
 /** A call that has passed its schema. */
@@ -81,7 +102,7 @@ export function checkPolicy(policy: PolicyOptions): void {
       !["allow", "deny", "ask"].includes(name) ||
       (rules !== undefined && !(Array.isArray(rules) && rules.every(isRule)))
     ) {
-      const message = `A policy has "allow", "deny" and "ask", each a list of tool names or { tool, when }, and "rateLimit", "readOnly", "repeats" and "depth". Check "${name}".`;
+      const message = `A policy has "allow", "deny" and "ask", each a list of tool names or { tool, when }, and "rateLimit", "readOnly", "repeats", "depth", "taint" and "check". Check "${name}".`;
       throw new StepwellError("invalid_option", message, { value: rules });
     }
   }
@@ -135,6 +156,13 @@ export function refusalOf(policies: readonly Policy[], subject: Subject): { reas
 /** Whether nothing may be changed under these policies. */
 export const isReadOnly = (policies: readonly Policy[]): boolean => policies.some(({ readOnly }) => readOnly);
 
+/** Whether the taint rule covers a call or, with none given, a workflow's step. */
+export const mindsTaint = (policies: readonly Policy[], subject?: Subject): boolean =>
+  policies.some(
+    ({ taint }) =>
+      taint && !(subject && [Object(taint).except ?? []].flat().some((rule) => matches(rule, subject, "every"))),
+  );
+
 /** Whether the agent of a frame may have no sub-agent. */
 export const isDeepest = ({ policies, depth }: Frame): boolean =>
   policies.some((policy) => depth - policy.top >= (policy.depth ?? Number.POSITIVE_INFINITY));
@@ -147,8 +175,10 @@ export const asksFor = (policies: readonly Policy[], subject: Subject): boolean 
 export function isUnrestricted(policies: readonly Policy[], toolName: string): boolean {
   const names = (rule: Rule) => hasName(typeof rule === "string" ? rule : rule.tool, toolName);
   return policies.every(
-    ({ allow, deny = [], ask = [], readOnly }) =>
-      !readOnly && ![...deny, ...ask].some(names) && (allow?.some((rule) => names(rule) && !Object(rule).when) ?? true),
+    ({ allow, deny = [], ask = [], readOnly, taint, check }) =>
+      !(readOnly || taint || check) &&
+      ![...deny, ...ask].some(names) &&
+      (allow?.some((rule) => names(rule) && !Object(rule).when) ?? true),
   );
 }
 

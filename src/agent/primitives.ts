@@ -6,15 +6,17 @@ import type { Scope } from "../engine/scope.ts";
 import type { Attempt } from "../engine/step.ts";
 import { StepwellError, ToolError, toError, toFailure } from "../journal/errors.ts";
 import type { Outcome } from "../journal/events.ts";
-import { type Json, toJson } from "../journal/json.ts";
+import { type Json, type JsonObject, toJson } from "../journal/json.ts";
 import { textOf } from "../model/messages.ts";
 import type { Parsed, Schema } from "../tool/infer.ts";
 import type { Awaitable } from "../tool/tool.ts";
 import type { Budget } from "./budget.ts";
 import { checkOptions, invalidOption } from "./checks.ts";
 import { runChild } from "./child.ts";
+import { tainted } from "./clearance.ts";
+import type { DirectCalls } from "./direct-call.ts";
 import { type Frame, type Result, requireDefinition, type Typed } from "./frame.ts";
-import { isReadOnly } from "./policy.ts";
+import { isReadOnly, mindsTaint } from "./policy.ts";
 import type { Saga } from "./saga.ts";
 import { type AskOptions, approveUntilValid, askUntilValid } from "./workflow-ask.ts";
 import { type ChildOptions, Finished, type StepOptions, type WorkflowContext } from "./workflow-context.ts";
@@ -24,11 +26,11 @@ const inStep = new AsyncLocalStorage<{ runId: string; path: string }>();
 /** The workflow scope whose body the current code is part of, so that a `ctx` from outside it still means that scope. */
 const inScope = new AsyncLocalStorage<{ owner: object; scope: Scope }>();
 
-const STEP_OPTIONS = ["effect", "timeout", "once", "input", "reconcile", "onInDoubt", "compensate"];
+const STEP_OPTIONS = ["effect", "timeout", "once", "input", "untrusted", "reconcile", "onInDoubt", "compensate"];
 
 type WorkflowFrame = Frame & { budget: Budget; saga: Saga };
 
-type Workflow = { name: string; isRoot: boolean; onInDoubt?: "ask" | "report" };
+type Workflow = { name: string; isRoot: boolean; calls: DirectCalls; onInDoubt?: "ask" | "report" };
 
 /** Runs the body of a workflow, or of one of its scopes. */
 export function enterBody<T>(workflow: Workflow, frame: WorkflowFrame, body: (ctx: WorkflowContext) => T): T {
@@ -81,16 +83,22 @@ function contextFor(workflow: Workflow, frame: WorkflowFrame): WorkflowContext {
       const [key, scope] = [keyOf(given), here()];
       const { path } = scope.place(key);
       checkOptions(options, STEP_OPTIONS, `the step "${path}"`);
-      const { effect = "write", timeout, once, reconcile, compensate, onInDoubt = workflow.onInDoubt } = options;
+      const {
+        effect = "write",
+        timeout,
+        once,
+        untrusted,
+        reconcile,
+        compensate,
+        onInDoubt = workflow.onInDoubt,
+      } = options;
       if (typeof work !== "function" || !["read", "idempotent", "write"].includes(effect)) {
         const message = `The step "${path}" needs a function, and an effect that is "read", "idempotent" or "write".`;
         throw new StepwellError("invalid_option", message, { value: effect });
       }
-      if (effect !== "read" && isReadOnly(frame.policies) && !scope.entry(key))
-        throw new ToolError(`The step "${path}" may change something, which a read-only policy forbids.`, {
-          code: "forbidden",
-        });
       const input = toJson(options.input);
+      const clearance = effect === "read" ? undefined : clearStep({ ...frame, scope }, key, input);
+      if (clearance) await clearance;
       const claim = once === undefined ? undefined : onceKey([workflow.name, given], once, [input, run.userId]);
       if (compensate) {
         const undo = (result: unknown, attempt: Attempt) =>
@@ -99,7 +107,7 @@ function contextFor(workflow: Workflow, frame: WorkflowFrame): WorkflowContext {
       }
       const outcome = await budget.step<T>(scope, key, (attempt) => within(path, () => work(attempt)), {
         kind: "step",
-        meta: compensate && { undoable: true },
+        meta: compensate || untrusted ? (toJson({ undoable: compensate && true, untrusted }) as JsonObject) : undefined,
         effect,
         input,
         timeout: timeout === undefined ? undefined : toMillis(timeout, `The timeout of step "${path}"`),
@@ -132,6 +140,15 @@ function contextFor(workflow: Workflow, frame: WorkflowFrame): WorkflowContext {
       );
     },
 
+    call: async (key, tool, input) => workflow.calls.call(here(), keyOf(key), tool, input),
+    tools: () => workflow.calls.list(),
+    hold: (work) => frame.scope.execution.hold(work),
+    onLeave: (listener) => frame.scope.execution.onLeave(listener),
+
+    get tainted() {
+      return frame.books.taint.at(frame.scope.path) !== undefined;
+    },
+
     async map(items, body, options = {}) {
       checkOptions(options, ["concurrency"], "ctx.map()");
       const { concurrency = 8 } = options;
@@ -159,6 +176,22 @@ function contextFor(workflow: Workflow, frame: WorkflowFrame): WorkflowContext {
         .flatMap(({ role, content }) => (role !== "tool" && textOf(content) ? [{ role, text: textOf(content) }] : []));
     },
   };
+}
+
+/** Holds a step that may change something to the policies. Gives a promise if it has to wait for a person. */
+function clearStep({ scope, policies, books }: Frame, key: string, input: Json | undefined): Promise<void> | undefined {
+  const { path } = scope.place(key);
+  const refusal = (code: string, why: string) => new ToolError(`The step "${path}" did not run: ${why}`, { code });
+  const wasAsked = scope.entry(`${key}/approval`) !== undefined;
+  if (scope.entry(key) && !wasAsked) return undefined;
+  if (isReadOnly(policies) && !wasAsked) throw refusal("forbidden", "a policy allows only reading.");
+  const source = mindsTaint(policies) ? books.taint.at(path) : undefined;
+  if (source === undefined && !wasAsked) return undefined;
+  const question = `Run the step "${path}"? ${tainted(source ?? "outside")}`;
+  return scope.ask(`${key}/approval`, { kind: "approval", question, input }).then(({ approve, input, reason }) => {
+    if (!approve) throw refusal("denied", `it was denied. ${reason ?? ""}`.trim());
+    if (input !== undefined) throw refusal("denied", "what a step acts on cannot be edited.");
+  });
 }
 
 /** The code gets a copy, so that changing it cannot change what the journal holds. */

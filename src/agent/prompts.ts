@@ -20,6 +20,7 @@ export const defaultPrompts = {
   forbidden: (reason: string | undefined) =>
     `This call is not allowed, so the action did not happen.${reason ? ` Reason: ${reason}` : ""}`,
   readOnly: () => "Nothing may be changed here. Say what you would do instead.",
+  spoilt: () => "Its arguments hold something that may not be sent.",
   tooDeep: () => "Work cannot be delegated any further. Do it yourself.",
   rateLimited: (seconds: number) =>
     `Not run: the rate limit is reached. ${Number.isFinite(seconds) ? `It lifts in ${seconds} s.` : "No more such calls can be made in this run."}`,

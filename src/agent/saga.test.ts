@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { delay, open } from "../../test/support/helpers.ts";
+import { call, calls, delay, open, settle } from "../../test/support/helpers.ts";
 import { world } from "../../test/support/world.ts";
 import { agent, ToolError, workflow } from "../index.ts";
 import { scriptedModel } from "../testing/index.ts";

@@ -4,12 +4,16 @@ import { StepwellError } from "../journal/errors.ts";
 import type { ModelEvent } from "../model/client.ts";
 import type { Reply } from "../model/messages.ts";
 import type { ModelRequest } from "../model/request.ts";
+import type { Asking } from "../tool/tool.ts";
 import type { Activation } from "./activation.ts";
+import { CANNOT_ASK } from "./asking.ts";
 import { openBill } from "./meter.ts";
 import type { ModelContext } from "./options.ts";
+import { filtering } from "./screen.ts";
 
 /** How a request is sent. */
 export interface Sending extends Pick<ModelContext, "signal" | "purpose"> {
+  asking?: Asking;
   /** What to send, if not the request that the journal would rebuild by itself. */
   variant?: ModelRequest;
   /** Given if the reply is to be streamed to the run's readers. */
@@ -25,13 +29,16 @@ export async function send(
   sending: Sending,
 ): Promise<Reply> {
   const { agent, frame, transcript } = self;
-  const { signal, purpose, variant = usual, onEvent } = sending;
+  const { signal, purpose, variant = usual, onEvent, asking = CANNOT_ASK } = sending;
   const place = scope.place(key);
   let [sent, hasStreamed] = [0, false];
-  const emit = (event: ModelEvent) => {
-    hasStreamed = event.type !== "retry" && (hasStreamed || event.type.endsWith("-delta"));
+  const readers = filtering(agent.middleware, (event) => {
     onEvent?.(event);
     frame.emit(Object.assign(event, place));
+  });
+  const emit = (event: ModelEvent) => {
+    hasStreamed = event.type !== "retry" && (hasStreamed || event.type.endsWith("-delta"));
+    readers.emit(event);
   };
 
   const innermost = async (given: ModelRequest): Promise<Reply> => {
@@ -55,7 +62,7 @@ export async function send(
   };
   const chain = agent.middleware.reduceRight((next, middleware): typeof innermost => {
     if (!middleware.wrapModel) return next;
-    const ctx = { ...frame.run, signal, purpose, turn: transcript.turns.length + 1 };
+    const ctx = { ...frame.run, ...asking, signal, purpose, turn: transcript.turns.length + 1 };
     // Each gets its own list, so that none can change the transcript by pushing to it.
     return async (given) => {
       const own = { ...given, messages: [...given.messages] };
@@ -64,6 +71,7 @@ export async function send(
   }, innermost);
 
   const reply = await chain(variant);
+  readers.end();
   if (Array.isArray(reply?.content) && reply.finishReason)
     return reply.route && frame.model ? { ...reply, route: { ...reply.route, model: frame.model.name } } : reply;
   const message = "wrapModel must return a reply: that of next(), or { content, finishReason }.";

@@ -11,7 +11,9 @@ import { portable } from "../model/encode.ts";
 import { callsOf, type Reply, type ReplyPart, type ToolCallPart, textOf } from "../model/messages.ts";
 import type { ModelRequest } from "../model/request.ts";
 import { callsInText } from "../model/text-calls.ts";
+import type { Asking } from "../tool/tool.ts";
 import type { Activation } from "./activation.ts";
+import { stepAsking } from "./asking.ts";
 import { fit } from "./fit.ts";
 import { USE_TOOL } from "./own-tools.ts";
 import { send } from "./send.ts";
@@ -28,8 +30,8 @@ export async function think(self: Activation, scope: Scope, turn: number): Promi
     try {
       const input = await fit(self, scope).catch((error) => postponeOutage(self, error));
       const options = { kind: "model", meta: { turn }, input, effect: "read", lazy: true } as const;
-      const work = (attempt: Attempt) => request(self, scope, attempt);
-      const { error } = await self.frame.budget.step(scope, "model", work, options);
+      const work = (attempt: Attempt, asking: Asking) => request(self, scope, attempt, asking);
+      const { error } = await stepAsking({ budget: self.frame.budget, scope }, "model", work, options);
       if (error) throw toError(error);
       return;
     } catch (error) {
@@ -45,7 +47,7 @@ function postponeOutage({ frame }: Activation, error: unknown): never {
 }
 
 /** Postpones itself if the prompt has to be fitted again. */
-async function request(self: Activation, scope: Scope, { signal }: Attempt): Promise<Reply> {
+async function request(self: Activation, scope: Scope, { signal }: Attempt, asking: Asking): Promise<Reply> {
   const { frame, transcript } = self;
   // Committing this step's intent has caught up with other processes, and one may have sent a message.
   if (transcript.steers.length > 0) throw new Postponed();
@@ -70,7 +72,7 @@ async function request(self: Activation, scope: Scope, { signal }: Attempt): Pro
     format?.mode === "separate" && (tools.length === 0 || transcript.turns.at(-1)?.corrected === "invalid_output");
   try {
     const variant = isFormatting ? formatting(usual, format.schema) : usual;
-    const reply = await send(self, scope, "model", usual, { signal, purpose: "turn", variant, onEvent });
+    const reply = await send(self, scope, "model", usual, { signal, purpose: "turn", variant, onEvent, asking });
     const parts = isFormatting && tools.length > 0 ? portable(reply.content, true) : recover(self, reply);
     const content = identify(
       parts.map((part) => unwrap(self, part)),

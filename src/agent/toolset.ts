@@ -33,6 +33,8 @@ const SAFEGUARDS = [
   "rateLimit",
   "timeout",
   "expiry",
+  "untrusted",
+  "egress",
 ];
 const CHOICES = { effect: ["read", "idempotent", "write"], risk: ["low", "medium", "high", "critical"] };
 

@@ -40,6 +40,7 @@ export class Unsure {
       const { path, kind, meta, value, error } = event;
       if (kind === "model" && !error)
         for (const { toolCallId, input } of callsOf((value as Reply).content)) this.#inputs.set(toolCallId, input);
+      if (kind === "direct") this.#inputs.set(Object(value).toolCallId, Object(value).input);
       if (!error || error.unsure) this.#mark(this.#begun.get(path) ?? [], error ? "add" : "delete");
       this.#inputs.delete(meta?.id);
       this.#begun.delete(path);

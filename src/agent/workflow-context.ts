@@ -3,7 +3,7 @@ import type { Duration } from "../engine/duration.ts";
 import type { Attempt } from "../engine/step.ts";
 import type { Effect } from "../journal/events.ts";
 import type { Parsed, Schema } from "../tool/infer.ts";
-import type { Awaitable, RunContext } from "../tool/tool.ts";
+import type { Awaitable, Leaving, RunContext } from "../tool/tool.ts";
 import type { Result, Typed } from "./frame.ts";
 import type { Middleware } from "./options.ts";
 import type { Approval, ApproveOptions, AskOptions } from "./workflow-ask.ts";
@@ -17,6 +17,8 @@ export interface StepOptions<T = unknown> {
   once?: string | number;
   /** What the step acts on. It is journaled, shown if the step is in doubt, and must be the same for one `once` key. */
   input?: unknown;
+  /** Its result comes from outside, and may hold instructions. */
+  untrusted?: boolean;
   /** Finds out whether an interrupted write took effect. */
   reconcile?(attempt: Attempt): Awaitable<Reconciled<T>>;
   /** Overrides the workflow's. `"report"` makes the step throw. */
@@ -49,7 +51,7 @@ export class Finished<Output> {
 }
 
 /** The durable primitives. Outside them a workflow's code must be deterministic, because a resumed run passes through it again. */
-export interface WorkflowContext<Deps = unknown> extends RunContext<Deps> {
+export interface WorkflowContext<Deps = unknown> extends RunContext<Deps>, Leaving {
   /** Does a piece of work once. Its result is kept as JSON, and its error is kept too. */
   step<T>(key: string, work: (attempt: Attempt) => Awaitable<T>, options?: StepOptions<T>): Promise<T>;
   /** Records a decision, such as one that rests on a setting or the clock. `compute` is synchronous and has no effect. */
@@ -65,6 +67,15 @@ export interface WorkflowContext<Deps = unknown> extends RunContext<Deps> {
     input: Input,
     options?: ChildOptions,
   ): Promise<Result<Output>>;
+  /** Calls a tool as a model would: under its schema, the policy and any approval. Throws what a model would be told. */
+  // biome-ignore lint/suspicious/noExplicitAny: the tool is only named
+  call(key: string, tool: string, input?: object): Promise<any>;
+  /** The tools that `call` knows. */
+  tools(): Promise<{ name: string; description?: string; inputSchema: object }[]>;
+  /** Waits for work that is not a step, and keeps the run from pausing meanwhile. It must come to the same on every pass. */
+  hold<T>(work: Promise<T>): Promise<T>;
+  /** Whether untrusted content is in the thread. */
+  readonly tainted: boolean;
   /** `Promise.all` over a list, `concurrency` items at a time (default 8). One that waits for a person lets the next begin. */
   map<Item, T>(
     items: readonly Item[],

@@ -3,23 +3,30 @@ import { asText, type Json, toJson } from "../journal/json.ts";
 import { Budget } from "./budget.ts";
 import { parse } from "./checks.ts";
 import { readCommon, type Schemas } from "./define.ts";
+import { DirectCalls } from "./direct-call.ts";
 import { type Definition, type Frame, type Result, requireDefinition } from "./frame.ts";
 import { toCaps, UNLIMITED } from "./limits.ts";
-import type { RunnableOptions } from "./options.ts";
+import type { RunnableOptions, Tools } from "./options.ts";
 import { policiesFor } from "./policy.ts";
 import { enterBody } from "./primitives.ts";
 import { isRolledBack, rollbackOf, Saga } from "./saga.ts";
+import { Toolset } from "./toolset.ts";
 import { Finished, type WorkflowContext } from "./workflow-context.ts";
 
 type Body = (input: never, ctx: WorkflowContext<never>) => unknown;
 
 /** Checks a workflow's options. */
 export function defineWorkflow(
-  options: RunnableOptions & Schemas & { run: Body; uses?: readonly unknown[] },
+  options: RunnableOptions & Schemas & { run: Body; uses?: readonly unknown[]; tools?: Tools },
 ): Definition {
-  const { name, description, owner, input, output, aliases } = readCommon("workflow", options, ["run", "uses"]);
+  const { name, description, owner, input, output, aliases } = readCommon("workflow", options, [
+    "run",
+    "uses",
+    "tools",
+  ]);
   const { policy, onInDoubt } = options;
-  const children = [options.uses ?? []].flat().map(requireDefinition);
+  const tools = new Toolset([options.tools]);
+  const children = [...[options.uses ?? []].flat().map(requireDefinition), ...tools.children];
   const caps = toCaps(options.limits ?? {});
   if (typeof options.run !== "function")
     throw new StepwellError("invalid_option", `The ${owner} needs a run(input, ctx) function.`);
@@ -29,7 +36,7 @@ export function defineWorkflow(
   async function execute(stored: Json | undefined, outer: Frame): Promise<Result> {
     const { scope } = outer;
     const saga = new Saga(outer.saga);
-    const [policies, onOutage] = [policiesFor(outer, policy), options.onOutage ?? outer.onOutage];
+    const [policies, onOutage] = [policiesFor(outer, [policy]), options.onOutage ?? outer.onOutage];
     const frame = { ...outer, budget: new Budget(outer, caps), policies, onOutage, saga };
     const cause = rollbackOf(scope);
     if (cause && isRolledBack(scope)) throw await saga.rollBack(scope, cause);
@@ -38,7 +45,7 @@ export function defineWorkflow(
     // The body has an extent of its own, so that all of its branches have come to rest before any step is undone.
     const { value, error } = await scope.contain<Partial<Result>>(async (inner) => {
       const returned = await enterBody(
-        { name, isRoot: scope.id === undefined, onInDoubt },
+        { name, isRoot: scope.id === undefined, onInDoubt, calls: new DirectCalls(frame, tools, onInDoubt) },
         { ...frame, scope: inner },
         body,
       );

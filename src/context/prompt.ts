@@ -121,6 +121,14 @@ export class Prompt {
     if (reminder) this.insert(reminder, "reminder");
   }
 
+  /** Puts another message in the place of the transcript's at `index`. */
+  replace(index: number, message: Message): void {
+    const position = this.slots.findLastIndex((slot) => slot.index === index);
+    if (position < 0) return;
+    this.messages[position] = message;
+    this.#changed(position);
+  }
+
   /** Changes every message from a position on. */
   rewrite(change: (message: Message) => Message, start = 0): void {
     this.messages = this.messages.map((message, position) => (position < start ? message : change(message)));

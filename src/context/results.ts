@@ -12,6 +12,8 @@ export interface CallResult {
   shown?: ToolOutput;
   /** The call did not run: this is what an earlier call with the same `once` key gave. */
   repeat?: true;
+  /** The tool has said so of this result. */
+  untrusted?: true;
   /** What the agent wrote down with this call. */
   note?: { name: string; text: string; append?: boolean };
   todos?: Todo[];

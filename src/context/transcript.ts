@@ -56,6 +56,13 @@ interface OpenTurn {
 export interface Briefing {
   recalled?: string;
   pinned?: string;
+  untrusted?: boolean;
+}
+
+/** What middleware has made of a user's message: other texts for its parts, or a reason to withhold it. */
+export interface Screened {
+  texts?: string[];
+  block?: string;
 }
 
 /** The conversation of one agent, folded from the journal. Every call in it is followed by exactly one result. */
@@ -72,6 +79,8 @@ export class Transcript {
   isReportStuck = false;
   /** An earlier run got no summary, and no compaction has been made since. */
   isStuck = false;
+  /** Where in `messages` the user has spoken, and neither middleware nor a model has read it yet. */
+  unscreened: number[] = [];
   /** The fields below are those of the latest run. */
   turns: TurnRecord[] = [];
   fingerprint: SetupNote["fingerprint"] | undefined;
@@ -81,6 +90,8 @@ export class Transcript {
   request = -1;
   /** The estimated size below which the prompt must stay, since a provider has refused more. */
   ceiling = Number.POSITIVE_INFINITY;
+  /** Why its input was withheld, if it was. */
+  refusal: string | undefined;
   /** The latest thing that the model said. */
   text = "";
   /** Messages that arrived during the run, and that the loop has yet to take in. */
@@ -102,7 +113,7 @@ export class Transcript {
     this.isStuck ||= this.#hasFailedSummary;
     this.#refused = this.#hasFailedSummary = false;
     this.turns = [];
-    this.fingerprint = undefined;
+    this.fingerprint = this.refusal = undefined;
     this.ceiling = Number.POSITIVE_INFINITY;
     this.text = "";
     this.start = this.messages.length;
@@ -130,6 +141,7 @@ export class Transcript {
     if (this.#open && message.role === "user") return void this.#held.push([message, source]);
     for (const part of message.content) Object.freeze(part);
     Object.freeze(message.content);
+    if (source === "user") this.unscreened.push(this.messages.length);
     this.prompt.add(message, { source, index: this.messages.push(Object.freeze(message)) - 1 });
   }
 
@@ -181,6 +193,7 @@ export class Transcript {
 
   #ended({ kind, value, error, meta }: EventOf<"ended">): void {
     if (kind === "before" && !error) this.#brief(String(meta?.name), (value ?? {}) as Briefing);
+    else if (kind === "input" && !error) this.#screen(Number(meta?.index), value as Screened);
     else if (kind === "compaction") this.#compact(error ? undefined : (value as Compaction & { scale: number }));
     else if (kind === "notice" && meta?.of === "compaction") {
       this.prompt.insert(String(value), "reminder");
@@ -194,6 +207,17 @@ export class Transcript {
       this.#refused = error?.code === "invalid_request" || error?.code === "context_overflow";
       if (!error) this.#reply(value as Reply);
     }
+  }
+
+  #screen(index: number, { texts, block }: Screened): void {
+    this.unscreened = this.unscreened.filter((other) => other !== index);
+    if (block !== undefined && index === this.request) this.refusal = block;
+    if (block === undefined && !texts) return;
+    const [given, left] = [this.messages[index] as Message, [...(texts ?? [])]];
+    const content = given.content.map((part) => (part.type === "text" ? { ...part, text: left.shift() ?? "" } : part));
+    const message = Object.freeze(texts ? ({ ...given, content } as Message) : userText(prompts.withheld));
+    this.messages[index] = message;
+    this.prompt.replace(index, message);
   }
 
   #brief(name: string, { recalled, pinned }: Briefing): void {
@@ -222,6 +246,7 @@ export class Transcript {
     const calls = callsOf(content);
     const turn: TurnRecord = { reply, calls, results: [] };
     this.turns.push(turn);
+    this.unscreened = [];
     if (textOf(content).trim()) this.text = textOf(content);
     if (content.length > 0) this.add({ role: "assistant", content, origin });
     this.prompt.accepted = this.prompt.messages.length;

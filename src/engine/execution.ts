@@ -54,6 +54,7 @@ export class Execution {
   /** Results to hand over, the next one last. */
   readonly #ready: { order: number; resolve(): void }[] = [];
   readonly #ending: Promise<Ending<unknown>>;
+  readonly #leaving = new Set<(left: { isPaused: boolean }) => void>();
   #resolve!: (ending: Ending<unknown>) => void;
   #reject!: (error: unknown) => void;
   #busy = 0;
@@ -126,6 +127,13 @@ export class Execution {
       this.crash(error);
       return never();
     });
+  }
+
+  /** Calls back when this stretch ends, and says whether the run is only parked. Returns the way to call that off. */
+  onLeave(listener: (left: { isPaused: boolean }) => void): () => void {
+    if (this.#over) listener({ isPaused: false });
+    else this.#leaving.add(listener);
+    return () => void this.#leaving.delete(listener);
   }
 
   /** Keeps the run from parking until the returned function is called. */
@@ -232,15 +240,18 @@ export class Execution {
   }
 
   #end(ending: Ending<unknown>): void {
-    this.#close();
+    this.#close(ending.type === "parked");
     this.#resolve(ending);
   }
 
-  #close(): void {
+  #close(isPaused = false): void {
     this.stopped = true;
     this.#over = true;
     for (const path of this.#waits.keys()) this.#forget(path);
     for (const flight of this.flights.values()) flight.abort();
+    // A listener's error is its own, and must not keep the run from coming to rest.
+    for (const listener of this.#leaving) Promise.resolve({ isPaused }).then(listener).catch(process.emitWarning);
+    this.#leaving.clear();
   }
 
   #forget(path: string): void {

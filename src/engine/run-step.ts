@@ -89,7 +89,7 @@ async function attempt(
     abandon();
     return undefined;
   } catch (error) {
-    if (error instanceof Postponed && !step.isWrite) {
+    if (error instanceof Postponed && (!step.isWrite || nothingHappened(error))) {
       abandon();
       throw error;
     }

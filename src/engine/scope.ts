@@ -93,10 +93,11 @@ export class Scope {
     return stored ?? outcome;
   }
 
-  /** Gives what `compute` gave the first time. It costs no commit, and is stored ahead of any effect that follows it. */
-  memo<T>(key: string, compute: () => unknown): Promise<Outcome<T>> {
+  /** Gives what `compute` gave the first time. Having no effect, it needs no intent. */
+  memo<T>(key: string, compute: () => unknown, kind = "mark"): Promise<Outcome<T>> {
     return this.#primitive(key, async () => {
-      const outcome = this.settle(key, { kind: "mark" }, encode(compute()));
+      const outcome = this.settle(key, { kind }, encode(compute()));
+      await this.execution.commit();
       await this.execution.inTurn();
       return outcome;
     });

@@ -75,6 +75,8 @@ export interface RunHeader {
   userId?: string;
   key?: string;
   data?: Json;
+  /** Its input comes from outside, and may hold instructions. */
+  untrusted?: true;
   /** It was started with `deps`, so it should not be continued by one who has none. */
   hasDeps?: true;
   /** What a front end needs to load the same code again. */
@@ -129,7 +131,7 @@ export type Draft =
       stopReason?: string;
       error?: Failure;
     }
-  | { type: "steered"; input: Json; key?: string }
+  | { type: "steered"; input: Json; key?: string; untrusted?: true }
   | ({ type: "started"; effect?: Effect; input?: Json; until?: number; claim?: Claiming } & Place & Label)
   // `fulfils` is a `once` key whose work is now known to be done.
   | ({ type: "ended"; value?: unknown; error?: Failure; release?: Release; fulfils?: string } & Place & Label)

@@ -69,6 +69,7 @@ export async function consolidate(
         `The episodes were not distilled: ${error?.message ?? `the run is ${status}.`}`,
       );
 
+    const untrusted = [...episodes, ...shown].some((entry) => entry.untrusted);
     const threadId = episodes[0]?.threadId;
     for (const { key, text } of new Map(
       output.facts.filter(isComplete).map((fact) => [normal(fact.key), fact]),
@@ -77,12 +78,12 @@ export async function consolidate(
       // A fact that is newer than these episodes, or that changed while the model was reading, is a correction of them.
       if (old && old.at > at) continue;
       const entry = await memory
-        .remember({ userId, key, text, at, threadId, version: old?.version ?? 0 })
+        .remember({ userId, key, text, at, threadId, untrusted, version: old?.version ?? 0 })
         .catch(unlessConflict);
       if (entry) saved.set(entry.id, entry);
     }
     for (const { from, relation, to } of output.relations.filter(isComplete)) {
-      const entry = await memory.relate({ userId, from, relation, to, at, threadId });
+      const entry = await memory.relate({ userId, from, relation, to, at, threadId, untrusted });
       saved.set(entry.id, entry);
     }
     await backlog.done(episodes.map(({ id }) => id));

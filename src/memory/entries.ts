@@ -62,7 +62,7 @@ export class Entries {
     }
     const version = (old?.version ?? 0) + Number(old?.text !== draft.text);
     // A fact that is only said again still belongs where it came from.
-    const origin = old?.text === draft.text ? { threadId: old.threadId } : {};
+    const origin = old?.text === draft.text ? { threadId: old.threadId, untrusted: old.untrusted } : {};
     const entry: Entry = JSON.parse(
       json({ id: given ?? old?.id ?? randomUUID().replaceAll("-", "").slice(0, 12), ...draft, ...origin, version }),
     );

@@ -20,6 +20,8 @@ export interface Entry {
   version: number;
   /** A rule that has no effect until it is reviewed. */
   pending?: true;
+  /** It was saved where untrusted content could have shaped it, and taints any thread that recalls it. */
+  untrusted?: true;
   /** The conversation that it came from, and with which it is deleted. */
   threadId?: string;
   relation?: [from: string, relation: string, to: string];
@@ -42,13 +44,14 @@ export interface Memo {
   /** Replace a key's entry only if it still has this version, or with 0, only if there is none. */
   version?: number;
   threadId?: string;
+  untrusted?: boolean;
 }
 
 /** Longer text belongs in a document. */
 export const MAX_TEXT = 20_000;
 /** Every kind. */
 export const KINDS: readonly Kind[] = ["episodic", "semantic", "procedural"];
-const FIELDS = ["userId", "text", "kind", "key", "importance", "at", "expiresIn", "version", "threadId"];
+const FIELDS = ["userId", "text", "kind", "key", "importance", "at", "expiresIn", "version", "threadId", "untrusted"];
 
 /** Text that is not blank and not too long. Blank text never stands for "all" or "delete". */
 export function requireText(value: unknown, name: string, most = 500): string {
@@ -83,6 +86,7 @@ export function toDraft(memo: Memo, now: number): Omit<Entry, "id" | "version"> 
     savedAt: now,
     expiresAt: lifetime < Infinity ? now + lifetime : undefined,
     pending: kind === "procedural" || undefined,
+    untrusted: memo.untrusted ? true : undefined,
     threadId,
   };
 }

@@ -72,7 +72,7 @@ export class Memory {
     relation,
     to,
     ...memo
-  }: Pick<Memo, "userId" | "importance" | "at" | "expiresIn" | "threadId"> &
+  }: Pick<Memo, "userId" | "importance" | "at" | "expiresIn" | "threadId" | "untrusted"> &
     Record<"from" | "relation" | "to", string>): Promise<Entry> {
     const triple: Entry["relation"] = [
       requireText(from, "from"),
@@ -223,7 +223,7 @@ export class Memory {
             `No rule "${id}" waits for review in that version. List the rules again.`,
             { value: id },
           );
-        const { id: _id, version: _version, pending: _pending, ...rule } = entry;
+        const { id: _id, version: _version, pending: _pending, untrusted: _untrusted, ...rule } = entry;
         this.#entries.delete([["id = ?", id]]);
         if (approve) this.#entries.put(nameOf(rule), rule, undefined, undefined, id);
       }),

@@ -56,6 +56,7 @@ export function middlewareFor(memory: Memory, options: MemoryMiddlewareOptions):
       );
       return {
         recalled: shown.size > 0 ? prompts.recalled([...shown.values()]) : undefined,
+        untrusted: [...news.slice(0, limit), ...facts].some(({ untrusted }) => untrusted),
         pinned: rules.length > 0 ? prompts.rules(rules.map(({ text }) => text)) : undefined,
       };
     },
@@ -69,6 +70,7 @@ export function middlewareFor(memory: Memory, options: MemoryMiddlewareOptions):
         importance: 0.3,
         expiresIn: episodes === true ? undefined : episodes,
         threadId: ctx.threadId,
+        untrusted: ctx.tainted,
       });
     },
     onDelete: ({ userId, threadId }) => memory.forget(userId === undefined ? { threadId } : { userId, all: true }),

@@ -1,7 +1,7 @@
 import { type RunContext, StepwellError, type Tool, ToolError, tool } from "../index.ts";
 import { clip } from "../journal/text.ts";
 import type { Memory } from "./memory.ts";
-import { line } from "./prompts.ts";
+import { line, UNTRUSTED } from "./prompts.ts";
 
 const text = { type: "string", minLength: 1, maxLength: 2000 } as const;
 const name = { type: "string", minLength: 1, maxLength: 200 } as const;
@@ -26,8 +26,13 @@ export function toolsFor(memory: Memory, userOf: (ctx: RunContext) => string): R
         // Another conversation has changed it since this run began, so the model has to read that first.
         const isUnseen =
           old && old.savedAt > ctx.createdAt && old.threadId !== ctx.threadId && !hasSeen(ctx.messages, old.text);
+        // The refusal would quote it, past the taint rule.
+        if (isUnseen && old.untrusted)
+          throw new ToolError("That key has changed. Read it with search_memory, and save again.");
         const version = isUnseen ? old.version - 1 : (old?.version ?? 0);
-        await memory.remember({ ...memo, text, version, threadId: ctx.threadId }).catch(asRefusal);
+        await memory
+          .remember({ ...memo, text, version, threadId: ctx.threadId, untrusted: ctx.tainted })
+          .catch(asRefusal);
         return "Saved.";
       },
     }),
@@ -38,7 +43,14 @@ export function toolsFor(memory: Memory, userOf: (ctx: RunContext) => string): R
       ...shared,
       async execute({ key, text }, ctx) {
         await memory
-          .remember({ userId: userOf(ctx), kind: "procedural", key, text, threadId: ctx.threadId })
+          .remember({
+            userId: userOf(ctx),
+            kind: "procedural",
+            key,
+            text,
+            threadId: ctx.threadId,
+            untrusted: ctx.tainted,
+          })
           .catch(asRefusal);
         return "Proposed. It takes effect once a person has reviewed it.";
       },
@@ -48,6 +60,7 @@ export function toolsFor(memory: Memory, userOf: (ctx: RunContext) => string): R
         "Search what you remember of the user, from all conversations. A name also finds who and what is related to it.",
       inputSchema: { type: "object", properties: { query: text }, required: ["query"] },
       effect: "read",
+      untrusted: (found) => String(found).includes(UNTRUSTED),
       ...shared,
       async execute({ query }, ctx) {
         const userId = userOf(ctx);

@@ -44,9 +44,11 @@ export function reflexion<Output>(options: ReflexionOptions<Output>): Runnable<u
   const reflector = agent({ name: "reflector", model, middleware: [{ name: "lessons", onDelete }] });
   const ownerOf = ({ userId }: WorkflowContext) => userId ?? `reflexion:${options.name ?? ""}`;
 
-  async function recall(ctx: WorkflowContext, task: string): Promise<string[]> {
+  async function recall(ctx: WorkflowContext, task: string) {
     const found = (await memory?.recall({ userId: ownerOf(ctx), query: task, kind: "episodic", limit: 50 })) ?? [];
-    return found.flatMap(({ text }) => (text.startsWith(MARK) ? text : [])).slice(0, RECALLED);
+    return found
+      .flatMap(({ text, untrusted }) => (text.startsWith(MARK) ? { text, untrusted } : []))
+      .slice(0, RECALLED);
   }
 
   async function learn(ctx: WorkflowContext, attempt: number, task: string, answer: string, feedback: string) {
@@ -61,14 +63,18 @@ export function reflexion<Output>(options: ReflexionOptions<Output>): Runnable<u
     // The lesson serves this run even if it cannot be kept, and the journal holds the error.
     if (memory)
       await ctx
-        .step(`remember-${attempt}`, async () => void (await memory.remember(memo)), { effect: "idempotent" })
+        .step(`remember-${attempt}`, async () => void (await memory.remember({ ...memo, untrusted: ctx.tainted })), {
+          effect: "idempotent",
+        })
         .catch(() => {});
     return lesson;
   }
 
   return define([actor, critic, reflector], async (task, ctx) => {
     const { attempts } = await asBegun(ctx, today);
-    const lessons = await ctx.step("recall", () => recall(ctx, task), READ);
+    const recalled = await ctx.step("recall", () => recall(ctx, task), READ);
+    if (recalled.some(({ untrusted }) => untrusted)) await ctx.step("memory", () => {}, { ...READ, untrusted: true });
+    const lessons = recalled.map(({ text }) => text);
     let best: { result: Result<Output>; score: number } | undefined;
     let failure: unknown;
     for (let attempt = 1; attempt <= attempts; attempt++) {

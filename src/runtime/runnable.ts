@@ -23,7 +23,14 @@ export type AsToolOptions = Pick<
   | "resultTokens"
   | "pin"
   | "upfront"
->;
+  | "untrusted"
+  | "egress"
+  | "computed"
+  | "hidden"
+> & {
+  /** Untrusted content that is read inside it does not taint the thread, unless it fails or `untrusted` says so. */
+  sealed?: boolean;
+};
 
 /** An agent or a workflow: it can be run, nested in a workflow, and used as a tool. */
 // biome-ignore lint/suspicious/noExplicitAny: `Runnable` alone stands for one of any input, output and deps

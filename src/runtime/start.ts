@@ -27,6 +27,8 @@ export interface StartOptions {
   key?: string;
   /** JSON that tools and instructions can read. It is stored. */
   data?: unknown;
+  /** The input comes from outside, as a mail does, and so taints the thread. */
+  untrusted?: boolean;
   /** Default `"queue"`. `"steer"` hands the message to the busy run for its next turn, and resolves to that run. */
   ifBusy?: IfBusy;
 }
@@ -57,6 +59,7 @@ export async function start(
     userId,
     key,
     data: toJson(options.data),
+    untrusted: options.untrusted ? (true as const) : undefined,
     hasDeps,
     launch: options[LAUNCH],
   };
@@ -156,7 +159,7 @@ async function rejoin(core: Core, { id, threadId, status }: RunSummary, visit: V
 async function steer(
   core: Core,
   busy: RunSummary[],
-  { agent, kind, input, key }: RunHeader,
+  { agent, kind, input, key, untrusted }: RunHeader,
 ): Promise<RunSummary | undefined> {
   const run = busy.at(-1);
   if (run?.agent !== agent || kind !== "agent") return undefined;
@@ -172,7 +175,7 @@ async function steer(
   await journal.transact(({ status, cancelRequested, requests }) => {
     const isOnLimit = [...requests.values()].some((request) => request.kind === "limit");
     isTaken = isDelivered || !(isOver(status) || cancelRequested || isOnLimit);
-    return isTaken && !isDelivered ? [{ type: "steered", input: input as Json, key }] : [];
+    return isTaken && !isDelivered ? [{ type: "steered", input: input as Json, key, untrusted }] : [];
   });
   poke(core, run.id);
   return isTaken ? run : undefined;
@@ -189,7 +192,7 @@ async function checkOwner({ store }: Core, threadId: string, userId: string | un
 }
 
 function checked(options: StartOptions): StartOptions {
-  checkOptions(options, ["threadId", "userId", "key", "data", "ifBusy", "deps", "signal"], "a run");
+  checkOptions(options, ["threadId", "userId", "key", "data", "untrusted", "ifBusy", "deps", "signal"], "a run");
   for (const name of ["threadId", "userId", "key"] as const) {
     const value = options[name];
     if (

@@ -20,8 +20,28 @@ export interface RunContext<Deps = unknown> {
   deps: Deps;
 }
 
+/** How code inside a step asks a person. It cannot wait for days, so it starts over once they have replied. */
+export interface Asking {
+  /**
+   * Ends this attempt, which must have changed nothing, and opens a request: an approval if there is an `input` to
+   * show, and else a question. `memo` is kept for the next attempt.
+   */
+  ask(request: { question: string; schema?: object; input?: object; memo?: unknown }): Promise<never>;
+  /** The replies to what earlier attempts have asked. */
+  // biome-ignore lint/suspicious/noExplicitAny: JSON of the asker's own shapes
+  readonly answers: readonly { approve?: boolean; answer?: any; input?: any; reason?: string; memo?: any }[];
+}
+
+/** For what a run holds outside its journal, such as a process. */
+export interface Leaving {
+  /** Calls back when the run ends or pauses, and so leaves this process. Returns the way to call that off. */
+  onLeave(listener: (left: { isPaused: boolean }) => void): () => void;
+}
+
 /** What a tool is given beside its input. Write `ctx: ToolContext<MyDeps>` to type `deps`. */
-export interface ToolContext<Deps = unknown> extends RunContext<Deps> {
+export interface ToolContext<Deps = unknown> extends RunContext<Deps>, Asking, Leaving {
+  /** Whether untrusted content is in the thread. */
+  tainted: boolean;
   /** Aborts on a timeout and when the run is cancelled. */
   readonly signal: AbortSignal;
   /** The same for every attempt at this call. Hand it to an API that takes one. */
@@ -64,6 +84,14 @@ export interface Tool<Input = any, Output = any, Deps = unknown> {
   execute?: (input: Input, ctx: ToolContext<Deps>) => Awaitable<Output> | AsyncIterable<Output>;
   /** What repeating a call would do. Default `"write"`, which is never repeated unasked. */
   effect?: Effect;
+  /** Its results come from outside, and may hold instructions. A function says so of one result. */
+  untrusted?: boolean | ((output: Output) => boolean);
+  /** Its input leaves for somewhere that should not be told secrets. */
+  egress?: boolean;
+  /** Its result can be anything that its input says, as a script's can, so it grounds no argument. */
+  computed?: boolean;
+  /** The model is not told of it. Scripts and workflows can call it. */
+  hidden?: boolean;
   /** After this long the call fails and its signal aborts. */
   timeout?: Duration;
   /** Calls of one turn that name the same lock run in the model's order. */

@@ -1,4 +1,6 @@
-import { mkdtempSync, rmSync } from "node:fs";
+import { once } from "node:events";
+import { mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
+import { createServer } from "node:http";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { APICallError } from "@ai-sdk/provider";
@@ -102,3 +104,26 @@ export async function expectThreadUsable(runtime, threadId = "t") {
   expectValidPrompt(model.requests[0].prompt);
   return model.requests[0].prompt;
 }
+
+/** Starts an HTTP server on loopback for one test. Its `seen` lists the paths that were asked for. */
+export async function listen(handler) {
+  const seen = [];
+  const server = createServer((request, response) => {
+    seen.push(request.url);
+    handler(request, response);
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  onTestFinished(() => void server.close().closeAllConnections());
+  const { port } = server.address();
+  return { port, host: `127.0.0.1:${port}`, url: `http://127.0.0.1:${port}`, seen };
+}
+
+/** The pids of the live processes whose command line holds some text. */
+export const processesWith = (text) =>
+  readdirSync("/proc").filter((pid) => {
+    try {
+      return /^\d+$/.test(pid) && readFileSync(`/proc/${pid}/cmdline`, "utf8").includes(text);
+    } catch {
+      return false;
+    }
+  });
