@@ -4,7 +4,7 @@ import { StepwellError, ToolError } from "../index.ts";
 import { didYouMean } from "../tool/suggest.ts";
 
 /** Never shown or touched: the runs' own store, what git executes, and secrets. */
-const PRIVATE = /^(\.stepwell|\.git|\.env(\.(?!example$|sample$).*)?)$/i;
+export const PRIVATE = /^(\.stepwell|\.git|\.env(\.(?!example$|sample$).*)?)$/i;
 
 /** One folder, and the only way in which the file tools name a file. */
 export class Folder {

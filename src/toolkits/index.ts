@@ -1,5 +1,13 @@
 export { askUser } from "./ask-user.ts";
 export { cacheResults } from "./cache.ts";
 export { calculator } from "./calculator.ts";
+export { bubblewrap } from "./sandbox/bubblewrap.ts";
+export { codeMode } from "./sandbox/code-mode.ts";
+export { quickjs } from "./sandbox/quickjs.ts";
+export { runCode } from "./sandbox/run-code.ts";
+export type { Sandbox } from "./sandbox/sandbox.ts";
 export { skills } from "./skills.ts";
+export { browser } from "./web/browser.ts";
+export { type SearchEngine, searxng, tavily } from "./web/search.ts";
+export { web } from "./web/web.ts";
 export { type WorkspaceOptions, workspace } from "./workspace.ts";

@@ -1,0 +1,53 @@
+// The coding agent on HumanEval. Its first attempt is the score without feedback.
+// Usage: jiti bench/accuracy/humaneval.js [--model local] [--count 30] [--skip 0] [--results file.jsonl]
+import { createHash } from "node:crypto";
+import { appendFileSync, chmodSync, existsSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { parseArgs } from "node:util";
+import { model } from "stepwell";
+import { coder } from "../../examples/coding-agent/coder.ts";
+import { linesOf } from "../retrieval/sets.js";
+
+const text = (fallback) => ({ type: "string", default: fallback });
+const { values } = parseArgs({
+  options: { model: text("local"), count: text("30"), skip: text("0"), results: text() },
+});
+const rank = ({ task_id }) => createHash("sha256").update(task_id).digest("hex");
+const problems = linesOf(process.env.DATA ?? "../shared/data", "humaneval/HumanEval.jsonl")
+  .sort((a, b) => rank(a).localeCompare(rank(b)))
+  .splice(Number(values.skip), Number(values.count));
+
+async function attempt({ task_id: id, prompt, entry_point, test }) {
+  const folder = mkdtempSync(join(tmpdir(), "stepwell-humaneval-"));
+  chmodSync(folder, 0o755);
+  writeFileSync(join(folder, "solution.py"), prompt);
+  // The tests are not in the folder, so the model sees of them only what a failure shows.
+  const code = `${prompt}\n__name__ = "solution"\nexec(compile(open("solution.py").read(), "solution.py", "exec"))\n${test}\ncheck(${entry_point})`;
+  const brain = model(values.model, { temperature: 0, maxOutputTokens: 600 });
+  const subject = await coder({ folder, test: { language: "python", code }, model: brain, time: "10s" });
+  const { status, output, usage } = await subject.run(`Write the body of ${entry_point}. Leave its docstring out.`);
+  rmSync(folder, { recursive: true });
+  const result = { model: values.model, id, status, ...output, tokens: usage.inputTokens + usage.outputTokens };
+  if (values.results) appendFileSync(values.results, `${JSON.stringify(result)}\n`);
+  return result;
+}
+
+/** A count, with the Wilson 95% interval of its share. */
+function share(count, total) {
+  const [middle, spread] = [count + 1.92, 1.96 * Math.sqrt((count * (total - count)) / total + 0.96)];
+  const [low, high] = [middle - spread, middle + spread].map((bound) => Math.round((100 * bound) / (total + 3.84)));
+  return `${count} of ${total} (${low} to ${high}%)`;
+}
+
+const earlier = values.results && existsSync(values.results) ? linesOf(values.results) : [];
+const results = [];
+for (const problem of problems) {
+  results.push(
+    earlier.find(({ model, id }) => model === values.model && id === problem.task_id) ?? (await attempt(problem)),
+  );
+  console.log(JSON.stringify(results.at(-1)));
+}
+const passed = results.filter(({ passed }) => passed);
+console.log(`Without feedback: ${share(passed.filter(({ rounds }) => rounds === 0).length, results.length)}`);
+console.log(`With 3 rounds of it: ${share(passed.length, results.length)}`);

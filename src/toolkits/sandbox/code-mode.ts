@@ -1,0 +1,146 @@
+import { randomInt } from "node:crypto";
+import { checkOptions } from "../../agent/checks.ts";
+import { Toolset } from "../../agent/toolset.ts";
+import { type AgentOptions, type Middleware, StepwellError, type WorkflowContext, workflow } from "../../index.ts";
+import { messageOf } from "../../journal/errors.ts";
+import { canonical } from "../../journal/json.ts";
+import { clip, hash } from "../../journal/text.ts";
+import { Catalogue } from "../../tool/catalogue.ts";
+import { codeModePrompts } from "./prompts.ts";
+import { describe, readLimits, type SandboxLimits } from "./sandbox.ts";
+import { type Delivery, type Progress, resultOf, SCRIPT_LIMITS, ScriptRun } from "./script.ts";
+
+/** What scripts can call and use. */
+export interface CodeModeOptions {
+  /** Tools that only scripts can call. They can call the agent's other tools too. */
+  tools?: AgentOptions["tools"];
+  /** `calls` is how many one script may make. Default 1,000. */
+  limits?: SandboxLimits & { calls?: number };
+  prompts?: Partial<typeof codeModePrompts>;
+}
+
+type Limits = typeof SCRIPT_LIMITS & { calls: number };
+
+const NAME = "run_script";
+/** The name under which a script's search for tools arrives. */
+const FIND = "?";
+/** More tools than this are searched for, and not listed. */
+const LISTED = 20;
+
+/** Lets a model write a script that calls tools, so that their results need not pass through its context. */
+export function codeMode(options: CodeModeOptions = {}): Middleware {
+  checkOptions(options, ["tools", "limits", "prompts"], "codeMode()");
+  const limits = readLimits(options.limits ?? {}, { ...SCRIPT_LIMITS, calls: 1000 }, "codeMode()");
+  const prompts = { ...codeModePrompts, ...options.prompts };
+  const own = new Toolset([options.tools]);
+  const script = workflow({
+    name: "script",
+    inputSchema: { type: "object", properties: { code: { type: "string" } }, required: ["code"] },
+    run: ({ code }, ctx) => runScript(code, limits, ctx),
+  });
+  return {
+    name: "code-mode",
+    instructions: async ({ deps }) =>
+      prompts.instructions(NAME, own.names.length > LISTED ? undefined : await own.definitions(deps)),
+    tools: {
+      ...Object.fromEntries(own.names.map((name) => [name, { ...own.get(name)?.tool, hidden: true }])),
+      [NAME]: script.asTool({ description: prompts.tool(), computed: true, upfront: true }),
+    },
+    // A model that mends a script runs all of it again.
+    policy: { repeats: "ask" },
+  };
+}
+
+/**
+ * Runs a script in lockstep with the journal. Its clock, its randomness and the order of its results are recorded, so a
+ * resumed run takes it through the same states again, and each call that it makes is found by its key.
+ */
+async function runScript(code: string, today: Limits, ctx: WorkflowContext): Promise<string> {
+  const { seed, at, limits } = await ctx.memo("start", () => ({
+    seed: randomInt(2 ** 31),
+    at: Date.now(),
+    limits: today,
+  }));
+  const script = new ScriptRun({ code, seed, at, limits, hasTools: true });
+  const forget = ctx.onLeave(() => script.close());
+  const pending = new Map<number, Promise<Omit<Delivery, "at">>>();
+  const occurrences = new Map<string, number>();
+  const made = new Map<string, number>();
+  const whole: Progress = { calls: [], stdout: "", stderr: "" };
+
+  function keyOf({ name, input }: Progress["calls"][number]): string {
+    const call = `${clip(name, 64)}-${hash(canonical([name, input]), 12)}`;
+    occurrences.set(call, (occurrences.get(call) ?? 0) + 1);
+    return `${call}-${occurrences.get(call)}`;
+  }
+
+  async function answer(key: string, { id, name, input }: Progress["calls"][number]): Promise<Omit<Delivery, "at">> {
+    try {
+      if (id > limits.calls) throw new Error(`A script may make ${limits.calls} calls.`);
+      if (name === NAME) throw new Error("A script cannot run another.");
+      if (name === FIND) return { id, value: await findTools(ctx, key, String(Object(input).query)) };
+      const value = await ctx.call(key, name, input as object);
+      made.set(name, (made.get(name) ?? 0) + 1);
+      return { id, value };
+    } catch (error) {
+      return { id, error: `${name}: ${messageOf(error)}` };
+    }
+  }
+
+  try {
+    let progress = await ctx.hold(script.start());
+    for (let round = 1; ; round++) {
+      const { calls, stopped, end, stdout, stderr } = progress;
+      const keys = stopped ? [] : calls.map(keyOf);
+      const print = hash(keys.join(), 16);
+      if ((await ctx.memo(`calls-${round}`, () => print)) !== print)
+        throw new StepwellError(
+          "script_diverged",
+          `The script did not repeat itself when it was resumed, so it was stopped. ${ran(made)}`,
+        );
+      Object.assign(whole, {
+        stopped,
+        end: whole.end ?? end,
+        stdout: whole.stdout + stdout,
+        stderr: whole.stderr + stderr,
+      });
+      if (calls.some(({ id }) => id > 2 * limits.calls))
+        whole.end = { error: `A script may make ${limits.calls} calls.` };
+      else
+        for (const [index, key] of keys.entries())
+          pending.set(calls[index]?.id ?? 0, answer(key, calls[index] as Progress["calls"][number]));
+      if (stopped || whole.end?.error !== undefined || pending.size === 0) break;
+
+      const first = await Promise.race(pending.values());
+      const { id, at } = await ctx.memo(`result-${round}`, () => ({ id: first.id, at: Date.now() }));
+      const delivery = { ...(await pending.get(id)), id, at };
+      pending.delete(id);
+      progress = await ctx.hold(script.deliver(delivery));
+    }
+  } finally {
+    forget();
+    script.close();
+  }
+  // A script that has failed is over, but its calls are seen through, so that the model learns all that has happened.
+  await Promise.all(pending.values());
+  const result = resultOf(whole);
+  if (result.exitCode === 0) return describe(result);
+  throw new StepwellError(
+    "script_failed",
+    `${describe({ ...result, stdout: clip(result.stdout, 2000), exitCode: 0 })}\n${ran(made)}`,
+  );
+}
+
+const ran = (made: Map<string, number>) =>
+  made.size === 0
+    ? "No call had succeeded."
+    : `These calls have run: ${[...made]
+        .map(([name, count]) => `${name} ×${count}`)
+        .sort()
+        .join(", ")}.`;
+
+async function findTools(ctx: WorkflowContext, key: string, query: string): Promise<unknown> {
+  const tools = (await ctx.tools()).filter(({ name }) => name !== NAME);
+  const found = await ctx.hold(new Catalogue().search(tools, query, 5));
+  return ctx.memo(key, () => found);
+}

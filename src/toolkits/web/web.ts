@@ -1,0 +1,80 @@
+import { checkOptions, invalidOption } from "../../agent/checks.ts";
+import { type Duration, toMillis } from "../../engine/duration.ts";
+import { type Tool, ToolError, tool } from "../../index.ts";
+import { clip } from "../../journal/text.ts";
+import { checkAllow } from "./address.ts";
+import type { Page } from "./page.ts";
+import { partOf } from "./parts.ts";
+import type { SearchEngine } from "./search.ts";
+
+/** What the web tools may reach. */
+export interface WebOptions {
+  /** Adds the tool `web_search`. */
+  search?: SearchEngine;
+  /** Hosts, addresses and ranges that may be fetched though they are not public, each with a port or without. */
+  allow?: readonly string[];
+  /** For a download or a search, and as long again for converting a page. Default 20 seconds. */
+  timeout?: Duration;
+}
+
+const RESULTS = 5;
+/** How many pages are kept, so that reading on in one does not fetch it again. */
+const KEPT = 8;
+const OUTWARD = { effect: "read", risk: "low", untrusted: true, egress: true, resultTokens: 8000 } as const;
+
+/** Tools that fetch a page as Markdown, and search the web. */
+export function web(options: WebOptions = {}): Record<string, Tool> {
+  checkOptions(options, ["search", "allow", "timeout"], "web()");
+  const { search, allow = [] } = options;
+  const timeout = Math.min(toMillis(options.timeout ?? "20s", "The timeout of web()"), 2 ** 30);
+  checkAllow(allow);
+  if (search !== undefined && typeof search !== "function")
+    throw invalidOption("The search of web() is searxng(…), tavily(…) or a function.");
+  const kept = new Map<string, Page>();
+
+  const fetchPage = tool({
+    description: "Read a web page or a PDF as Markdown. A long one comes in parts.",
+    inputSchema: {
+      type: "object",
+      properties: { url: { type: "string", maxLength: 8000 }, part: { type: "integer", minimum: 0 } },
+      required: ["url"],
+    },
+    ...OUTWARD,
+    async execute({ url, part = 1 }, { threadId, signal }) {
+      const key = JSON.stringify([threadId, url]);
+      const page =
+        (part > 1 && kept.get(key)) || (await (await import("./page.ts")).readPage(url, allow, timeout, signal));
+      kept.delete(key);
+      kept.set(key, page);
+      if (kept.size > KEPT) kept.delete(kept.keys().next().value as string);
+      const heading = [
+        page.title && `# ${clip(page.title, 300)}`,
+        `Source: ${page.url}`,
+        page.isCut && "(Only its start could be fetched.)",
+      ];
+      return `${heading.filter(Boolean).join("\n")}\n\n${partOf(page.text || "(It has no text. It may need a browser.)", part)}`;
+    },
+  });
+  if (!search) return { fetch_page: fetchPage };
+
+  const webSearch = tool({
+    description: "Search the web.",
+    inputSchema: {
+      type: "object",
+      properties: { query: { type: "string", minLength: 1, maxLength: 400 } },
+      required: ["query"],
+    },
+    ...OUTWARD,
+    timeout,
+    async execute({ query }, { signal }) {
+      const found = await search(query, { limit: RESULTS, signal });
+      if (!Array.isArray(found)) throw new ToolError("The search engine gave no list of results.");
+      return found.slice(0, RESULTS).map(({ title, url, snippet }) => ({
+        title: clip(title, 200),
+        url: clip(url, 2000),
+        snippet: clip(snippet, 500),
+      }));
+    },
+  });
+  return { fetch_page: fetchPage, web_search: webSearch };
+}

@@ -1,0 +1,20 @@
+import { Worker, type WorkerOptions } from "node:worker_threads";
+
+/** Starts one of this folder's workers. Node cannot run its source, so even the tests use the built file. */
+export const startWorker = (name: string, options: WorkerOptions = {}): Worker =>
+  new Worker(new URL(`../../dist/toolkits/${name}.js`, import.meta.url), { execArgv: [], env: {}, ...options });
+
+/** A worker's next message. Rejects if the worker fails, or with the signal's reason. */
+export function nextMessage<T>(worker: Worker, signal: AbortSignal): Promise<T> {
+  let forget = () => {};
+  return new Promise<T>((resolve, reject) => {
+    const [abort, exit] = [() => reject(signal.reason), () => reject(new Error("The worker has ended."))];
+    signal.throwIfAborted();
+    signal.addEventListener("abort", abort);
+    worker.on("message", resolve).on("error", reject).on("exit", exit);
+    forget = () => {
+      signal.removeEventListener("abort", abort);
+      worker.off("message", resolve).off("error", reject).off("exit", exit);
+    };
+  }).finally(() => forget());
+}
