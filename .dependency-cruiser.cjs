@@ -1,7 +1,7 @@
 // Imports point down this list, never up. Folders on one line do not import each other.
 const LAYERS = [
   ["cli/"],
-  ["memory/", "patterns/"],
+  ["memory/", "patterns/", "guards/", "mcp/"],
   ["toolkits/", "testing/"],
   ["(index|names)\\.js"],
   ["local/"],

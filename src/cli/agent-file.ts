@@ -2,10 +2,11 @@ import { statSync } from "node:fs";
 import { extname, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { definitionOf } from "../agent/frame.ts";
-import type { Runnable } from "../index.ts";
+import type { Runnable, Tool } from "../index.ts";
 import { messageOf, StepwellError } from "../journal/errors.ts";
 import { escapeRegExp } from "../journal/text.ts";
-import { markdownAgent } from "./markdown-agent.ts";
+import { asWorkflows } from "../mcp/offer.ts";
+import { markdownAgent, type Surroundings } from "./markdown-agent.ts";
 import { readUtf } from "./records.ts";
 
 const MAX_BYTES = 5 * 2 ** 20;
@@ -18,7 +19,7 @@ export const isAgentFile = (argument: string): boolean =>
 /** The agents and workflows of a file. */
 export async function loadAgents(
   file: string,
-  options: { allowWrites?: boolean; store?: string },
+  { offersTools, ...options }: Omit<Surroundings, "load"> & { offersTools?: boolean },
 ): Promise<Runnable[]> {
   if (!statSync(file, { throwIfNoEntry: false })?.isFile()) {
     throw new StepwellError(
@@ -31,7 +32,11 @@ export async function loadAgents(
     if (extname(file).toLowerCase() === ".md")
       return [await markdownAgent(file, readSource(file), { ...options, load: loadModule })];
     if (!isAgentFile(file)) throw new Error("An agent file ends in .ts, .js or .md.");
-    const runnables = [(await loadModule(file)).default ?? []].flat();
+    const loaded = await loadModule(file);
+    const runnables = [
+      loaded.default ?? [],
+      offersTools ? asWorkflows(loaded.tools as Record<string, Tool>) : [],
+    ].flat();
     if (runnables.length > 0 && runnables.every(definitionOf)) return runnables as Runnable[];
     throw new Error(
       "Its default export must be an agent, a workflow or a list of them, as in: export default agent({ … }).",
@@ -63,6 +68,8 @@ async function loadModule(file: string): Promise<Record<string, unknown>> {
   const own = (path: string) => fileURLToPath(new URL(`../${path}${extname(import.meta.url)}`, import.meta.url));
   const alias = {
     "stepwell/patterns": own("patterns/index"),
+    "stepwell/guards": own("guards/index"),
+    "stepwell/mcp": own("mcp/index"),
     "stepwell/toolkits": own("toolkits/index"),
     "stepwell/memory": own("memory/index"),
     "stepwell/testing": own("testing/index"),
@@ -72,5 +79,7 @@ async function loadModule(file: string): Promise<Record<string, unknown>> {
   const options = { filename: resolve(file), async: true, forceTranspile: true };
   const loaded = Object(await jiti.evalModule(readSource(file), options));
   // A CommonJS file's exports are its default export.
-  return definitionOf(loaded) || Array.isArray(loaded) ? { default: loaded } : loaded;
+  return !Object.hasOwn(loaded, "default") && (definitionOf(loaded) || Array.isArray(loaded))
+    ? { default: loaded }
+    : loaded;
 }

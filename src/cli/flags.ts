@@ -20,6 +20,11 @@ export interface Flags {
   limit?: string;
   prompt?: string;
   concurrency?: string;
+  mcp?: string;
+  port?: string;
+  host?: string;
+  /** Not a flag: the file's `tools` are loaded too. */
+  offersTools?: boolean;
   each?: string;
   out?: string;
   again?: boolean;

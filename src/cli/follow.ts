@@ -19,7 +19,7 @@ import { View } from "./view.ts";
 
 /** Failures that resuming cannot mend, because the run would come to the same end. */
 const FINAL =
-  /^(refused|repetition|too_many_errors|empty_answer|output_truncated|invalid_output|call_rejected|call_in_text|invalid_plan|invalid_result|context_overflow)$/;
+  /^(refused|repetition|too_many_errors|empty_answer|output_truncated|invalid_output|call_rejected|call_in_text|blocked|invalid_plan|invalid_result|context_overflow)$/;
 
 const REQUESTS_SHOWN = 20;
 

@@ -1,13 +1,15 @@
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { requireDefinition } from "../agent/frame.ts";
-import { createRuntime, type Model, model, type Runnable, type Runtime } from "../index.ts";
+import { createRuntime, type Middleware, type Model, model, type Runnable, type Runtime } from "../index.ts";
 import { messageOf, StepwellError } from "../journal/errors.ts";
 import type { RunHeader } from "../journal/events.ts";
 import type { Store } from "../journal/store.ts";
+import { type Mcp, type McpOptions, mcp } from "../mcp/client.ts";
 import { defaultModel } from "../names.ts";
 import { map } from "../patterns/map.ts";
 import { openStore } from "../runtime/create.ts";
+import { toRunnable } from "../runtime/runnable.ts";
 import { loadAgents } from "./agent-file.ts";
 import { assistant } from "./assistant.ts";
 import { type Flags, priceOf, usage } from "./flags.ts";
@@ -21,6 +23,8 @@ export type Launch = {
   baseUrl?: string;
   price?: string;
   allowWrites?: boolean;
+  mcp?: string;
+  offersTools?: boolean;
   /** For a batch: how many records are worked on at once. */
   concurrency?: number;
   cwd: string;
@@ -59,10 +63,11 @@ export async function withAgents<T>(
   flags: Flags,
   use: (loaded: Loaded) => Promise<T>,
 ): Promise<T> {
-  const { baseUrl, price, allowWrites } = flags;
+  const { baseUrl, price, allowWrites, offersTools } = flags;
+  const mcp = flags.mcp === undefined ? undefined : resolve(flags.mcp);
   const concurrency = flags.each === undefined ? undefined : Number(flags.concurrency);
   const prepared = await prepare(
-    { file, model: flags.model, baseUrl, price, allowWrites, concurrency, cwd: process.cwd() },
+    { file, model: flags.model, baseUrl, price, allowWrites, mcp, offersTools, concurrency, cwd: process.cwd() },
     flags.store,
     flags.name,
   );
@@ -103,26 +108,32 @@ export async function withAgentsOf<T>(
     baseUrl,
     price,
     allowWrites: recorded?.allowWrites,
+    mcp: recorded?.mcp,
+    offersTools: recorded?.offersTools,
     concurrency: recorded?.concurrency,
     cwd,
   };
   return useRuntime(store, await prepare(launch, path, header.agent, true), use);
 }
 
-type Prepared = Omit<Loaded, "runtime" | "store"> & { override: Model | undefined };
+type Prepared = Omit<Loaded, "runtime" | "store"> & { override: Model | undefined; servers: Mcp[] };
+
+const onError = (error: unknown) => say(`${paint("red", "error:")} ${oneLine(messageOf(error), 800)}`);
 
 async function useRuntime<T>(
   store: Store,
-  { override, ...rest }: Prepared,
+  { override, servers, ...rest }: Prepared,
   use: (loaded: Loaded) => Promise<T>,
 ): Promise<T> {
-  const onError = (error: unknown) => say(`${paint("red", "error:")} ${oneLine(messageOf(error), 500)}`);
   const batches = rest.agents.map((each) => {
     const aliases = requireDefinition(each).aliases.map(batchName);
     return map({ name: batchName(each.name), aliases, each, concurrency: rest.launch.concurrency });
   });
   const runtime = await createRuntime({ store, agents: [...rest.agents, ...batches], model: override, onError });
-  return use({ runtime, store, ...rest }).finally(() => runtime.close());
+  return use({ runtime, store, ...rest }).finally(async () => {
+    await runtime.close();
+    await Promise.all(servers.map(({ close }) => close()));
+  });
 }
 
 async function prepare(
@@ -132,8 +143,16 @@ async function prepare(
   mayBeMissing = false,
 ): Promise<Prepared> {
   const { file, baseUrl } = launch;
-  const agents =
-    file === undefined ? [assistant(launch)] : await loadAgents(file, { allowWrites: launch.allowWrites, store });
+  const servers: Mcp[] = [];
+  async function connect(options: McpOptions): Promise<Mcp> {
+    const connected = await mcp({ ...options, onError });
+    servers.push(connected);
+    return connected;
+  }
+  const { allowWrites, offersTools } = launch;
+  const loaded =
+    file === undefined ? [assistant(launch)] : await loadAgents(file, { allowWrites, offersTools, store, connect });
+  const agents = launch.mcp === undefined ? loaded : equipped(loaded, await connect({ file: launch.mcp }));
   const named = agents.find((agent) => name === undefined || [agent.name, batchName(agent.name)].includes(name));
   if (!named && !mayBeMissing)
     throw usage(`There is no agent "${name}" here, only ${agents.map((agent) => agent.name).join(", ")}.`);
@@ -157,7 +176,14 @@ async function prepare(
     say(paint("dim", oneLine(`${agent.name} · ${used.name}${why}`, 300)));
     if ((await used.load()).provider === "local") await offerEngine(used.name);
   }
-  return { agents, agent, override, launch: { ...launch, file: file && resolve(file), model: chosen } };
+  return { agents, agent, override, servers, launch: { ...launch, file: file && resolve(file), model: chosen } };
+}
+
+function equipped(agents: Runnable[], servers: Middleware): Runnable[] {
+  const extended = agents.map((agent) => requireDefinition(agent).extend?.([servers], undefined));
+  if (extended.every((definition) => !definition))
+    throw usage("--mcp gives tools to an agent, and this file exports none.");
+  return agents.map((agent, index) => (extended[index] ? toRunnable(extended[index], agent.inputSchema) : agent));
 }
 
 /** The one id that begins with a prefix. */

@@ -2,10 +2,11 @@ import { basename, dirname, resolve } from "node:path";
 import type { Tools } from "../agent/options.ts";
 import { agent, type Middleware, type ModelSettings, model, type Policy, type Runnable } from "../index.ts";
 import { isObject } from "../journal/json.ts";
+import type { McpOptions } from "../mcp/client.ts";
 import { openDocuments, openMemory } from "../memory/index.ts";
 import { didYouMean } from "../tool/suggest.ts";
 import { splitFrontMatter } from "../toolkits/front-matter.ts";
-import { askUser, calculator, skills, workspace } from "../toolkits/index.ts";
+import { askUser, calculator, runCode, skills, web, workspace } from "../toolkits/index.ts";
 
 const FIELDS = [
   "name",
@@ -24,15 +25,19 @@ const FIELDS = [
   "skills",
   "documents",
   "memory",
+  "mcp",
 ];
 
 /** Whose memory a run has that names no user. */
 const LOCAL_USER = "me";
 
-interface Surroundings {
+/** What an agent file is given by the command that loads it. */
+export interface Surroundings {
   allowWrites?: boolean;
   /** Where memory and the index of documents are kept. */
   store?: string;
+  /** Connects to MCP servers, for as long as the command runs. */
+  connect(options: McpOptions): Promise<Middleware>;
   load(file: string): Promise<Record<string, unknown>>;
 }
 
@@ -45,7 +50,7 @@ export async function markdownAgent(file: string, source: string, surroundings: 
       `Its front matter has no field "${unknown}".${didYouMean(unknown, FIELDS) || ` The fields are ${FIELDS.join(", ")}.`}`,
     );
   if (!body) throw new Error("It has no instructions. Write them below the front matter.");
-  const { model: named, tools = [], policy, skills: _s, documents: _d, memory: _m, ...options } = fields;
+  const { model: named, tools = [], policy, skills: _s, documents: _d, memory: _m, mcp, ...options } = fields;
   const sets = await Promise.all(listOf(tools).map((name) => toolsOf(name, file, surroundings)));
   return agent({
     name: basename(file).replace(/\.md$/i, ""),
@@ -57,6 +62,13 @@ export async function markdownAgent(file: string, source: string, surroundings: 
     middleware: [
       ...sets.map((set, index) => ({ name: `tools-${index + 1}`, tools: set })),
       ...(await knowledgeOf(fields, file, surroundings)),
+      ...(mcp === undefined
+        ? []
+        : [
+            await surroundings.connect(
+              typeof mcp === "string" ? { file: resolve(dirname(file), mcp) } : { servers: Object(mcp) },
+            ),
+          ]),
     ],
   });
 }
@@ -122,6 +134,8 @@ async function toolsOf(name: string, file: string, { allowWrites, load }: Surrou
   const builtIn = new Map<string, Tools>([
     ["workspace", files],
     ["calculator", { calculate: calculator }],
+    ["web", web()],
+    ["run_code", { run_code: runCode() }],
     ["ask_user", { ask_user: askUser }],
     ...Object.entries(files).map(([key, tool]): [string, Tools] => [key, { [key]: tool }]),
   ]);

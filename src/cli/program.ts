@@ -6,6 +6,7 @@ import { chat } from "./chat.ts";
 import { EXIT, type Flags } from "./flags.ts";
 import { init } from "./init.ts";
 import { inbox, runs, show } from "./inspect.ts";
+import { serveMcp } from "./mcp.ts";
 import { memory } from "./memory.ts";
 import { pull } from "./pull.ts";
 import { answer, approve, deny } from "./requests.ts";
@@ -34,6 +35,9 @@ const OPTIONS = {
   limit: ["--limit <n>", "how many to list", "20"],
   prompt: ["--prompt <turn>", "print the exact request of a turn, given by number or by path"],
   concurrency: ["--concurrency <n>", "how many threads or records to work on at once", "10"],
+  mcp: ["--mcp <file>", "an mcpServers JSON file, whose servers' tools the agent gets"],
+  port: ["--port <n>", "serve over HTTP on this port, and not on stdio"],
+  host: ["--host <address>", "the address to serve on (default: 127.0.0.1); any other needs STEPWELL_TOKEN"],
   each: ["--each <file>", "run once for each record of a CSV or JSON Lines file; {column} in the task is filled in"],
   out: ["--out <file>", "with --each: write the results to a .csv or .jsonl file"],
   again: ["--again", "with --each: do every record afresh, also those that are done"],
@@ -41,7 +45,7 @@ const OPTIONS = {
 } satisfies Partial<Record<keyof Flags, [string, string, string?]>>;
 
 type Option = keyof typeof OPTIONS;
-const STARTING: Option[] = ["model", "baseUrl", "price", "allowWrites", "store"];
+const STARTING: Option[] = ["model", "baseUrl", "price", "allowWrites", "mcp", "store"];
 const CONTINUING: Option[] = ["agent", "model", "baseUrl", "price", "json", "store"];
 
 type Action = (args: string[], flags: Flags) => Promise<number>;
@@ -73,6 +77,7 @@ const COMMANDS: [usage: string, summary: string, options: Option[], action: Acti
     answer,
   ],
   ["worker [agent]", "keep taking up queued, decided, woken and orphaned runs", [...STARTING, "concurrency"], worker],
+  ["mcp [agent]", "offer a file's agents and tools to an MCP host", [...STARTING, "user", "port", "host"], serveMcp],
   [
     "memory [action] [words...]",
     "list [query], export, forget <id>, or approve <id> of a rule",

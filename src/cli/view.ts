@@ -66,7 +66,8 @@ export class View {
         this.#calls.clear();
         break;
       case "tool-call":
-        this.#calls.set(event.toolCallId, [event.toolName, event.input]);
+        if (event.isDirect) line("→", `${event.toolName} ${asText(event.input)}`, "cyan");
+        else this.#calls.set(event.toolCallId, [event.toolName, event.input]);
         break;
       case "tool-start":
         this.#depths.set(event.path, depth + 1);

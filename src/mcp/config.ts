@@ -1,0 +1,96 @@
+import { readFileSync } from "node:fs";
+import { checkOptions, invalidOption } from "../agent/checks.ts";
+import { type Duration, toMillis } from "../engine/duration.ts";
+import { messageOf } from "../journal/errors.ts";
+import { isObject } from "../journal/json.ts";
+import { decodeText } from "../journal/text.ts";
+
+/** How a server is signed in to. */
+export interface OAuthOptions {
+  /** For a client that was registered beforehand. Without it, one is registered. */
+  clientId?: string;
+  clientSecret?: string;
+  /** The https address of a document that describes this client, for servers that take one as its id. */
+  clientMetadataUrl?: string;
+  /** `"client_credentials"` needs no person. */
+  grant?: "authorization_code" | "client_credentials";
+  scope?: string;
+  /** Sends a person to the address. By default it is printed, if there is a terminal. */
+  onAuthorize?(url: URL): unknown;
+  /** The loopback port to which they are sent back. By default it follows from the server's address. */
+  port?: number;
+  /** Where tokens are kept. By default a file under `~/.config/stepwell/oauth`. */
+  file?: string;
+}
+
+/** One server: a program to start, or an address. */
+export interface ServerOptions {
+  command?: string;
+  args?: readonly string[];
+  /** Beside these it gets only a few harmless variables, such as `PATH` and `HOME`. */
+  env?: Record<string, string>;
+  cwd?: string;
+  url?: string;
+  /** `"sse"` is for a server that has only the transport of 2024. */
+  type?: string;
+  headers?: Record<string, string>;
+  oauth?: OAuthOptions;
+  /** Believe what it says of its tools. Otherwise each is a write, an egress and untrusted. */
+  trusted?: boolean;
+  /** The longest silence in a request. Progress extends it, up to ten times. Default 60 seconds. */
+  timeout?: Duration;
+}
+
+const KEYS = ["command", "args", "env", "cwd", "url", "type", "headers", "oauth", "trusted", "timeout"];
+const OAUTH_KEYS = ["clientId", "clientSecret", "clientMetadataUrl", "grant", "scope", "onAuthorize", "port", "file"];
+
+/** Refuses a server that could never be reached. */
+export function checkServer(name: string, server: ServerOptions): void {
+  const owner = `the MCP server "${name}"`;
+  checkOptions(server, KEYS, owner);
+  checkOptions(server.oauth ?? {}, OAUTH_KEYS, `the oauth of ${owner}`);
+  const { command, args = [], url, trusted = false, timeout = 1 } = server;
+  const isProgram = typeof command === "string" && command !== "" && Array.isArray(args) && url === undefined;
+  const isAddress = typeof url === "string" && URL.canParse(url) && /^https?:/i.test(url) && command === undefined;
+  if (!isProgram && !isAddress)
+    throw invalidOption(`Give ${owner} either a command with a list of args, or an http(s) url.`);
+  if (typeof trusted !== "boolean") throw invalidOption(`The trusted of ${owner} is true or false.`, trusted);
+  toMillis(timeout, `The timeout of ${owner}`);
+}
+
+/** The servers of an `mcpServers` file. What other hosts keep in it is passed over. */
+export function readServers(file: string): Record<string, ServerOptions> {
+  try {
+    const { mcpServers, servers = mcpServers } = Object(JSON.parse(decodeText(readFileSync(file))));
+    if (!isObject(servers)) throw new Error('It has no object "mcpServers".');
+    const entries = Object.entries(servers).filter(([, server]) => Object(server).disabled !== true);
+    return Object.fromEntries(entries.map(([name, server]) => [name, fromFile(Object(server))]));
+  } catch (error) {
+    // A parser quotes the text around a fault, which may be a key.
+    const reason =
+      error instanceof SyntaxError
+        ? `It is not plain JSON${/ at position \d+/.exec(error.message)?.[0] ?? ""}. Look for a comment or a stray comma.`
+        : messageOf(error);
+    throw invalidOption(`${file} cannot be read. ${reason}`, file);
+  }
+}
+
+function fromFile({ serverUrl, httpUrl, timeout, oauth, ...server }: Record<string, unknown>): ServerOptions {
+  const pick = (from: object, keys: string[]) =>
+    Object.fromEntries(Object.entries(from).filter(([key]) => keys.includes(key)));
+  // Hosts disagree on the unit of a bare number.
+  const known = {
+    url: serverUrl ?? httpUrl,
+    ...pick(server, KEYS),
+    oauth: pick(Object(oauth), OAUTH_KEYS),
+    timeout: typeof timeout === "string" ? timeout : undefined,
+  };
+  return JSON.parse(JSON.stringify(known), (_, value) => (typeof value === "string" ? expand(value) : value));
+}
+
+const expand = (text: string) =>
+  text.replace(/\$\{(?:env:)?([^}:]+|input:[^}]+)(?::-([^}]*))?\}/g, (_, name: string, fallback?: string) => {
+    const value = process.env[name] ?? fallback ?? (name === "workspaceFolder" ? process.cwd() : undefined);
+    if (value === undefined) throw new Error(`It needs the environment variable ${name}, which is not set.`);
+    return value;
+  });

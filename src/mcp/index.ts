@@ -1,0 +1,2 @@
+export { type Mcp, mcp } from "./client.ts";
+export { mcpServer } from "./server.ts";

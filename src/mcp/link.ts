@@ -1,0 +1,178 @@
+import type { Client, Tool as Listed } from "@modelcontextprotocol/client";
+import { Toolset } from "../agent/toolset.ts";
+import { type Tool, ToolError, tool } from "../index.ts";
+import { messageOf } from "../journal/errors.ts";
+import { canonical } from "../journal/json.ts";
+import { clip } from "../journal/text.ts";
+import { Calls } from "./calls.ts";
+import type { ServerOptions } from "./config.ts";
+import { Connection } from "./connection.ts";
+import { outputOf, partOf, resultOf } from "./content.ts";
+import { nameFor } from "./names.ts";
+
+/** The wait before a server that is down is tried again doubles between these, in milliseconds. */
+const BACKOFF = { first: 1000, last: 60_000 };
+/** With these JSON-RPC errors a server says that it has not begun: an invalid request, method or parameters. */
+const REFUSALS = [-32600, -32601, -32602];
+
+/** One server, as the tools that it offers now. */
+export class Link {
+  /** Replaced whenever they change. */
+  tools: Record<string, Tool> = {};
+  readonly connection: Connection;
+  readonly #trusted: boolean;
+  readonly #calls: Calls;
+  readonly #onError: (error: Error) => void;
+  #print = "";
+  #refreshing: Promise<void> = Promise.resolve();
+  #isQueued = false;
+  #failures = 0;
+  #timer: NodeJS.Timeout | undefined;
+  #isClosed = false;
+
+  constructor(name: string, server: ServerOptions, onError: (error: Error) => void) {
+    this.connection = new Connection(name, server, {
+      onChange: () => void this.refresh(),
+      onQuestion: (params) => this.#calls.hear(params),
+    });
+    this.#calls = new Calls(this.connection);
+    this.#trusted = server.trusted === true;
+    this.#onError = onError;
+  }
+
+  /** Reads the list of tools. If the server is down, those that it had stay, and it is tried again later. */
+  refresh(): Promise<void> {
+    if (this.#isQueued) return this.#refreshing;
+    this.#isQueued = true;
+    this.#refreshing = this.#refreshing.then(() =>
+      this.#load().catch((error) => {
+        this.#isQueued = false;
+        if (this.#isClosed) return;
+        if (this.#failures === 0) this.#onError(error);
+        this.#timer = setTimeout(
+          () => this.refresh(),
+          Math.min(BACKOFF.first * 2 ** this.#failures++, BACKOFF.last),
+        ).unref();
+      }),
+    );
+    return this.#refreshing;
+  }
+
+  close(): Promise<void> {
+    this.#isClosed = true;
+    clearTimeout(this.#timer);
+    return this.connection.close();
+  }
+
+  /** A prompt's messages, in the form that an agent takes. */
+  async prompt(name: string, args: Record<string, string> = {}) {
+    const { messages } = await this.#request((client, options) => client.getPrompt({ name, arguments: args }, options));
+    return messages.map(({ role, content }) => ({ role, content: [partOf(content)] }));
+  }
+
+  async resource(uri: string): Promise<unknown> {
+    const { contents } = await this.#request((client, options) => client.readResource({ uri }, options));
+    return outputOf(contents.map((resource) => ({ type: "resource", resource })));
+  }
+
+  #request<T>(work: (client: Client, options: { timeout: number }) => Promise<T>): Promise<T> {
+    return this.connection.use((client) => work(client, { timeout: this.connection.timeout }));
+  }
+
+  async #load(): Promise<void> {
+    const { connection } = this;
+    clearTimeout(this.#timer);
+    const { tools, resources, prompts } = await connection.use(async (client) => client.getServerCapabilities() ?? {});
+    this.#isQueued = false;
+    const listed = tools ? await connection.list<Listed>("tools/list", "tools") : [];
+    const print = canonical([listed.sort((a, b) => (a.name < b.name ? -1 : 1)), Boolean(resources), Boolean(prompts)]);
+    this.#failures = 0;
+    if (print === this.#print) return;
+    const own = [resources && ["read_resource", this.#resourceTool()], prompts && ["get_prompt", this.#promptTool()]];
+    const all = [
+      ...own.filter((entry) => entry !== undefined),
+      ...listed.map((item) => [item.name, this.#toTool(item)]),
+    ] as [string, Tool][];
+    this.#print = print;
+    this.tools = Object.fromEntries(
+      all.map(([name, tool]) => [nameFor(connection.name, name), tool] as const).filter(this.#isUsable),
+    );
+  }
+
+  /** One tool with a faulty schema must not take an agent down. */
+  readonly #isUsable = ([name, tool]: readonly [string, Tool]): boolean => {
+    try {
+      return Boolean(new Toolset([{ [name]: tool }]));
+    } catch (error) {
+      this.#onError(new Error(`A tool of the MCP server "${this.connection.name}" is left out. ${messageOf(error)}`));
+      return false;
+    }
+  };
+
+  #toTool(listed: Listed): Tool {
+    const {
+      readOnlyHint,
+      idempotentHint,
+      destructiveHint,
+      openWorldHint = true,
+    } = (this.#trusted && listed.annotations) || {};
+    const effect = readOnlyHint ? "read" : idempotentHint ? "idempotent" : "write";
+    return tool({
+      description: clip(listed.description ?? listed.title ?? "", 4000),
+      inputSchema: listed.inputSchema as object,
+      effect,
+      risk: readOnlyHint ? "low" : destructiveHint ? "high" : "medium",
+      untrusted: openWorldHint,
+      egress: openWorldHint,
+      lock: { name: `mcp ${this.connection.name}`, mode: readOnlyHint ? "read" : "write" },
+      execute: async (input, ctx) => {
+        const result = await this.#calls.call(listed, input, ctx).catch((error) => {
+          throw REFUSALS.includes(error?.code) ? new ToolError(messageOf(error)) : error;
+        });
+        // A server's error does not say whether a write had begun.
+        if (result.isError)
+          throw new Error(messageOf(outputOf(result.content.filter(({ type }) => type === "text")) || "It failed."));
+        return resultOf(result);
+      },
+    });
+  }
+
+  #reading(): Pick<Tool, "effect" | "untrusted" | "egress"> {
+    return { effect: "read", untrusted: true, egress: !this.#trusted };
+  }
+
+  #resourceTool(): Tool {
+    const brief = ({ uri, uriTemplate, name, description }: Record<string, string>) => ({
+      uri: uri ?? uriTemplate,
+      name,
+      description,
+    });
+    return tool({
+      description: `Read a resource of ${this.connection.name}. Leave uri out to list them.`,
+      inputSchema: { type: "object", properties: { uri: { type: "string" } } },
+      ...this.#reading(),
+      execute: async ({ uri }) => {
+        if (uri) return this.resource(uri);
+        const templates = await this.connection.list("resources/templates/list", "resourceTemplates").catch(() => []);
+        return [...(await this.connection.list("resources/list", "resources")), ...templates].map(brief);
+      },
+    });
+  }
+
+  #promptTool(): Tool {
+    const properties = {
+      name: { type: "string" },
+      arguments: { type: "object", additionalProperties: { type: "string" } },
+    } as const;
+    return tool({
+      description: `Get a prompt of ${this.connection.name}. Leave name out to list them.`,
+      inputSchema: { type: "object", properties },
+      ...this.#reading(),
+      execute: async ({ name, arguments: args }) => {
+        if (!name) return this.connection.list("prompts/list", "prompts");
+        const parts = (await this.prompt(name, args)).flatMap(({ content }) => content);
+        return parts.every((part) => part.type === "text") ? parts.map(({ text }) => text).join("\n\n") : parts;
+      },
+    });
+  }
+}
