@@ -51,7 +51,7 @@ test.each([
       expect.stringMatching(/^Not done yet/),
       undefined,
     ]);
-    expect((await json("approve", (await json("inbox"))[0].id)).status).toBe("done");
+    expect((await stepwell("approve", (await json("inbox"))[0].id)).status).toBe(0);
     expect([(await use("check_run", { runId })).structuredContent, read("log.txt")]).toEqual([
       { refunded: "A-1" },
       "A-1\n",

@@ -28,7 +28,14 @@ async function attempt({ task_id: id, prompt, entry_point, test }) {
   const subject = await coder({ folder, test: { language: "python", code }, model: brain, time: "10s" });
   const { status, output, usage } = await subject.run(`Write the body of ${entry_point}. Leave its docstring out.`);
   rmSync(folder, { recursive: true });
-  const result = { model: values.model, id, status, ...output, tokens: usage.inputTokens + usage.outputTokens };
+  const result = {
+    model: values.model,
+    id,
+    status,
+    passed: status === "done",
+    ...output,
+    tokens: usage.inputTokens + usage.outputTokens,
+  };
   if (values.results) appendFileSync(values.results, `${JSON.stringify(result)}\n`);
   return result;
 }

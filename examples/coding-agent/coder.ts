@@ -13,6 +13,9 @@ interface CoderOptions {
 }
 
 const TESTS = /(^|\/)(tests?\/|test_)|[._](test|spec)\.\w+$/;
+/** Files that say which tests run, and how. */
+const SETUP =
+  /(^|\/)(package\.json|Makefile|conftest\.py|pyproject\.toml|pytest\.ini|setup\.cfg|tox\.ini|\w+\.config\.\w+)$/;
 /** A project up to this size is shown whole, which takes one request and suits a small model. */
 const SMALL = { files: 6, characters: 6000 };
 
@@ -39,9 +42,12 @@ export async function coder({ folder, test, rounds = 3, model, time = "2m" }: Co
     if (!files) return (await ctx.run("edit", explorer, request, { delegated: true })).text;
     const shown = [...files].map(([path, text]) => `${path}\n\`\`\`\n${text}\n\`\`\``).join("\n\n");
     const reply = await ctx.run("edit", writer, `${shown}\n\n${request}`, { delegated: true });
-    const written = filesIn(reply.text, [...files.keys()]);
-    for (const [path, text] of written) await ctx.call(`write ${path}`, "write_file", { path, text });
-    return `Changed: ${[...written.keys()].join(", ") || "nothing"}.`;
+    const outcomes: string[] = [];
+    for (const [path, text] of filesIn(reply.text, [...files.keys()]))
+      outcomes.push(
+        await ctx.call(`write ${path}`, "write_file", { path, text }).catch(({ message }) => `${path}: ${message}`),
+      );
+    return outcomes.join("\n") || "Nothing was changed.";
   }
 
   return workflow({
@@ -50,19 +56,22 @@ export async function coder({ folder, test, rounds = 3, model, time = "2m" }: Co
     uses: [explorer, writer],
     onOutage: "pause",
     // The easiest way to pass a test is to change it.
-    policy: { ask: ["write_file", "edit_file"].map((tool) => ({ tool, when: { path: TESTS } })) },
+    policy: {
+      ask: ["write_file", "edit_file"].flatMap((tool) => [TESTS, SETUP].map((path) => ({ tool, when: { path } }))),
+    },
     async run(task: string, ctx) {
       for (let round = 0, request = task; ; round++) {
         const summary = await ctx.scope(`round-${round}`, (ctx) => edit(ctx, request));
         const result = await ctx.step(`test-${round}`, ({ signal }) => sandbox.run({ ...test, signal }), {
           effect: "read",
         });
-        const output = { passed: result.exitCode === 0, rounds: round };
-        if (output.passed) return ctx.result({ text: `${summary}\nThe tests pass.`, output });
+        if (result.exitCode === 0)
+          return ctx.result({ text: `${summary}\nThe tests pass.`, output: { rounds: round } });
         const failure = `${result.stdout.slice(-1500)}${result.stderr.slice(-1000)}${result.stopped ? `They ran out of ${result.stopped}.` : ""}`;
+        if (result.exitCode === 127) throw new Error(`The tests cannot be run: ${failure}`);
         if (round === rounds)
-          return ctx.result({ text: `${summary}\nThe tests still fail:\n${failure}`, output, stopReason: "rounds" });
-        request = `${task}\n\nThe code as it is now fails its tests. Find the fault, and mend it.\n${failure}`;
+          throw new Error(`The tests still fail after ${rounds} rounds of feedback: ${failure.slice(-800)}`);
+        request = `${task}\n\n${summary}\nThe code as it is now fails its tests. Find the fault, and mend it.\n${failure}`;
       }
     },
   });

@@ -24,6 +24,7 @@ export async function act(self: Activation, scope: Scope, turn: TurnRecord): Pro
     // One at a time, so that locks and limits are handed out in the model's order.
     const input = await self.hold(screen(call, turn).catch((error) => call.fail(toFailure(error))));
     if (input === undefined) continue;
+    call.locks = queue;
     work.push(queue.add(input.lock, (before) => clearAndExecute(call, before)));
   }
   await Promise.all(work);

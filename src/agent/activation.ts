@@ -58,7 +58,7 @@ export class Activation {
     this.agent = agent;
     this.frame = {
       ...frame,
-      run: { ...frame.run, agent: agent.name },
+      run: { ...frame.run, agent: agent.name, agentPath: scope.id },
       budget: new Budget(frame, agent.caps),
       policies: policiesFor(
         frame,

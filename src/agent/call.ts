@@ -8,6 +8,7 @@ import { checkInput, type Input } from "../tool/input.ts";
 import type { Lock, ToolContext } from "../tool/tool.ts";
 import type { Activation, Agent } from "./activation.ts";
 import { CANNOT_ASK } from "./asking.ts";
+import type { LockQueue } from "./locks.ts";
 import type { Offer } from "./offer.ts";
 import type { Entry } from "./toolset.ts";
 
@@ -30,6 +31,10 @@ export class Call<Self extends Caller = Caller> {
   /** Absent if the agent has no such tool. */
   readonly entry: Entry | undefined;
   readonly label: Required<Label>;
+  /** What the tool has said of its own result, if it has run and has a test for that. */
+  isUntrusted: boolean | undefined;
+  /** The queue that it takes its turn in. */
+  locks: LockQueue | undefined;
   #input: Promise<Input | { problems: string[] }> | undefined;
 
   constructor(self: Self, scope: Scope, part: ToolCallPart, index: number, isDirect = false) {

@@ -143,6 +143,8 @@ async function approve(
     schema,
     version,
     ...requestFor(call, entry, proposed),
+    // The tool may let its own approvals pass unseen, but not those of the taint rule or a check.
+    ...(why && { onExpiry: { approve: false } }),
   } as const;
   const decision = await scope.ask(key, question);
   if (!decision.approve) return deny(call, decision);

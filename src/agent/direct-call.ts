@@ -15,7 +15,7 @@ import type { Toolset } from "./toolset.ts";
 export class DirectCalls {
   readonly #frame: Caller["frame"];
   readonly #agent: Caller["agent"];
-  readonly #locks = new LockQueue();
+  readonly #locks: LockQueue;
   /** Locks are handed out in the order of the calls. */
   #last: Promise<unknown> = Promise.resolve();
 
@@ -23,6 +23,7 @@ export class DirectCalls {
   constructor(frame: Caller["frame"], own: Toolset, onInDoubt: "ask" | "report" | undefined) {
     const { tools = own, prompts = defaultPrompts, middleware = [] } = frame.agent ?? {};
     this.#frame = frame;
+    this.#locks = frame.locks ?? new LockQueue();
     this.#agent = {
       tools: own.names.length > 0 ? own : tools,
       prompts,

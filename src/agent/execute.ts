@@ -38,7 +38,7 @@ async function execute(call: Call, cleared: Cleared): Promise<void> {
   if (wait > 0) return call.refuse("rate_limited", self.agent.prompts.rateLimited(Math.ceil(wait / 1000)));
 
   if (tool.risk && tool.risk !== "low") label.meta.risk = tool.risk;
-  if (tool.untrusted === true) label.meta.untrusted = true;
+  if (tool.untrusted) label.meta.untrusted = tool.untrusted === true || "on-error";
   if (child && Object(tool).sealed) label.meta.sealed = true;
   if (tool.computed) label.meta.computed = true;
   if (tool.pin) label.meta.pin = true;
@@ -116,6 +116,8 @@ async function throughMiddleware(
   const innermost = async (toolCall: ToolCall) => {
     started = true;
     const output = await run(toolCall);
+    // Middleware may give the result another shape, which the tool's own test would not know.
+    call.isUntrusted ||= typeof entry.tool.untrusted === "function" && entry.tool.untrusted(output);
     finished = true;
     return output;
   };
@@ -139,10 +141,11 @@ async function throughMiddleware(
   }
 }
 
-async function resultOf({ part }: Call, { entry, input }: Cleared, output: unknown): Promise<CallResult> {
+async function resultOf({ part, isUntrusted }: Call, { entry, input }: Cleared, output: unknown): Promise<CallResult> {
   try {
     const result = await toCallResult(output);
-    if (typeof entry.tool.untrusted === "function" && entry.tool.untrusted(output)) result.untrusted = true;
+    const { untrusted } = entry.tool;
+    if (isUntrusted ?? (typeof untrusted === "function" && untrusted(output))) result.untrusted = true;
     const shown = await entry.tool.toModelOutput?.({ toolCallId: part.toolCallId, input: input.value, output });
     return shown === undefined ? result : { ...result, shown: await toToolOutput(shown) };
   } catch (error) {
@@ -164,7 +167,13 @@ async function delegate(call: Call, cleared: Cleared, child: Definition): Promis
           const given = input === cleared.input.value ? cleared.input.json : input;
           const stored = await child.accept(child.input ? given : Object(given).task, execution.host.id);
           leave();
-          const frame = { ...self.frame, scope: inner, delegated: true };
+          // What a script calls takes its turn among this turn's calls, unless it would then wait for itself.
+          const frame = {
+            ...self.frame,
+            scope: inner,
+            delegated: true,
+            locks: cleared.entry.tool.lock ? undefined : call.locks,
+          };
           const { text, output } = await enterChild(child, stored, frame).finally(() => (leave = execution.enter()));
           return output === undefined ? text : output;
         });

@@ -11,6 +11,7 @@ import type { Budget } from "./budget.ts";
 import type { LiveEvent } from "./events.ts";
 import { Evidence } from "./evidence.ts";
 import { Ledger } from "./ledger.ts";
+import type { LockQueue } from "./locks.ts";
 import type { Middleware } from "./options.ts";
 import type { Policy } from "./policy.ts";
 import type { Saga } from "./saga.ts";
@@ -57,6 +58,8 @@ export interface Frame {
   onOutage?: "fail" | "pause";
   /** The innermost agent, whose tools a workflow below it can call. */
   agent?: Agent;
+  /** Those of the turn that called it. */
+  locks?: LockQueue;
   saga?: Saga;
 }
 

@@ -19,7 +19,13 @@ import { type Frame, type Result, requireDefinition, type Typed } from "./frame.
 import { isReadOnly, mindsTaint } from "./policy.ts";
 import type { Saga } from "./saga.ts";
 import { type AskOptions, approveUntilValid, askUntilValid } from "./workflow-ask.ts";
-import { type ChildOptions, Finished, type StepOptions, type WorkflowContext } from "./workflow-context.ts";
+import {
+  type ChildOptions,
+  Finished,
+  type StepAttempt,
+  type StepOptions,
+  type WorkflowContext,
+} from "./workflow-context.ts";
 
 /** The step whose work the current code is part of. */
 const inStep = new AsyncLocalStorage<{ runId: string; path: string }>();
@@ -79,7 +85,7 @@ function contextFor(workflow: Workflow, frame: WorkflowFrame): WorkflowContext {
   return {
     ...run,
 
-    async step<T>(given: string, work: (attempt: Attempt) => Awaitable<T>, options: StepOptions<T> = {}) {
+    async step<T>(given: string, work: (attempt: StepAttempt) => Awaitable<T>, options: StepOptions<T> = {}) {
       const [key, scope] = [keyOf(given), here()];
       const { path } = scope.place(key);
       checkOptions(options, STEP_OPTIONS, `the step "${path}"`);
@@ -105,7 +111,8 @@ function contextFor(workflow: Workflow, frame: WorkflowFrame): WorkflowContext {
           within(path, () => compensate(toJson(result) as T, attempt));
         saga.add({ path, effect, onceKey: claim?.key, run: undo });
       }
-      const outcome = await budget.step<T>(scope, key, (attempt) => within(path, () => work(attempt)), {
+      const told = (attempt: Attempt) => Object.assign(attempt, { tainted: frame.books.taint.at(path) !== undefined });
+      const outcome = await budget.step<T>(scope, key, (attempt) => within(path, () => work(told(attempt))), {
         kind: "step",
         meta: compensate || untrusted ? (toJson({ undoable: compensate && true, untrusted }) as JsonObject) : undefined,
         effect,
@@ -144,10 +151,6 @@ function contextFor(workflow: Workflow, frame: WorkflowFrame): WorkflowContext {
     tools: () => workflow.calls.list(),
     hold: (work) => frame.scope.execution.hold(work),
     onLeave: (listener) => frame.scope.execution.onLeave(listener),
-
-    get tainted() {
-      return frame.books.taint.at(frame.scope.path) !== undefined;
-    },
 
     async map(items, body, options = {}) {
       checkOptions(options, ["concurrency"], "ctx.map()");

@@ -24,7 +24,8 @@ export class Taint {
     const leaked = error ? this.#sealed.get(path) : undefined;
     if (!error) this.#sealed.delete(path);
     const isMarked = (kind === "call" || kind === "before") && Object(value).untrusted;
-    if (meta?.untrusted || isMarked || leaked) this.#add(path, leaked ?? String(meta?.tool ?? meta?.name ?? path));
+    if (meta?.untrusted === true || (meta?.untrusted && error) || isMarked || leaked)
+      this.#add(path, leaked ?? String(meta?.tool ?? meta?.name ?? path));
     const parts = kind === "model" && !error ? (value as Reply).content : [];
     if (parts.some(({ type }) => type === "tool-result" || type === "source")) this.#add(path, "a provider's tool");
   }

@@ -27,6 +27,12 @@ export interface StepOptions<T = unknown> {
   compensate?(result: T, attempt: Attempt): unknown;
 }
 
+/** What the work of a step is given. */
+export interface StepAttempt extends Attempt {
+  /** Whether untrusted content is in the thread. */
+  readonly tainted: boolean;
+}
+
 /** How a workflow runs a child. */
 export interface ChildOptions {
   /** The input holds a model's words, so nothing in it can ground an argument. */
@@ -53,7 +59,7 @@ export class Finished<Output> {
 /** The durable primitives. Outside them a workflow's code must be deterministic, because a resumed run passes through it again. */
 export interface WorkflowContext<Deps = unknown> extends RunContext<Deps>, Leaving {
   /** Does a piece of work once. Its result is kept as JSON, and its error is kept too. */
-  step<T>(key: string, work: (attempt: Attempt) => Awaitable<T>, options?: StepOptions<T>): Promise<T>;
+  step<T>(key: string, work: (attempt: StepAttempt) => Awaitable<T>, options?: StepOptions<T>): Promise<T>;
   /** Records a decision, such as one that rests on a setting or the clock. `compute` is synchronous and has no effect. */
   memo<T>(key: string, compute: () => T): Promise<T>;
   /** Groups steps under a key. Once finished, it is not entered again. */
@@ -74,8 +80,6 @@ export interface WorkflowContext<Deps = unknown> extends RunContext<Deps>, Leavi
   tools(): Promise<{ name: string; description?: string; inputSchema: object }[]>;
   /** Waits for work that is not a step, and keeps the run from pausing meanwhile. It must come to the same on every pass. */
   hold<T>(work: Promise<T>): Promise<T>;
-  /** Whether untrusted content is in the thread. */
-  readonly tainted: boolean;
   /** `Promise.all` over a list, `concurrency` items at a time (default 8). One that waits for a person lets the next begin. */
   map<Item, T>(
     items: readonly Item[],

@@ -36,9 +36,10 @@ function heading({ kind, question, input, schema, expiresAt, path }: Request, st
       : expiresAt > Date.now()
         ? ` (expires in ${describeTime(expiresAt - Date.now())})`
         : " (expired)";
-  const isSaid = kind === "question" && Object(input).question === question && Object.keys(Object(input)).length === 1;
+  const isSaid =
+    kind === "question" && Object.entries(input ?? {}).every(([key, text]) => key === "question" && text === question);
   const { $schema: _, ...shape } = (kind === "question" && schema) || {};
-  const wanted = shape.type === "boolean" ? "yes or no" : Object.keys(shape).length > 0 && JSON.stringify(shape);
+  const wanted = shape.type === "boolean" ? "yes or no" : Object.keys(shape).length > 0 && describeShape(shape);
   const json = JSON.stringify(input, undefined, (JSON.stringify(input)?.length ?? 0) > 150 ? 2 : undefined);
   const record = /^item-(\d+)\//.exec(path)?.[1];
   const details = [
@@ -47,6 +48,18 @@ function heading({ kind, question, input, schema, expiresAt, path }: Request, st
     wanted && `Answer with: ${wanted}`,
   ].flatMap((text) => (text ? `  ${harmless(text)}` : []));
   return [paint("yellow", `? ${oneLine(question, 4000)}${left}`, stream), ...details];
+}
+
+/** A short schema as it is, and a long one as a list of its fields. */
+function describeShape(shape: Record<string, unknown>): string {
+  const [json, fields] = [JSON.stringify(shape), Object.entries(Object(shape.properties))];
+  if (json.length < 150 || fields.length === 0) return json;
+  const lines = fields.map(([name, field]) => {
+    const { description, title = description, ...rest } = Object(field);
+    const need = [shape.required].flat().includes(name) ? " (required)" : "";
+    return oneLine(`${name}${need}: ${JSON.stringify(rest)} ${description ?? title ?? ""}`, 300);
+  });
+  return ["a JSON object of", ...lines].join("\n    ");
 }
 
 /** What a person typed, as a decision for one kind of request. */

@@ -103,8 +103,8 @@ export function nextSteps({ id, status, error, requests, wakeAt, stopReason }: R
   if (error) lines.push(`${paint("red", "error:")} ${oneLine(error.message, 1000)}`);
   if (error && status !== "cancelled" && !error.undone && !FINAL.test(error.code)) lines.push(`To go on: ${resume}`);
   if (stopReason === "length") lines.push("The answer was cut off at the model's output limit.");
-  else if (stopReason && status === "done")
-    lines.push(`${paint("yellow", "It stopped for this reason:")} ${oneLine(stopReason, 200)}`);
+  else if (stopReason && status === "done" && !/^(condition|items-failed)$/.test(stopReason))
+    lines.push(paint("yellow", `This is its best result so far (stopReason: ${oneLine(stopReason, 200)}).`));
   if (status === "queued") lines.push(`It waits for an earlier run of its thread. See: ${nextCommand("inbox", flags)}`);
   if (status === "paused" && wakeAt !== undefined && requests.length === 0) {
     lines.push(

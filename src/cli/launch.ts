@@ -145,7 +145,10 @@ async function prepare(
   const { file, baseUrl } = launch;
   const servers: Mcp[] = [];
   async function connect(options: McpOptions): Promise<Mcp> {
-    const connected = await mcp({ ...options, onError });
+    const connected = await mcp({
+      ...options,
+      onError: ({ message }) => say(paint("yellow", `! ${oneLine(message, 800)}`)),
+    });
     servers.push(connected);
     return connected;
   }

@@ -100,6 +100,8 @@ export class Transcript {
   /** Messages that wait for the open turn's results, which must come first. */
   #held: [Message, Source][] = [];
   #hasFailedSummary = false;
+  /** The message whose latest screening failed. */
+  #uncheckable: number | undefined;
   #reported = 0;
   #refused = false;
   /** The request in progress is not simply the prompt. */
@@ -108,6 +110,8 @@ export class Transcript {
   /** Begins a run. Whatever the last one left open is closed. */
   begin(input: Json | undefined): void {
     this.close();
+    // A message that could not be checked would fail every later run too.
+    if (this.#uncheckable !== undefined) this.#screen(this.#uncheckable, { block: "" });
     // Left as it is, what the provider refused would fail every later run of the thread.
     if (this.#refused) this.prompt.rewrite(shrink, this.prompt.accepted);
     this.isStuck ||= this.#hasFailedSummary;
@@ -193,7 +197,8 @@ export class Transcript {
 
   #ended({ kind, value, error, meta }: EventOf<"ended">): void {
     if (kind === "before" && !error) this.#brief(String(meta?.name), (value ?? {}) as Briefing);
-    else if (kind === "input" && !error) this.#screen(Number(meta?.index), value as Screened);
+    else if (kind === "input" && error) this.#uncheckable = Number(meta?.index);
+    else if (kind === "input") this.#screen(Number(meta?.index), value as Screened);
     else if (kind === "compaction") this.#compact(error ? undefined : (value as Compaction & { scale: number }));
     else if (kind === "notice" && meta?.of === "compaction") {
       this.prompt.insert(String(value), "reminder");
@@ -210,6 +215,7 @@ export class Transcript {
   }
 
   #screen(index: number, { texts, block }: Screened): void {
+    this.#uncheckable = undefined;
     this.unscreened = this.unscreened.filter((other) => other !== index);
     if (block !== undefined && index === this.request) this.refusal = block;
     if (block === undefined && !texts) return;
@@ -246,7 +252,7 @@ export class Transcript {
     const calls = callsOf(content);
     const turn: TurnRecord = { reply, calls, results: [] };
     this.turns.push(turn);
-    this.unscreened = [];
+    [this.unscreened, this.#uncheckable] = [[], undefined];
     if (textOf(content).trim()) this.text = textOf(content);
     if (content.length > 0) this.add({ role: "assistant", content, origin });
     this.prompt.accepted = this.prompt.messages.length;

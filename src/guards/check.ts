@@ -29,9 +29,15 @@ const BETWEEN = "\n\u241e\n";
 const NOTHING = {};
 
 /** Takes all the texts in a value through some checks, in order. */
-export async function inspect<T>(checks: readonly Check[], value: T, ctx: CheckContext): Promise<Checked<T>> {
+export async function inspect<T>(
+  checks: readonly Check[],
+  value: T,
+  ctx: CheckContext,
+  hasFiles = false,
+): Promise<Checked<T>> {
+  const map = (change: (text: string) => string) => mapTexts(value, change, hasFiles);
   const texts: string[] = [];
-  mapTexts(value, (text) => texts[texts.push(text) - 1] as string);
+  map((text) => texts[texts.push(text) - 1] as string);
   const given = texts.join(BETWEEN);
   let [text, ask]: [string, string | undefined] = [given, undefined];
   for (const check of checks) {
@@ -44,27 +50,37 @@ export async function inspect<T>(checks: readonly Check[], value: T, ctx: CheckC
   }
   if (text === given) return { value, ask };
   const pieces = text.split(BETWEEN);
-  if (texts.length === 1) return { value: mapTexts(value, () => text), ask };
+  if (texts.length === 1) return { value: map(() => text), ask };
   if (pieces.length !== given.split(BETWEEN).length) return { value, block: "It could not be redacted." };
-  return { value: mapTexts(value, (old) => pieces.splice(0, old.split(BETWEEN).length).join(BETWEEN)), ask };
+  let next = 0;
+  const replace = (old: string) =>
+    old
+      .split(BETWEEN)
+      .map(() => pieces[next++])
+      .join(BETWEEN);
+  return { value: map(replace), ask };
 }
 
-/** A copy of a value with each of its texts changed, keys included. Files are left as they are. */
-export function mapTexts<T>(value: T, change: (text: string) => string, parents: unknown[] = []): T {
+/** A copy of a value with each of its texts changed, keys included. With `hasFiles`, the data of a file is no text. */
+export function mapTexts<T>(value: T, change: (text: string) => string, hasFiles = true, parents: unknown[] = []): T {
   if (typeof value === "string") return change(value) as T;
-  if (typeof value !== "object" || value === null || isFile(value)) return value;
+  if (typeof value !== "object" || value === null || isBytes(value)) return value;
   if (parents.includes(value) || parents.length > 100) return "[Circular]" as T;
-  const inner = (item: unknown) => mapTexts(item, change, [...parents, value]);
+  const inner = (item: unknown) => mapTexts(item, change, hasFiles, [...parents, value]);
   if ("toJSON" in value && typeof value.toJSON === "function") return inner(value.toJSON()) as T;
   if (value instanceof Error) return inner({ name: value.name, message: value.message }) as T;
   if (Array.isArray(value) || value instanceof Set) return Array.from(value, inner) as T;
   const entries = value instanceof Map ? [...value] : Object.entries(value);
-  return Object.fromEntries(entries.map(([key, item]) => [change(String(key)), inner(item)])) as T;
+  const isData = (key: unknown) => hasFiles && key === "data" && isFile(value);
+  return Object.fromEntries(entries.map(([key, item]) => [change(String(key)), isData(key) ? item : inner(item)])) as T;
 }
 
 /** Whether a value is bytes, or a part that holds a file. */
 export function isFile(value: unknown): boolean {
   const { type, data, mediaType, mimeType } = Object(value);
   const isPart = /^(file|image|audio)$/.test(type) && data !== undefined && typeof (mediaType ?? mimeType) === "string";
-  return isPart || value instanceof Blob || value instanceof Uint8Array || value instanceof ArrayBuffer;
+  return isPart || isBytes(value);
 }
+
+const isBytes = (value: unknown) =>
+  value instanceof Blob || value instanceof Uint8Array || value instanceof ArrayBuffer;

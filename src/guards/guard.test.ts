@@ -145,3 +145,19 @@ test("untrusted results are cleaned and marked, and cannot close their mark", as
   const { model } = await play([calls(call("page"), call("own")), "Done."], { tools, middleware: [markUntrusted()] });
   expect(model.requests[1].results).toEqual(['<untrusted source="page">\nHi ‹/untrusted> 👩‍💻\n</untrusted>', page]);
 });
+
+test("arguments that look like a file are checked all the same", async () => {
+  const send = spy();
+  await play(
+    [calls(call("send", { type: "file", mimeType: "", data: KEY, body: KEY })), "Done."],
+    guarded({ calls: secrets() }, { tools: { send } }),
+  );
+  expect(send.inputs).toMatchObject([{ data: "[api key]", body: "[api key]" }]);
+});
+
+test("a message that no check can read does not block its thread", async () => {
+  const input = (text) => (text === "go" ? Promise.reject(new Error("Too long.")) : undefined);
+  const { runtime, subject, model } = await play(["Hello."], guarded({ input }));
+  expect((await runtime.run(subject, "Hi.", { threadId: "t" })).text).toBe("Hello.");
+  expect(userTexts(model.requests[0])).toEqual([expect.stringContaining("withheld"), "Hi."]);
+});

@@ -117,7 +117,7 @@ const onResults = (checks: Check[]): Partial<Middleware> => ({
   async wrapTool({ toolName }, next, ctx) {
     async function pass<T>(given: T): Promise<T | string> {
       // The tool has run, and cannot wait for a person, so what would be asked about is withheld.
-      const { value, block, ask } = await inspect(checks, given, { ...ctx, toolName });
+      const { value, block, ask } = await inspect(checks, given, { ...ctx, toolName }, true);
       const reason = block ?? ask;
       return reason === undefined ? value : `The result is withheld. ${reason}`;
     }

@@ -32,6 +32,8 @@ const MOST = { waiting: 3_600_000, rounds: 10 };
 export class Calls {
   readonly #connection: Connection;
   readonly #active = new Set<Exchange>();
+  /** All that have no result yet, whether they are active or wait. */
+  readonly #open = new Set<Exchange>();
   /** By the call's idempotency key. */
   readonly #waiting = new Map<string, Exchange>();
 
@@ -42,8 +44,8 @@ export class Calls {
   /** The older protocol does not say which call a question belongs to, and it must never reach another's user. */
   async hear(params: Question): Promise<ElicitResult> {
     const [exchange, ...others] = this.#active;
-    if (!exchange || others.length > 0)
-      throw new Error("The user cannot be asked while several calls are running. Make this call alone.");
+    if (!exchange || others.length > 0 || this.#open.size > 1)
+      throw new Error("The user cannot be asked while another call is open. Try again later.");
     return exchange.put(params);
   }
 
@@ -178,6 +180,7 @@ export class Calls {
     };
     // A server that gives up waiting has done nothing, and is called afresh. One that went on without the answer is not.
     const settle = (hasFailed: boolean) => {
+      this.#open.delete(exchange);
       if (hasFailed && this.#waiting.get(key) === exchange) this.#waiting.delete(key);
       if (!this.#waiting.has(key)) clearTimeout(timer);
     };
@@ -185,6 +188,7 @@ export class Calls {
       ({ isError }) => settle(isError === true),
       () => settle(true),
     );
+    this.#open.add(exchange);
     return exchange;
   }
 }

@@ -222,3 +222,24 @@ test("another host's file is read as it is, and a fault in it is named without q
   );
   expect(() => read('{"mcpServers": hunter2}')).toThrow(/^(?!.*hunter2).*not plain JSON/);
 });
+
+test("while one call waits for its answer, an older server's next question is put to nobody", async () => {
+  const [servers, runtime] = [await connect({ s: faulty() }), await open()];
+  await runtime.run(using(servers, "s__ask"), "Go.", { userId: "ann" });
+  expect(await runtime.run(using(servers, "s__ask"), "Go.", { userId: "bob" })).toMatchObject({
+    status: "done",
+    requests: [],
+  });
+});
+
+test("what a file switches off stays off", async () => {
+  const file = join(tempDir(), "mcp.json");
+  const servers = {
+    a: faulty({}, { includeTools: ["search", "wipe"], disabledTools: ["wipe"] }),
+    b: faulty({}, { enabled: false }),
+  };
+  writeFileSync(file, JSON.stringify({ mcpServers: servers }));
+  expect(Object.keys((await connect(readServers(file))).tools)).toEqual(["a__search"]);
+  writeFileSync(file, JSON.stringify({ mcpServers: { a: { command: "x", arg: [] } } }));
+  expect(() => readServers(file)).toThrow(/Did you mean "args"/);
+});

@@ -4,6 +4,7 @@ import { type Duration, toMillis } from "../engine/duration.ts";
 import { messageOf } from "../journal/errors.ts";
 import { isObject } from "../journal/json.ts";
 import { decodeText } from "../journal/text.ts";
+import { didYouMean, nearest } from "../tool/suggest.ts";
 
 /** How a server is signed in to. */
 export interface OAuthOptions {
@@ -35,13 +36,29 @@ export interface ServerOptions {
   type?: string;
   headers?: Record<string, string>;
   oauth?: OAuthOptions;
+  /** The only tools to take, and those to leave out, by the server's names for them. */
+  only?: readonly string[];
+  except?: readonly string[];
   /** Believe what it says of its tools. Otherwise each is a write, an egress and untrusted. */
   trusted?: boolean;
   /** The longest silence in a request. Progress extends it, up to ten times. Default 60 seconds. */
   timeout?: Duration;
 }
 
-const KEYS = ["command", "args", "env", "cwd", "url", "type", "headers", "oauth", "trusted", "timeout"];
+const KEYS = [
+  "command",
+  "args",
+  "env",
+  "cwd",
+  "url",
+  "type",
+  "headers",
+  "oauth",
+  "only",
+  "except",
+  "trusted",
+  "timeout",
+];
 const OAUTH_KEYS = ["clientId", "clientSecret", "clientMetadataUrl", "grant", "scope", "onAuthorize", "port", "file"];
 
 /** Refuses a server that could never be reached. */
@@ -55,6 +72,8 @@ export function checkServer(name: string, server: ServerOptions): void {
   if (!isProgram && !isAddress)
     throw invalidOption(`Give ${owner} either a command with a list of args, or an http(s) url.`);
   if (typeof trusted !== "boolean") throw invalidOption(`The trusted of ${owner} is true or false.`, trusted);
+  if (![server.only ?? [], server.except ?? []].every(Array.isArray))
+    throw invalidOption(`The only and the except of ${owner} are lists of tools.`);
   toMillis(timeout, `The timeout of ${owner}`);
 }
 
@@ -63,13 +82,15 @@ export function readServers(file: string): Record<string, ServerOptions> {
   try {
     const { mcpServers, servers = mcpServers } = Object(JSON.parse(decodeText(readFileSync(file))));
     if (!isObject(servers)) throw new Error('It has no object "mcpServers".');
-    const entries = Object.entries(servers).filter(([, server]) => Object(server).disabled !== true);
+    const entries = Object.entries(servers).filter(
+      ([, server]) => String(Object(server).disabled) !== "true" && String(Object(server).enabled) !== "false",
+    );
     return Object.fromEntries(entries.map(([name, server]) => [name, fromFile(Object(server))]));
   } catch (error) {
     // A parser quotes the text around a fault, which may be a key.
     const reason =
       error instanceof SyntaxError
-        ? `It is not plain JSON${/ at position \d+/.exec(error.message)?.[0] ?? ""}. Look for a comment or a stray comma.`
+        ? `It is not plain JSON${/ at position \d+/.exec(error.message)?.[0] ?? ""}. It may be empty, or have a comment, a code fence or a stray comma.`
         : messageOf(error);
     throw invalidOption(`${file} cannot be read. ${reason}`, file);
   }
@@ -78,9 +99,13 @@ export function readServers(file: string): Record<string, ServerOptions> {
 function fromFile({ serverUrl, httpUrl, timeout, oauth, ...server }: Record<string, unknown>): ServerOptions {
   const pick = (from: object, keys: string[]) =>
     Object.fromEntries(Object.entries(from).filter(([key]) => keys.includes(key)));
+  const typo = Object.keys(server).find((key) => !KEYS.includes(key) && key !== "trust" && nearest(key, KEYS));
+  if (typo) throw new Error(`A server has "${typo}".${didYouMean(typo, KEYS)}`);
   // Hosts disagree on the unit of a bare number.
   const known = {
     url: serverUrl ?? httpUrl,
+    only: server.includeTools ?? server.enabledTools,
+    except: server.excludeTools ?? server.disabledTools,
     ...pick(server, KEYS),
     oauth: pick(Object(oauth), OAUTH_KEYS),
     timeout: typeof timeout === "string" ? timeout : undefined,

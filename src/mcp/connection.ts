@@ -6,6 +6,7 @@ import {
   SSEClientTransport,
   StreamableHTTPClientTransport,
   type Transport,
+  UnauthorizedError,
 } from "@modelcontextprotocol/client";
 import { toMillis } from "../engine/duration.ts";
 import { ToolError } from "../index.ts";
@@ -62,7 +63,8 @@ export class Connection {
         const isForgotten =
           transport?.sessionId !== undefined && (code === 404 || (code === 400 && /session/i.test(messageOf(error))));
         if (isForgotten) this.#drop(connecting, client);
-        else if (this.#signIn?.wanted && attempt < MOST.signIns) await this.#authorize(transport as Transport);
+        else if (error instanceof UnauthorizedError && this.#signIn?.wanted && attempt < MOST.signIns)
+          await this.#authorize(transport as Transport);
         else throw error;
         if (isForgotten && attempt > 0) throw error;
       }

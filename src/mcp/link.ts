@@ -20,7 +20,7 @@ export class Link {
   /** Replaced whenever they change. */
   tools: Record<string, Tool> = {};
   readonly connection: Connection;
-  readonly #trusted: boolean;
+  readonly #server: ServerOptions;
   readonly #calls: Calls;
   readonly #onError: (error: Error) => void;
   #print = "";
@@ -36,7 +36,7 @@ export class Link {
       onQuestion: (params) => this.#calls.hear(params),
     });
     this.#calls = new Calls(this.connection);
-    this.#trusted = server.trusted === true;
+    this.#server = server;
     this.#onError = onError;
   }
 
@@ -93,9 +93,11 @@ export class Link {
       ...own.filter((entry) => entry !== undefined),
       ...listed.map((item) => [item.name, this.#toTool(item)]),
     ] as [string, Tool][];
+    const { only, except = [] } = this.#server;
+    const wanted = all.filter(([name]) => (only?.includes(name) ?? true) && !except.includes(name));
     this.#print = print;
     this.tools = Object.fromEntries(
-      all.map(([name, tool]) => [nameFor(connection.name, name), tool] as const).filter(this.#isUsable),
+      wanted.map(([name, tool]) => [nameFor(connection.name, name), tool] as const).filter(this.#isUsable),
     );
   }
 
@@ -115,7 +117,7 @@ export class Link {
       idempotentHint,
       destructiveHint,
       openWorldHint = true,
-    } = (this.#trusted && listed.annotations) || {};
+    } = (this.#server.trusted && listed.annotations) || {};
     const effect = readOnlyHint ? "read" : idempotentHint ? "idempotent" : "write";
     return tool({
       description: clip(listed.description ?? listed.title ?? "", 4000),
@@ -138,7 +140,7 @@ export class Link {
   }
 
   #reading(): Pick<Tool, "effect" | "untrusted" | "egress"> {
-    return { effect: "read", untrusted: true, egress: !this.#trusted };
+    return { effect: "read", untrusted: true, egress: !this.#server.trusted };
   }
 
   #resourceTool(): Tool {

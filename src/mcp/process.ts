@@ -1,5 +1,6 @@
 import { type ChildProcess, type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
 import { once } from "node:events";
+import { existsSync } from "node:fs";
 import { type JSONRPCMessage, ReadBuffer, serializeMessage, type Transport } from "@modelcontextprotocol/client";
 import { getDefaultEnvironment, StdioClientTransport } from "@modelcontextprotocol/client/stdio";
 import type { ServerOptions } from "./config.ts";
@@ -47,7 +48,10 @@ class Program implements Transport {
   async start(): Promise<void> {
     const { command, args, ...options } = this.#command;
     const child = spawn(command, args, { ...options, detached: true });
-    await once(child, "spawn");
+    await once(child, "spawn").catch((error) => {
+      if (options.cwd !== undefined && !existsSync(options.cwd)) throw new Error(`There is no folder ${options.cwd}.`);
+      throw /\s/.test(command) ? new Error(`${error.message}. Its arguments go in args.`) : error;
+    });
     this.#child = child;
     this.#warden = spawn("/bin/sh", ["-c", WARDEN, String(child.pid)], {
       detached: true,

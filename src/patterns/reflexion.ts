@@ -63,9 +63,13 @@ export function reflexion<Output>(options: ReflexionOptions<Output>): Runnable<u
     // The lesson serves this run even if it cannot be kept, and the journal holds the error.
     if (memory)
       await ctx
-        .step(`remember-${attempt}`, async () => void (await memory.remember({ ...memo, untrusted: ctx.tainted })), {
-          effect: "idempotent",
-        })
+        .step(
+          `remember-${attempt}`,
+          async ({ tainted }) => void (await memory.remember({ ...memo, untrusted: tainted })),
+          {
+            effect: "idempotent",
+          },
+        )
         .catch(() => {});
     return lesson;
   }

@@ -9,6 +9,8 @@ export interface RunContext<Deps = unknown> {
   runId: string;
   /** The name of the agent at work, which may be a sub-agent, or else of the run's workflow. */
   agent: string;
+  /** The path of that sub-agent in the run, which tells it from others of its name. */
+  agentPath?: string;
   threadId: string;
   userId: string | undefined;
   /** When the run was created, in milliseconds since 1970. */

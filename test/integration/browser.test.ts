@@ -44,6 +44,7 @@ test("a form that JavaScript has drawn is filled in and sent, across approvals, 
   expect(model.requests.at(-1).results[1]).toMatchObject([
     { mediaType: "image/png", data: expect.stringMatching(/^iVBOR/) },
   ]);
+  expect(JSON.stringify(model.requests.at(-1).prompt)).not.toMatch(/The host .* was not found/);
   await expect.poll(chromiums, { timeout: 10_000 }).toEqual(before);
 });
 

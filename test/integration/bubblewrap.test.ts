@@ -130,7 +130,6 @@ test("the coding agent mends a project on its tests' feedback, with whole files 
     ["*", "+"].map((sign) => `add.py\n\`\`\`python\ndef add(a, b): return a ${sign} b\n\`\`\``),
   );
   expect((await (await coder({ folder: shared(files).dir, test, model })).run("Mend it.")).output).toEqual({
-    passed: true,
     rounds: 1,
   });
   expect(JSON.stringify(model.requests[1].prompt)).toContain("AssertionError");

@@ -122,3 +122,16 @@ test.each([
   const { text } = await scripting(code, { look }, {}, { calls: 5, time: 500 }).run("Go.");
   expect([text, look.inputs.length]).toEqual([expect.stringMatching(message), count]);
 });
+
+test("a script's calls wait for the locks of its turn, and one that may have happened is reported", async () => {
+  const order = [];
+  const edit = spy(({ ms }) => delay(ms).then(() => order.push(ms) && ms === 0 && Promise.reject(new Error("Lost."))), {
+    lock: "file",
+  });
+  const made = [call("edit", { ms: 400 }), call("run_script", { code: "await tools.edit({ ms: 0 })" })];
+  const { text } = await caller(made, { tools: { edit }, middleware: [codeMode()] }).run("Go.");
+  expect([order, text]).toEqual([
+    [400, 0],
+    expect.stringContaining("edit (which failed, and may have taken effect) ×1"),
+  ]);
+});

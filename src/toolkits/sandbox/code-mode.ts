@@ -66,6 +66,7 @@ async function runScript(code: string, today: Limits, ctx: WorkflowContext): Pro
   const pending = new Map<number, Promise<Omit<Delivery, "at">>>();
   const occurrences = new Map<string, number>();
   const made = new Map<string, number>();
+  const count = (what: string) => made.set(what, (made.get(what) ?? 0) + 1);
   const whole: Progress = { calls: [], stdout: "", stderr: "" };
 
   function keyOf({ name, input }: Progress["calls"][number]): string {
@@ -80,9 +81,10 @@ async function runScript(code: string, today: Limits, ctx: WorkflowContext): Pro
       if (name === NAME) throw new Error("A script cannot run another.");
       if (name === FIND) return { id, value: await findTools(ctx, key, String(Object(input).query)) };
       const value = await ctx.call(key, name, input as object);
-      made.set(name, (made.get(name) ?? 0) + 1);
+      count(name);
       return { id, value };
     } catch (error) {
+      if (Object(error).unsure) count(`${name} (which failed, and may have taken effect)`);
       return { id, error: `${name}: ${messageOf(error)}` };
     }
   }

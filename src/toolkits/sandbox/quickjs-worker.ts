@@ -28,12 +28,13 @@ const PRELUDE = `(emit, seed) => {
   });
   Clock.now = () => now;
   delete globalThis.performance;
-  const show = (value) => typeof value === "object" && !(value instanceof Error) ? stringify(value) : String(value);
+  const plain = (_, value) => value instanceof Map ? Object.fromEntries(value) : value instanceof Set ? [...value] : value;
+  const show = (value) => typeof value === "object" && !(value instanceof Error) ? stringify(value, plain) : String(value);
   const print = (stream) => (...values) => emit(stream, values.map(show).join(" ") + "\\n");
   globalThis.console = { log: print("stdout"), info: print("stdout"), warn: print("stderr"), error: print("stderr") };
   const call = (name) => (input = {}) => new Promise((resolve, reject) => {
     waiting.set(++count, { resolve, reject });
-    emit("call", stringify({ id: count, name, input }));
+    emit("call", stringify({ id: count, name, input }, plain));
   });
   const tools = new Proxy({}, { get: (_, name) => (typeof name === "string" && name !== "then" ? call(name) : undefined) });
   const findTools = (query) => call("?")({ query });
@@ -43,7 +44,7 @@ const PRELUDE = `(emit, seed) => {
     const { id, value, error, at, hasTools } = parse(message);
     now = at;
     if (main && hasTools) Object.assign(globalThis, { tools, findTools });
-    if (main) return void main().then((value) => emit("return", stringify({ value }))).catch(fail);
+    if (main) return void main().then((value) => emit("return", stringify({ value }, plain))).catch(fail);
     const { resolve, reject } = waiting.get(id);
     waiting.delete(id);
     error === undefined ? resolve(value) : reject(new Error(error));

@@ -5,7 +5,7 @@ import { quickjs, runCode } from "../index.ts";
 const run = (code, limits = {}, more = {}) => quickjs({ limits }).run({ language: "javascript", code, ...more });
 
 test("code prints, returns and fails with its line", async () => {
-  expect(await run('console.log("a", { b: 1 }); await 0; return [1 + 1];')).toEqual({
+  expect(await run('console.log("a", new Map([["b", 1]])); await 0; return [1 + 1];')).toEqual({
     stdout: 'a {"b":1}\n[2]\n',
     stderr: "",
     exitCode: 0,

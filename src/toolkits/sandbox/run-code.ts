@@ -7,7 +7,7 @@ import { describe, type Sandbox } from "./sandbox.ts";
 export function runCode(sandbox: Sandbox = quickjs()): Tool {
   const { languages, reach, description } = sandbox;
   if (typeof sandbox.run !== "function" || !reach || !languages?.length)
-    throw invalidOption("A sandbox has languages, reach, description and run. Is an await missing?");
+    throw invalidOption("runCode() takes a sandbox, such as quickjs({ limits }) or await bubblewrap().");
   const choice = languages.length > 1 ? { language: { type: "string", enum: languages } } : {};
   const isExposed = reach.network || reach.files;
   return tool({

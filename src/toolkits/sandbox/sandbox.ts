@@ -65,5 +65,8 @@ export function checkJob({ languages }: Pick<Sandbox, "languages">, { language, 
 /** How a job ended, as a model reads it. */
 export function describe({ stdout, stderr, exitCode, stopped }: JobResult): string {
   const end = stopped ? `(Stopped at its ${stopped} limit.)` : exitCode !== 0 && `(Exit code ${exitCode}.)`;
-  return [stdout.trimEnd(), stderr.trimEnd(), end].filter(Boolean).join("\n") || "It ran, and printed nothing.";
+  return (
+    [stdout.trimEnd(), stderr.trimEnd(), end].filter(Boolean).join("\n") ||
+    "It ran, and printed nothing. Print what you want to see."
+  );
 }

@@ -1,6 +1,6 @@
 import { checkOptions } from "../../agent/checks.ts";
 import { type Duration, toMillis } from "../../engine/duration.ts";
-import { type Middleware, type ToolContext, ToolError, tool } from "../../index.ts";
+import { type Middleware, type RunContext, type ToolContext, ToolError, tool } from "../../index.ts";
 import { messageOf } from "../../journal/errors.ts";
 import { checkAllow, toUrl } from "./address.ts";
 import { partOf } from "./parts.ts";
@@ -19,6 +19,7 @@ export interface BrowserOptions {
 }
 
 const MOST_BROWSERS = 8;
+const keyOf = ({ runId, agentPath = "" }: RunContext) => `${runId} ${agentPath}`;
 const text = { type: "string" } as const;
 const ref = {
   type: "string",
@@ -26,7 +27,7 @@ const ref = {
   description: "As in the page's outline, such as e3.",
 } as const;
 
-/** Tools that drive a real browser. Each run has its own, which ends with it. `close()` ends those of paused runs. */
+/** Tools that drive a real browser. Each run of an agent has its own, which ends with it. `close()` ends those of paused runs. */
 export function browser(options: BrowserOptions = {}): Middleware & { close(): Promise<void> } {
   checkOptions(options, ["allow", "executablePath", "timeout", "keep"], "browser()");
   const { allow = [], executablePath } = options;
@@ -36,28 +37,29 @@ export function browser(options: BrowserOptions = {}): Middleware & { close(): P
   checkAllow(allow);
   const open = new Map<string, { tab: Promise<Tab>; forget?(): void }>();
 
-  async function close(runId: string): Promise<void> {
-    const session = open.get(runId);
-    open.delete(runId);
+  async function close(key: string): Promise<void> {
+    const session = open.get(key);
+    open.delete(key);
     session?.forget?.();
     await session?.tab.then((tab) => tab.close()).catch(() => {});
   }
 
-  async function tabOf({ runId, onLeave }: ToolContext, mayOpen = false): Promise<Tab> {
-    if (!open.has(runId) && !mayOpen) throw new ToolError("No page is open. Use browser_navigate first.");
-    if (!open.has(runId) && open.size >= MOST_BROWSERS)
+  async function tabOf(ctx: ToolContext, mayOpen = false): Promise<Tab> {
+    const key = keyOf(ctx);
+    if (!open.has(key) && !mayOpen) throw new ToolError("No page is open. Use browser_navigate first.");
+    if (!open.has(key) && open.size >= MOST_BROWSERS)
       throw new ToolError(`${MOST_BROWSERS} browsers are open already. Try again later.`);
-    const session = open.get(runId) ?? {
+    const session = open.get(key) ?? {
       tab: import("./tab.ts").then(({ openTab }) => openTab(allow, executablePath, timeout)),
     };
-    open.set(runId, session);
+    open.set(key, session);
     session.forget?.();
-    session.forget = onLeave(({ isPaused }) => {
+    session.forget = ctx.onLeave(({ isPaused }) => {
       // A run that waits for the approval of a click still needs its page.
-      const timer = setTimeout(close, isPaused ? keep : 0, runId);
+      const timer = setTimeout(close, isPaused ? keep : 0, key);
       session.forget = () => clearTimeout(timer);
     });
-    return session.tab.catch((error) => close(runId).then(() => Promise.reject(error)));
+    return session.tab.catch((error) => close(key).then(() => Promise.reject(error)));
   }
 
   async function outline(tab: Tab, part = 1): Promise<string> {
@@ -145,5 +147,10 @@ export function browser(options: BrowserOptions = {}): Middleware & { close(): P
       }),
     }),
   };
-  return { name: "browser", tools, close: async () => void (await Promise.all([...open.keys()].map(close))) };
+  return {
+    name: "browser",
+    tools,
+    afterRun: (_, ctx) => close(keyOf(ctx)),
+    close: async () => void (await Promise.all([...open.keys()].map(close))),
+  };
 }

@@ -15,11 +15,10 @@ export interface Page {
 const MOST = { bytes: 5 * 2 ** 20, heapMb: 512 };
 const BINARY = /^(image\/(?!svg)|audio|video|font|application\/(zip|gzip|wasm))/i;
 
-/** Fetches a URL as Markdown. The download has `time` milliseconds, and so has the conversion. */
+/** Fetches a URL's main content as Markdown or, if it is to be `whole`, all of its words. The download has `time` milliseconds, and so has the conversion. */
 export async function readPage(
   address: string,
-  allow: readonly string[],
-  time: number,
+  { allow, time, whole }: { allow: readonly string[]; time: number; whole: boolean },
   stop: AbortSignal,
 ): Promise<Page> {
   const { url, contentType, bytes, isCut } = await within(time, stop, (signal) =>
@@ -34,7 +33,7 @@ export async function readPage(
   const text = BINARY.test(type) ? undefined : decodePage(bytes, contentType);
   if (text === undefined) throw new ToolError(`It is a binary file (${type.slice(0, 60)}), and not a page.`);
   if (!/html/i.test(type) && !/^\s*<(!doctype html|html)/i.test(text)) return { url, title: "", text, isCut };
-  const read = await within(time, stop, (signal) => extract({ url, html: text }, signal));
+  const read = whole ? undefined : await within(time, stop, (signal) => extract({ url, html: text }, signal));
   return { url, isCut, title: read?.title ?? "", text: read?.text.trim() || plainText(text) };
 }
 

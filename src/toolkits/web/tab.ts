@@ -20,6 +20,8 @@ const FLAGS = [
   "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
   "--webrtc-ip-handling-policy=disable_non_proxied_udp",
   "--disable-quic",
+  // Autofill tells Google of each form. This flag replaces Playwright's, so its list of what calls home is repeated.
+  "--disable-features=AutofillServerCommunication,OptimizationHints,NetworkTimeServiceQuerying,AimEnabled,PreconnectToSearch,MediaRouter,LensOverlay,HttpsUpgrades,HttpsFirstBalancedModeAutoEnable,PaintHolding,DestroyProfileOnBrowserClose",
   "--js-flags=--max-old-space-size=512",
 ];
 

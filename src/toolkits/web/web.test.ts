@@ -116,3 +116,10 @@ test("both search engines give the same results, and a query stays text", async 
   ]);
   await expect(search(searxng({ url }), "forbidden")).rejects.toThrow(/search\.formats/);
 });
+
+test("a page can be had whole", async () => {
+  const { url, host } = await listen((_, response) =>
+    response.end("<html><aside>Price: $42</aside><article>A lamp.</article>"),
+  );
+  expect(await web({ allow: [host] }).fetch_page.execute({ url, whole: true }, ctx)).toMatch(/Price: \$42\nA lamp\.$/);
+});

@@ -33,17 +33,23 @@ export function web(options: WebOptions = {}): Record<string, Tool> {
   const kept = new Map<string, Page>();
 
   const fetchPage = tool({
-    description: "Read a web page or a PDF as Markdown. A long one comes in parts.",
+    description:
+      "Read the main content of a web page or a PDF. A long one comes in parts. With whole, get sidebars and menus too.",
     inputSchema: {
       type: "object",
-      properties: { url: { type: "string", maxLength: 8000 }, part: { type: "integer", minimum: 0 } },
+      properties: {
+        url: { type: "string", maxLength: 8000 },
+        part: { type: "integer", minimum: 0 },
+        whole: { type: "boolean" },
+      },
       required: ["url"],
     },
     ...OUTWARD,
-    async execute({ url, part = 1 }, { threadId, signal }) {
-      const key = JSON.stringify([threadId, url]);
+    async execute({ url, part = 1, whole = false }, { threadId, signal }) {
+      const key = JSON.stringify([threadId, url, whole]);
       const page =
-        (part > 1 && kept.get(key)) || (await (await import("./page.ts")).readPage(url, allow, timeout, signal));
+        (part > 1 && kept.get(key)) ||
+        (await (await import("./page.ts")).readPage(url, { allow, time: timeout, whole }, signal));
       kept.delete(key);
       kept.set(key, page);
       if (kept.size > KEPT) kept.delete(kept.keys().next().value as string);
