@@ -75,7 +75,7 @@ export const defaultPrompts = {
       "In one or two sentences, say what to do differently next time. Do not do the task.",
     ),
   onTrack: (goal: string, turn: number, advice: string | undefined) =>
-    `You have taken ${turn} turns. Your goal is still: ${clip(goal, 2000)}\n${advice ?? "Check what is done and what is left. If your approach is not working, change it."}`,
+    `Turns taken: ${turn}. Your goal is still: ${clip(goal, 2000)}\n${advice ?? "Check what is done and what is left. If your approach is not working, change it."}`,
 
   propose: (task: string, path: readonly string[], count: number) =>
     sections(

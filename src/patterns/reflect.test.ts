@@ -89,7 +89,7 @@ test("the goal is restated every few turns, in messages that stay, and a check c
   const { run, model } = await play(({ turn }) => calls(call("look", { turn })), options, "Find the key.");
   expect([run.stopReason, model.requests.length]).toEqual(["no-progress", 6]);
   expect(userTexts(model.requests[5]).slice(1)).toEqual(
-    [2, 4].map((turn) => `You have taken ${turn} turns. Your goal is still: Find the key.\n${turn} calls.`),
+    [2, 4].map((turn) => `Turns taken: ${turn}. Your goal is still: Find the key.\n${turn} calls.`),
   );
 });
 
