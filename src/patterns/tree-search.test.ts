@@ -54,3 +54,9 @@ test("a branch that cannot be scored is passed over", async () => {
   const score = ([step]) => (step === "a" ? Promise.reject(new Error("No.")) : true);
   expect((await treeSearch({ propose: () => ["a", "b"], score }).run("Go.")).text).toBe("b");
 });
+
+test("a model's list of steps is bounded by its schema, so that it cannot run on", async () => {
+  const model = scriptedModel([typed({ steps: ["a", "b"] })]);
+  await treeSearch({ model, branches: 2, score: () => true }).run("Go.");
+  expect(model.requests[0].tools[0].inputSchema.properties.steps.maxItems).toBe(2);
+});

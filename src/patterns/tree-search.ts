@@ -29,11 +29,12 @@ export interface Found {
   pass: boolean;
 }
 
-const STEPS = {
+/** Without the bound, a small model repeats a step until its output runs out. */
+const stepsOf = (maxItems: number) => ({
   type: "object",
-  properties: { steps: { type: "array", items: { type: "string" } } },
+  properties: { steps: { type: "array", items: { type: "string" }, maxItems } },
   required: ["steps"],
-};
+});
 const byScore = (a: Found, b: Found) =>
   Number(b.pass) - Number(a.pass) || b.score - a.score || b.path.length - a.path.length;
 
@@ -51,6 +52,7 @@ export function treeSearch(options: TreeSearchOptions = {}): Runnable<unknown, F
 
   async function search(task: string, ctx: WorkflowContext) {
     const { branches, beam, depth, budget } = await asBegun(ctx, today);
+    const asking = { ...RELAYED, outputSchema: stepsOf(branches) };
     const errors: unknown[] = [];
     const lose = (error: unknown): never[] => {
       errors.push(error);
@@ -60,8 +62,7 @@ export function treeSearch(options: TreeSearchOptions = {}): Runnable<unknown, F
     async function expand({ path }: Found, id: number): Promise<Found[]> {
       const key = `propose-${id}`;
       const steps: string[] = isRunnable(propose)
-        ? (await ctx.run(key, propose, prompts.propose(task, path, branches), { ...RELAYED, outputSchema: STEPS }))
-            .output.steps
+        ? (await ctx.run(key, propose, prompts.propose(task, path, branches), asking)).output.steps
         : await ctx.step(key, (attempt) => propose([...path], { ...stepContext(ctx, attempt), task }), READ);
       const scored = [...new Set(steps)].slice(0, branches).map(async (step, index) => {
         const subject = [...path, step];
