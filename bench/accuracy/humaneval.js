@@ -1,5 +1,5 @@
 // The coding agent on HumanEval. Its first attempt is the score without feedback.
-// Usage: jiti bench/accuracy/humaneval.js [--model local] [--count 30] [--skip 0] [--results file.jsonl]
+// Usage: jiti bench/accuracy/humaneval.js [--model local] [--count 30] [--skip 3] [--results file.jsonl]
 import { createHash } from "node:crypto";
 import { appendFileSync, chmodSync, existsSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -11,12 +11,25 @@ import { linesOf } from "../retrieval/sets.js";
 
 const text = (fallback) => ({ type: "string", default: fallback });
 const { values } = parseArgs({
-  options: { model: text("local"), count: text("30"), skip: text("0"), results: text() },
+  options: { model: text("local"), count: text("30"), skip: text("3"), results: text() },
 });
 const rank = ({ task_id }) => createHash("sha256").update(task_id).digest("hex");
 const problems = linesOf(process.env.DATA ?? "../shared/data", "humaneval/HumanEval.jsonl")
   .sort((a, b) => rank(a).localeCompare(rank(b)))
   .splice(Number(values.skip), Number(values.count));
+
+// There is one file to write, so a reply ends with its first block.
+const brain = model(values.model, { temperature: 0, maxOutputTokens: 600, stopSequences: ["\n```\n"] });
+// A round that changes nothing leads to the same request again, and at temperature 0 to the same reply.
+const replies = new Map();
+const replay = {
+  name: "replay",
+  async wrapModel(request, next) {
+    const key = JSON.stringify(request.messages);
+    if (!replies.has(key)) replies.set(key, await next(request));
+    return replies.get(key);
+  },
+};
 
 async function attempt({ task_id: id, prompt, entry_point, test }) {
   const folder = mkdtempSync(join(tmpdir(), "stepwell-humaneval-"));
@@ -24,10 +37,19 @@ async function attempt({ task_id: id, prompt, entry_point, test }) {
   writeFileSync(join(folder, "solution.py"), prompt);
   // The tests are not in the folder, so the model sees of them only what a failure shows.
   const code = `${prompt}\n__name__ = "solution"\nexec(compile(open("solution.py").read(), "solution.py", "exec"))\n${test}\ncheck(${entry_point})`;
-  const brain = model(values.model, { temperature: 0, maxOutputTokens: 600 });
-  const subject = await coder({ folder, test: { language: "python", code }, model: brain, time: "10s" });
-  const { status, output, usage } = await subject.run(`Write the body of ${entry_point}. Leave its docstring out.`);
+  const subject = await coder({
+    folder,
+    test: { language: "python", code },
+    model: brain,
+    middleware: [replay],
+    time: "10s",
+  });
+  const task = `Write the body of ${entry_point}. Leave its docstring out.`;
+  const { status, output, usage, error } = await subject.run(task);
   rmSync(folder, { recursive: true });
+  // A fault of the set-up is not a wrong answer.
+  const isWrong = error?.code === "output_truncated" || error?.message.startsWith("The tests still fail");
+  if (status !== "done" && !isWrong) throw new Error(`${id} has ${status}: ${error?.message}`);
   const result = {
     model: values.model,
     id,

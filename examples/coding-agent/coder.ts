@@ -1,4 +1,5 @@
 // A coding agent: it reads a project, edits it, runs its tests in a sandbox, and goes on until they pass.
+import { extname } from "node:path";
 import { type AgentOptions, agent, type WorkflowContext, workflow } from "stepwell";
 import { bubblewrap, workspace } from "stepwell/toolkits";
 
@@ -9,6 +10,7 @@ interface CoderOptions {
   /** How often a failure is fed back. Default 3. */
   rounds?: number;
   model?: AgentOptions["model"];
+  middleware?: AgentOptions["middleware"];
   time?: string;
 }
 
@@ -19,12 +21,13 @@ const SETUP =
 /** A project up to this size is shown whole, which takes one request and suits a small model. */
 const SMALL = { files: 6, characters: 6000 };
 
-export async function coder({ folder, test, rounds = 3, model, time = "2m" }: CoderOptions) {
+export async function coder({ folder, test, rounds = 3, model, middleware, time = "2m" }: CoderOptions) {
   const sandbox = await bubblewrap({ folder, limits: { time, memory: 2 ** 31, processes: 256 } });
   const tools = workspace({ root: folder });
   const explorer = agent({
     name: "explorer",
     model,
+    middleware,
     tools,
     instructions:
       "You change a project's code. Find and read what matters, make the smallest edit that does the task, and say what you changed.",
@@ -33,6 +36,7 @@ export async function coder({ folder, test, rounds = 3, model, time = "2m" }: Co
   const writer = agent({
     name: "writer",
     model,
+    middleware,
     instructions:
       "You change a project's code. For each file that you change, reply with its name on one line, and then all of its new code in a fenced block. Write nothing else.",
   });
@@ -40,7 +44,9 @@ export async function coder({ folder, test, rounds = 3, model, time = "2m" }: Co
   async function edit(ctx: WorkflowContext, request: string): Promise<string> {
     const files = await readIfSmall(ctx);
     if (!files) return (await ctx.run("edit", explorer, request, { delegated: true })).text;
-    const shown = [...files].map(([path, text]) => `${path}\n\`\`\`\n${text}\n\`\`\``).join("\n\n");
+    const shown = [...files]
+      .map(([path, text]) => `${path}\n\`\`\`${extname(path).slice(1)}\n${text}\n\`\`\``)
+      .join("\n\n");
     const reply = await ctx.run("edit", writer, `${shown}\n\n${request}`, { delegated: true });
     const outcomes: string[] = [];
     for (const [path, text] of filesIn(reply.text, [...files.keys()]))
@@ -89,11 +95,14 @@ async function readIfSmall(ctx: WorkflowContext): Promise<Map<string, string> | 
   return all.length > SMALL.characters || /^\(Lines \d+ to/m.test(all) ? undefined : files;
 }
 
-/** The fenced blocks of a reply, by the name above each. A first block with no name is for the only file that is no test. */
+/**
+ * The fenced blocks of a reply, by the name above each. A first block with no name is for the only file that is no test.
+ * The last may be left open, as the loop has already refused a reply that was cut short.
+ */
 function filesIn(reply: string, known: string[]): Map<string, string> {
   const sources = known.filter((path) => !TESTS.test(path));
   const files = new Map<string, string>();
-  for (const [, above = "", text = ""] of reply.matchAll(/(?:^(.*)\n+)?^```.*\n([\s\S]*?)^```$/gm)) {
+  for (const [, above = "", text = ""] of reply.matchAll(/(?:^(.*)\n+)?^```.*\n([\s\S]*?)(?:^```$|(?![\s\S]))/gm)) {
     const named = /^\W*([\w./-]+\.\w+)\W*$/.exec(above)?.[1];
     const path = named ?? (sources.length === 1 && files.size === 0 ? sources[0] : undefined);
     if (path) files.set(path, text);
