@@ -49,7 +49,7 @@ export async function coder({ folder, test, rounds = 3, model, middleware, time 
       .join("\n\n");
     const reply = await ctx.run("edit", writer, `${shown}\n\n${request}`, { delegated: true });
     const outcomes: string[] = [];
-    for (const [path, text] of filesIn(reply.text, [...files.keys()]))
+    for (const [path, text] of filesIn(reply.text, [...files.keys()], reply.stopReason === "length"))
       outcomes.push(
         await ctx.call(`write ${path}`, "write_file", { path, text }).catch(({ message }) => `${path}: ${message}`),
       );
@@ -97,15 +97,17 @@ async function readIfSmall(ctx: WorkflowContext): Promise<Map<string, string> | 
 
 /**
  * The fenced blocks of a reply, by the name above each. A first block with no name is for the only file that is no test.
- * The last may be left open, as the loop has already refused a reply that was cut short.
+ * The last may be left open, unless the reply was cut short: it is then only part of a file.
  */
-function filesIn(reply: string, known: string[]): Map<string, string> {
+function filesIn(reply: string, known: string[], isCut: boolean): Map<string, string> {
   const sources = known.filter((path) => !TESTS.test(path));
   const files = new Map<string, string>();
-  for (const [, above = "", text = ""] of reply.matchAll(/(?:^(.*)\n+)?^```.*\n([\s\S]*?)(?:^```$|(?![\s\S]))/gm)) {
+  for (const [, above = "", text = "", closing] of reply.matchAll(
+    /(?:^(.*)\n+)?^```.*\n([\s\S]*?)(?:^(```)$|(?![\s\S]))/gm,
+  )) {
     const named = /^\W*([\w./-]+\.\w+)\W*$/.exec(above)?.[1];
     const path = named ?? (sources.length === 1 && files.size === 0 ? sources[0] : undefined);
-    if (path) files.set(path, text);
+    if (path && (closing || !isCut)) files.set(path, text);
   }
   return files;
 }

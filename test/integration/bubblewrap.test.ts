@@ -143,3 +143,14 @@ test("the coding agent mends a project on its tests' feedback, with whole files 
     "Mended.\nThe tests pass.",
   );
 });
+
+test.each([
+  ["stop", "a = 2\n"],
+  ["length", "a = 1\n"],
+])("a block that the coding agent's model leaves open at a %s leaves the file as %j", async (finishReason, left) => {
+  const { coder } = await import("../../examples/coding-agent/coder.ts");
+  const folder = shared({ "a.py": "a = 1\n" }).dir;
+  const model = scriptedModel([{ text: "a.py\n```py\na = 2\n", finishReason }]);
+  const run = await (await coder({ folder, test: { language: "shell", code: "true" }, model })).run("Change it.");
+  expect([run.status, readFileSync(join(folder, "a.py"), "utf8")]).toEqual(["done", left]);
+});
