@@ -1,5 +1,8 @@
+import { ANSWER_TOOL } from "../agent/answer.ts";
 import { checkOptions, invalidOption } from "../agent/checks.ts";
-import { type Middleware, type Reply, StepwellError, type ToolContext } from "../index.ts";
+import { type Middleware, type Reply, StepwellError } from "../index.ts";
+import { textOf } from "../model/messages.ts";
+import type { Asking } from "../tool/tool.ts";
 import { type Check, type Checked, inspect } from "./check.ts";
 
 type Checks = Check | readonly Check[];
@@ -15,9 +18,6 @@ export interface GuardOptions {
   /** What tools return or throw, before it is stored. These can block and redact. */
   results?: Checks;
 }
-
-type Asking = Pick<ToolContext, "ask" | "answers">;
-const ANSWER_TOOL = "final_answer";
 
 /** Middleware that blocks, redacts or asks a person about what goes into and out of an agent. */
 export function guard(options: GuardOptions): Middleware {
@@ -87,7 +87,7 @@ const onOutput = (checks: Check[]): Partial<Middleware> => ({
     }
 
     const content: Reply["content"] = [];
-    const said = reply.content.flatMap((part) => (part.type === "text" ? part.text : [])).join("");
+    const said = textOf(reply.content);
     const allowed = said && (await pass(await inspect(checks, said, ctx)));
     for (const part of reply.content) {
       if (part.type === "text" && allowed !== said) {

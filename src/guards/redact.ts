@@ -48,8 +48,8 @@ export function detecting(owner: string, known: Record<string, Detector>, option
 
   const check: Check = (text) => {
     const spans = spansIn(text);
-    const reason = `It holds: ${[...new Set(spans.map(({ kind }) => kind))].join(", ")}.`;
     if (spans.length === 0) return undefined;
+    const reason = `It holds: ${[...new Set(spans.map(({ kind }) => kind))].join(", ")}.`;
     return action === "redact"
       ? { redact: hide(text, spans) }
       : action === "block"

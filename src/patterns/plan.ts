@@ -2,6 +2,7 @@ import { type AgentOptions, type Runnable, StepwellError, type WorkflowContext }
 import { asBegun, counts, type PatternOptions, pattern, READ, RELAYED, type Result } from "./pattern.ts";
 import { type Bounds, checkPlan, type PlanStep, planSchema } from "./plan-check.ts";
 import { type CrewOptions, crewFor } from "./plan-crew.ts";
+import type { Finding } from "./prompts.ts";
 
 /** What a planning agent is made of. */
 export interface PlanOptions extends PatternOptions, CrewOptions, Pick<AgentOptions, "outputSchema"> {
@@ -21,7 +22,6 @@ const OWN = ["model", "stepModel", "instructions", "tools", "middleware", "conte
 /** How many plans in a row may be invalid or denied. */
 const DRAFTS = 3;
 
-type Finding = { id: string; task: string; result: string };
 type Settings = { steps: number; replans: number; depth: number; approve: boolean; validates: boolean };
 type Draft = { steps: PlanStep[] } | { stopReason: string; problems: string[]; isFinal?: true };
 

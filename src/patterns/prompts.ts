@@ -6,7 +6,8 @@ export interface Remark {
   text: string;
 }
 
-type Finding = { id: string; task: string; result: string };
+/** What a finished step has found. */
+export type Finding = { id: string; task: string; result: string };
 
 const EXAMPLE = {
   steps: [
