@@ -1,8 +1,10 @@
 // Imports point down this list, never up. Folders on one line do not import each other.
 const LAYERS = [
   ["cli/"],
+  ["evals/", "check/", "testing/"],
+  ["replay/"],
   ["memory/", "patterns/", "guards/", "mcp/"],
-  ["toolkits/", "testing/"],
+  ["toolkits/"],
   ["(index|names)\\.js"],
   ["local/"],
   ["runtime/"],
@@ -10,7 +12,7 @@ const LAYERS = [
   ["agent/"],
   ["context/"],
   ["model/", "tool/"],
-  ["engine/", "search/"],
+  ["engine/", "search/", "files/"],
   ["journal/"],
 ];
 

@@ -22,6 +22,7 @@ export type { Message, Reply } from "./model/messages.ts";
 export type { Model, ModelSettings } from "./model/model.ts";
 export type { ModelRequest } from "./model/request.ts";
 export type { Decision } from "./runtime/decide.ts";
+export type { ForkOptions } from "./runtime/fork.ts";
 export type { LiveRun } from "./runtime/live.ts";
 export type { Run } from "./runtime/run.ts";
 export type { RunOptions } from "./runtime/runtime.ts";
@@ -120,5 +121,6 @@ export function workflow<
 
 /** Opens a store, on which runs can pause, survive a crash and carry a conversation on. */
 export async function createRuntime(options: RuntimeOptions = {}): Promise<Runtime> {
-  return openRuntime({ ...options, model: options.model === undefined ? undefined : model(options.model) });
+  const override = options.model === undefined ? undefined : model(options.model);
+  return openRuntime({ ...options, model: override }, undefined, { modelNamed: model });
 }

@@ -8,6 +8,7 @@ import type { Catalogue } from "../tool/catalogue.ts";
 import type { Validator } from "../tool/schema.ts";
 import { AnswerFormat } from "./answer.ts";
 import { Budget } from "./budget.ts";
+import { configOf } from "./config.ts";
 import type { ContextOptions } from "./context-options.ts";
 import type { Frame } from "./frame.ts";
 import { Gauge } from "./gauge.ts";
@@ -53,11 +54,15 @@ export class Activation {
   #offer: Promise<Offer> | undefined;
   #prepared: { withReaders: boolean; ready: Promise<{ setup: Setup; gauge: Gauge }> } | undefined;
 
-  constructor(agent: Agent, frame: Frame) {
+  constructor(given: Agent, frame: Frame) {
     const { books, scope } = frame;
+    const { instructions, model = frame.model } = frame.rehearsal?.recast?.(scope.id, given) ?? {};
+    const agent =
+      instructions === undefined ? given : { ...given, instructions: given.instructions.with(0, instructions) };
     this.agent = agent;
     this.frame = {
       ...frame,
+      model,
       run: { ...frame.run, agent: agent.name, agentPath: scope.id },
       budget: new Budget(frame, agent.caps),
       policies: policiesFor(
@@ -70,7 +75,7 @@ export class Activation {
       saga: undefined,
     };
     this.transcript = books.conversation.of(scope.id);
-    this.model = frame.model ?? agent.model();
+    this.model = model ?? agent.model();
   }
 
   /** Keeps the run from parking during work that is not a step. */
@@ -133,16 +138,14 @@ export class Activation {
     const format = await this.format();
     const parts = [...agent.instructions, format && format.mode !== "separate" ? format.how : ""];
     const tools = [...offered, ...(format?.tools ?? [])];
-    // Keys and headers are secrets, and the rest of the settings do not change what is asked.
-    const { apiKey: _key, headers: _headers, ...settings } = model.settings;
-    const { summaryModel, toolSearch, ...context } = agent.context;
+    const config = configOf(agent, model);
     const print = (value: unknown) => hash(canonical(value), 12);
     const fingerprint = {
-      model: print([model.name, settings]),
-      tools: print(tools),
+      model: print([model.name, config.model]),
+      tools: print([tools, config.tools]),
       instructions: print(parts.map(String)),
-      memory: print([agent.middleware.map(({ name }) => name), context, summaryModel?.name, toolSearch?.over]),
-      state: print([agent.caps, agent.onInDoubt, format?.schema]),
+      memory: print(config.memory),
+      state: print([config.state, format?.schema]),
     };
     // A function of the clock would give other words at each resume, so it is only called again if its code changed.
     const stored =
@@ -159,7 +162,9 @@ export class Activation {
       ([key, value]) => JSON.stringify(value) !== JSON.stringify(Object(transcript.setup)[key]),
     );
     if (changes.length > 0 || canonical(fingerprint) !== canonical(transcript.fingerprint)) {
-      frame.scope.note("setup", "setup", { fingerprint, ...Object.fromEntries(changes) } satisfies SetupNote);
+      const isNew = canonical(config) !== canonical(transcript.config);
+      const note: SetupNote = { fingerprint, ...Object.fromEntries(changes), ...(isNew && { config }) };
+      frame.scope.note("setup", "setup", note);
     }
     return setup;
   }

@@ -5,6 +5,7 @@ import type { Model } from "../model/model.ts";
 import { Catalogue } from "../tool/catalogue.ts";
 import type { Schema } from "../tool/infer.ts";
 import { validatorFor } from "../tool/schema.ts";
+import { didYouMean } from "../tool/suggest.ts";
 import { Activation, type Agent } from "./activation.ts";
 import { ANSWER_TOOL } from "./answer.ts";
 import { checkOptions, invalidOption, parse } from "./checks.ts";
@@ -64,12 +65,12 @@ export function defineAgent(options: LoopOptions & Schemas, own: Model | undefin
     context,
   };
 
-  function definitionOf(base: Agent, added: readonly Middleware[]): Definition {
+  function definitionOf(base: Agent, added: readonly Middleware[], removed: readonly string[] = []): Definition {
     const toolsNow = () => added.map(({ tools }) => tools);
-    let [agent, equippedWith] = [equip(base, added, owner), toolsNow()];
+    let [agent, equippedWith] = [equip(base, added, removed, owner), toolsNow()];
     function current(): Agent {
       if (toolsNow().some((tools, index) => tools !== equippedWith[index]))
-        [agent, equippedWith] = [equip(base, added, owner), toolsNow()];
+        [agent, equippedWith] = [equip(base, added, removed, owner), toolsNow()];
       return agent;
     }
     return {
@@ -92,15 +93,31 @@ export function defineAgent(options: LoopOptions & Schemas, own: Model | undefin
         for (const child of agent.tools.children) await child.preflight?.(override, isCapped);
       },
       middleware: [...agent.middleware, ...agent.tools.children.flatMap((child) => child.middleware ?? [])],
-      extend: (more, output) => definitionOf({ ...base, output: output ?? base.output }, [...added, ...more]),
+      extend: (more, output) => definitionOf({ ...base, output: output ?? base.output }, [...added, ...more], removed),
+      vary({ instructions, without = [] }) {
+        const known = [...agent.tools.names, ...added.map(({ name }) => name)];
+        const unknown = without.find((part) => !known.includes(part));
+        if (unknown !== undefined)
+          throw invalidOption(
+            `The ${owner} has no tool or middleware "${unknown}".${didYouMean(unknown, known)}`,
+            unknown,
+          );
+        return definitionOf(
+          { ...base, instructions: instructions === undefined ? base.instructions : [instructions] },
+          added.filter(({ name }) => !without.includes(name)),
+          [...removed, ...without],
+        );
+      },
+      parts: current,
+      contents: () => ({ tools: current().tools, children: current().tools.children }),
       execute: (_: Json | undefined, frame) => loop(new Activation(current(), frame)),
     };
   }
   return definitionOf(bare, middleware);
 }
 
-/** An agent with some middleware added, and all that follows from its tools checked. */
-function equip(agent: Agent, middleware: readonly Middleware[], owner: string): Agent {
+/** An agent with some middleware added and some tools removed, and all that follows from its tools checked. */
+function equip(agent: Agent, middleware: readonly Middleware[], removed: readonly string[], owner: string): Agent {
   if (!Array.isArray(middleware) || !middleware.every((item) => isObject(item) && typeof item.name === "string")) {
     throw invalidOption(
       `The middleware of ${owner} must be a list of objects that each have a name. Is an await or a call, as of memory.middleware(), missing?`,
@@ -126,7 +143,7 @@ function equip(agent: Agent, middleware: readonly Middleware[], owner: string): 
       ...agent.instructions,
       ...middleware.map(({ instructions }) => loadInstructions(instructions, owner)),
     ],
-    tools,
+    tools: removed.length > 0 ? tools.without(removed) : tools,
     catalogue:
       agent.catalogue ??
       (tools.names.filter((name) => !tools.get(name)?.tool.hidden).length > over ? new Catalogue(embedder) : undefined),

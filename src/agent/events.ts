@@ -72,7 +72,7 @@ function payloadsOf(event: JournalEvent): Payload[] {
     case "ended":
       return endOf(event);
     case "spent":
-      return [{ type: "usage", model: event.model, usage: addUsage(NO_USAGE, event.usage) }];
+      return event.inherited ? [] : [{ type: "usage", model: event.model, usage: addUsage(NO_USAGE, event.usage) }];
     case "asked":
       return [{ type: "request", request: event.request }];
     case "decided":

@@ -1,7 +1,7 @@
 import { Conversation } from "../context/conversation.ts";
 import type { Scope } from "../engine/scope.ts";
 import { StepwellError } from "../journal/errors.ts";
-import type { JournalEvent } from "../journal/events.ts";
+import type { Fork, JournalEvent } from "../journal/events.ts";
 import type { Json } from "../journal/json.ts";
 import type { Model } from "../model/model.ts";
 import type { Validator } from "../tool/schema.ts";
@@ -14,8 +14,10 @@ import { Ledger } from "./ledger.ts";
 import type { LockQueue } from "./locks.ts";
 import type { Middleware } from "./options.ts";
 import type { Policy } from "./policy.ts";
+import type { Rehearsal } from "./rehearsal.ts";
 import type { Saga } from "./saga.ts";
 import { Taint } from "./taint.ts";
+import type { Toolset } from "./toolset.ts";
 import { Unsure } from "./unsure.ts";
 import { Writes } from "./writes.ts";
 
@@ -27,9 +29,11 @@ export class Books {
   readonly taint = new Taint();
   readonly writes = new Writes();
   ledger = new Ledger();
+  /** Set from the run on with which the thread has branched off another. */
+  fork: Fork | undefined;
 
   apply(event: JournalEvent): void {
-    if (event.type === "run-created") this.ledger = new Ledger();
+    if (event.type === "run-created") [this.ledger, this.fork] = [new Ledger(), event.fork ?? this.fork];
     this.evidence.apply(event);
     this.unsure.apply(event);
     this.taint.apply(event);
@@ -61,6 +65,7 @@ export interface Frame {
   /** Those of the turn that called it. */
   locks?: LockQueue;
   saga?: Saga;
+  rehearsal?: Rehearsal;
 }
 
 /** What an agent or a workflow comes to. */
@@ -84,6 +89,12 @@ export interface Definition {
   middleware?: readonly Middleware[];
   /** An agent with more middleware, or another type of answer. */
   extend?(middleware: readonly Middleware[], output: Validator | undefined): Definition;
+  /** An agent with other instructions, or without some of its tools and middleware. */
+  vary?(changes: { instructions?: string; without?: readonly string[] }): Definition;
+  /** What an agent is made of, as things stand. */
+  parts?(): Agent;
+  /** Its tools, and the agents and workflows that it is known to run. */
+  contents(): { tools: Toolset; children: readonly Definition[] };
   /** Checks an input, and gives it as the journal keeps it. Throws for misuse. */
   accept(input: unknown, newId: () => string): Promise<Json | undefined>;
   /** Throws for what would stop any run of it, before one is created. */
@@ -112,3 +123,10 @@ export function requireDefinition(runnable: unknown): Definition {
 
 /** The inside of a Runnable, or of a tool that was made from one. */
 export const definitionOf = (value: unknown): Definition | undefined => Object(value)[DEFINITION];
+
+/** An agent or a workflow, and all that it is known to run. */
+export function familyOf(root: Definition): Definition[] {
+  const found = new Set([root]);
+  for (const member of found) for (const child of member.contents().children) found.add(child);
+  return [...found];
+}

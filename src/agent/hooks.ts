@@ -7,7 +7,7 @@ import { textOf } from "../model/messages.ts";
 import type { Activation } from "./activation.ts";
 import type { Result } from "./frame.ts";
 import { describeCalls, latestTurn } from "./judge.ts";
-import type { AfterTurn, HookContext, Middleware } from "./options.ts";
+import type { AfterTurn, DecidedCall, HookContext, Middleware } from "./options.ts";
 
 const contextOf = ({ frame, transcript }: Activation, { signal, idempotencyKey }: Attempt): HookContext => ({
   ...frame.run,
@@ -78,10 +78,7 @@ export async function afterRun(self: Activation, scope: Scope, { text, output }:
   for (const [index, middleware] of self.agent.middleware.entries()) {
     if (!middleware.afterRun) continue;
     const tell = async (attempt: Attempt) =>
-      void (await middleware.afterRun?.(
-        { text, output, toolCalls: self.transcript.turns.flatMap(describeCalls) },
-        contextOf(self, attempt),
-      ));
+      void (await middleware.afterRun?.({ text, output, toolCalls: decidedCalls(self) }, contextOf(self, attempt)));
     await scope.step(`after/${index}`, tell, {
       kind: "after",
       meta: { name: middleware.name },
@@ -89,4 +86,13 @@ export async function afterRun(self: Activation, scope: Scope, { text, output }:
       lazy: true,
     });
   }
+}
+
+function decidedCalls({ frame, transcript }: Activation): DecidedCall[] {
+  return transcript.turns.flatMap((turn, number) =>
+    describeCalls(turn).map((call, index) => {
+      const decision = frame.scope.entry(`turn/${number + 1}/approval/${index}`)?.outcome?.value;
+      return decision ? { ...call, decision } : call;
+    }),
+  );
 }

@@ -52,6 +52,7 @@ export async function send(
     const client = await self.client(request.model);
     const measured = changes || purpose !== "turn" ? undefined : transcript.measured;
     const open = () => openBill({ scope, key, budget: frame.budget, signal }, client, request, measured);
+    if (frame.rehearsal?.send) return frame.rehearsal.send(place.path, request, open);
     return client.call(request, {
       signal,
       stream: frame.stream && onEvent !== undefined,

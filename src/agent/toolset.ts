@@ -23,7 +23,8 @@ export interface Entry {
 /** The one form of name that OpenAI, Anthropic and Google all take. */
 const NAME = /^[A-Za-z_][\w-]{0,62}$/;
 const NO_INPUT = { type: "object", properties: {} };
-const SAFEGUARDS = [
+/** The options of a tool that keep it from doing harm. */
+export const SAFEGUARDS = [
   "needsApproval",
   "effect",
   "once",
@@ -51,9 +52,13 @@ export class Toolset {
 
   /** These tools, and more. */
   with(sets: (Tools | undefined)[]): Toolset {
-    const all = new Toolset([]);
-    for (const name of this.names) all.#add(this.get(name) as Entry);
-    return all.#include(sets);
+    return this.without([]).#include(sets);
+  }
+
+  without(names: readonly string[]): Toolset {
+    const rest = new Toolset([]);
+    for (const name of this.names) if (!names.includes(name)) rest.#add(this.get(name) as Entry);
+    return rest;
   }
 
   get(name: string): Entry | undefined {

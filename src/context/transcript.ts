@@ -20,8 +20,15 @@ export interface Setup {
 
 /** The note with which a run begins its requests: a hash of each block, and those parts of the setup that are new. */
 export interface SetupNote extends Partial<Setup> {
-  fingerprint: Record<"model" | "tools" | "instructions" | "memory" | "state", string>;
+  fingerprint: Record<Block, string>;
+  config?: Config;
 }
+
+/** The five parts of an agent. */
+export type Block = "model" | "tools" | "instructions" | "memory" | "state";
+
+/** The settings of each block that no request shows. */
+export type Config = Record<Exclude<Block, "instructions">, JsonObject>;
 
 /** One model reply and what became of its calls. */
 export interface TurnRecord {
@@ -72,6 +79,7 @@ export class Transcript {
   readonly prompt = new Prompt(this.messages);
   readonly desk = new Desk();
   setup: Partial<Setup> = {};
+  config: Config | undefined;
   measured: Measured | undefined;
   /** Real tokens for each estimated one, as of the last compaction. */
   scale = 1;
@@ -186,8 +194,8 @@ export class Transcript {
       this.text = String(value);
       this.add({ role: "assistant", content: [{ type: "text", text: this.text }] });
     } else if (kind === "setup") {
-      const { fingerprint, ...changes } = value as SetupNote;
-      this.fingerprint = fingerprint;
+      const { fingerprint, config = this.config, ...changes } = value as SetupNote;
+      [this.fingerprint, this.config] = [fingerprint, config];
       this.setup = { ...this.setup, ...changes };
       if (Object.keys(changes).length === 0) return;
       this.prompt.rewrite(unsign);

@@ -3,6 +3,7 @@ import { type Draft, isWithin, type JournalEvent, type Outcome } from "../journa
 import type { Journal } from "../journal/journal.ts";
 import { after } from "./duration.ts";
 import type { Host } from "./host.ts";
+import type { StandIn } from "./stand-in.ts";
 
 /** How one stretch of a run came to an end. */
 export type Ending<T> =
@@ -43,6 +44,7 @@ export const never = (): Promise<never> => new Promise(() => {});
 export class Execution {
   readonly journal: Journal;
   readonly host: Host;
+  readonly standIn: StandIn | undefined;
   /** By path. */
   flights = new Map<string, Flight>();
   /** Once true, no step starts and no result is handed over. */
@@ -66,7 +68,8 @@ export class Execution {
   /** Text that must not reach the journal in an error. */
   secrets: () => string[] = () => [];
 
-  constructor(journal: Journal, host: Host) {
+  constructor(journal: Journal, host: Host, standIn?: StandIn) {
+    this.standIn = standIn;
     this.journal = journal;
     this.host = host;
     this.#ending = new Promise((resolve, reject) => {

@@ -5,6 +5,7 @@ import type { Entry } from "../journal/state.ts";
 import { type Execution, never } from "./execution.ts";
 import { runStep } from "./run-step.ts";
 import { Slots } from "./slots.ts";
+import type { Planned } from "./stand-in.ts";
 import type { Attempt, StepOptions } from "./step.ts";
 import { ask, type Question, sleep } from "./waits.ts";
 
@@ -83,7 +84,10 @@ export class Scope {
 
   /** Does a piece of work at most once. */
   step<T>(key: string, work: (attempt: Attempt) => unknown, options: StepOptions): Promise<Outcome<T>> {
-    return this.#primitive(key, (place) => runStep(this, key, place, work, options));
+    return this.#primitive(key, (place) => {
+      const run = (planned: Planned) => runStep(this, key, place, planned.work, planned.options);
+      return this.execution.standIn?.step?.(this, key, { work, options }, run) ?? run({ work, options });
+    });
   }
 
   /** Records an outcome that took no work, such as a decision. The first one recorded stands. */
@@ -95,8 +99,9 @@ export class Scope {
 
   /** Gives what `compute` gave the first time. Having no effect, it needs no intent. */
   memo<T>(key: string, compute: () => unknown, kind = "mark"): Promise<Outcome<T>> {
-    return this.#primitive(key, async () => {
-      const outcome = this.settle(key, { kind }, encode(compute()));
+    return this.#primitive(key, async ({ path }) => {
+      const computed = encode(compute());
+      const outcome = this.settle(key, { kind }, this.execution.standIn?.memo?.(path, kind, computed) ?? computed);
       await this.execution.commit();
       await this.execution.inTurn();
       return outcome;
@@ -153,17 +158,13 @@ export class Scope {
   async ask(key: string, question: Question): Promise<StoredDecision> {
     // A write in doubt must be settled even if its scope has moved on.
     const isWanted = question.kind === "in_doubt" ? !this.execution.stopped : this.isOpen;
-    const outcome = await this.#primitive(
-      key,
-      (place) => this.#waiting(ask(this.execution, place, question)),
-      isWanted,
-    );
+    const outcome = await this.#primitive(key, () => this.#waiting(ask(this, key, question)), isWanted);
     return outcome.value as StoredDecision;
   }
 
   /** Waits until `ms` after it was first called. */
   async sleep(key: string, ms: number): Promise<void> {
-    await this.#primitive(key, (place) => this.#waiting(sleep(this.execution, place, ms)));
+    await this.#primitive(key, () => this.#waiting(sleep(this, key, ms)));
   }
 
   /** Holds this branch until the run is next resumed, and says what it lacks. */

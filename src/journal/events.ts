@@ -81,6 +81,23 @@ export interface RunHeader {
   hasDeps?: true;
   /** What a front end needs to load the same code again. */
   launch?: JsonObject;
+  fork?: Fork;
+  /** It is the copy of a run that took place elsewhere, and cannot go on. */
+  isCopy?: true;
+}
+
+/** Where a run has branched off another, and what is different in it. */
+export interface Fork {
+  runId: string;
+  /** The turn that it took anew, and the scope of that turn's agent. */
+  path: string;
+  scope?: string;
+  /** How many of the other run's events came before that turn. */
+  after: number;
+  instructions?: string;
+  /** Only a model that was given by its name can be found again by it. */
+  model?: { name: string; isNamed: boolean };
+  liveWrites?: true;
 }
 
 /** Where in a run something happened. */
@@ -140,7 +157,8 @@ export type Draft =
   | ({ type: "asked"; request: Request } & Place)
   | { type: "decided"; path: string; requestId: string; decision: StoredDecision }
   | { type: "withdrawn"; path: string; requestId: string }
-  | ({ type: "spent"; model: string; usage: Spending } & Place)
+  // What is `inherited` was paid for by the run that this one is a fork of.
+  | ({ type: "spent"; model: string; usage: Spending; inherited?: true } & Place)
   | ({ type: "noted"; kind: string; value: unknown } & Place);
 
 /** One line of a run's journal. */

@@ -123,7 +123,7 @@ export class RunState {
         this.requests.delete(event.requestId);
         break;
       case "spent":
-        this.usage = addUsage(this.usage, event.usage);
+        if (!event.inherited) this.usage = addUsage(this.usage, event.usage);
         break;
       case "steered":
       case "noted":

@@ -104,6 +104,8 @@ const isOnLimit = ({ status, requests }: RunState) =>
 
 /** Later runs were built on this one as it ended, so it cannot be given another end. */
 async function refuseIfOvertaken({ store }: Core, { id, threadId }: RunSummary): Promise<void> {
+  if (Object((await store.read(id, 0, 1))[0]).isCopy)
+    throw new StepwellError("run_copied", `Run ${id} is a copy, and cannot go on. Fork it instead.`, { value: id });
   const later = await store.runs({ threadId, after: id });
   if (later.every(({ status }) => status === "queued")) return;
   const message = `Run ${id} failed, and its thread has gone on since. Send a new message to the thread instead.`;

@@ -1,11 +1,12 @@
 import type { RunEvent } from "../agent/events.ts";
 import type { Definition } from "../agent/frame.ts";
+import type { Rehearsal } from "../agent/rehearsal.ts";
 import type { Execution } from "../engine/execution.ts";
 import type { Host } from "../engine/host.ts";
 import type { Request } from "../journal/events.ts";
 import { Journal, runNotFound } from "../journal/journal.ts";
 import type { RunSummary, Store } from "../journal/store.ts";
-import type { Model } from "../model/model.ts";
+import type { LanguageModel, Model } from "../model/model.ts";
 import type { RunContext } from "../tool/tool.ts";
 import { type Run, toRun } from "./run.ts";
 
@@ -21,6 +22,12 @@ export interface Core {
   /** How long a lease lasts, in milliseconds. */
   ttl: number;
   model: Model | undefined;
+  /** The model that a name or a provider object stands for. */
+  modelNamed: ((source: string | LanguageModel | Model) => Model) | undefined;
+  /** The models that forks have been given as objects, by name. */
+  forkModels: Map<string, Model>;
+  /** Set in a runtime whose runs are only tried out. */
+  rehearsal: Rehearsal | undefined;
   deps: ((run: RunInfo) => unknown) | undefined;
   onEvent: ((event: RunEvent) => void) | undefined;
   onRequest: ((request: Request) => unknown) | undefined;

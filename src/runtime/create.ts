@@ -36,7 +36,11 @@ export interface RuntimeOptions<ModelGiven = Model> {
 export const DEFAULT_STORE = ".stepwell/runs.db";
 
 /** Wires a runtime. Tests pass a host of their own. */
-export async function openRuntime(options: RuntimeOptions, host: Host = systemHost()): Promise<Runtime> {
+export async function openRuntime(
+  options: RuntimeOptions,
+  host: Host = systemHost(),
+  { modelNamed, rehearsal }: Partial<Pick<Core, "modelNamed" | "rehearsal">> = {},
+): Promise<Runtime> {
   checkOptions(options, ["store", "agents", "deps", "model", "onRequest", "onEvent", "onError", "lease"], "a runtime");
   const { store: given = DEFAULT_STORE, model, deps, onRequest, lease = "30s" } = options;
   const onError = options.onError ?? ((error) => process.emitWarning(messageOf(error), "StepwellWarning"));
@@ -55,6 +59,9 @@ export async function openRuntime(options: RuntimeOptions, host: Host = systemHo
     agents,
     ttl,
     model,
+    modelNamed,
+    forkModels: new Map(),
+    rehearsal,
     deps,
     onEvent,
     onRequest,

@@ -10,6 +10,7 @@ import { toJson } from "../journal/json.ts";
 import type { RunState } from "../journal/state.ts";
 import type { RunSummary } from "../journal/store.ts";
 import type { Core, Visit } from "./core.ts";
+import { forkRehearsal } from "./fork-rules.ts";
 import { booksAfter } from "./history.ts";
 import { secretsIn } from "./secrets.ts";
 import { onAbort } from "./signals.ts";
@@ -49,8 +50,11 @@ export async function drive(core: Core, job: Job, visit: Visit): Promise<RunStat
     );
     if (isOver(state.status)) return state;
 
-    const execution = new Execution(journal, host);
-    const ending = await stretch(core, job, visit, { scope: new Scope(execution), books, emit });
+    const rehearsal = core.rehearsal ?? (books.fork && (await forkRehearsal(core, books.fork, state.header)));
+    const execution = new Execution(journal, host, rehearsal);
+    const frame = { scope: new Scope(execution), books, emit, rehearsal };
+    rehearsal?.begin?.(frame);
+    const ending = await stretch(core, job, visit, frame);
     await journal.transact((latest) => {
       const event = restOf(ending, latest, books, execution);
       isAtRest = event !== undefined;
@@ -66,7 +70,7 @@ async function stretch(
   core: Core,
   job: Job,
   visit: Visit,
-  frame: Pick<Frame, "scope" | "books" | "emit">,
+  frame: Pick<Frame, "scope" | "books" | "emit" | "rehearsal">,
 ): Promise<Ending<Result>> {
   const { runId, definition, lease } = job;
   const { execution } = frame.scope;

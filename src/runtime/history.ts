@@ -2,6 +2,7 @@ import { Books } from "../agent/frame.ts";
 import { rebuild, type SentRequest, usualRequest } from "../context/request.ts";
 import { type Brief, summaryRequest } from "../context/summary.ts";
 import { StepwellError } from "../journal/errors.ts";
+import type { JournalEvent } from "../journal/events.ts";
 import { foldRun } from "../journal/journal.ts";
 import { RunState } from "../journal/state.ts";
 import type { RunSummary, Store } from "../journal/store.ts";
@@ -45,26 +46,48 @@ export async function messagesOf(store: Store, threadId: string): Promise<Messag
   });
 }
 
+/** Rebuilds a run's requests from its events. */
+export class Requests {
+  readonly books: Books;
+  /** What the transcript gave for each step in flight, before any middleware. */
+  readonly #usual = new Map<string, SentRequest>();
+
+  constructor(books: Books) {
+    this.books = books;
+  }
+
+  /** Gives the request that an event stands for, if it does for one and that is wanted. */
+  apply(event: JournalEvent, isWanted = true): SentRequest | undefined {
+    this.books.apply(event);
+    if (event.type === "ended") this.#usual.delete(event.path);
+    if (event.type === "noted" && event.kind === "request") {
+      const usual = this.#usual.get(event.path);
+      return usual && rebuild(usual, event.value);
+    }
+    if (!isWanted || event.type !== "started" || (event.kind !== "model" && event.kind !== "compaction"))
+      return undefined;
+    const transcript = this.books.conversation.of(event.scope);
+    const usual =
+      event.kind === "model"
+        ? usualRequest(transcript)
+        : { ...summaryRequest(transcript.prompt, event.input as Brief), model: String(event.meta?.model) };
+    this.#usual.set(event.path, usual);
+    return usual;
+  }
+}
+
 /** The request that the model or compaction step at `path` last sent. */
 export async function requestAt(
   store: Store,
   run: Pick<RunSummary, "id" | "threadId">,
   path: string,
 ): Promise<SentRequest> {
-  const books = await booksAfter(store, await runsBefore(store, run.threadId, run.id));
+  const requests = new Requests(await booksAfter(store, await runsBefore(store, run.threadId, run.id)));
   const paths = new Set<string>();
-  let [usual, request]: (SentRequest | undefined)[] = [];
+  let request: SentRequest | undefined;
   for (const event of await store.read(run.id)) {
-    books.apply(event);
     if (event.type === "started" && event.kind === "model" && paths.size < 5) paths.add(event.path);
-    if (event.type === "noted" && event.kind === "request" && event.path === path && usual)
-      request = rebuild(usual, event.value);
-    if (event.type !== "started" || event.path !== path) continue;
-    const transcript = books.conversation.of(event.scope);
-    if (event.kind === "model") usual = usualRequest(transcript);
-    if (event.kind === "compaction")
-      usual = { ...summaryRequest(transcript.prompt, event.input as Brief), model: String(event.meta?.model) };
-    request = usual;
+    request = requests.apply(event, Object(event).path === path) ?? request;
   }
   if (request) return request;
   throw new StepwellError(

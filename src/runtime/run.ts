@@ -27,6 +27,8 @@ export interface Run<Output = unknown> {
   error?: Failure;
   /** Why it ended, if not simply by answering: `"length"`, `"condition"`, `"last-turn"`, `"superseded"`, or a pattern's own reason. */
   stopReason?: string;
+  /** The run and the turn at which it has branched off. */
+  forkOf?: { runId: string; path: string };
   /** When a sleep ends or a request expires, in milliseconds since 1970. */
   wakeAt?: number;
   createdAt: number;
@@ -45,7 +47,7 @@ export function toRun<Output>({
   entries,
   updatedAt,
 }: RunState): Run<Output> {
-  const { threadId, agent, userId, at: createdAt } = header;
+  const { threadId, agent, userId, fork, at: createdAt } = header;
   const {
     output,
     error = status === "cancelled" ? doubtIn(entries) : undefined,
@@ -63,6 +65,7 @@ export function toRun<Output>({
     usage,
     routing: routes && { route: routes.route, escalationRate: routes.escalated / routes.turns },
     requests: [...requests.values()],
+    forkOf: fork && { runId: fork.runId, path: fork.path },
   };
   return toJson({ ...run, error, stopReason, wakeAt, createdAt, updatedAt }) as unknown as Run<Output>;
 }

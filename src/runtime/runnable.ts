@@ -1,3 +1,4 @@
+import { AsyncLocalStorage } from "node:async_hooks";
 import { setTimeout as delay } from "node:timers/promises";
 import type { RunEvent } from "../agent/events.ts";
 import { DEFINITION, type Definition, type Typed } from "../agent/frame.ts";
@@ -48,6 +49,9 @@ export interface Runnable<Input = any, Output = any, Deps = any> extends Typed<I
   asTool(options?: AsToolOptions): Tool<unknown, Output, Deps>;
 }
 
+/** Set while a replay passes through middleware, which must reach no model by running an agent of its own. */
+export const offline = new AsyncLocalStorage<() => Promise<never>>();
+
 const TASK = {
   type: "object",
   properties: {
@@ -83,6 +87,8 @@ async function runInMemory<Output>(
   options: RunOptions,
   emit?: (event: RunEvent) => void,
 ): Promise<Run<Output>> {
+  const halt = offline.getStore();
+  if (halt) return halt();
   let finish: RunEvent | undefined;
   const onEvent = (event: RunEvent) => {
     if (event.type === "finish") finish = event;

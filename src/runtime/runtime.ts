@@ -11,6 +11,7 @@ import { advance } from "./advance.ts";
 import { cancel } from "./cancel.ts";
 import { type Core, runOf, summaryOf, type Visit } from "./core.ts";
 import { type Decision, decide } from "./decide.ts";
+import { type ForkOptions, fork } from "./fork.ts";
 import { messagesOf } from "./history.ts";
 import { type LiveRun, live } from "./live.ts";
 import { sweep, work } from "./recover.ts";
@@ -85,6 +86,16 @@ export class Runtime {
   /** `resume()`, with events. */
   resumeStream<Output = unknown>(runId: string, options: ResumeOptions = {}): LiveRun<Output> {
     return live((emit) => this.#visit(options, emit, (visit) => this.#resume(runId, visit)));
+  }
+
+  /** Takes a run on from one of its turns, in a new thread and with something changed. It makes no write unless told to. */
+  fork<Output = unknown>(runId: string, options: ForkOptions = {}): Promise<Run<Output>> {
+    return this.#visit(options, undefined, (visit) => this.#fork(runId, options, visit));
+  }
+
+  /** `fork()`, with events. */
+  forkStream<Output = unknown>(runId: string, options: ForkOptions = {}): LiveRun<Output> {
+    return live((emit) => this.#visit(options, emit, (visit) => this.#fork(runId, options, visit)));
   }
 
   /** A run as it stands. Throws if the store has none with that id. */
@@ -183,6 +194,11 @@ export class Runtime {
     const run = await summaryOf(this.#core, requireId(runId));
     // Of two callers who resume a run at once, the second must not try again what the first has just seen fail.
     return advance(this.#core, { runId, threadId: run.threadId, keepFailed: run.status !== "failed" }, visit);
+  }
+
+  async #fork(runId: string, options: ForkOptions, visit: Visit): Promise<Run> {
+    const source = await summaryOf(this.#core, requireId(runId));
+    return fork(this.#core, source, options, { ...visit, definition: this.#find(options.agent ?? source.agent) });
   }
 
   #find(agent: unknown): Definition {

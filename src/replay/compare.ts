@@ -1,0 +1,60 @@
+import type { SentRequest } from "../context/request.ts";
+import { said } from "../context/summary.ts";
+import { asText, canonical } from "../journal/json.ts";
+import type { Message, ReplyPart } from "../model/messages.ts";
+import { linesOf } from "./diff.ts";
+import { redact } from "./redact.ts";
+
+/** Where today's code has left a recording, and how. */
+export interface Difference {
+  path: string;
+  /** One sentence. */
+  what: string;
+  recorded: string;
+  now: string;
+}
+
+type Found = Omit<Difference, "path"> | undefined;
+
+/** Two values side by side, unless they are the same but for secrets, which a recording may have lost. */
+export function compare(what: string, recorded: unknown, now: unknown, show = linesOf): Found {
+  if (canonical(recorded) === canonical(now)) return undefined;
+  const [before, after] = redact([recorded ?? null, now ?? null]).map((value) => value ?? undefined);
+  if (canonical(before) === canonical(after)) return undefined;
+  const lines = show(before) === show(after) ? linesOf : show;
+  return { what, recorded: lines(before), now: lines(after) };
+}
+
+/** Finds how requests differ. A message that has been found the same is not looked at again. */
+export class RequestComparer {
+  readonly #twins = new WeakMap<Message, Message>();
+
+  first(recorded: Omit<SentRequest, "model">, now: Omit<SentRequest, "model">): Found {
+    const byName = ({ tools }: typeof now) =>
+      Object.fromEntries(tools.map(({ name, type: _, ...rest }) => [name, rest]));
+    return (
+      compare("The instructions differ.", recorded.instructions, now.instructions) ??
+      compare("The tools differ.", byName(recorded), byName(now)) ??
+      compare("The choice of tool differs.", recorded.toolChoice, now.toolChoice) ??
+      compare("The schema of the answer differs.", recorded.responseSchema, now.responseSchema) ??
+      this.#messages(recorded.messages, now.messages)
+    );
+  }
+
+  #messages(recorded: readonly Message[], now: readonly Message[]): Found {
+    for (let index = 0; index < Math.max(recorded.length, now.length); index++) {
+      const [before, after] = [recorded[index], now[index]];
+      if (after && before && this.#twins.get(after) === before) continue;
+      const found = compare(`Message ${index + 1} differs.`, before, after, (message) => wordsOf(message as Message));
+      if (found) return found;
+      if (after && before) this.#twins.set(after, before);
+    }
+    return undefined;
+  }
+}
+
+function wordsOf(message: Message | undefined): string {
+  const words = (part: ReplyPart) =>
+    part.type === "tool-result" ? [`${part.toolName} gives:`, linesOf(part.output.value)] : said(part);
+  return message ? [`[${message.role}]`, ...message.content.flatMap(words)].map(asText).join("\n") : "";
+}

@@ -1,0 +1,42 @@
+import { canonical } from "../journal/json.ts";
+import { clip } from "../journal/text.ts";
+
+/** Unchanged lines around a change, and characters around one within a long line. */
+const CONTEXT = { lines: 2, characters: 60 };
+const MOST = { lines: 60, characters: 400, milliseconds: 2000 };
+
+/** A value as lines that can be compared. */
+export const linesOf = (value: unknown): string =>
+  typeof value === "string" ? value : value === undefined ? "" : JSON.stringify(JSON.parse(canonical(value)), null, 2);
+
+/** A short diff for a person to read: "-" before what was, and "+" before what is. One to be approved `isWhole`. */
+export async function diffOf(before: string, after: string, isWhole = false): Promise<string> {
+  const { structuredPatch } = await import("diff");
+  const options = { context: CONTEXT.lines, timeout: MOST.milliseconds };
+  const [old, fresh] = [before, after].map((text) => text && `${text}\n`) as [string, string];
+  const hunks = structuredPatch("", "", old, fresh, "", "", options)?.hunks ?? [{ lines: [`-${before}`, `+${after}`] }];
+  const lines = hunks.flatMap(({ lines }, index) => [
+    ...(index > 0 ? [" …"] : []),
+    ...(isWhole ? lines : focused(lines)),
+  ]);
+  if (isWhole) return lines.map((line) => `${line[0]} ${line.slice(1)}`).join("\n");
+  const shown = lines.slice(0, MOST.lines).map((line) => `${line[0]} ${clip(line.slice(1), MOST.characters)}`);
+  return [...shown, ...(lines.length > MOST.lines ? [`  … and ${lines.length - MOST.lines} more lines`] : [])].join(
+    "\n",
+  );
+}
+
+/** A change far into a long line would be cut off, so the part that both versions begin with is left out. */
+function focused(lines: string[]): string[] {
+  const [removed, added] = ["-", "+"].map((sign) => lines.filter((line) => line.startsWith(sign))) as [
+    string[],
+    string[],
+  ];
+  return lines.map((line) => {
+    const other = line.startsWith("-") ? added[removed.indexOf(line)] : removed[added.indexOf(line)];
+    if (other === undefined || line.length <= MOST.characters) return line;
+    let same = 1;
+    while (same < line.length && line[same] === other[same]) same++;
+    return same > 2 * CONTEXT.characters ? `${line[0]}…${line.slice(same - CONTEXT.characters).toWellFormed()}` : line;
+  });
+}
