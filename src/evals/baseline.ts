@@ -1,0 +1,68 @@
+import { invalidOption } from "../agent/checks.ts";
+import { readText } from "../files/records.ts";
+import { messageOf, StepwellError } from "../journal/errors.ts";
+import { type Report, type Result, tallyOf } from "./report.ts";
+import { sum } from "./stats.ts";
+
+/** How an eval stands against an earlier one, by the first variant of each. */
+export interface Gate {
+  passed: boolean;
+  /** The cases that pass less often than they did, with both rates. */
+  regressed: { case: string; before: number; now: number }[];
+  improved: string[];
+  /** Cases that only the baseline has, and that only this eval has. */
+  missing: string[];
+  added: string[];
+  /** The passes that were lost, as a share of the cases that both have. Gains elsewhere do not make up for them. */
+  lost: number;
+  tolerance: number;
+}
+
+/** The pass rate of each case in a report's first variant. */
+function ratesOf(results: readonly Result[]): Map<string, number> {
+  const tally = tallyOf(results.filter(({ variant }) => variant === results[0]?.variant));
+  return new Map([...tally].map(([id, { passed, tried }]) => [id, passed / tried]));
+}
+
+/** Reads a baseline before any money is spent, and gives the way to hold results against it. */
+export function gateFor(
+  source: string | Report,
+  ids: readonly string[],
+  tolerance: number,
+): (results: readonly Result[]) => Gate {
+  if (!(tolerance >= 0 && tolerance < 1)) throw invalidOption("A tolerance is a share, from 0 to below 1.", tolerance);
+  const before = ratesOf(readReport(source).results);
+  if (!ids.some((id) => before.has(id))) throw invalidOption("The baseline has none of these cases. Save a new one.");
+  return (results) => {
+    const now = ratesOf(results);
+    const shared = [...now].flatMap(([id, rate]) =>
+      before.has(id) ? { case: id, before: Number(before.get(id)), now: rate } : [],
+    );
+    const regressed = shared.filter(({ before, now }) => now < before);
+    const lost = sum(regressed.map(({ before, now }) => before - now)) / Math.max(1, shared.length);
+    return {
+      passed: lost <= tolerance + 1e-9,
+      regressed,
+      improved: shared.flatMap((item) => (item.now > item.before ? item.case : [])),
+      missing: [...before.keys()].filter((id) => !now.has(id)),
+      added: [...now.keys()].filter((id) => !before.has(id)),
+      lost,
+      tolerance,
+    };
+  };
+}
+
+function readReport(source: string | Report): Report {
+  try {
+    const report = Object(typeof source === "string" ? JSON.parse(readText(source)) : source);
+    if (report.stepwell !== "report" || !Array.isArray(report.results))
+      throw new Error('It is not a report. Save one with "stepwell eval --report baseline.json".');
+    if (report.version !== 1)
+      throw new Error(`It has version ${report.version}, which this one cannot read. Upgrade stepwell.`);
+    if (report.status !== "done") throw new Error("Its eval was not done.");
+    return report;
+  } catch (cause) {
+    const what = typeof source === "string" ? source : "The report";
+    throw new StepwellError("invalid_input", `${what} cannot be the baseline. ${messageOf(cause)}`, { cause });
+  }
+}

@@ -1,0 +1,54 @@
+import { existsSync } from "node:fs";
+import { checkOptions, invalidOption } from "../../agent/checks.ts";
+import type { Store } from "../../journal/store.ts";
+import { headerOf, type Recording, record, subjectOf } from "../../replay/recording.ts";
+import { DEFAULT_STORE, openStore } from "../../runtime/create.ts";
+import { callsIn } from "../calls.ts";
+import type { Case } from "./case.ts";
+
+/** Which runs become cases. */
+export interface PastRunsOptions {
+  /** Default `".stepwell/runs.db"`. */
+  store?: string | Store;
+  /** The name of their agent. */
+  agent?: string;
+  /** These runs, in place of the latest. */
+  runIds?: readonly string[];
+  /** Default 50. */
+  limit?: number;
+}
+
+/** The latest runs that are done, as cases that expect the same calls. The tools' results are played back, so none runs. */
+export async function pastRuns(options: PastRunsOptions = {}): Promise<Case[]> {
+  checkOptions(options, ["store", "agent", "runIds", "limit"], "pastRuns()");
+  const { store: given = DEFAULT_STORE, agent, runIds, limit = 50 } = options;
+  if (typeof given === "string" && !existsSync(given)) throw invalidOption(`There is no store at ${given}.`, given);
+  const store = await openStore(given);
+  try {
+    if (runIds) return await Promise.all(runIds.map(async (id) => caseOf(await record(store, id))));
+    const cases: Case[] = [];
+    for (let after: string | undefined, isLast = false; !isLast; ) {
+      const page = await store.runs({ agent, status: ["done"], newestFirst: true, after, limit: 100 });
+      for (const { id, kind } of page) {
+        if (cases.length >= limit) return cases;
+        const { isCopy, fork } = Object((await store.read(id, 0, 1))[0]);
+        if (kind !== "seed" && !isCopy && !fork) cases.push(caseOf(await record(store, id)));
+      }
+      [after, isLast] = [page.at(-1)?.id, page.length < 100];
+    }
+    return cases;
+  } finally {
+    if (store !== given) await store.close();
+  }
+}
+
+/** A run as a case. Its answer is `recorded`, and not `expected`: the same thing can be said in other words. */
+export function caseOf(recording: Recording): Case {
+  const { input = "", data, userId } = headerOf(recording);
+  const { id, events } = subjectOf(recording);
+  const calls = callsIn(events).flatMap(({ toolName, input, isNested, error }) =>
+    isNested || error?.code === "invalid_input" || error?.code === "unknown_tool" ? [] : { toolName, input },
+  );
+  const { text, status = "paused" } = Object(events.findLast(({ type }) => /^run-(ended|paused)$/.test(type)));
+  return { id, input, data, userId, recording, calls, recorded: text, status: status === "paused" ? status : "done" };
+}

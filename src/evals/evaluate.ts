@@ -1,0 +1,168 @@
+import { checkOptions } from "../agent/checks.ts";
+import { systemHost } from "../engine/host.ts";
+import { createRuntime, type Run, type Runtime, type Store, type WorkflowContext, workflow } from "../index.ts";
+import { toError } from "../journal/errors.ts";
+import type { JsonObject } from "../journal/json.ts";
+import type { ModelSource } from "../names.ts";
+import { copyOf, plant, type RecordedRun } from "../runtime/copy.ts";
+import { openStore } from "../runtime/create.ts";
+import { onAbort } from "../runtime/signals.ts";
+import { LAUNCH } from "../runtime/start.ts";
+import { attempt, type Findings, outcomeOf } from "./attempt.ts";
+import { gateFor } from "./baseline.ts";
+import { EVAL } from "./name.ts";
+import { type Planned, planOf } from "./plan.ts";
+import { type Report, type Result, summarise, totalUsd } from "./report.ts";
+import { suite as checked, nameOf, type Suite } from "./suite.ts";
+
+/** How a suite is evaluated. */
+export interface EvaluateOptions {
+  /** Where the eval is journaled, so that it can go on after a crash. Default `":memory:"`. */
+  store?: string | Store;
+  /** In place of every agent's, in the variants that name none. */
+  model?: ModelSource;
+  /** Only this many cases of each group, evenly spaced. */
+  sample?: number;
+  /** An earlier report, or its JSON file. */
+  baseline?: string | Report;
+  /** The share of the baseline's passes that may be lost. Default 0. */
+  tolerance?: number;
+  /** Start afresh, though the same eval is unfinished in the store. */
+  again?: boolean;
+  /** Aborting it puts the eval down, to go on later. */
+  signal?: AbortSignal;
+  /** Hears of each trial as it ends. One that an earlier process played is not `isNew`. */
+  onResult?(result: Result, progress: { total: number; isNew: boolean }): void;
+}
+
+const OPTIONS = ["store", "model", "sample", "baseline", "tolerance", "again", "signal", "onResult"];
+
+/** Tries an agent on every case of a suite. If the store has the same eval unfinished, it goes on from there. */
+export async function evaluate(
+  given: Suite,
+  options: EvaluateOptions & { [LAUNCH]?: JsonObject } = {},
+): Promise<Report> {
+  checkOptions(options, OPTIONS, "evaluate()");
+  const suite = checked(given);
+  const { store: place = ":memory:", model, baseline, tolerance = 0, signal } = options;
+  const { cases, planned, print } = await planOf(suite, options.sample, model);
+  const gate =
+    baseline === undefined
+      ? undefined
+      : gateFor(
+          baseline,
+          cases.map(({ id }) => id),
+          tolerance,
+        );
+  const store = await openStore(place);
+  const found: Result[] = [];
+
+  async function trial(ctx: WorkflowContext, { item, name, variant, trial }: Planned, index: number): Promise<void> {
+    let isNew = false;
+    const work = async ({ signal }: { signal: AbortSignal }) => {
+      const { findings, thread } = await attempt(suite, variant, item, { model, signal });
+      signal.throwIfAborted();
+      isNew = true;
+      return findings.outcome === "pass"
+        ? findings
+        : { ...findings, runId: await keep(store, thread, options[LAUNCH]) };
+    };
+    const findings = await ctx.step(`trial-${index + 1}`, work, { effect: "idempotent" });
+    const result: Result = { case: item.id, group: item.group, variant: name, trial, ...findings };
+    found[index] = result;
+    options.onResult?.(result, { total: planned.length, isNew });
+    if (findings.outcome === "waiting") Object.assign(result, await askPeople(ctx, `trial-${index + 1}`, result));
+  }
+
+  const subject = workflow({
+    name: nameOf(suite).slice(0, 190) + EVAL,
+    async run(_: string, ctx) {
+      await ctx.map(planned, (each, index) => trial(ctx, each, index), { concurrency: suite.concurrency ?? 1 });
+      return `${found.filter(({ outcome }) => outcome === "pass").length} of ${planned.length} trials passed.`;
+    },
+  });
+  const runtime = await createRuntime({ store, agents: [subject] });
+  let run: Run;
+  try {
+    const runId = await unfinished(runtime, store, subject.name, print, options.again);
+    const input = `${planned.length} trials of ${cases.length} cases`;
+    const start = { data: { print } };
+    const running = runId ? runtime.resume(runId) : runtime.run(subject, input, start);
+    run = await running.finally(onAbort(signal, () => void runtime.close()));
+  } finally {
+    await runtime.close();
+    if (store !== place) await store.close();
+  }
+  if (run.status === "failed" && run.error) throw toError(run.error);
+
+  const results = found.filter(Boolean);
+  const status =
+    run.status === "done"
+      ? "done"
+      : results.length === planned.length && run.requests.length > 0
+        ? "waiting"
+        : "stopped";
+  const { trials = 1 } = suite;
+  const summaries = summarise(results, trials);
+  const against = status === "done" ? gate?.(results) : undefined;
+  const passed = status === "done" && (against?.passed ?? summaries[0]?.passRate.value === 1);
+  const helperUsd = totalUsd(results.map(({ helperUsage }) => helperUsage.usd));
+  const head = { stepwell: "report", version: 1, name: nameOf(suite), runId: run.id } as const;
+  return { ...head, status, passed, cases: cases.length, trials, summaries, helperUsd, baseline: against, results };
+}
+
+/** The run of the same eval that has yet to end, unless it is to be given up. */
+async function unfinished(
+  runtime: Runtime,
+  store: Store,
+  agent: string,
+  print: string,
+  again = false,
+): Promise<string | undefined> {
+  for (const { id } of await runtime.runs({ agent, status: ["queued", "running", "paused"] })) {
+    if (Object((await store.read(id, 0, 1))[0]).data?.print !== print) continue;
+    if (!again) return id;
+    await runtime.cancel(id);
+  }
+  return undefined;
+}
+
+async function askPeople(
+  ctx: WorkflowContext,
+  key: string,
+  { case: id, input, text, scores }: Result,
+): Promise<Partial<Findings>> {
+  const settled = Object.entries(scores).map(async ([name, score]) => {
+    if (score.ask === undefined) return [name, score];
+    const question = `${score.ask} Approve to pass it, or deny to fail it.`;
+    const verdict = await ctx.approve(`${key}-${name}`, { question, input: { case: id, input, answer: text } });
+    const reason = verdict.approved ? undefined : (verdict.reason ?? "A person failed it.");
+    return [name, { pass: verdict.approved, score: Number(verdict.approved), reason }];
+  });
+  const decided = Object.fromEntries(await Promise.all(settled));
+  return { scores: decided, ...outcomeOf(decided) };
+}
+
+/** Copies a trial's thread into the store, where it can be shown, replayed and forked. Gives the id of its last run. */
+async function keep(store: Store, thread: RecordedRun[], launch: JsonObject | undefined): Promise<string | undefined> {
+  const { id: newId } = systemHost();
+  const threadId = newId();
+  const copies = thread.map(({ events: played }) => {
+    const runId = newId();
+    const events = copyOf(played, { runId, threadId, newId, isPaidFor: false });
+    return {
+      id: runId,
+      events: ended(events.map((event) => (event.type === "run-created" ? { ...event, launch } : event))),
+    };
+  });
+  await plant(store, copies);
+  return copies.at(-1)?.id;
+}
+
+/** A copy that is paused would ask real people for an approval that leads nowhere. */
+function ended(events: RecordedRun["events"]): RecordedRun["events"] {
+  const last = events.at(-1);
+  if (last?.type !== "run-paused") return events;
+  const { text, usage, at } = last;
+  return [...events, { type: "run-ended", status: "cancelled", stopReason: "trial-ended", text, usage, at }];
+}

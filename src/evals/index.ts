@@ -1,0 +1,10 @@
+export type { Case } from "./cases/case.ts";
+export { pastRuns } from "./cases/past.ts";
+export { type EvaluateOptions, evaluate } from "./evaluate.ts";
+export { improve } from "./improve.ts";
+export type { Report } from "./report.ts";
+export { formatReport } from "./reports/index.ts";
+export { scorers } from "./scorers/index.ts";
+export type { Scorer, Trial } from "./scorers/score.ts";
+export { type Suite, suite } from "./suite.ts";
+export { benchmark } from "./suites/index.ts";
