@@ -7,6 +7,7 @@ import { SqlitePart } from "../stores/sqlite-part.ts";
 import { consolidate } from "./consolidate.ts";
 import { ENTRIES_SCHEMA, Entries, entityOf, nameOf, ofUser, searchTextOf, type Where } from "./entries.ts";
 import { checkKind, type Entry, KINDS, type Kind, type Memo, normal, requireText, toDraft } from "./entry.ts";
+import { type ExamplesOptions, examplesFor } from "./examples.ts";
 import { type MemoryMiddlewareOptions, middlewareFor } from "./middleware.ts";
 import { spaceOf, TextIndex } from "./text-index.ts";
 
@@ -251,6 +252,11 @@ export class Memory {
   /** Gives an agent this memory: recall before a run, an episode after it, and tools. */
   middleware(options: MemoryMiddlewareOptions = {}): Middleware {
     return middlewareFor(this, options);
+  }
+
+  /** Lets an agent learn from its good runs and from people's corrections. None counts until `review()` approves it. */
+  examples(options: ExamplesOptions = {}): Middleware {
+    return examplesFor(this, options);
   }
 
   async close(): Promise<void> {

@@ -1,13 +1,21 @@
 import { randomInt } from "node:crypto";
 import { checkOptions } from "../../agent/checks.ts";
 import { Toolset } from "../../agent/toolset.ts";
-import { type AgentOptions, type Middleware, StepwellError, type WorkflowContext, workflow } from "../../index.ts";
+import {
+  type AgentOptions,
+  type Middleware,
+  StepwellError,
+  type ToolContext,
+  type WorkflowContext,
+  workflow,
+} from "../../index.ts";
 import { messageOf } from "../../journal/errors.ts";
 import { canonical } from "../../journal/json.ts";
 import { clip, hash } from "../../journal/text.ts";
 import { Catalogue } from "../../tool/catalogue.ts";
 import { codeModePrompts } from "./prompts.ts";
 import { describe, readLimits, type SandboxLimits } from "./sandbox.ts";
+import { SAVE, type SavedScript, SavedScripts } from "./saved-scripts.ts";
 import { type Delivery, type Progress, resultOf, SCRIPT_LIMITS, ScriptRun } from "./script.ts";
 
 /** What scripts can call and use. */
@@ -16,6 +24,8 @@ export interface CodeModeOptions {
   tools?: AgentOptions["tools"];
   /** `calls` is how many one script may make. Default 1,000. */
   limits?: SandboxLimits & { calls?: number };
+  /** A folder of scripts, each of which is a tool. The model can ask to save one that has worked, and a person decides. */
+  saved?: string;
   prompts?: Partial<typeof codeModePrompts>;
 }
 
@@ -29,7 +39,7 @@ const LISTED = 20;
 
 /** Lets a model write a script that calls tools, so that their results need not pass through its context. */
 export function codeMode(options: CodeModeOptions = {}): Middleware {
-  checkOptions(options, ["tools", "limits", "prompts"], "codeMode()");
+  checkOptions(options, ["tools", "limits", "saved", "prompts"], "codeMode()");
   const limits = readLimits(options.limits ?? {}, { ...SCRIPT_LIMITS, calls: 1000 }, "codeMode()");
   const prompts = { ...codeModePrompts, ...options.prompts };
   const own = new Toolset([options.tools]);
@@ -38,18 +48,46 @@ export function codeMode(options: CodeModeOptions = {}): Middleware {
     inputSchema: { type: "object", properties: { code: { type: "string" } }, required: ["code"] },
     run: ({ code }, ctx) => runScript(code, limits, ctx),
   });
+  const folder = options.saved === undefined ? undefined : new SavedScripts(options.saved);
+  const saver = folder?.saver(NAME, prompts);
+  const fixed = {
+    ...Object.fromEntries(own.names.map((name) => [name, { ...own.get(name)?.tool, hidden: true }])),
+    [NAME]: script.asTool({ description: prompts.tool(), computed: true, upfront: true }),
+    ...(saver && { [SAVE]: saver.tool }),
+  };
+  const withSaved = new WeakMap<object, typeof fixed>();
   return {
     name: "code-mode",
     instructions: async ({ deps }) =>
       prompts.instructions(NAME, own.names.length > LISTED ? undefined : await own.definitions(deps)),
-    tools: {
-      ...Object.fromEntries(own.names.map((name) => [name, { ...own.get(name)?.tool, hidden: true }])),
-      [NAME]: script.asTool({ description: prompts.tool(), computed: true, upfront: true }),
+    get tools() {
+      const scripts = folder?.all();
+      if (!scripts) return fixed;
+      const tools = withSaved.get(scripts) ?? {
+        ...fixed,
+        ...Object.fromEntries([...scripts].map(([name, saved]) => [name, toolOf(name, saved, limits)])),
+      };
+      withSaved.set(scripts, tools);
+      return tools;
     },
-    // A model that mends a script runs all of it again.
-    policy: { repeats: "ask" },
+    policy: {
+      // A model that mends a script runs all of it again.
+      repeats: "ask",
+      check:
+        saver &&
+        (({ toolName, input }, ctx) =>
+          toolName === SAVE ? { deny: saver.refusalOf(input, ctx as ToolContext) } : undefined),
+    },
   };
 }
+
+/** A call that is paused goes on with the code that it began with, whatever has become of the file. */
+const toolOf = (name: string, { description, inputSchema, codeFor }: SavedScript, limits: Limits) =>
+  workflow({
+    name,
+    inputSchema,
+    run: async (input, ctx) => runScript(await ctx.memo("code", () => codeFor(input)), limits, ctx),
+  }).asTool({ description, computed: true });
 
 /**
  * Runs a script in lockstep with the journal. Its clock, its randomness and the order of its results are recorded, so a

@@ -1,6 +1,10 @@
 /** What code mode says to a model. */
 export const codeModePrompts = {
   tool: () => "Run JavaScript that calls tools. Only what it returns or logs comes back to you.",
+  save: (tool: string) =>
+    `Keep a script that has worked in ${tool} as a tool for later. Put what will vary on one line of it, as JSON: const input = {"days": 7};`,
+  saved: (name: string) => `It is saved as ${name}.`,
+  untried: (tool: string) => `Only code that has run to its end in ${tool} can be saved, exactly as it ran.`,
   /** `listed` is absent if there are too many tools to list. */
   instructions: (
     tool: string,
