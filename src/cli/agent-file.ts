@@ -2,12 +2,12 @@ import { statSync } from "node:fs";
 import { extname, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { definitionOf } from "../agent/frame.ts";
+import { readUtf } from "../files/records.ts";
 import type { Runnable, Tool } from "../index.ts";
 import { messageOf, StepwellError } from "../journal/errors.ts";
 import { escapeRegExp } from "../journal/text.ts";
 import { asWorkflows } from "../mcp/offer.ts";
 import { markdownAgent, type Surroundings } from "./markdown-agent.ts";
-import { readUtf } from "./records.ts";
 
 const MAX_BYTES = 5 * 2 ** 20;
 
@@ -28,7 +28,7 @@ export async function loadAgents(
       { value: file },
     );
   }
-  try {
+  return explained(file, async () => {
     if (extname(file).toLowerCase() === ".md")
       return [await markdownAgent(file, readSource(file), { ...options, load: loadModule })];
     if (!isAgentFile(file)) throw new Error("An agent file ends in .ts, .js or .md.");
@@ -41,6 +41,24 @@ export async function loadAgents(
     throw new Error(
       "Its default export must be an agent, a workflow or a list of them, as in: export default agent({ … }).",
     );
+  });
+}
+
+/** The default export of a TypeScript or JavaScript file. */
+export const loadExport = (file: string): Promise<unknown> =>
+  explained(file, async () => (await loadModule(file)).default);
+
+/** The agent file of this folder, for a command that was given none. `how` says how to give one. */
+export function defaultAgentFile(how = "its path"): string {
+  const file = ["agent.ts", "agent.js", "agent.md"].find((name) => statSync(name, { throwIfNoEntry: false }));
+  if (file) return file;
+  throw new StepwellError("agent_file_missing", `This folder has no agent.ts. Name the agent file with ${how}.`);
+}
+
+/** Says where and why a file fails to load. */
+async function explained<T>(file: string, load: () => Promise<T>): Promise<T> {
+  try {
+    return await load();
   } catch (cause) {
     const [reason = ""] = messageOf(cause).split(/\nRequire stack:/);
     const line = new RegExp(`${escapeRegExp(resolve(file))}:(\\d+)`).exec(`${reason} ${Object(cause).stack}`)?.[1];
@@ -72,6 +90,7 @@ async function loadModule(file: string): Promise<Record<string, unknown>> {
     "stepwell/mcp": own("mcp/index"),
     "stepwell/toolkits": own("toolkits/index"),
     "stepwell/memory": own("memory/index"),
+    "stepwell/evals": own("evals/index"),
     "stepwell/testing": own("testing/index"),
     stepwell: own("index"),
   };

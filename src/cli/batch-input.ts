@@ -1,9 +1,9 @@
 import { requireDefinition } from "../agent/frame.ts";
+import type { Records } from "../files/records.ts";
 import type { Runnable } from "../index.ts";
 import { asText, isObject, type Json } from "../journal/json.ts";
 import { didYouMean } from "../tool/suggest.ts";
 import { usage } from "./flags.ts";
-import type { Records } from "./records.ts";
 
 const PLACEHOLDER = /\{([^{}"':\n]{1,100})\}/g;
 

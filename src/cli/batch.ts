@@ -1,5 +1,6 @@
-import { accessSync, constants, renameSync, statSync, writeFileSync } from "node:fs";
+import { accessSync, constants, statSync } from "node:fs";
 import { dirname, resolve } from "node:path";
+import { type Records, readRecords } from "../files/records.ts";
 import { asText, canonical, type Json } from "../journal/json.ts";
 import { hash } from "../journal/text.ts";
 import type { Mapped } from "../patterns/map.ts";
@@ -9,8 +10,8 @@ import { inputsFor } from "./batch-input.ts";
 import { count, EXIT, type Flags, nextCommand, usage } from "./flags.ts";
 import { follow, statusOf } from "./follow.ts";
 import { batchName, withAgents } from "./launch.ts";
+import { saveFile } from "./output.ts";
 import { Progress } from "./progress.ts";
-import { type Records, readRecords } from "./records.ts";
 import { harmless, isScreen, oneLine, paint, print, say } from "./terminal.ts";
 
 /** `stepwell run --each`. The same command does only the records that have no result yet. */
@@ -105,9 +106,8 @@ async function report(results: Mapped<Json>[], { records, table }: Records, { ou
       asText(output),
       error?.message ?? "",
     ]);
-    text = (await import("./table.ts")).formatTable([[...columns, free("output"), free("error")], ...rows]);
+    text = (await import("../files/table.ts")).formatTable([[...columns, free("output"), free("error")], ...rows]);
   }
-  writeFileSync(`${out}.${process.pid}`, text);
-  renameSync(`${out}.${process.pid}`, out);
+  saveFile(out, text);
   say(`The results are in ${out}.`);
 }

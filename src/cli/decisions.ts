@@ -2,10 +2,11 @@ import { userInfo } from "node:os";
 import type { Decision, Request, Runtime } from "../index.ts";
 import { messageOf, StepwellError } from "../journal/errors.ts";
 import { parseJson } from "../journal/json.ts";
+import { describeTime } from "../journal/words.ts";
 import { validatorFor } from "../tool/schema.ts";
 import { type Flags, nextCommand, usage } from "./flags.ts";
 import { discardTyping, prompt } from "./input.ts";
-import { describeTime, harmless, oneLine, paint, say } from "./terminal.ts";
+import { harmless, oneLine, paint, say } from "./terminal.ts";
 
 /** Who is deciding, unless they say otherwise. */
 export function whoAmI(): string | undefined {

@@ -29,6 +29,22 @@ export interface Flags {
   out?: string;
   again?: boolean;
   retry?: boolean;
+  /** Not a flag: no model is about to be called, so none needs its key. */
+  isOffline?: boolean;
+  export?: string | true;
+  turn?: string;
+  instructions?: string;
+  result?: string[];
+  liveWrites?: boolean;
+  strict?: boolean;
+  data?: string;
+  sample?: string;
+  trials?: string;
+  writes?: boolean;
+  judge?: string;
+  baseline?: string;
+  tolerance?: string;
+  report?: string[];
 }
 
 /** The exit statuses. */

@@ -1,9 +1,9 @@
 import type { LiveRun, Run, Runtime } from "../index.ts";
+import { describeTime } from "../journal/words.ts";
 import { askInline, describeRequest } from "./decisions.ts";
 import { EXIT, type Flags, nextCommand } from "./flags.ts";
 import type { Progress } from "./progress.ts";
 import {
-  describeTime,
   describeUsage,
   harmless,
   isInteractive,

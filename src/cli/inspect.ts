@@ -2,23 +2,14 @@ import { systemHost } from "../engine/host.ts";
 import { isHeld } from "../engine/lease.ts";
 import { createRuntime } from "../index.ts";
 import type { RunSummary, Store } from "../journal/store.ts";
+import { describeTime, dollars } from "../journal/words.ts";
+import { type RecordedRun, readThread } from "../runtime/copy.ts";
 import { requestAt } from "../runtime/history.ts";
 import { describeRequest } from "./decisions.ts";
 import { count, EXIT, type Flags, nextCommand } from "./flags.ts";
 import { nextSteps } from "./follow.ts";
 import { complete, withExistingStore } from "./launch.ts";
-import {
-  describeTime,
-  describeUsage,
-  dollars,
-  oneLine,
-  paint,
-  print,
-  printJson,
-  STATUS_STYLES,
-  say,
-  widthOf,
-} from "./terminal.ts";
+import { describeUsage, oneLine, paint, print, printJson, STATUS_STYLES, say, widthOf } from "./terminal.ts";
 import { drawTree } from "./tree.ts";
 
 const { stdout } = process;
@@ -87,9 +78,12 @@ export function show([prefix = ""]: string[], flags: Flags): Promise<number> {
       printJson(await requestAt(store, run, /\/compact\/\d+$/.test(path) ? path : `${path}/model`));
       return EXIT.done;
     }
-    const events = await store.read(run.id);
+    if (flags.export) return (await import("./replay.ts")).exportRun(store, run.id, flags);
+    const thread = await readThread(store, run);
+    const { events } = thread.at(-1) as RecordedRun;
+    const diagnosis = (await import("../evals/diagnose.ts")).diagnose(thread);
     if (flags.json) {
-      printJson({ ...run, events });
+      printJson({ ...run, diagnosis, events });
       return EXIT.done;
     }
     const status = await shownStatus(store, run);
@@ -97,7 +91,16 @@ export function show([prefix = ""]: string[], flags: Flags): Promise<number> {
     print(
       `${paint("bold", oneLine(run.agent, 60), stdout)} · ${paint(STATUS_STYLES[status] ?? "yellow", status, stdout)} · ${facts.join(" · ")}`,
     );
+    if (run.forkOf)
+      print(paint("dim", `A fork of run ${run.forkOf.runId}, from ${oneLine(run.forkOf.path, 200)}`, stdout));
     for (const line of drawTree(events)) print(line);
+    if (diagnosis) {
+      const { block, evidence, path } = diagnosis;
+      print(
+        `\nLikely block: ${paint("cyan", block, stdout)}. ${oneLine(evidence, 400)}${path ? paint("dim", ` (${oneLine(path, 200)})`, stdout) : ""}`,
+      );
+    }
+    if (Object(events[0]).isCopy) return EXIT.done;
     for (const line of status === "interrupted"
       ? [`To go on: ${nextCommand(`resume ${run.id}`, flags)}`]
       : nextSteps(run, flags))

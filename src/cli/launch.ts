@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { requireDefinition } from "../agent/frame.ts";
+import { EVAL } from "../evals/name.ts";
 import { createRuntime, type Middleware, type Model, model, type Runnable, type Runtime } from "../index.ts";
 import { messageOf, StepwellError } from "../journal/errors.ts";
 import type { RunHeader } from "../journal/events.ts";
@@ -37,6 +38,10 @@ export interface Loaded {
   agents: Runnable[];
   /** The one that `--name` picks, or the first. */
   agent: Runnable;
+  /** What does each agent's work for the records of a file. */
+  batches: Runnable[];
+  /** That of `--model`. */
+  model: Model | undefined;
   launch: Launch;
 }
 
@@ -68,8 +73,7 @@ export async function withAgents<T>(
   const concurrency = flags.each === undefined ? undefined : Number(flags.concurrency);
   const prepared = await prepare(
     { file, model: flags.model, baseUrl, price, allowWrites, mcp, offersTools, concurrency, cwd: process.cwd() },
-    flags.store,
-    flags.name,
+    flags,
   );
   return withStore(flags, (store) => useRuntime(store, prepared, use));
 }
@@ -82,6 +86,8 @@ export async function withAgentsOf<T>(
   use: (loaded: Loaded) => Promise<T>,
 ): Promise<T> {
   const recorded = header.launch as Launch | undefined;
+  if (header.agent.endsWith(EVAL))
+    throw new StepwellError("eval_run", 'It is an eval, which goes on when its "stepwell eval" command is repeated.');
   if (header.hasDeps)
     throw new StepwellError("deps_missing", "The run needs deps, which only its program has. Resume it from there.");
   if (!recorded && !flags.agent) {
@@ -113,35 +119,30 @@ export async function withAgentsOf<T>(
     concurrency: recorded?.concurrency,
     cwd,
   };
-  return useRuntime(store, await prepare(launch, path, header.agent, true), use);
+  return useRuntime(store, await prepare(launch, { ...flags, store: path, name: header.agent }, true), use);
 }
 
-type Prepared = Omit<Loaded, "runtime" | "store"> & { override: Model | undefined; servers: Mcp[] };
+type Prepared = Omit<Loaded, "runtime" | "store" | "batches"> & { servers: Mcp[] };
 
 const onError = (error: unknown) => say(`${paint("red", "error:")} ${oneLine(messageOf(error), 800)}`);
 
 async function useRuntime<T>(
   store: Store,
-  { override, servers, ...rest }: Prepared,
+  { servers, ...rest }: Prepared,
   use: (loaded: Loaded) => Promise<T>,
 ): Promise<T> {
   const batches = rest.agents.map((each) => {
     const aliases = requireDefinition(each).aliases.map(batchName);
     return map({ name: batchName(each.name), aliases, each, concurrency: rest.launch.concurrency });
   });
-  const runtime = await createRuntime({ store, agents: [...rest.agents, ...batches], model: override, onError });
-  return use({ runtime, store, ...rest }).finally(async () => {
+  const runtime = await createRuntime({ store, agents: [...rest.agents, ...batches], model: rest.model, onError });
+  return use({ runtime, store, batches, ...rest }).finally(async () => {
     await runtime.close();
     await Promise.all(servers.map(({ close }) => close()));
   });
 }
 
-async function prepare(
-  launch: Launch,
-  store: string,
-  name: string | undefined,
-  mayBeMissing = false,
-): Promise<Prepared> {
+async function prepare(launch: Launch, { store, name, isOffline }: Flags, mayBeMissing = false): Promise<Prepared> {
   const { file, baseUrl } = launch;
   const servers: Mcp[] = [];
   async function connect(options: McpOptions): Promise<Mcp> {
@@ -166,11 +167,11 @@ async function prepare(
   const given = launch.model ?? (baseUrl ? "default" : undefined);
   const fallback = given === undefined && !own && kind === "agent" ? defaultModel() : undefined;
   // The assistant keeps its model when it is resumed in a shell with other keys.
-  const chosen = given ?? (file === undefined ? fallback?.name : undefined);
+  const chosen = given ?? (file === undefined && !isOffline ? fallback?.name : undefined);
   const override = chosen === undefined ? undefined : model(chosen, { baseUrl, price: priceOf(launch.price) });
   if (launch.price && !override) throw usage("--price goes with --model or --base-url.");
   const used = override ?? own ?? (fallback && model(fallback.name));
-  if (used) {
+  if (used && !isOffline) {
     const why = fallback
       ? ` (${fallback.because ? `${fallback.because} is set` : "no API key is set"})`
       : baseUrl
@@ -179,7 +180,7 @@ async function prepare(
     say(paint("dim", oneLine(`${agent.name} · ${used.name}${why}`, 300)));
     if ((await used.load()).provider === "local") await offerEngine(used.name);
   }
-  return { agents, agent, override, servers, launch: { ...launch, file: file && resolve(file), model: chosen } };
+  return { agents, agent, model: override, servers, launch: { ...launch, file: file && resolve(file), model: chosen } };
 }
 
 function equipped(agents: Runnable[], servers: Middleware): Runnable[] {

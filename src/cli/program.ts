@@ -17,6 +17,8 @@ import { oneLine, paint, say } from "./terminal.ts";
 const MISUSE =
   /^(usage|model_invalid|invalid_(input|option|decision)|(run|request|turn)_not_found|agent_file_missing)$/;
 
+const collect = (value: string, earlier: string[] = []) => [...earlier, value];
+
 const OPTIONS = {
   store: ["--store <path>", "the SQLite file that holds the runs", DEFAULT_STORE],
   model: ["--model <name>", "local, openai/<id>, anthropic/<id>, google/<id> or ollama/<id>; overrides the agent's"],
@@ -42,11 +44,46 @@ const OPTIONS = {
   out: ["--out <file>", "with --each: write the results to a .csv or .jsonl file"],
   again: ["--again", "with --each: do every record afresh, also those that are done"],
   retry: ["--retry", "with --each: run the records that failed again"],
-} satisfies Partial<Record<keyof Flags, [string, string, string?]>>;
+  export: ["--export [file]", "write the run to one file for replay, with secrets taken out"],
+  liveModel: ["--model <name>", "a live model to pair with the recorded tool results"],
+  turn: ["--turn <turn>", "the first turn to take anew, by number or by path (default: 1)"],
+  instructions: ["--instructions <text>", "in place of the agent's; or a .md or .txt file"],
+  result: ["--result <tool=value>", "what a call gave, in place of the recorded result; can be repeated", collect],
+  liveWrites: ["--live-writes", "make writes for real, also those that the run has made"],
+  strict: ["--strict", "fail on warnings too"],
+  subject: ["--agent <file>", "the agent to try (default: the suite's, or agent.ts)"],
+  data: ["--data <folder>", "where a benchmark's files are"],
+  sample: ["--sample <n>", "only this many cases of each group, evenly spaced"],
+  trials: ["--trials <n>", "how often to try each case (default: 1)"],
+  lanes: ["--concurrency <n>", "how many trials to run at once (default: 1)"],
+  writes: ["--no-writes", 'run only the tools that are declared "read"'],
+  judge: ["--judge <name>", "the model that judges and plays users (default: the agent's)"],
+  afresh: ["--again", "start afresh, and do not go on with an unfinished eval"],
+  baseline: ["--baseline <file>", "an earlier JSON report; fail only if a case has regressed"],
+  tolerance: ["--tolerance <percent>", "how much of the baseline may be lost (default: 0)"],
+  report: ["--report <file>", "write a .json, .xml (JUnit) or .html report; can be repeated", collect],
+} satisfies Record<string, [flag: string, help: string, (string | typeof collect)?]>;
 
 type Option = keyof typeof OPTIONS;
 const STARTING: Option[] = ["model", "baseUrl", "price", "allowWrites", "mcp", "store"];
 const CONTINUING: Option[] = ["agent", "model", "baseUrl", "price", "json", "store"];
+const TRYING: Option[] = [
+  "subject",
+  "name",
+  "data",
+  "sample",
+  "trials",
+  "lanes",
+  "writes",
+  "judge",
+  "afresh",
+  "model",
+  "baseUrl",
+  "price",
+  "mcp",
+  "json",
+  "store",
+];
 
 type Action = (args: string[], flags: Flags) => Promise<number>;
 
@@ -59,7 +96,7 @@ const COMMANDS: [usage: string, summary: string, options: Option[], action: Acti
   ],
   ["chat [agent]", "talk with an agent", [...STARTING, "thread", "user", "name"], chat],
   ["runs", "list runs, the newest first", ["thread", "limit", "json", "store"], runs],
-  ["show <run>", "print a run as a tree", ["prompt", "json", "store"], show],
+  ["show <run>", "print a run as a tree", ["prompt", "export", "json", "store"], show],
   ["resume <run>", "continue a paused, killed or failed run", CONTINUING, resume],
   ["cancel <run>", "end a run, whichever process has it", ["json", "store"], cancel],
   ["inbox", "list what runs need from a person", ["limit", "json", "store"], inbox],
@@ -75,6 +112,36 @@ const COMMANDS: [usage: string, summary: string, options: Option[], action: Acti
     "answer a question, settle a call in doubt (yes or no), or set a new limit",
     ["by", ...CONTINUING],
     answer,
+  ],
+  [
+    "fork <run> [message]",
+    "take a run on from one of its turns, with something changed",
+    ["turn", "instructions", "result", "liveWrites", ...CONTINUING],
+    async (...given) => (await import("./fork.ts")).fork(...given),
+  ],
+  [
+    "replay <run|file>",
+    "run today's code against a recorded run, and show where it diverges",
+    ["agent", "liveModel", "baseUrl", "json", "store"],
+    async (...given) => (await import("./replay.ts")).replay(...given),
+  ],
+  [
+    "eval <suite>",
+    'score an agent on a suite, a file of cases, past "runs", or bfcl, hotpotqa, humaneval or tau',
+    [...TRYING, "baseline", "tolerance", "report"],
+    async (...given) => (await import("./eval.ts")).evalSuite(...given),
+  ],
+  [
+    "improve <suite>",
+    "propose better instructions from failed cases, if they win on others",
+    TRYING,
+    async (...given) => (await import("./eval.ts")).improve(...given),
+  ],
+  [
+    "check [agent]",
+    "before a deploy: stranded runs, what has changed, weak spots and cost",
+    ["strict", "model", "baseUrl", "price", "mcp", "json", "store"],
+    async (...given) => (await import("./check.ts")).check(...given),
   ],
   ["worker [agent]", "keep taking up queued, decided, woken and orphaned runs", [...STARTING, "concurrency"], worker],
   ["mcp [agent]", "offer a file's agents and tools to an MCP host", [...STARTING, "user", "port", "host"], serveMcp],

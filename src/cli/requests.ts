@@ -8,7 +8,7 @@ import { proceed } from "./run.ts";
 import { oneLine, printJson, say } from "./terminal.ts";
 
 /** What keeps a decided run from being continued here and now. */
-const NOT_HERE = /^(agent_file_missing|agent_file_invalid|deps_missing|key_missing|engine_missing)$/;
+const NOT_HERE = /^(agent_file_missing|agent_file_invalid|deps_missing|eval_run|key_missing|engine_missing)$/;
 
 /** `stepwell approve`. */
 export function approve([prefix = ""]: string[], flags: Flags): Promise<number> {
@@ -54,7 +54,7 @@ function settle(prefix: string, flags: Flags, decide: (request: Request) => Deci
       if (!NOT_HERE.test(Object(error).code)) throw error;
       if (flags.json) printJson(await runtime.get(request.runId));
       say(`The decision is recorded, but the run cannot go on from here. ${oneLine(messageOf(error), 1000)}`);
-      if (Object(error).code === "deps_missing") return EXIT.paused;
+      if (/^(deps_missing|eval_run)$/.test(Object(error).code)) return EXIT.paused;
       const hasFile = !/^agent_file/.test(Object(error).code);
       say(
         `A worker will take it up. Or: ${nextCommand(`resume ${request.runId}${hasFile ? "" : " --agent <file>"}`, flags)}`,

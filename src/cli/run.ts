@@ -48,7 +48,7 @@ export async function send(loaded: Loaded, task: string, flags: Flags): Promise<
 }
 
 /** An agent without a schema takes text. Anything else is given JSON, where the text is JSON. */
-function inputOf(agent: Runnable, task: string): unknown {
+export function inputOf(agent: Runnable, task: string): unknown {
   const { input } = requireDefinition(agent);
   if (agent.takesText) return task;
   if (task === "") return undefined;

@@ -3,6 +3,7 @@ import type { Breakdown } from "../agent/gauge.ts";
 import { asText } from "../journal/json.ts";
 import { clip } from "../journal/text.ts";
 import type { Usage } from "../journal/usage.ts";
+import { dollars } from "../journal/words.ts";
 
 const STYLES = { bold: [1, 22], dim: [2, 22], red: [31, 39], green: [32, 39], yellow: [33, 39], cyan: [36, 39] };
 
@@ -50,6 +51,12 @@ export const say = (line: string): void => void process.stderr.write(`${line}\n`
 /** Writes a line of the result. */
 export const print = (line: string): void => void process.stdout.write(`${line}\n`);
 
+/** Writes a diff as the result. */
+export function printDiff(diff: string, margin = ""): void {
+  for (const line of harmless(diff).split("\n"))
+    print(margin + paint(line[0] === "+" ? "green" : line[0] === "-" ? "red" : "dim", line, process.stdout));
+}
+
 /** Writes a value as the result, in JSON. */
 export const printJson = (value: unknown): void => print(JSON.stringify(value, undefined, 2));
 
@@ -75,20 +82,6 @@ export function describeContext({ budget, ...parts }: Breakdown): string {
 export function describeCompaction({ how, before }: Extract<LiveEvent, { type: "compaction" }>): string {
   const what = { clear: "cleared old results", summary: "summarised old turns", drop: "dropped old turns" }[how];
   return `compaction: ${what}, at ${before.toLocaleString("en-US")} tokens of messages`;
-}
-
-/** An amount that may be unknown, or a small part of a cent. */
-export function dollars(usd: number | null): string {
-  if (usd === null) return "cost unknown";
-  return usd === 0 ? "$0" : `$${usd.toFixed(Math.min(8, Math.max(usd < 1 ? 4 : 2, 1 - Math.floor(Math.log10(usd)))))}`;
-}
-
-/** A span of time in its largest unit. */
-export function describeTime(ms: number): string {
-  if (ms < 1000) return `${Math.round(ms)} ms`;
-  if (ms < 120_000) return `${(ms / 1000).toFixed(1)} s`;
-  if (ms < 7_200_000) return `${Math.round(ms / 60_000)} min`;
-  return ms < 172_800_000 ? `${Math.round(ms / 3_600_000)} h` : `${Math.round(ms / 86_400_000)} days`;
 }
 
 /** The colour of each status. */

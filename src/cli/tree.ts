@@ -2,11 +2,11 @@ import { type LiveEvent, project } from "../agent/events.ts";
 import { messagesOf } from "../context/import.ts";
 import type { JournalEvent, StoredDecision } from "../journal/events.ts";
 import { asText, type Json } from "../journal/json.ts";
+import { describeTime } from "../journal/words.ts";
 import { textOf } from "../model/messages.ts";
 import {
   describeCompaction,
   describeContext,
-  describeTime,
   describeUsage,
   harmless,
   oneLine,

@@ -1,9 +1,9 @@
 import type { RunEvent } from "../index.ts";
 import { asText } from "../journal/json.ts";
 import { addUsage, NO_USAGE, type Usage } from "../journal/usage.ts";
+import { describeTime } from "../journal/words.ts";
 import {
   describeCompaction,
-  describeTime,
   describeUsage,
   harmless,
   isScreen,
