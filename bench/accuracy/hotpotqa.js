@@ -5,6 +5,7 @@ import { parseArgs } from "node:util";
 import { agent, model, tool } from "stepwell";
 import { openMemory } from "stepwell/memory";
 import { planAndExecute, react } from "stepwell/patterns";
+import { f1Of } from "../../dist/evals/scorers/answer.js";
 import { linesOf } from "../retrieval/sets.js";
 
 const text = (fallback) => ({ type: "string", default: fallback });
@@ -56,22 +57,6 @@ const METHODS = {
   }),
 };
 
-const wordsOf = (answer) =>
-  answer
-    .toLowerCase()
-    .replace(/[!-/:-@[-`{-~]/g, "")
-    .split(/\s+/)
-    .filter((word) => !["", "a", "an", "the"].includes(word));
-
-function f1(answer, truth) {
-  const [given, wanted] = [wordsOf(answer), wordsOf(truth)];
-  const isClosed = [given, wanted].some((words) => /^(yes|no|noanswer)$/.test(words.join(" ")));
-  if (isClosed) return Number(given.join(" ") === wanted.join(" "));
-  const left = [...wanted];
-  const shared = given.filter((word) => left.includes(word) && left.splice(left.indexOf(word), 1)).length;
-  return shared && (2 * shared) / (given.length + wanted.length);
-}
-
 /** A mean with its 95% interval, by the normal approximation. */
 function interval(samples) {
   const mean = samples.reduce((sum, value) => sum + value) / samples.length;
@@ -108,7 +93,7 @@ for (const method of Object.keys(METHODS).filter((name) => name.includes(values.
     const known = earlier.find((it) => it.model === values.model && it.method === method && it.id === item._id);
     const result = known ?? (await attempt(method, item));
     const answer = result.status === "done" ? result.text : "";
-    results.push({ ...result, f1: 100 * f1(answer, item.answer) });
+    results.push({ ...result, f1: 100 * f1Of(answer, item.answer) });
     console.log(`${method}: ${JSON.stringify(answer.slice(0, 100))} for "${item.answer}" (${result.status})`);
   }
   const of = (field) => interval(results.map((result) => result[field]));

@@ -7,6 +7,8 @@ import { join } from "node:path";
 import { parseArgs } from "node:util";
 import { model } from "stepwell";
 import { coder } from "../../examples/coding-agent/coder.ts";
+import { withInterval } from "../../src/evals/reports/tables.ts";
+import { rateOf } from "../../src/evals/stats.ts";
 import { linesOf } from "../retrieval/sets.js";
 
 const text = (fallback) => ({ type: "string", default: fallback });
@@ -62,12 +64,8 @@ async function attempt({ task_id: id, prompt, entry_point, test }) {
   return result;
 }
 
-/** A count, with the Wilson 95% interval of its share. */
-function share(count, total) {
-  const [middle, spread] = [count + 1.92, 1.96 * Math.sqrt((count * (total - count)) / total + 0.96)];
-  const [low, high] = [middle - spread, middle + spread].map((bound) => Math.round((100 * bound) / (total + 3.84)));
-  return `${count} of ${total} (${low} to ${high}%)`;
-}
+const share = (count, total) =>
+  `${count} of ${total}, ${withInterval(rateOf(Array.from({ length: total }, (_, index) => Number(index < count))))}`;
 
 const earlier = values.results && existsSync(values.results) ? linesOf(values.results) : [];
 const results = [];
