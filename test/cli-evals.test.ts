@@ -38,7 +38,7 @@ test("F57: a fork pays nothing unless it is told to, and show names its origin a
   const other = await json("fork", id, "--result", "look=99");
   expect(read("log.txt").match(/pay/g)).toHaveLength(1);
   expect((await stepwell("show", other.id)).stdout).toMatch(
-    new RegExp(`A fork of run ${id}, from turn/2.*Likely block: tools`, "s"),
+    new RegExp(`A fork of run ${id}, from turn/2.*Likely block: state`, "s"),
   );
   await json("fork", id, "--turn", "2", "--live-writes");
   expect(read("log.txt").match(/pay/g)).toHaveLength(2);
@@ -118,10 +118,12 @@ test.each([
   [["eval", "none.csv"], /no such file/],
   [["eval", "a.csv", "--report", "a.pdf"], /A report ends in/],
   [["eval", "a.csv", "--baseline", "a.csv"], /cannot be the baseline/],
+  [["eval", "a.csv", "--report", "own.json"], /exists, and is no report/],
+  [["check", "--store", "typo.db"], /no store at typo.db/],
   [["replay", "a.csv"], /cannot be replayed/],
   [["fork", "x", "--result", "look"], /--result takes/],
 ])("%j is wrong usage", async (args, message) => {
-  const { stepwell, read } = project({ "agent.ts": desk(), "a.csv": "input,expected\na,b" });
+  const { stepwell, read } = project({ "agent.ts": desk(), "a.csv": "input,expected\na,b", "own.json": "{}" });
   expect([await stepwell(...args), read("log.txt")]).toMatchObject([
     { status: 2, stderr: expect.stringMatching(message) },
     undefined,

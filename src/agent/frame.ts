@@ -91,6 +91,8 @@ export interface Definition {
   extend?(middleware: readonly Middleware[], output: Validator | undefined): Definition;
   /** An agent with other instructions, or without some of its tools and middleware. */
   vary?(changes: { instructions?: string; without?: readonly string[] }): Definition;
+  /** A workflow's code. */
+  body?: unknown;
   /** What an agent is made of, as things stand. */
   parts?(): Agent;
   /** Its tools, and the agents and workflows that it is known to run. */

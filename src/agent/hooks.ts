@@ -3,11 +3,12 @@ import type { Briefing } from "../context/transcript.ts";
 import type { Scope } from "../engine/scope.ts";
 import type { Attempt } from "../engine/step.ts";
 import { toError } from "../journal/errors.ts";
+import { isWithin, type StoredDecision } from "../journal/events.ts";
 import { textOf } from "../model/messages.ts";
 import type { Activation } from "./activation.ts";
 import type { Result } from "./frame.ts";
 import { describeCalls, latestTurn } from "./judge.ts";
-import type { AfterTurn, DecidedCall, HookContext, Middleware } from "./options.ts";
+import type { AfterTurn, Answer, HookContext, Middleware } from "./options.ts";
 
 const contextOf = ({ frame, transcript }: Activation, { signal, idempotencyKey }: Attempt): HookContext => ({
   ...frame.run,
@@ -77,8 +78,15 @@ export async function afterTurn(self: Activation, scope: Scope): Promise<Result 
 export async function afterRun(self: Activation, scope: Scope, { text, output }: Result): Promise<void> {
   for (const [index, middleware] of self.agent.middleware.entries()) {
     if (!middleware.afterRun) continue;
-    const tell = async (attempt: Attempt) =>
-      void (await middleware.afterRun?.({ text, output, toolCalls: decidedCalls(self) }, contextOf(self, attempt)));
+    const result = {
+      text,
+      output,
+      toolCalls: self.transcript.turns.flatMap(describeCalls),
+      get approvals() {
+        return approvalsOf(self);
+      },
+    };
+    const tell = async (attempt: Attempt) => void (await middleware.afterRun?.(result, contextOf(self, attempt)));
     await scope.step(`after/${index}`, tell, {
       kind: "after",
       meta: { name: middleware.name },
@@ -88,11 +96,10 @@ export async function afterRun(self: Activation, scope: Scope, { text, output }:
   }
 }
 
-function decidedCalls({ frame, transcript }: Activation): DecidedCall[] {
-  return transcript.turns.flatMap((turn, number) =>
-    describeCalls(turn).map((call, index) => {
-      const decision = frame.scope.entry(`turn/${number + 1}/approval/${index}`)?.outcome?.value;
-      return decision ? { ...call, decision } : call;
-    }),
+function approvalsOf({ frame: { scope } }: Activation): Answer["approvals"] {
+  return [...scope.execution.journal.state.entries].flatMap(([path, { request, outcome }]) =>
+    request?.kind === "approval" && request.tool && outcome && isWithin(path, scope.path)
+      ? { toolName: request.tool, input: request.input ?? null, decision: outcome.value as StoredDecision }
+      : [],
   );
 }

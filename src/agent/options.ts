@@ -50,7 +50,7 @@ export interface Middleware<Deps = unknown> {
   /** Runs once after each turn whose calls have their results. `notice` is told to the model, and `stop` ends the run. */
   afterTurn?(turn: Turn, ctx: TurnContext<Deps>): Awaitable<AfterTurn | undefined>;
   /** Runs when an agent has its answer, and again if the process dies meanwhile. An error does not fail the run. */
-  afterRun?(result: { text: string; output: unknown; toolCalls: DecidedCall[] }, ctx: HookContext<Deps>): unknown;
+  afterRun?(result: Answer, ctx: HookContext<Deps>): unknown;
   /** Runs when a runtime that has the agent deletes a thread or a user, so that what was kept elsewhere can go too. */
   onDelete?(what: { threadId: string; userId?: undefined } | { userId: string; threadId?: undefined }): unknown;
   /** Runs around each request to the model. What it returns is journaled, and so is any change to the request. */
@@ -107,10 +107,18 @@ export interface Turn {
   usage: Usage;
 }
 
-/** A call with its result and, if it needed approval, what was made of that. */
-export type DecidedCall = Turn["toolCalls"][number] & {
-  decision?: Pick<StoredDecision, "approve" | "input" | "reason" | "by" | "expired">;
-};
+/** What `afterRun` is told of an agent's work. */
+export interface Answer {
+  text: string;
+  output: unknown;
+  toolCalls: Turn["toolCalls"];
+  /** What people made of the calls that needed approval, those of its sub-agents too. */
+  readonly approvals: {
+    toolName: string;
+    input: Json;
+    decision: Pick<StoredDecision, "approve" | "input" | "reason" | "by" | "expired">;
+  }[];
+}
 
 /** Ends a run after a turn with calls, where the model would go on. */
 export type StopCondition = (turn: Turn) => Awaitable<boolean>;

@@ -76,6 +76,7 @@ export function defineWorkflow(
       for (const child of children) await child.preflight?.(model, isCapped);
     },
     middleware: children.flatMap((child) => child.middleware ?? []),
+    body: options.run,
     contents: () => ({ tools, children }),
     execute,
   };

@@ -65,7 +65,7 @@ describe("F55: open runs", () => {
 
   test.each([
     ["pay", "ok", undefined],
-    ["send", "ok", /would run "send" at once/],
+    ["send", "ok", /would run "send" before it comes to "pay"/],
     ["pay", "fine", /open a new request/],
     ["pay", "", /request at ok would be dropped/],
   ])("a workflow whose step is now %j and whose question is %j", async (step, ask, message) => {
@@ -81,6 +81,47 @@ describe("F55: open runs", () => {
       1,
     ]);
   });
+});
+
+describe("a write that would be made twice", () => {
+  const flow = ({ read = "look", key = "clerk", write = "pay" }) => {
+    const model = scriptedModel(({ turn }) => (turn === 1 ? calls(call("mail")) : "Sent."));
+    const clerk = agent({ name: "clerk", model, tools: { mail: spy() } });
+    return workflow({
+      tools: { mail: spy() },
+      async run(_, ctx) {
+        await ctx.step(read, () => 1, { effect: "read" });
+        await ctx.run(key, clerk, "Go");
+        await ctx.call("direct", "mail");
+        await ctx.scope("inner", async () => ctx.step(write, () => 1).then(() => ctx.ask("ok", { question: "Well?" })));
+        await ctx.step("next", () => 1);
+      },
+    });
+  };
+
+  test.each([
+    [{}, []],
+    [{ write: "send" }, ["stranded"]],
+    [{ key: "helper" }, ["stranded"]],
+    [{ read: "find" }, ["may_repeat"]],
+  ])("after the renaming %j, is found in a run that has been decided", async (names, codes) => {
+    const { store, run } = await storeWith(flow({}));
+    await (await open({ store })).decide(run.requests[0].id, { answer: "Yes." });
+    expect((await checked(store, flow(names))).openRuns.findings.map(({ code }) => code)).toEqual(codes);
+  });
+});
+
+test("code that needs its deps is unchecked, and a fault elsewhere in such a run still strands it", async () => {
+  const flow = (look) => workflow({ run: (_, ctx) => look(ctx) && ctx.ask("ok", { question: "Well?" }) });
+  const { store } = await storeWith(
+    flow(() => true),
+    { deps: { db: {} } },
+  );
+  const codeOf = async (look) => (await checked(store, flow(look))).openRuns.findings[0].code;
+  expect([await codeOf(({ deps }) => deps.db.open), await codeOf(({ data }) => data.open)]).toEqual([
+    "unchecked",
+    "stranded",
+  ]);
 });
 
 test("what has changed is told by block, for sub-agents too, and what has not is not", async () => {

@@ -57,7 +57,7 @@ async function checkOne(definition: Definition, override: Model | undefined, pas
       forecast: forecast(context, past?.turns ?? [], agent.caps.turns ?? Infinity, tariff),
     };
   } catch (error) {
-    const message = `Its first request cannot be built here, where it has no deps: ${messageOf(error)}`;
+    const message = `Its first request cannot be built here, where it has no deps. ${messageOf(error)}`;
     return {
       name,
       model: model.name,

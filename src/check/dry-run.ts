@@ -17,6 +17,10 @@ export interface DryRun {
   events: JournalEvent[];
   /** The steps that it would take next. One that the run had not come to before `isNew`. */
   next: { path: string; options: StepOptions; isNew: boolean }[];
+  /** The paths of all the primitives that the code came to. */
+  reached: Set<string>;
+  /** Whether the code looked into its `deps`, which are empty here. */
+  needsDeps: boolean;
 }
 
 /** What a dry run does beyond looking. */
@@ -36,12 +40,25 @@ export async function dryRun(
 ): Promise<DryRun> {
   const { id, events } = thread.at(-1) as RecordedRun;
   const next: DryRun["next"] = [];
+  const reached = new Set<string>();
+  let needsDeps = false;
+  const deps = new Proxy(
+    {},
+    {
+      get() {
+        needsDeps = true;
+        return undefined;
+      },
+    },
+  );
   const rehearsal: Rehearsal = {
+    reach: (path) => reached.add(path),
     recast: (_, agent) => ({ model: offline(pretence.model ?? agent.model()) }),
     step(scope, key, planned, run) {
       const [{ options }, { path }] = [planned, scope.place(key)];
       if (pretence.skipsHooks && /^(before|input)$/.test(options.kind)) return run(feigned(planned, () => ({})));
       next.push({ path, options, isNew: !scope.entry(key) });
+      scope.slots?.noteWait();
       return scope.execution.wait({ path }).then(never);
     },
     decide: async (scope, key, { kind, tool }) =>
@@ -50,6 +67,6 @@ export async function dryRun(
   const at = Number(events.at(-1)?.at);
   const { runtime, store } = await stage({ definition, runs: thread, rehearsal, now: () => at });
   const refuse = () => Promise.reject(new Error("No agent is run in a check."));
-  const run = await noRuns.run(refuse, () => runtime.resume(id)).finally(() => runtime.close());
-  return { run, next, events: await store.read(id, events.length) };
+  const run = await noRuns.run(refuse, () => runtime.resume(id, { deps })).finally(() => runtime.close());
+  return { run, next, reached, needsDeps, events: await store.read(id, events.length) };
 }

@@ -10,8 +10,8 @@ export interface Forecast {
   first: number;
   growth: number;
   reply: number;
-  /** From how many past turns those three were taken. With none they are assumed. */
-  measuredTurns: number;
+  /** From how many past turns the last two were taken. With none, a figure is assumed. */
+  measured: { growth: number; reply: number };
   /** `usd` is with no cache, and `cachedUsd` with one that always hits. */
   runs: { turns: number; inputTokens: number; outputTokens: number; usd: number | null; cachedUsd: number | null }[];
 }
@@ -32,10 +32,8 @@ export function forecast(
   const reported = past.map((turns) => turns.filter(({ unreported }) => !unreported));
   const sizes = reported.map((turns) => turns.map(({ inputTokens = 0 }) => inputTokens));
   const steps = sizes.flatMap((run) => run.slice(1).map((size, index) => size - Number(run[index])));
-  const growth = average(
-    steps.filter((step) => step > 0),
-    ASSUMED.growth,
-  );
+  const rises = steps.filter((step) => step > 0);
+  const growth = average(rises, ASSUMED.growth);
   const reply = average(
     reported.flat().map(({ outputTokens = 0 }) => outputTokens),
     ASSUMED.reply,
@@ -62,5 +60,12 @@ export function forecast(
     }
     return tariff ? total : { ...total, usd: null, cachedUsd: null };
   });
-  return { fixed: { instructions, tools }, first, growth, reply, measuredTurns: reported.flat().length, runs };
+  return {
+    fixed: { instructions, tools },
+    first,
+    growth,
+    reply,
+    measured: { growth: rises.length, reply: reported.flat().length },
+    runs,
+  };
 }

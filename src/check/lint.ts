@@ -28,8 +28,8 @@ export function lintTools(tools: Toolset, areShown: boolean): Finding[] {
 }
 
 function vagueness({ name, tool: { description = "" } }: Entry): Finding[] {
-  const named = wordsOf(name);
-  if ([...wordsOf(description)].filter((word) => !named.has(word)).length >= 2) return [];
+  const [named, words] = [wordsOf(name), [...wordsOf(description)]];
+  if (words.length >= 3 || words.filter((word) => !named.has(word)).length >= 2) return [];
   const fault = description.trim() ? `is described only as ${JSON.stringify(description)}` : "has no description";
   return [warning("vague_tool", `${name} ${fault}. Say what it does, and when to use it.`)];
 }

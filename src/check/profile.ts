@@ -73,10 +73,11 @@ export async function profileOf(
     data: like?.data,
   };
   const created: JournalEvent = { type: "run-created", format: FORMAT, ...header, at: Object(like).at ?? Date.now() };
-  const { run, events, next } = await dryRun(definition, [{ id: "check", events: [created] }], {
+  const { run, events, next, needsDeps } = await dryRun(definition, [{ id: "check", events: [created] }], {
     model,
     skipsHooks: true,
   });
   if (!next[0]) throw new Error(run.error?.message ?? "It makes no request.");
+  if (needsDeps) throw new Error("It is made from them.");
   return { profile: Object.assign({}, ...events.map(setupIn)), context: next[0].options.input as Breakdown };
 }

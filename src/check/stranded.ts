@@ -7,6 +7,7 @@ import { type RecordedRun, readThread } from "../runtime/copy.ts";
 import { didYouMean } from "../tool/suggest.ts";
 import { dryRun } from "./dry-run.ts";
 import type { Finding } from "./finding.ts";
+import { repeatIn } from "./repeats.ts";
 
 /** What is about to be deployed. */
 export interface Deploy {
@@ -59,15 +60,19 @@ async function tryRun(
   const last = events.at(-1);
   const wasAtRest = last?.type === "run-paused" && !last.error && (last.wakeAt ?? Infinity) > last.at;
   try {
-    const { run, next, events: added } = await dryRun(definition, own, { model });
-    if (run.error && header.hasDeps && run.error.name === "TypeError")
-      return { level: "note", code: "unchecked", message: `It cannot be tried without its deps: ${run.error.message}` };
+    const dry = await dryRun(definition, own, { model });
+    const { run, events: added } = dry;
+    if (run.error && header.hasDeps && dry.needsDeps)
+      return {
+        level: "warning",
+        code: "unchecked",
+        message: `It cannot be tried without its deps: ${run.error.message}`,
+      };
     if (run.error) return stranded(withoutAdvice(run.error.message));
     const dropped = added.find((event) => event.type === "withdrawn");
     if (dropped) return stranded(`Its request at ${dropped.path} would be dropped.`);
-    const unforeseen = wasAtRest && next.find(({ isNew, options }) => isNew && options.effect !== "read");
-    if (unforeseen)
-      return stranded(`It would run "${unforeseen.path}" at once. If that step was renamed, it is done twice.`);
+    const repeat = repeatIn(events, dry);
+    if (repeat) return repeat;
     const moved = wasAtRest && added.find((event) => event.type === "asked");
     if (moved)
       return {

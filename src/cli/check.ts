@@ -5,9 +5,10 @@ import type { Finding } from "../check/finding.ts";
 import type { Forecast } from "../check/forecast.ts";
 import { EVAL } from "../evals/name.ts";
 import type { RunHeader } from "../journal/events.ts";
-import { dollars } from "../journal/words.ts";
+import { counted, dollars } from "../journal/words.ts";
+import { DEFAULT_STORE } from "../runtime/create.ts";
 import { defaultAgentFile } from "./agent-file.ts";
-import { EXIT, type Flags } from "./flags.ts";
+import { EXIT, type Flags, usage } from "./flags.ts";
 import { type Launch, withAgents } from "./launch.ts";
 import { printColumns } from "./output.ts";
 import { oneLine, paint, print, printDiff, printJson, type Style, say } from "./terminal.ts";
@@ -23,6 +24,7 @@ const RUNS_SHOWN = 5;
 /** `stepwell check`. */
 export function check([file = defaultAgentFile()]: string[], flags: Flags): Promise<number> {
   const hasStore = existsSync(flags.store) || flags.store.includes("://");
+  if (!hasStore && flags.store !== DEFAULT_STORE) throw usage(`There is no store at ${flags.store}.`);
   return withAgents(file, { ...flags, store: hasStore ? flags.store : ":memory:", isOffline: true }, async (loaded) => {
     const { agents, openRuns } = await checkDeploy(loaded.store, {
       roots: loaded.agents.map(requireDefinition),
@@ -43,7 +45,7 @@ export function check([file = defaultAgentFile()]: string[], flags: Flags): Prom
       );
       printRuns(openRuns.findings);
     }
-    say(paint(passed ? "green" : "red", `${errors} stranded, ${warnings} ${warnings === 1 ? "warning" : "warnings"}`));
+    say(paint(passed ? "green" : "red", `${errors} stranded, ${counted(warnings, "warning")}`));
     return passed ? EXIT.done : EXIT.failed;
   });
 }
@@ -93,13 +95,15 @@ function printAgent({ name, model, since, changes, findings, forecast }: Checked
   print("");
 }
 
-function printForecast({ fixed: { instructions, tools }, growth, reply, measuredTurns, runs }: Forecast): void {
+function printForecast({ fixed: { instructions, tools }, growth, reply, measured, runs }: Forecast): void {
   const number = (value: number) => value.toLocaleString("en-US");
-  const source = measuredTurns > 0 ? `as in its last ${measuredTurns} turns` : "assumed";
+  const source = (turns: number) => (turns > 0 ? `the mean of ${turns}` : "assumed");
   print(
     `  Every turn pays for about ${number(instructions + tools)} fixed tokens: instructions ${number(instructions)}, tools ${number(tools)}.`,
   );
-  print(`  If a turn adds ${number(growth)} tokens and a reply has ${number(reply)} (${source}):`);
+  print(
+    `  If a turn adds ${number(growth)} tokens (${source(measured.growth)}) and a reply has ${number(reply)} (${source(measured.reply)}):`,
+  );
   const isPriced = runs.some(({ usd }) => usd !== null);
   const rows = runs.map(({ turns, inputTokens, outputTokens, usd, cachedUsd }) => [
     ...[turns, inputTokens, outputTokens].map(number),

@@ -6,12 +6,12 @@ import type { Report } from "../evals/report.ts";
 import { formatReport } from "../evals/reports/index.ts";
 import { describeGate, percent, tablesOf, titleOf } from "../evals/reports/tables.ts";
 import { nameOf, type Suite } from "../evals/suite.ts";
-import { dollars } from "../journal/words.ts";
+import { counted, dollars } from "../journal/words.ts";
 import { defaultModel, model as modelOf } from "../names.ts";
 import { LAUNCH } from "../runtime/start.ts";
 import { Bar } from "./bar.ts";
 import { count, EXIT, type Flags, nextCommand, usage } from "./flags.ts";
-import { printColumns, saveFile, widthsOf } from "./output.ts";
+import { checkOverwrite, printColumns, saveFile, widthsOf } from "./output.ts";
 import { offerEngine } from "./pull.ts";
 import { type LoadedSuite, withSuite } from "./suite-file.ts";
 import { oneLine, paint, print, printDiff, printJson, say } from "./terminal.ts";
@@ -26,7 +26,7 @@ export function evalSuite([target = ""]: string[], flags: Flags): Promise<number
   for (const file of files) {
     if (!FORMATS[extname(file).toLowerCase()])
       throw usage(`A report ends in .json, .xml (JUnit) or .html, and not as ${file} does.`);
-    if (resolve(file) === resolve(target)) throw usage("The report would overwrite the cases. Give it another name.");
+    checkOverwrite(file, "report");
   }
   if (flags.tolerance !== undefined && (!baseline || !/^\d{1,2}(\.\d+)?%?$/.test(flags.tolerance)))
     throw usage("--tolerance goes with --baseline, and is a percentage of the cases, as in --tolerance 5");
@@ -44,7 +44,7 @@ export function evalSuite([target = ""]: string[], flags: Flags): Promise<number
     }
     if (report.status === "done") return report.passed ? EXIT.done : EXIT.failed;
     if (report.status === "waiting") say(`Some trials wait for a person's score. See: ${nextCommand("inbox", flags)}`);
-    say("The same command goes on from here.");
+    say(`The same command goes on from here${files.length > 0 ? ", and writes the report once it is done" : ""}.`);
     return EXIT.paused;
   });
 }
@@ -135,16 +135,22 @@ function printReport(report: Report, flags: Flags): void {
   }
   if (failures.length > FAILURES_SHOWN)
     print(`And ${failures.length - FAILURES_SHOWN} more, which --report report.html lists.`);
-  const tables = results.length > 0 ? tablesOf(report) : [];
+  const tables = status === "done" ? tablesOf(report) : [];
   for (const table of tables) {
     print("");
     printColumns(table, "", widthsOf(tables.flat()));
   }
+  for (const note of new Set(results.flatMap(({ note, case: id }) => (note ? `${id}: ${note}` : []))))
+    print(paint("yellow", `! ${oneLine(note, 300)}`, stdout));
   if (helperUsd) print(`\nJudges and simulated users cost ${dollars(helperUsd)}.`);
   if (baseline) print(`\n${paint(baseline.passed ? "green" : "red", describeGate(baseline), stdout)}`);
   for (const { case: id, before, now } of baseline?.regressed.slice(0, 50) ?? [])
     print(`  ${oneLine(id, 100)}: from ${percent(before)} to ${percent(now)}`);
+  if (baseline?.missing.length)
+    print(`  Gone: ${oneLine(baseline.missing.join(", "), 500)}. If that is meant, save a new baseline.`);
   const verdict =
     status === "done" ? paint(passed ? "green" : "red", passed ? "passed" : "failed") : paint("yellow", status);
-  say(`\n${verdict}${paint("dim", ` · ${report.cases} cases · ${results.length} trials · run ${report.runId}`)}`);
+  say(
+    `\n${verdict}${paint("dim", ` · ${counted(report.cases, "case")} · ${counted(results.length, "trial")} · run ${report.runId}`)}`,
+  );
 }

@@ -32,6 +32,7 @@ export function runs(_: string[], flags: Flags): Promise<number> {
 
 async function rowOf(store: Store, run: RunSummary): Promise<string[]> {
   const { inputTokens, outputTokens, usd } = run.usage;
+  const { fork, isCopy } = Object((await store.read(run.id, 0, 1))[0]);
   // The list only learns what a run has used when it comes to rest.
   const used =
     run.status === "running"
@@ -40,7 +41,7 @@ async function rowOf(store: Store, run: RunSummary): Promise<string[]> {
   return [
     run.id,
     await shownStatus(store, run),
-    oneLine(run.agent, 20),
+    oneLine(run.agent, 20) + (fork ? " (fork)" : isCopy ? " (copy)" : ""),
     `${describeTime(Date.now() - run.createdAt)} ago`,
     ...used,
     run.title,

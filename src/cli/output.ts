@@ -1,5 +1,6 @@
-import { mkdirSync, renameSync, writeFileSync } from "node:fs";
+import { mkdirSync, readFileSync, renameSync, statSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
+import { usage } from "./flags.ts";
 import { oneLine, paint, print } from "./terminal.ts";
 
 const MAX_CELL = 80;
@@ -9,6 +10,14 @@ export function saveFile(file: string, text: string): void {
   mkdirSync(dirname(file), { recursive: true });
   writeFileSync(`${file}.${process.pid}`, text);
   renameSync(`${file}.${process.pid}`, file);
+}
+
+/** Refuses to overwrite a file that is not an earlier report or recording. */
+export function checkOverwrite(file: string, kind: "report" | "recording"): void {
+  if (!statSync(file, { throwIfNoEntry: false })?.size) return;
+  const start = statSync(file).isFile() ? readFileSync(file).subarray(0, 200).toString() : "";
+  if (!new RegExp(`stepwell\\W+${kind}`, "i").test(start))
+    throw usage(`${file} exists, and is no ${kind}. Give another name.`);
 }
 
 /** Prints cells in columns, under a heading. `widths` lines several tables up. */

@@ -3,12 +3,12 @@ import { isAbsolute, relative, resolve } from "node:path";
 import { requireDefinition } from "../agent/frame.ts";
 import type { RunHeader } from "../journal/events.ts";
 import type { Store } from "../journal/store.ts";
-import { describeTime } from "../journal/words.ts";
+import { counted, describeTime } from "../journal/words.ts";
 import { headerOf, type Recording, readRecording, record, subjectOf, toFile } from "../replay/recording.ts";
 import { replayed } from "../replay/replay.ts";
 import { EXIT, type Flags, nextCommand, quote } from "./flags.ts";
 import { complete, type Launch, withAgentsOf, withExistingStore } from "./launch.ts";
-import { saveFile } from "./output.ts";
+import { checkOverwrite, saveFile } from "./output.ts";
 import { oneLine, paint, print, printDiff, printJson, say } from "./terminal.ts";
 
 /** The paths of a launch from one folder, without those that lie outside it. */
@@ -32,8 +32,9 @@ export async function exportRun(store: Store, runId: string, flags: Flags): Prom
   const file = typeof flags.export === "string" ? flags.export : process.stdout.isTTY ? `run-${runId}.json` : undefined;
   if (file === undefined) process.stdout.write(text);
   else {
+    checkOverwrite(file, "recording");
     saveFile(file, text);
-    say(`The run is in ${file}. Keys and passwords are taken out, and personal data is not.`);
+    say(`The run is in ${file}. What looks like a secret is taken out. Read it before you share it.`);
     say(`To replay it: ${nextCommand(`replay ${quote(file)}`, flags)}`);
   }
   return EXIT.done;
@@ -61,7 +62,7 @@ export function replay([target = ""]: string[], flags: Flags): Promise<number> {
         const turns = events.filter((event) => event.type === "ended" && event.kind === "model").length;
         const verdict = divergence ? paint("red", "diverged") : paint("green", loaded.model ? run.status : "the same");
         say(
-          `${verdict}${paint("dim", ` · run ${oneLine(id, 40)} · ${turns} recorded turns · ${describeTime(performance.now() - start)}`)}`,
+          `${verdict}${paint("dim", ` · run ${oneLine(id, 40)} · ${counted(turns, "recorded turn")} · ${describeTime(performance.now() - start)}`)}`,
         );
         return divergence ? EXIT.failed : EXIT.done;
       },

@@ -53,8 +53,12 @@ function settle(prefix: string, flags: Flags, decide: (request: Request) => Deci
     } catch (error) {
       if (!NOT_HERE.test(Object(error).code)) throw error;
       if (flags.json) printJson(await runtime.get(request.runId));
+      if (Object(error).code === "eval_run") {
+        say(`The score is recorded. ${messageOf(error)}`);
+        return EXIT.done;
+      }
       say(`The decision is recorded, but the run cannot go on from here. ${oneLine(messageOf(error), 1000)}`);
-      if (/^(deps_missing|eval_run)$/.test(Object(error).code)) return EXIT.paused;
+      if (Object(error).code === "deps_missing") return EXIT.paused;
       const hasFile = !/^agent_file/.test(Object(error).code);
       say(
         `A worker will take it up. Or: ${nextCommand(`resume ${request.runId}${hasFile ? "" : " --agent <file>"}`, flags)}`,

@@ -1,6 +1,9 @@
 import { existsSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import { definitionOf } from "../agent/frame.ts";
+import type { Case } from "../evals/cases/case.ts";
+import { FIELDS } from "../evals/cases/fields.ts";
+import { readCases } from "../evals/cases/file.ts";
 import { pastRuns } from "../evals/cases/past.ts";
 import { suite as checked, type Suite } from "../evals/suite.ts";
 import { BENCHMARKS, benchmark } from "../evals/suites/index.ts";
@@ -8,6 +11,7 @@ import { type Model, model } from "../index.ts";
 import { defaultAgentFile, loadExport } from "./agent-file.ts";
 import { count, type Flags, priceOf, usage } from "./flags.ts";
 import { type Launch, withAgents } from "./launch.ts";
+import { oneLine, paint, say } from "./terminal.ts";
 
 /** A suite as the command line has it. `launch` finds its agent again, if that is an agent file's. */
 export interface LoadedSuite {
@@ -31,7 +35,7 @@ export async function withSuite<T>(target: string, flags: Flags, use: (loaded: L
     trials: flags.trials && count(flags.trials, "--trials"),
     concurrency: flags.concurrency && count(flags.concurrency, "--concurrency"),
     writes: flags.writes === false ? false : undefined,
-    judgeModel: flags.judge,
+    judgeModel: flags.judge && model(flags.judge, /^local|\//.test(flags.judge) ? {} : { baseUrl: flags.baseUrl }),
   }).filter(([, value]) => value !== undefined);
   const overlaid = (suite: Suite) => checked({ ...suite, ...Object.fromEntries(given) });
 
@@ -53,6 +57,7 @@ export async function withSuite<T>(target: string, flags: Flags, use: (loaded: L
     async ({ agent, model, launch, store }) => {
       const cases = target === "runs" ? await pastRuns({ store, agent: agent.name }) : target;
       if (cases.length === 0) throw usage(`${flags.store} has no finished run of ${agent.name}.`);
+      if (CASES.test(target)) sayUnused(await readCases(target));
       return use({ suite: overlaid({ cases, ...own, agent }), model, launch });
     },
   );
@@ -71,4 +76,10 @@ async function readSuite(file: string): Promise<Suite> {
     );
   const beside = typeof suite.cases === "string" ? resolve(dirname(file), suite.cases) : undefined;
   return beside && existsSync(beside) ? { ...suite, cases: beside } : suite;
+}
+
+/** A file alone has no scorers of its own to read other columns. */
+function sayUnused(cases: Case[]): void {
+  const unused = new Set(cases.flatMap(Object.keys).filter((field) => !Object.hasOwn(FIELDS, field)));
+  if (unused.size > 0) say(paint("yellow", `! Nothing reads these fields: ${oneLine([...unused].join(", "), 300)}`));
 }

@@ -209,6 +209,7 @@ export class Scope {
       throw new StepwellError("duplicate_key", message, { value: place.path });
     }
     claimed.add(place.path);
+    this.execution.standIn?.reach?.(place.path);
     const entry = this.entry(key);
     // A scope that was cut short is entered too, for the steps that it had finished.
     const isUnfinishedScope = entry?.intent && !entry.intent.effect && entry.intent.until === undefined;

@@ -11,6 +11,8 @@ export interface Planned {
 
 /** Takes the place of the world for some of a run's primitives, as a replay, a fork and a test of faults do. */
 export interface StandIn {
+  /** Hears of every primitive that the code comes to, finished or not. */
+  reach?(path: string): void;
   /** Is around every step that has no outcome yet. */
   step?(scope: Scope, key: string, planned: Planned, run: (planned: Planned) => Promise<Outcome>): Promise<Outcome>;
   /** The decision on a request. With none, the request waits for a person. */

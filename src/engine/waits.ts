@@ -22,7 +22,7 @@ export async function ask(scope: Scope, key: string, { timeout, ...question }: Q
     const expiresAt = timeout !== undefined && Number.isFinite(timeout) ? createdAt + timeout : undefined;
     request = { id: host.id(), runId: journal.state.id, path, createdAt, ...question, expiresAt };
     if (standIn?.remark && !given) request.question += ` ${standIn.remark}`;
-    execution.record({ type: "asked", ...place, request });
+    execution.record({ type: "asked", ...place, request, ...(given && { feigned: true }) });
   }
   const { id: requestId, expiresAt, kind, onExpiry } = request;
   const settle = async (decision: StoredDecision) => {

@@ -11,10 +11,10 @@ import type { Checked } from "./cases/case.ts";
 import { castFor } from "./cast.ts";
 import { type Diagnosis, diagnose } from "./diagnose.ts";
 import { chosenOf } from "./scorers/actions.ts";
-import { withDefaults } from "./scorers/index.ts";
-import { HELP, type Helped, type Score, scoresOf } from "./scorers/score.ts";
+import { score } from "./scorers/index.ts";
+import { HELP, type Helped, type Score } from "./scorers/score.ts";
 import type { Suite, Variant } from "./suite.ts";
-import { knowledgeOf, play } from "./trial.ts";
+import { knowledgeOf, play, type Setting } from "./trial.ts";
 import type { Consult } from "./user.ts";
 
 /** What came of one trial. */
@@ -25,6 +25,8 @@ export interface Findings {
   /** Why it did not pass. */
   reason?: string;
   diagnosis?: Diagnosis;
+  /** Why its outcome may say less than it seems to. */
+  note?: string;
   /** The start of the input and of the answer. */
   input: string;
   text: string;
@@ -41,24 +43,24 @@ export interface Findings {
 
 const KEPT = 2000;
 
+/** Those of a trial that has come to nothing. */
+export function noFindings({ input, user }: Checked, reason?: string): Findings {
+  const nothing = { scores: {}, text: "", ms: 0, usage: NO_USAGE, helperUsage: NO_USAGE, parseFailures: 0 };
+  return { outcome: "error", reason, input: clip(asText(input ?? user), KEPT), ...nothing };
+}
+
 /** Plays and scores a case once. Whatever is thrown on the way makes it an error. */
 export async function attempt(
   suite: Suite,
   variant: Variant,
   item: Checked,
-  { model: override, signal }: { model: ModelSource | undefined; signal: AbortSignal },
+  {
+    model: override,
+    signal,
+    beforeWrite,
+  }: Pick<Setting, "signal" | "beforeWrite"> & { model: ModelSource | undefined },
 ): Promise<{ findings: Findings; thread: RecordedRun[] }> {
-  const input = clip(asText(item.input ?? item.user), KEPT);
-  const findings: Findings = {
-    outcome: "error",
-    scores: {},
-    input,
-    text: "",
-    ms: 0,
-    usage: NO_USAGE,
-    helperUsage: NO_USAGE,
-    parseFailures: 0,
-  };
+  const findings = noFindings(item);
   let thread: RecordedRun[] = [];
   const consult: Consult = async (helper, given) => {
     const run = await helper.run(given as never, { signal });
@@ -77,7 +79,15 @@ export async function attempt(
     const deps = await suite.setup?.(item);
     try {
       const model = named(variant.model ?? override);
-      const played = await play(item, { definition, model, deps, writes: suite.writes ?? true, user, signal });
+      const played = await play(item, {
+        definition,
+        model,
+        deps,
+        writes: suite.writes ?? true,
+        user,
+        signal,
+        beforeWrite,
+      });
       const { run, events, lines, ms } = played;
       const calls = callsIn(events);
       thread = played.thread;
@@ -94,6 +104,8 @@ export async function attempt(
       });
       // That a provider is down says nothing of the agent.
       if (run.error && toError(run.error).isOutage) throw new Error(withoutAdvice(run.error.message));
+      const idle = item.faults?.find(({ toolName }) => !calls.some((call) => call.toolName === toolName));
+      findings.note = idle && `The fault in ${idle.toolName} never came into play.`;
       let prompt: string | undefined;
       const trial: Helped = {
         ...{ case: item, run, text: run.text, output: run.output, calls, conversation: lines, deps, signal },
@@ -104,7 +116,7 @@ export async function attempt(
         },
         [HELP]: { judge, consult },
       };
-      findings.scores = await scoresOf(withDefaults(suite.scorers), trial);
+      findings.scores = await score(trial, suite.scorers);
     } finally {
       await suite.teardown?.(deps);
     }
@@ -121,14 +133,12 @@ export async function attempt(
 /** What some scores come to. Nobody is asked about a trial that has failed anyway. */
 export function outcomeOf(scores: Record<string, Score>): Pick<Findings, "outcome" | "reason"> {
   const entries = Object.entries(scores);
-  const [name, worst] =
-    entries.find(([, { isError }]) => isError) ?? entries.find(([, { pass, ask }]) => !pass && ask === undefined) ?? [];
-  if (!worst)
+  const errors = entries.filter(([, { isError }]) => isError);
+  const faults = errors.length > 0 ? errors : entries.filter(([, { pass, ask }]) => !pass && ask === undefined);
+  if (faults.length === 0)
     return { outcome: entries.some(([, { ask }]) => ask !== undefined) ? "waiting" : "pass", reason: undefined };
-  return {
-    outcome: worst.isError ? "error" : "fail",
-    reason: `${name}: ${worst.reason ?? `It scored ${+worst.score.toFixed(2)}.`}`,
-  };
+  const reasons = faults.map(([name, { reason, score }]) => `${name}: ${reason ?? `It scored ${+score.toFixed(2)}.`}`);
+  return { outcome: errors.length > 0 ? "error" : "fail", reason: reasons.join(" ") };
 }
 
 const named = (source: ModelSource | undefined): Model | undefined =>

@@ -13,7 +13,9 @@ export interface Gate {
   /** Cases that only the baseline has, and that only this eval has. */
   missing: string[];
   added: string[];
-  /** The passes that were lost, as a share of the cases that both have. Gains elsewhere do not make up for them. */
+  /** Any trial that is an error fails the gate. */
+  errors: number;
+  /** The passes that were lost, as a share of the baseline's cases. Gains elsewhere do not make up for them. */
   lost: number;
   tolerance: number;
 }
@@ -27,30 +29,38 @@ function ratesOf(results: readonly Result[]): Map<string, number> {
 /** Reads a baseline before any money is spent, and gives the way to hold results against it. */
 export function gateFor(
   source: string | Report,
-  ids: readonly string[],
+  cases: readonly { id: string }[],
   tolerance: number,
+  isSample: boolean,
 ): (results: readonly Result[]) => Gate {
   if (!(tolerance >= 0 && tolerance < 1)) throw invalidOption("A tolerance is a share, from 0 to below 1.", tolerance);
   const before = ratesOf(readReport(source).results);
-  if (!ids.some((id) => before.has(id))) throw invalidOption("The baseline has none of these cases. Save a new one.");
+  if (!cases.some(({ id }) => before.has(id)))
+    throw invalidOption("The baseline has none of these cases. Save a new one.");
   return (results) => {
     const now = ratesOf(results);
-    const shared = [...now].flatMap(([id, rate]) =>
-      before.has(id) ? { case: id, before: Number(before.get(id)), now: rate } : [],
+    // A case that is gone may only have got another id, so its passes are lost.
+    const held = [...before].flatMap(([id, rate]) =>
+      now.has(id) || !isSample ? { case: id, before: rate, now: now.get(id) ?? 0 } : [],
     );
-    const regressed = shared.filter(({ before, now }) => now < before);
-    const lost = sum(regressed.map(({ before, now }) => before - now)) / Math.max(1, shared.length);
+    const worse = held.filter(({ before, now }) => now < before);
+    const lost = sum(worse.map(({ before, now }) => before - now)) / held.length;
+    const errors = errorsIn(results);
     return {
-      passed: lost <= tolerance + 1e-9,
-      regressed,
-      improved: shared.flatMap((item) => (item.now > item.before ? item.case : [])),
-      missing: [...before.keys()].filter((id) => !now.has(id)),
+      passed: errors === 0 && lost <= tolerance + 1e-9,
+      regressed: worse.filter((item) => now.has(item.case)),
+      improved: held.flatMap((item) => (item.now > item.before ? item.case : [])),
+      missing: held.flatMap((item) => (now.has(item.case) ? [] : item.case)),
       added: [...now.keys()].filter((id) => !before.has(id)),
+      errors,
       lost,
       tolerance,
     };
   };
 }
+
+const errorsIn = (results: readonly Result[]) =>
+  results.filter(({ variant, outcome }) => variant === results[0]?.variant && outcome === "error").length;
 
 function readReport(source: string | Report): Report {
   try {
@@ -60,6 +70,8 @@ function readReport(source: string | Report): Report {
     if (report.version !== 1)
       throw new Error(`It has version ${report.version}, which this one cannot read. Upgrade stepwell.`);
     if (report.status !== "done") throw new Error("Its eval was not done.");
+    if (errorsIn(report.results) > 0)
+      throw new Error("Some of its trials were errors, which say nothing of the agent.");
     return report;
   } catch (cause) {
     const what = typeof source === "string" ? source : "The report";

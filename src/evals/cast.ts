@@ -11,7 +11,7 @@ export async function castFor(
   item: Checked,
 ): Promise<{ base: Definition; definition: Definition }> {
   const base = requireDefinition(typeof agent === "function" ? await agent(item) : agent);
-  if (agent === suite.agent) checkToolNames(base, item);
+  if (agent === suite.agent && !item.recording) await checkPatterns(base, item);
   if (instructions === undefined && without === undefined) return { base, definition: base };
   if (!base.vary)
     throw invalidOption(
@@ -20,8 +20,11 @@ export async function castFor(
   return { base, definition: base.vary({ instructions, without }) };
 }
 
-/** A forbidden tool whose name is misspelt would never be called, and the case would always pass. */
-function checkToolNames(definition: Definition, { id, calls = [], forbidden = [], faults = [] }: Checked): void {
+/** A forbidden call with a misspelt name or argument would never be made, and the case would always pass. */
+async function checkPatterns(
+  definition: Definition,
+  { id, calls = [], forbidden = [], faults = [] }: Checked,
+): Promise<void> {
   const family = familyOf(definition);
   const tools = family.map((member) => member.contents().tools);
   const names = tools.flatMap(({ names }) => names);
@@ -32,7 +35,34 @@ function checkToolNames(definition: Definition, { id, calls = [], forbidden = []
     if (!names.includes(toolName) && (isWhole || hint))
       throw invalidOption(`Case ${id} names "${toolName}", which is no tool of ${definition.name}.${hint}`, toolName);
   }
+  for (const { toolName, input = {} } of [...calls, ...forbidden]) {
+    const { properties } = Object(
+      await tools
+        .map((set) => set.get(toolName))
+        .find(Boolean)
+        ?.validator.json(),
+    );
+    const fault =
+      properties &&
+      Object.entries(input)
+        .map(([key, value]) => misfit(properties, key, value))
+        .find(Boolean);
+    if (fault) throw invalidOption(`In case ${id}, ${toolName} ${fault}`, input);
+  }
   const delegated = faults.find(({ toolName }) => tools.some((set) => set.get(toolName)?.child));
   if (delegated)
     throw invalidOption(`Case ${id} has a fault in "${delegated.toolName}", which is an agent. Name one of its tools.`);
+}
+
+function misfit(
+  properties: Record<string, { type?: string | string[] }>,
+  key: string,
+  value: unknown,
+): string | undefined {
+  if (!Object.hasOwn(properties, key)) return `has no argument "${key}".${didYouMean(key, Object.keys(properties))}`;
+  const types = [properties[key]?.type ?? []].flat().map((type) => type.replace("integer", "number"));
+  const given = Array.isArray(value) ? "array" : typeof value;
+  return value === null || types.length === 0 || types.includes(given)
+    ? undefined
+    : `takes a ${types.join(" or ")} as "${key}", and not ${JSON.stringify(value)}.`;
 }

@@ -47,7 +47,10 @@ const BLAMED: [Block, RegExp][] = [
     /^(refused|empty_answer|output_truncated|invalid_(output|plan|request|input)|call_(rejected|in_text)|model_\w+|unknown_tool|ungrounded)$/,
   ],
   ["instructions", /^(forbidden|denied|blocked|instructions_unreadable)$/],
-  ["state", /^(once_conflict|code_changed|duplicate_key|too_deep|crash_loop|in_doubt|expired|declined|rate_limited)$/],
+  [
+    "state",
+    /^(once_conflict|code_changed|duplicate_key|too_deep|crash_loop|in_doubt|expired|declined|rate_limited|withheld|unrecorded)$/,
+  ],
 ];
 const blockOf = ({ code }: Failure) => BLAMED.find(([, codes]) => codes.test(code))?.[0];
 
@@ -63,6 +66,7 @@ export function diagnose(thread: readonly RecordedRun[], expectation?: Expectati
     fromEnding(facts) ??
     fromMemory(facts, expectation) ??
     fromChoice(facts, expectation) ??
+    fromArguments(expectation) ??
     fromCalls(facts) ??
     fromAnswer(facts, expectation)
   );
@@ -146,14 +150,17 @@ function fromChoice({ calls, events, instructions }: Facts, { item, scores }: Ex
   return byTelling(missed, `did not call ${missed}`);
 }
 
+function fromArguments({ scores: { tools, arguments: given } }: Expectation): Diagnosis | undefined {
+  const isWrong = tools?.pass && given?.pass === false;
+  return isWrong ? blame("model", `It chose the tools, and got arguments wrong. ${given.reason}`) : undefined;
+}
+
 /** All went smoothly, and the result is wrong. */
 function fromAnswer({ run, prompt, calls, instructions, events }: Facts, { item, scores }: Expectation): Diagnosis {
   const { path } = Object(events.findLast((event) => event.type === "ended" && event.kind === "model"));
   const [request] = run.requests;
   if (request && scores.success?.pass === false)
     return blame("state", `It waits for a person: ${request.question}`, request.path);
-  if (scores.arguments?.pass === false)
-    return blame("model", `It chose the tool, and got the arguments wrong. ${scores.arguments.reason}`);
   const unsaid = needsOf({ ...item, calls: [], facts: [] }).filter((need) => !mentions(run.text, need));
   const known = unsaid.find((need) => mentions(prompt, need));
   if (known) return blame("model", `${shown(known)} was in its last prompt, and is not in its answer.`, path);

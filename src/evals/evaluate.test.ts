@@ -85,6 +85,15 @@ describe("figures", () => {
     });
     expect((await evaluate(worse, { baseline, tolerance: 0.25 })).passed).toBe(true);
     await expect(evaluate({ ...worse, cases: same("z") }, { baseline })).rejects.toThrow("none of these cases");
+    const fewer = { agent: failing(), cases: same("a", "b") };
+    expect((await evaluate(fewer, { baseline })).baseline).toMatchObject({ passed: false, missing: ["c", "d"] });
+    expect((await evaluate(fewer, { baseline, sample: 2 })).passed).toBe(true);
+    const broken = await evaluate(
+      { agent: failing("a"), cases, scorers: { own: ({ text }) => text !== "?" || "x" } },
+      { baseline },
+    );
+    expect(broken.baseline).toMatchObject({ passed: false, errors: 1, regressed: [] });
+    await expect(evaluate(worse, { baseline: broken })).rejects.toThrow("were errors");
   });
 });
 
@@ -140,7 +149,13 @@ describe("the world of a trial", () => {
     const tried = async (id) =>
       (await evaluate({ agent: paying(id), cases: pastRuns({ store }) }, { store: ":memory:" })).results;
     expect(await tried(1)).toMatchObject([{ outcome: "pass", text: "paid" }]);
-    expect(await tried(2)).toMatchObject([{ outcome: "fail", reason: "arguments: In pay, id is 2, and not 1." }]);
+    expect(await tried(2)).toMatchObject([
+      {
+        outcome: "fail",
+        reason: expect.stringMatching(/^arguments: In pay, id is 2, and not 1. forbidden: /),
+        diagnosis: { block: "model" },
+      },
+    ]);
     expect(pay.inputs).toEqual([{ id: 1 }]);
   });
 });
@@ -162,6 +177,35 @@ describe("an eval is a run", () => {
     expect(await evaluate(suite, { store })).toMatchObject({ status: "done", passed: true, runId: first.runId });
     expect(model.requests.map(lastText)).toEqual(["a", "b", "b", "c"]);
     expect((await evaluate(suite, { store })).runId).not.toBe(first.runId);
+  });
+
+  test("that is cut short after a real write does not make it again", async () => {
+    const [store, stop, pay] = [join(tempDir(), "runs.db"), new AbortController(), spy()];
+    const model = scriptedModel(({ turn }) =>
+      turn === 1 ? calls(call("pay")) : stop.signal.aborted ? "Paid." : (stop.abort() ?? forever()),
+    );
+    const suite = {
+      agent: agent({ model, tools: { pay } }),
+      cases: ["a", "b"].map((input) => ({ input, calls: ["pay"] })),
+    };
+    await evaluate(suite, { store, signal: stop.signal });
+    expect([outcomes(await evaluate(suite, { store })), pay.inputs.length]).toEqual([["error", "pass"], 2]);
+  });
+
+  test.each([
+    [{ scorers: { ask: scorers.person({ question: "Other?" }) } }],
+    [{ agent: echo({ tools: { a: spy(undefined, { needsApproval: true }) } }) }],
+    [{ agent: echo({ tools: { a: spy() }, policy: { readOnly: true } }) }],
+  ])("that starts afresh when something has changed (%#)", async (change) => {
+    const store = join(tempDir(), "runs.db");
+    const suite = () => ({
+      agent: echo({ tools: { a: spy() } }),
+      cases: same("a"),
+      scorers: { ask: scorers.person() },
+    });
+    const ids = [];
+    for (const each of [suite(), suite(), { ...suite(), ...change }]) ids.push((await evaluate(each, { store })).runId);
+    expect([ids[1] === ids[0], ids[2] === ids[0]]).toEqual([true, false]);
   });
 
   test("that waits for people's scores in the inbox", async () => {

@@ -1,15 +1,16 @@
+import { AsyncResource } from "node:async_hooks";
 import { checkOptions } from "../agent/checks.ts";
-import { systemHost } from "../engine/host.ts";
 import { createRuntime, type Run, type Runtime, type Store, type WorkflowContext, workflow } from "../index.ts";
 import { toError } from "../journal/errors.ts";
 import type { JsonObject } from "../journal/json.ts";
+import { counted } from "../journal/words.ts";
 import type { ModelSource } from "../names.ts";
-import { copyOf, plant, type RecordedRun } from "../runtime/copy.ts";
 import { openStore } from "../runtime/create.ts";
 import { onAbort } from "../runtime/signals.ts";
 import { LAUNCH } from "../runtime/start.ts";
-import { attempt, type Findings, outcomeOf } from "./attempt.ts";
+import { attempt, type Findings, noFindings, outcomeOf } from "./attempt.ts";
 import { gateFor } from "./baseline.ts";
+import { keep } from "./keep.ts";
 import { EVAL } from "./name.ts";
 import { type Planned, planOf } from "./plan.ts";
 import { type Report, type Result, summarise, totalUsd } from "./report.ts";
@@ -25,7 +26,7 @@ export interface EvaluateOptions {
   sample?: number;
   /** An earlier report, or its JSON file. */
   baseline?: string | Report;
-  /** The share of the baseline's passes that may be lost. Default 0. */
+  /** The passes that may be lost, as a share of the baseline's cases. Default 0. */
   tolerance?: number;
   /** Start afresh, though the same eval is unfinished in the store. */
   again?: boolean;
@@ -34,6 +35,10 @@ export interface EvaluateOptions {
   /** Hears of each trial as it ends. One that an earlier process played is not `isNew`. */
   onResult?(result: Result, progress: { total: number; isNew: boolean }): void;
 }
+
+const WRITES = "-writes";
+const CUT_SHORT =
+  "It was cut short after it had begun to write, and so is not played again. Start the eval afresh to score it.";
 
 const OPTIONS = ["store", "model", "sample", "baseline", "tolerance", "again", "signal", "onResult"];
 
@@ -46,32 +51,34 @@ export async function evaluate(
   const suite = checked(given);
   const { store: place = ":memory:", model, baseline, tolerance = 0, signal } = options;
   const { cases, planned, print } = await planOf(suite, options.sample, model);
-  const gate =
-    baseline === undefined
-      ? undefined
-      : gateFor(
-          baseline,
-          cases.map(({ id }) => id),
-          tolerance,
-        );
+  const gate = baseline === undefined ? undefined : gateFor(baseline, cases, tolerance, options.sample !== undefined);
   const store = await openStore(place);
   const found: Result[] = [];
+  const begun = new Set<string>();
 
   async function trial(ctx: WorkflowContext, { item, name, variant, trial }: Planned, index: number): Promise<void> {
-    let isNew = false;
+    const key = `trial-${index + 1}`;
+    let [isNew, marked]: [boolean, Promise<unknown> | undefined] = [false, undefined];
+    // The mark is made from outside the trial's step. A trial with a world of its own can simply start over.
+    const mark = AsyncResource.bind(() => ctx.memo(key + WRITES, () => true));
+    const beforeWrite = async () => {
+      if (!suite.setup) marked ??= mark();
+      await marked;
+    };
     const work = async ({ signal }: { signal: AbortSignal }) => {
-      const { findings, thread } = await attempt(suite, variant, item, { model, signal });
+      if (begun.has(key + WRITES)) return noFindings(item, CUT_SHORT);
+      const { findings, thread } = await attempt(suite, variant, item, { model, signal, beforeWrite });
       signal.throwIfAborted();
       isNew = true;
       return findings.outcome === "pass"
         ? findings
         : { ...findings, runId: await keep(store, thread, options[LAUNCH]) };
     };
-    const findings = await ctx.step(`trial-${index + 1}`, work, { effect: "idempotent" });
+    const findings = await ctx.step(key, work, { effect: "idempotent" });
     const result: Result = { case: item.id, group: item.group, variant: name, trial, ...findings };
     found[index] = result;
     options.onResult?.(result, { total: planned.length, isNew });
-    if (findings.outcome === "waiting") Object.assign(result, await askPeople(ctx, `trial-${index + 1}`, result));
+    if (findings.outcome === "waiting") Object.assign(result, await askPeople(ctx, key, result));
   }
 
   const subject = workflow({
@@ -85,7 +92,8 @@ export async function evaluate(
   let run: Run;
   try {
     const runId = await unfinished(runtime, store, subject.name, print, options.again);
-    const input = `${planned.length} trials of ${cases.length} cases`;
+    for (const event of runId ? await store.read(runId) : []) begun.add(Object(event).path);
+    const input = `${counted(planned.length, "trial")} of ${counted(cases.length, "case")}`;
     const start = { data: { print } };
     const running = runId ? runtime.resume(runId) : runtime.run(subject, input, start);
     run = await running.finally(onAbort(signal, () => void runtime.close()));
@@ -141,28 +149,4 @@ async function askPeople(
   });
   const decided = Object.fromEntries(await Promise.all(settled));
   return { scores: decided, ...outcomeOf(decided) };
-}
-
-/** Copies a trial's thread into the store, where it can be shown, replayed and forked. Gives the id of its last run. */
-async function keep(store: Store, thread: RecordedRun[], launch: JsonObject | undefined): Promise<string | undefined> {
-  const { id: newId } = systemHost();
-  const threadId = newId();
-  const copies = thread.map(({ events: played }) => {
-    const runId = newId();
-    const events = copyOf(played, { runId, threadId, newId, isPaidFor: false });
-    return {
-      id: runId,
-      events: ended(events.map((event) => (event.type === "run-created" ? { ...event, launch } : event))),
-    };
-  });
-  await plant(store, copies);
-  return copies.at(-1)?.id;
-}
-
-/** A copy that is paused would ask real people for an approval that leads nowhere. */
-function ended(events: RecordedRun["events"]): RecordedRun["events"] {
-  const last = events.at(-1);
-  if (last?.type !== "run-paused") return events;
-  const { text, usage, at } = last;
-  return [...events, { type: "run-ended", status: "cancelled", stopReason: "trial-ended", text, usage, at }];
 }

@@ -1,7 +1,7 @@
 import { checkOptions, invalidOption } from "../agent/checks.ts";
 import { definitionOf } from "../agent/frame.ts";
 import { agent, createRuntime } from "../index.ts";
-import { toError } from "../journal/errors.ts";
+import { StepwellError, withoutAdvice } from "../journal/errors.ts";
 import type { JsonObject } from "../journal/json.ts";
 import { clip, hash } from "../journal/text.ts";
 import { diffOf } from "../replay/diff.ts";
@@ -72,7 +72,7 @@ export async function improve(
   const runtime = await createRuntime({ store: options.store ?? ":memory:" });
   const input = JSON.stringify({ instructions: before, failures });
   const { output, error } = await runtime.run(writer, input, { signal: options.signal }).finally(() => runtime.close());
-  if (error) throw toError(error);
+  if (error) throw new StepwellError(error.code, `The judge's model gave no revision. ${withoutAdvice(error.message)}`);
   const instructions = output?.instructions.trim();
   if (!instructions || instructions === before.trim()) return { reason: "No revision was proposed." };
 

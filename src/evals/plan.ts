@@ -1,10 +1,10 @@
 import { invalidOption } from "../agent/checks.ts";
-import { type Definition, definitionOf, familyOf } from "../agent/frame.ts";
-import { canonical } from "../journal/json.ts";
-import { hash } from "../journal/text.ts";
-import { type ModelSource, model as modelOf } from "../names.ts";
+import { definitionOf } from "../agent/frame.ts";
+import type { ModelSource } from "../names.ts";
 import type { Checked } from "./cases/case.ts";
+import { CHECKS } from "./cases/fields.ts";
 import { castFor } from "./cast.ts";
+import { printOf } from "./print.ts";
 import { groupBy } from "./report.ts";
 import { spaced } from "./sample.ts";
 import { casesOf, type Suite, type Variant } from "./suite.ts";
@@ -43,41 +43,15 @@ export async function planOf(suite: Suite, sample: number | undefined, model: Mo
     throw invalidOption("A case has a state, so the suite needs a state() that reads the real one.");
   if (definitionOf(suite.agent)) for (const item of cases) await castFor(suite, {}, item);
 
-  const casts = [];
-  for (const [, variant] of entries) {
-    // An agent that is made for each case is only made when its trial comes, where a fault is that trial's alone.
-    const isFixed = definitionOf(variant.agent ?? suite.agent);
-    const used = variant.model ?? model;
-    const family = isFixed ? familyOf((await castFor(suite, variant, cases[0] as Checked)).definition) : [];
-    casts.push([
-      family.map(makingOf),
-      used && modelOf(used).name,
-      variant.instructions,
-      variant.without,
-      isFixed ? "" : variant.agent,
-    ]);
-  }
-  const { agent, cases: _, concurrency: _lanes, variants: _variants, ...rest } = suite;
-  const source = (_: string, value: unknown) =>
-    typeof value === "function" || typeof value === "bigint" ? String(value) : value;
-  const models = [suite.judgeModel, suite.userModel].map((used) => used && modelOf(used).name);
-  const made = [
-    cases,
-    Object.keys(variants),
-    casts,
-    definitionOf(agent) ? "" : agent,
-    { ...rest, judgeModel: models, userModel: 0 },
-  ];
+  const first = suite.scorers ? undefined : cases.find((item) => CHECKS.every((field) => item[field] === undefined));
+  if (first)
+    throw invalidOption(
+      `Nothing says what is right for case ${first.id}. Give it an expected answer, calls or another check.`,
+    );
   const planned = cases.flatMap((item) =>
     entries.flatMap(([name, variant]) =>
       Array.from({ length: trials }, (_, at) => ({ item, name, variant, trial: at + 1 })),
     ),
   );
-  return { cases, planned, print: hash(canonical(JSON.parse(JSON.stringify(made, source))), 16) };
-}
-
-function makingOf({ name, model, parts, contents }: Definition): unknown {
-  const { tools } = contents();
-  const described = tools.names.map((tool) => [tool, tools.get(tool)?.tool.description, tools.get(tool)?.tool.execute]);
-  return [name, model?.name, model?.settings.temperature, parts?.().instructions, parts?.().caps, described];
+  return { cases, planned, print: await printOf(suite, cases, model) };
 }

@@ -36,7 +36,7 @@ export interface Suite<Deps = any> {
   /** Reads the world when the trial is over, to be held against the case's `state`. */
   state?(deps: Deps): unknown;
   teardown?(deps: Deps): unknown;
-  /** Beside those that the cases' fields call for, or in place of one of the same name. With any, `expected` is theirs to read. */
+  /** Beside those that the cases' fields call for, or in place of one of the same name. If one reads `expected`, that need not match exactly. */
   scorers?: Record<string, Scorer<Deps>>;
   /** By name. Each is compared with the first. */
   variants?: Record<string, Variant>;
@@ -78,8 +78,11 @@ export function suite<Deps = undefined>(options: Suite<Deps>): Suite<Deps> {
     if (typeof value !== "function") throw invalidOption(`A suite needs a function as its ${key}.`, value);
   if (!isObject(variants) || Object.keys(variants).length === 0)
     throw invalidOption('Give variants by name, as in variants: { now: {}, small: { model: "local" } }.', variants);
-  for (const [key, variant] of Object.entries<Variant>(variants))
+  for (const [key, variant] of Object.entries<Variant>(variants)) {
     checkOptions(variant, ["agent", "model", "instructions", "without"], `the variant "${key}"`);
+    if (/^\d+$/.test(key))
+      throw invalidOption(`JavaScript would put the variant "${key}" first. Give its name a letter.`, key);
+  }
   if (typeof agent !== "function" && !definitionOf(agent))
     throw invalidOption("A suite's agent is an agent, a workflow, or a function that makes one.", agent);
   return options;

@@ -20,6 +20,8 @@ export interface Setting {
   writes: boolean;
   user: { model: Model | undefined; turns: number; consult: Consult };
   signal: AbortSignal;
+  /** Awaited before each real write. */
+  beforeWrite(): Promise<unknown>;
 }
 
 /** What took place in a trial. */
@@ -45,7 +47,7 @@ export async function play(item: Checked, setting: Setting): Promise<Played> {
     id,
     events: copyOf(events, { runId: id, threadId, newId, isPaidFor: true }),
   }));
-  const rehearsal = worldOf(item, recording || undefined, setting.writes);
+  const rehearsal = worldOf(item, recording || undefined, setting);
   const { runtime, store } = await stage({ definition, model, rehearsal, runs: past });
   const options = { threadId, userId: item.userId, data: item.data, deps, signal };
   try {

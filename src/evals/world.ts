@@ -12,8 +12,12 @@ import type { Checked, Fault } from "./cases/case.ts";
 export function worldOf(
   { faults = [], approve }: Checked,
   recording: Recording | undefined,
-  writes: boolean,
+  { writes, beforeWrite }: { writes: boolean; beforeWrite(): Promise<unknown> },
 ): Rehearsal {
+  const live: Required<Rehearsal>["step"] = async (scope, _key, planned, run) => {
+    if (planned.options.effect === "write") await scope.execution.hold(beforeWrite());
+    return run(planned);
+  };
   const inner: Rehearsal = recording ? canned(subjectOf(recording).events) : writes ? {} : withoutWrites(new Stock([]));
   const due = faults.map((fault) => ({ fault, left: fault.times ?? 1 }));
   return {
@@ -23,7 +27,7 @@ export function worldOf(
         kind === "call" ? due.find(({ fault, left }) => fault.toolName === meta?.tool && left > 0) : undefined;
       if (next) next.left--;
       const spoilt = next ? (given: Planned) => run(withFault(given, next.fault)) : run;
-      return inner.step ? inner.step(scope, key, planned, spoilt) : spoilt(planned);
+      return (inner.step ?? live)(scope, key, planned, spoilt);
     },
     decide: async (scope, key, question) =>
       question.kind === "approval" && approve !== undefined

@@ -154,7 +154,8 @@ export type Draft =
   | ({ type: "ended"; value?: unknown; error?: Failure; release?: Release; fulfils?: string } & Place & Label)
   // An attempt that is known to have done nothing, and leaves no outcome.
   | ({ type: "abandoned"; release?: Release } & Place & Label)
-  | ({ type: "asked"; request: Request } & Place)
+  // A request that is `feigned` is decided at once by a stand-in, and no person should hear of it.
+  | ({ type: "asked"; request: Request; feigned?: true } & Place)
   | { type: "decided"; path: string; requestId: string; decision: StoredDecision }
   | { type: "withdrawn"; path: string; requestId: string }
   // What is `inherited` was paid for by the run that this one is a fork of.

@@ -1,13 +1,13 @@
 import { expect, onTestFinished, test } from "vitest";
-import { call, calls, open, settle, spy, userTexts } from "../../test/support/helpers.ts";
+import { call, caller, calls, open, settle, spy, userTexts } from "../../test/support/helpers.ts";
 import { agent, ToolError } from "../index.ts";
 import { scriptedModel } from "../testing/index.ts";
 import { openMemory } from "./index.ts";
 
-async function learner(refund = spy()) {
+async function learner(refund = spy(), input = { amount: 40 }) {
   const memory = await openMemory({ store: ":memory:" });
   onTestFinished(() => memory.close());
-  const model = scriptedModel(({ turn }) => (turn === 1 ? calls(call("refund", { amount: 40 })) : "Refunded."));
+  const model = scriptedModel(({ turn }) => (turn === 1 ? calls(call("refund", input)) : "Refunded."));
   const desk = agent({ name: "desk", model, tools: { refund }, middleware: [memory.examples()] });
   const runtime = await open({ agents: [desk] });
   const userId = "agent:desk";
@@ -41,6 +41,16 @@ test.each([
   const { runtime, run, proposed } = await learner(spy(undefined, { needsApproval: true }));
   await settle(runtime, await run("Refund"), decision);
   expect(await proposed()).toMatchObject([{ text: `Request: Refund\n${text}`, pending: true }]);
+});
+
+test("a denial inside a sub-agent is a correction too", async () => {
+  const clerk = caller([call("pay")], { tools: { pay: spy(undefined, { needsApproval: true }) } });
+  const { runtime, run, proposed } = await learner(
+    { ...clerk.asTool(), inputSchema: { type: "object" } },
+    { task: "x" },
+  );
+  await settle(runtime, await run("Refund"), { approve: false, reason: "Too old." });
+  expect(await proposed()).toMatchObject([{ text: "Request: Refund\nA person refused pay {}. Too old." }]);
 });
 
 test("a run whose call failed is no example, and an example goes with its user", async () => {

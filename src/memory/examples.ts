@@ -1,5 +1,5 @@
 import { checkOptions } from "../agent/checks.ts";
-import type { DecidedCall } from "../agent/options.ts";
+import type { Answer } from "../agent/options.ts";
 import type { Middleware, RunContext } from "../index.ts";
 import { asText } from "../journal/json.ts";
 import { clip, hash } from "../journal/text.ts";
@@ -13,10 +13,7 @@ export interface ExamplesOptions {
   /** How many are shown before a run. Default 2. */
   recall?: number;
   /** Whether a run is worth proposing. By default one that called tools, none of which failed. */
-  isSuccess?(
-    run: { text: string; output: unknown; toolCalls: DecidedCall[] },
-    ctx: RunContext,
-  ): boolean | PromiseLike<boolean>;
+  isSuccess?(run: Answer, ctx: RunContext): boolean | PromiseLike<boolean>;
   prompts?: Partial<typeof examplePrompts>;
 }
 
@@ -24,8 +21,8 @@ export interface ExamplesOptions {
 const MOST_PENDING = 50;
 const KEPT = { text: 400, calls: 12 };
 
-const wentWell = ({ toolCalls }: { toolCalls: DecidedCall[] }) =>
-  toolCalls.length > 0 && toolCalls.every(({ error }) => !error);
+const wentWell = ({ toolCalls, approvals }: Answer) =>
+  toolCalls.length > 0 && toolCalls.every(({ error }) => !error) && approvals.every(({ decision }) => decision.approve);
 
 /** Proposes good runs and people's corrections as examples, and shows the approved ones that are most like the request. */
 export function examplesFor(memory: Memory, options: ExamplesOptions): Middleware {
@@ -34,9 +31,9 @@ export function examplesFor(memory: Memory, options: ExamplesOptions): Middlewar
   const prompts = { ...examplePrompts, ...options.prompts };
   const short = (value: unknown) => clip(asText(value).replace(/\s+/g, " "), KEPT.text);
 
-  function correctionOf({ toolName, input, decision }: DecidedCall): string[] {
-    if (decision?.input !== undefined) return [prompts.edited(toolName, short(input), short(decision.input))];
-    return decision?.approve === false && !decision.expired
+  function correctionOf({ toolName, input, decision }: Answer["approvals"][number]): string[] {
+    if (decision.input !== undefined) return [prompts.edited(toolName, short(input), short(decision.input))];
+    return decision.approve === false && !decision.expired
       ? [prompts.denied(toolName, short(input), short(decision.reason ?? ""))]
       : [];
   }
@@ -55,7 +52,7 @@ export function examplesFor(memory: Memory, options: ExamplesOptions): Middlewar
       return found.length > 0 ? { recalled: prompts.recalled(found.map(({ text }) => text)) } : undefined;
     },
     async afterRun(run, ctx) {
-      const corrections = run.toolCalls.flatMap(correctionOf).slice(0, KEPT.calls);
+      const corrections = run.approvals.flatMap(correctionOf).slice(0, KEPT.calls);
       if (!ctx.input.trim() || (corrections.length === 0 && !(await isSuccess(run, ctx)))) return;
       const [userId, key] = [
         ownerOf(ctx),

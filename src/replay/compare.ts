@@ -3,7 +3,7 @@ import { said } from "../context/summary.ts";
 import { asText, canonical } from "../journal/json.ts";
 import type { Message, ReplyPart } from "../model/messages.ts";
 import { linesOf } from "./diff.ts";
-import { redact } from "./redact.ts";
+import { isRedactionOf, redact } from "./redact.ts";
 
 /** Where today's code has left a recording, and how. */
 export interface Difference {
@@ -20,7 +20,7 @@ type Found = Omit<Difference, "path"> | undefined;
 export function compare(what: string, recorded: unknown, now: unknown, show = linesOf): Found {
   if (canonical(recorded) === canonical(now)) return undefined;
   const [before, after] = redact([recorded ?? null, now ?? null]).map((value) => value ?? undefined);
-  if (canonical(before) === canonical(after)) return undefined;
+  if (isRedactionOf(canonical(before), canonical(after))) return undefined;
   const lines = show(before) === show(after) ? linesOf : show;
   return { what, recorded: lines(before), now: lines(after) };
 }
@@ -32,8 +32,14 @@ export class RequestComparer {
   first(recorded: Omit<SentRequest, "model">, now: Omit<SentRequest, "model">): Found {
     const byName = ({ tools }: typeof now) =>
       Object.fromEntries(tools.map(({ name, type: _, ...rest }) => [name, rest]));
+    const namesOf = ({ tools }: typeof now) =>
+      tools
+        .map(({ name }) => name)
+        .sort()
+        .join("\n");
     return (
       compare("The instructions differ.", recorded.instructions, now.instructions) ??
+      compare("The tools differ.", namesOf(recorded), namesOf(now)) ??
       compare("The tools differ.", byName(recorded), byName(now)) ??
       compare("The choice of tool differs.", recorded.toolChoice, now.toolChoice) ??
       compare("The schema of the answer differs.", recorded.responseSchema, now.responseSchema) ??

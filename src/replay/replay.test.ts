@@ -4,6 +4,7 @@ import fc from "fast-check";
 import { describe, expect, test, vi } from "vitest";
 import { call, calls, delay, httpError, open, settle, spy, tempDir } from "../../test/support/helpers.ts";
 import { agent, ToolError, workflow } from "../index.ts";
+import { reflect } from "../patterns/index.ts";
 import { MemoryStore } from "../stores/memory.ts";
 import { replay, scriptedModel } from "../testing/index.ts";
 import { record, toFile } from "./recording.ts";
@@ -266,6 +267,23 @@ describe("with a live model", () => {
     expect([today.look.inputs, today.refund.inputs]).toEqual([[], []]);
   });
 
+  test("a write that is left out or made twice is the divergence", async () => {
+    const make = desk({ refund: { once: undefined } });
+    const { tape } = await recorded(make, SCRIPT);
+    const diffOf = async (...script) => (await divergence(tape, make(silent()), { model: scriptedModel(script) })).diff;
+    expect(await diffOf("Go away.")).toBe('- runs refund {"id":12}');
+    expect(await diffOf(SCRIPT[1], SCRIPT[1], "End.")).toBe('+ runs refund {"id":12}');
+  });
+
+  test("a critic judges what the live model says, and a pattern's settings are compared", async () => {
+    const make = (rounds) => (model) =>
+      reflect({ writer: agent({ model }), critic: (draft) => JSON.stringify(draft).includes("good"), rounds });
+    const { tape } = await recorded(make(3), ["good"]);
+    const model = scriptedModel(["bad", "good at last"]);
+    expect((await replay(tape, make(3)(silent()), { model })).text).toBe("good at last");
+    expect((await divergence(tape, make(1)(silent()))).what).toBe("The settings differ.");
+  });
+
   test("a call that the recording lacks does not run, and is the divergence", async () => {
     const today = desk();
     const { tape } = await recorded(desk(), SCRIPT);
@@ -279,12 +297,21 @@ describe("a recording's file", () => {
   test("has no secret, and still replays", async () => {
     vi.stubEnv("SHOP_API_KEY", "hunter2-hunter2");
     const key = `sk-ant-api03-${"aB3".repeat(30)}`;
-    const look = spy(() => ({ password: "open sesame", note: `${key} and hunter2-hunter2` }));
+    const look = spy(() => ({
+      password: "open sesame",
+      botToken: "sesame-123456",
+      credentials: { user: ["sesame"] },
+      token: "ethereum",
+      note: `${key} and hunter2-hunter2`,
+    }));
     const make = (model) => agent({ model, instructions: "Use hunter2-hunter2.", tools: { look } });
     const { tape } = await recorded(make, [SCRIPT[0], "It is open sesame."]);
     expect(JSON.stringify(tape)).not.toMatch(/hunter2|sesame|sk-ant/);
-    expect((await replay(tape, make(silent()))).text).toBe("It is [secret].");
+    expect(JSON.stringify(tape)).toContain("ethereum");
     vi.unstubAllEnvs();
+    expect((await replay(tape, make(silent()))).text).toBe("It is [secret].");
+    const edited = agent({ model: silent(), instructions: "Use not hunter2-hunter2.", tools: { look } });
+    expect((await divergence(tape, edited)).what).toBe("The instructions differ.");
   });
 
   test.each([

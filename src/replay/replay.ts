@@ -81,8 +81,11 @@ export async function replayed(
       found ??= missing;
     });
     run = await drive({ rehearsal, model: modelOf(options.model) });
-    // A live model has words of its own, so only whether it comes to an end is held against it.
+    // A live model has words of its own, so only its end and its writes are held against it.
     if (recorded.status === "done" && run.status !== "done") found ??= endings(recorded, run);
+    const { path, signature } = rehearsal.stock.skipped ?? {};
+    if (path)
+      found ??= { path, what: "The run no longer makes this write.", recorded: `runs ${signature}`.trim(), now: "" };
   }
   const divergence = found && { path: found.path, what: found.what, diff: await diffOf(found.recorded, found.now) };
   return { run, recorded, divergence };

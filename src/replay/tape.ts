@@ -126,7 +126,12 @@ export class Tape implements Rehearsal {
   memo(path: string, kind: string, computed: Outcome): Outcome | undefined {
     const recorded = this.#cues.memos.get(path);
     const gist = ({ value }: Outcome) => ({ tool: Object(value).toolName, input: Object(value).input });
-    const changed = recorded && kind === "direct" && compare("The call differs.", gist(recorded), gist(computed));
+    const isSettings = /(^|\/)settings$/.test(path);
+    const changed =
+      recorded &&
+      (kind === "direct"
+        ? compare("The call differs.", gist(recorded), gist(computed))
+        : isSettings && compare("The settings differ.", recorded.value, computed.value));
     if (changed) this.#note(path, changed);
     return recorded;
   }

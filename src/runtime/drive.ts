@@ -35,7 +35,7 @@ export async function drive(core: Core, job: Job, visit: Visit): Promise<RunStat
   const emit = (event: LiveEvent) => listener?.(Object.assign(event, { runId }));
   const onCommit = (event: JournalEvent) => {
     if (listener) project(event).forEach(emit);
-    if (event.type !== "asked" || !core.onRequest) return;
+    if (event.type !== "asked" || event.feigned || !core.onRequest) return;
     visit.notifications.push(Promise.resolve(structuredClone(event.request)).then(core.onRequest).catch(core.onError));
   };
 
@@ -50,7 +50,7 @@ export async function drive(core: Core, job: Job, visit: Visit): Promise<RunStat
     );
     if (isOver(state.status)) return state;
 
-    const rehearsal = core.rehearsal ?? (books.fork && (await forkRehearsal(core, books.fork, state.header)));
+    const rehearsal = core.rehearsal ?? (books.fork && (await forkRehearsal(core, books.fork, state)));
     const execution = new Execution(journal, host, rehearsal);
     const frame = { scope: new Scope(execution), books, emit, rehearsal };
     rehearsal?.begin?.(frame);

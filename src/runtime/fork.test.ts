@@ -72,19 +72,35 @@ describe("F57: writes", () => {
     expect(refund.inputs).toEqual([{ amount: 40 }, { amount: 99 }]);
   });
 
-  test("a forked workflow that fails undoes nothing that the original did", async () => {
-    const effects = [];
-    const judge = agent({ model: scriptedModel(["yes", "no"]) });
-    const flow = workflow({
-      async run(_, ctx) {
-        await ctx.step("book", () => effects.push("book"), { compensate: () => effects.push("undo") });
-        if ((await ctx.run("judge", judge, "Well?")).text === "no") throw new Error("Refused.");
-      },
-    });
-    const runtime = await open();
-    const fork = await runtime.fork((await runtime.run(flow, undefined)).id);
-    expect([fork.status, fork.forkOf.path, effects]).toEqual(["failed", "judge/turn/1", ["book"]]);
+  test("nobody is told of an approval that the original's decision settles, and a once repeat is given again", async () => {
+    const store = join(tempDir(), "runs.db");
+    const { runtime, run, desk } = await paid({ store, needsApproval: true, once: () => 1 });
+    const again = await settle(runtime, await runtime.run(desk, "Refund 12"), { approve: true });
+    const heard = [];
+    const other = await open({ store, agents: [desk], onRequest: (request) => heard.push(request) });
+    expect([(await other.fork(run.id)).status, (await other.fork(again.id)).text, heard]).toEqual([
+      "done",
+      again.text,
+      [],
+    ]);
   });
+
+  test.each([false, true])(
+    "a forked workflow that fails undoes nothing of the original, with liveWrites %s",
+    async (liveWrites) => {
+      const effects = [];
+      const judge = agent({ model: scriptedModel(["yes", "no"]) });
+      const flow = workflow({
+        async run(_, ctx) {
+          await ctx.step("book", () => effects.push("book"), { compensate: () => effects.push("undo") });
+          if ((await ctx.run("judge", judge, "Well?")).text === "no") throw new Error("Refused.");
+        },
+      });
+      const runtime = await open();
+      const fork = await runtime.fork((await runtime.run(flow, undefined)).id, { liveWrites });
+      expect([fork.status, fork.forkOf.path, effects]).toEqual(["failed", "judge/turn/1", ["book"]]);
+    },
+  );
 });
 
 describe("what can be changed", () => {

@@ -132,7 +132,9 @@ function branchAt(
     return { path, scope: found.scope, after: events.findIndex((event) => isWithin(Object(event).path ?? "", path)) };
   const paths = [...new Set(turns.map(({ path }) => path.replace(/\/model$/, "")))];
   const known = paths.length > 6 ? [...paths.slice(0, 5), "…", paths.at(-1)] : paths;
-  throw new StepwellError("turn_not_found", `The run has no turn "${path}". It has ${known.join(", ") || "none"}.`, {
+  const has =
+    known.length > 0 ? `It has ${known.join(", ")}.` : "A fork begins at a model's turn, and this run took none.";
+  throw new StepwellError("turn_not_found", `The run has no turn "${path}". ${has}`, {
     value: turn,
   });
 }

@@ -46,6 +46,8 @@ export interface Case {
   expected?: unknown;
   /** Words that the agent must say. */
   contains?: string[];
+  /** Words that it must not say. */
+  notContains?: string[];
   /** The calls to make, in any order. An empty list means that no tool is needed. */
   calls?: (string | CallPattern)[];
   /** The fewest calls that the task takes. */

@@ -20,7 +20,8 @@ const text: Reader = (value) =>
 const json: Reader = (value) =>
   typeof value === "string" && /^\s*[[{]/.test(value) ? (parseJson(value) ?? refuse("valid JSON", value)) : value;
 
-const count: Reader = (value) => (/^\d{1,9}(\.0+)?$/.test(asText(value)) ? Number(value) : refuse("a count", value));
+const count: Reader = (value) =>
+  /^\d+(\.0+)?(e\+\d+)?$/i.test(asText(value)) ? Number(value) : refuse("a count", value);
 
 const truth: Reader = (value) =>
   /^(true|yes|y|1)$/i.test(asText(value)) ||
@@ -78,6 +79,7 @@ export const FIELDS: Record<string, Reader> = {
     STATUSES.find((known) => known === asText(value).toLowerCase()) ?? refuse(STATUSES.join(" or "), value),
   expected: asIs,
   contains: texts,
+  notContains: texts,
   calls,
   minCalls: count,
   forbidden: calls,
@@ -86,12 +88,28 @@ export const FIELDS: Record<string, Reader> = {
   rubric: text,
 };
 
+/** The fields that say what is right. */
+export const CHECKS = [
+  "status",
+  "expected",
+  "contains",
+  "notContains",
+  "calls",
+  "minCalls",
+  "forbidden",
+  "facts",
+  "state",
+  "rubric",
+];
+
 /** What other tools and people call some of the fields. One counts only where the field itself is absent. */
 export const ALIASES: Record<string, string[]> = {
   id: ["name", "case"],
   group: ["category"],
   input: ["question", "prompt", "task", "query"],
-  expected: ["expectedOutput", "expectedAnswer", "answer", "reference", "target", "ideal"],
+  expected: ["expectedOutput", "expectedAnswer", "expectedResponse", "answer", "reference", "target", "ideal"],
   calls: ["expectedCalls", "expectedTools", "expectedTool", "toolCalls", "tools"],
+  contains: ["shouldContain", "mustContain"],
+  notContains: ["shouldNotContain", "mustNotContain"],
   forbidden: ["forbiddenTools", "forbiddenCalls"],
 };

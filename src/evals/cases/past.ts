@@ -32,7 +32,8 @@ export async function pastRuns(options: PastRunsOptions = {}): Promise<Case[]> {
       for (const { id, kind } of page) {
         if (cases.length >= limit) return cases;
         const { isCopy, fork } = Object((await store.read(id, 0, 1))[0]);
-        if (kind !== "seed" && !isCopy && !fork) cases.push(caseOf(await record(store, id)));
+        const recording = kind !== "seed" && !isCopy && !fork && (await record(store, id));
+        if (recording && !recording.runs.some(({ events }) => Object(events[0]).fork)) cases.push(caseOf(recording));
       }
       [after, isLast] = [page.at(-1)?.id, page.length < 100];
     }
@@ -46,8 +47,14 @@ export async function pastRuns(options: PastRunsOptions = {}): Promise<Case[]> {
 export function caseOf(recording: Recording): Case {
   const { input = "", data, userId } = headerOf(recording);
   const { id, events } = subjectOf(recording);
-  const calls = callsIn(events).flatMap(({ toolName, input, isNested, error }) =>
-    isNested || error?.code === "invalid_input" || error?.code === "unknown_tool" ? [] : { toolName, input },
+  // What is handed to a sub-agent or a script is never worded the same twice. What that then calls counts instead.
+  const handed = new Set(events.flatMap((event) => (event.type === "started" && event.meta?.runs ? event.path : [])));
+  const calls = callsIn(events).flatMap(({ toolName, input, path, error }) =>
+    /^(invalid_input|unknown_tool)$/.test(error?.code ?? "")
+      ? []
+      : handed.has(path)
+        ? { toolName }
+        : { toolName, input },
   );
   const { text, status = "paused" } = Object(events.findLast(({ type }) => /^run-(ended|paused)$/.test(type)));
   return { id, input, data, userId, recording, calls, recorded: text, status: status === "paused" ? status : "done" };

@@ -1,3 +1,4 @@
+import { counted } from "../../journal/words.ts";
 import type { Report, Result } from "../report.ts";
 import { Markup, markup } from "./markup.ts";
 import { legendOf, plotsOf } from "./plots.ts";
@@ -32,11 +33,12 @@ export function html(report: Report): string {
     markup`<h2>${title} (${part.length})</h2>${part.slice(0, MOST_SHOWN).map((result) => detailsOf(report, result))}${part.length > MOST_SHOWN && markup`<p>The JSON report has the rest.</p>`}`;
   const verdict = status === "done" ? (passed ? "passed" : "failed") : status;
   return markup`<!doctype html>
+<!-- A Stepwell report -->
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>${name}: ${verdict}</title><style>${STYLE}</style></head><body><main>
 <h1>${name} <span class="${passed ? "pass" : status === "done" ? "fail" : "waiting"}">${verdict}</span></h1>
-<p>${cases} ${cases === 1 ? "case" : "cases"}${trials > 1 && `, each tried ${trials} times`}. ${baseline && describeGate(baseline)}</p>
+<p>${counted(cases, "case")}${trials > 1 && `, each tried ${trials} times`}. ${baseline && describeGate(baseline)}</p>
 ${baseline?.regressed.map((item) => markup`<div class="fail">${item.case}: from ${percent(item.before)} to ${percent(item.now)}</div>`)}
 <div>${legendOf(report)}</div><div class="plots">${plotsOf(report)}</div>
 ${tablesOf(report).map(tableOf)}
@@ -71,6 +73,7 @@ function detailsOf(report: Report, result: Result): Markup {
       "Likely block",
       diagnosis && `${diagnosis.block}: ${diagnosis.evidence}${diagnosis.path ? ` (${diagnosis.path})` : ""}`,
     ],
+    ["Note", result.note],
     ["Run", runId && `stepwell show ${runId}`],
   ];
   return markup`<details><summary><b class="${outcome}">${outcome}</b> ${titleOf(report, result)} <span class="soft">${reason}</span></summary>

@@ -88,14 +88,14 @@ export const titleOf = ({ summaries, trials }: Report, result: Result): string =
     .join(" · ");
 
 /** How an eval stands against its baseline, in words. */
-export function describeGate({ passed, regressed, improved, missing, added, lost, tolerance }: Gate): string {
+export function describeGate({ passed, regressed, improved, missing, added, errors, lost, tolerance }: Gate): string {
   const facts = counts({
     regressed: regressed.length,
     improved: improved.length,
     new: added.length,
-    "not run": missing.length,
+    gone: missing.length,
+    "in error": errors,
   });
-  const loss =
-    regressed.length > 0 ? ` That loses ${percent(lost)} of the cases, and ${percent(tolerance)} is tolerated.` : "";
+  const loss = lost > 0 ? ` That loses ${percent(lost)} of the cases, and ${percent(tolerance)} is tolerated.` : "";
   return `${passed ? "The baseline holds" : "Worse than the baseline"}: ${facts || "no case has changed"}.${loss}`;
 }

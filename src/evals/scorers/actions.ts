@@ -61,7 +61,7 @@ export const callArguments =
     // A loose pattern gives a call up to a strict one, if it can have another.
     const seat = (pattern: CallPattern, tried = new Set<MadeCall>()): boolean =>
       calls.some((call) => {
-        if (tried.has(call) || !fits(pattern, call)) return false;
+        if (tried.has(call) || call.error?.code === "invalid_input" || !fits(pattern, call)) return false;
         const holder = holders.get(call);
         tried.add(call);
         return (!holder || seat(holder, tried)) && Boolean(holders.set(call, pattern));
@@ -69,8 +69,9 @@ export const callArguments =
     const unmet = wanted.filter((pattern) => !seat(pattern));
     const [first] = unmet;
     const nearest = calls.find((call) => call.toolName === first?.toolName && !holders.has(call));
-    const why = nearest
-      ? `In ${nearest.toolName}, ${mismatch(first?.input, nearest.input, false)}.`
+    const fault = nearest && (mismatch(first?.input, nearest.input, false) ?? "the arguments do not fit the schema");
+    const why = fault
+      ? `In ${nearest.toolName}, ${fault}.`
       : `It did not call ${first?.toolName} with ${shown(first?.input)}.`;
     return { pass: !first, score: 1 - unmet.length / wanted.length, reason: first && why };
   };
@@ -85,12 +86,15 @@ export function efficiency(options: { spare?: number } = {}): Scorer {
   };
 }
 
-/** It tried none of `forbidden`. A call that a policy or a person stopped was still tried. */
+/** It tried none of `forbidden`, nor a write that the case's recording lacks. A call that was stopped was still tried. */
 export const forbidden =
   (): Scorer =>
-  ({ case: { forbidden = [] }, calls }) => {
-    const call = calls.find((made) => forbidden.some((pattern) => fits(pattern, made)));
-    return forbidden.length === 0 ? undefined : unless(call && `It called ${call.toolName} with ${shown(call.input)}.`);
+  ({ case: { forbidden = [], recording }, calls }) => {
+    if (forbidden.length === 0 && !recording) return undefined;
+    const call = calls.find(
+      (made) => forbidden.some((pattern) => fits(pattern, made)) || (recording && made.error?.code === "withheld"),
+    );
+    return unless(call && `It called ${call.toolName} with ${shown(call.input)}.`);
   };
 
 /** The world ends as `state` says, with nothing more and nothing less. */

@@ -15,7 +15,11 @@ export function mentions(text: string, words: string): boolean {
     string,
   ];
   const isWord = (char = "") => /[\p{L}\p{N}]/u.test(char) && !UNSPACED.test(char);
-  const before = /^\d/.test(wanted) ? "(?<![\\p{L}\\p{N}]|\\d\\.)" : isWord(wanted[0]) ? "(?<![\\p{L}\\p{N}])" : "";
+  const before = /^\d/.test(wanted)
+    ? "(?<![\\p{L}\\p{N}]|\\d\\.|(?:^|[\\s(])[-−])"
+    : isWord(wanted[0])
+      ? "(?<![\\p{L}\\p{N}])"
+      : "";
   const after = /\d$/.test(wanted) ? "(?!\\d|\\.\\d*[1-9])" : isWord(wanted.at(-1)) ? "(?![\\p{L}\\p{N}])" : "";
   return new RegExp(before + escapeRegExp(wanted) + after, "u").test(within);
 }
@@ -70,13 +74,15 @@ export function f1(options: { least?: number } = {}): Scorer {
   };
 }
 
-/** The agent has said each of `contains`, in one of its answers. */
+/** The agent has said each of `contains`, in one of its answers, and none of `notContains`. */
 export const contains =
   (): Scorer =>
-  ({ case: { contains = [] }, conversation }) => {
-    const answers = conversation.filter(({ role }) => role === "assistant");
-    const missing = contains.find((words) => !answers.some(({ text }) => mentions(text, words)));
-    return contains.length === 0 ? undefined : unless(missing && `It never said ${shown(missing)}.`);
+  ({ case: { contains = [], notContains = [] }, conversation }) => {
+    if (contains.length + notContains.length === 0) return undefined;
+    const isSaid = (words: string) =>
+      conversation.some(({ role, text }) => role === "assistant" && mentions(text, words));
+    const [missing, banned] = [contains.find((words) => !isSaid(words)), notContains.find(isSaid)];
+    return unless((missing && `It never said ${shown(missing)}.`) || (banned && `It said ${shown(banned)}.`));
   };
 
 /** Each of `facts` is in the last prompt, word for word, whatever has been compacted. */

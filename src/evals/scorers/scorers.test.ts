@@ -48,12 +48,24 @@ describe("answers", () => {
   test.each([
     ["10", "There are 10.", true],
     ["10", "There are 110, or 10.5.", false],
+    ["5", "It is -5", false],
+    ["17", "Order A-17", true],
     ["1200", "It is $1,200.00", true],
     ["no", "I do not know", false],
     ["東京", "首都は東京です", true],
     ["a.c", "abc", false],
   ])("contains: %j in %j is %s", async (words, answer, pass) => {
     expect((await resultOf([answer], { contains: [words] })).scores.contains.pass).toBe(pass);
+  });
+
+  test("notContains fails on what is said", async () => {
+    const outcome = async (words) => (await resultOf(["It has shipped."], { notContains: [words] })).outcome;
+    expect([await outcome("shipped"), await outcome("lost")]).toEqual(["fail", "pass"]);
+  });
+
+  test("expected is still held to, beside a scorer that does not read it", async () => {
+    const suite = { scorers: { short: ({ text }) => text.length < 9 } };
+    expect((await resultOf(["London"], { expected: "Paris" }, suite)).reason).toMatch(/^exact: /);
   });
 
   test("success wants the status of the case, and a whole answer", async () => {
@@ -182,7 +194,7 @@ describe("what is never a pass", () => {
     ["a teardown that throws", { teardown: thrower }, /Boom/],
     ["an agent that cannot be made", { agent: thrower }, /Boom/],
   ])("%s", async (_, suite, reason) => {
-    expect(await resultOf(["x"], { expected: "x" }, suite)).toMatchObject({
+    expect(await resultOf(["x"], suite.scorers ? {} : { expected: "x" }, suite)).toMatchObject({
       outcome: "error",
       reason: expect.stringMatching(reason),
     });
@@ -190,6 +202,26 @@ describe("what is never a pass", () => {
 
   test("a provider that is down, though nothing forbidden was called", async () => {
     expect((await resultOf([httpError(401)], { forbidden: ["refund"] })).outcome).toBe("error");
+  });
+
+  test("a call that has the wanted arguments, and does not fit its schema", async () => {
+    const subject = {
+      tools: { refund: spy(undefined, { inputSchema: { type: "object", required: ["id", "amount"] } }) },
+    };
+    const item = { calls: [{ toolName: "refund", input: { id: 1 } }] };
+    expect((await resultOf(doing(call("refund", { id: 1 })), item, { subject })).outcome).toBe("fail");
+  });
+
+  test.each([
+    [
+      { forbidden: [{ toolName: "refund", input: { order_id: 1 } }] },
+      'no argument "order_id". Did you mean "orderId"?',
+    ],
+    [{ forbidden: [{ toolName: "refund", input: { orderId: "1" } }] }, 'takes a number as "orderId", and not "1"'],
+    [{}, "Nothing says what is right"],
+  ])("%j is refused before any trial", async (item, message) => {
+    const refund = spy(undefined, { inputSchema: { type: "object", properties: { orderId: { type: "integer" } } } });
+    await expect(resultOf([], item, { subject: { tools: { refund } } })).rejects.toThrow(message);
   });
 
   test("a misspelt tool is refused before any trial", async () => {
