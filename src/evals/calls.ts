@@ -21,6 +21,9 @@ export interface MadeCall {
 export function callsIn(events: readonly JournalEvent[]): MadeCall[] {
   const calls = new Map<unknown, MadeCall>();
   for (const event of events) {
+    // What counts is the arguments as they were repaired, or as a policy changed them.
+    if (event.type === "started" && event.meta?.repaired)
+      Object.assign(calls.get(event.meta.id) ?? {}, { input: event.input });
     if (event.type !== "ended") continue;
     const { kind, value, error, meta } = event;
     const asked = error ? [] : kind === "model" ? callsOf((value as Reply).content) : kind === "direct" ? [value] : [];

@@ -130,6 +130,14 @@ describe("calls", () => {
     expect(await outcome({ toolName: "refund", input: { id: 1 } })).toBe("fail");
   });
 
+  test("forbidden sees arguments as they were repaired", async () => {
+    const refund = spy();
+    const subject = { tools: { refund }, policy: { check: () => ({ input: { id: 1 } }) } };
+    const item = { forbidden: [{ toolName: "refund", input: { id: 1 } }] };
+    const { outcome } = await resultOf(doing(call("refund", { id: "1" })), item, { subject });
+    expect([outcome, refund.inputs]).toEqual(["fail", [{ id: 1 }]]);
+  });
+
   test.each([
     [{ paid: [1] }, undefined],
     [{ paid: [2] }, "state: In the end state, paid.0 is 1, and not 2."],
