@@ -13,7 +13,7 @@ import { gateFor } from "./baseline.ts";
 import { keep } from "./keep.ts";
 import { EVAL } from "./name.ts";
 import { type Planned, planOf } from "./plan.ts";
-import { type Report, type Result, summarise, totalUsd } from "./report.ts";
+import { type Digest, type Report, type Result, summarise, totalUsd } from "./report.ts";
 import { suite as checked, nameOf, type Suite } from "./suite.ts";
 
 /** How a suite is evaluated. */
@@ -53,6 +53,7 @@ export async function evaluate(
   const { cases, planned, print } = await planOf(suite, options.sample, model);
   const gate = baseline === undefined ? undefined : gateFor(baseline, cases, tolerance, options.sample !== undefined);
   const store = await openStore(place);
+  const { trials = 1 } = suite;
   const found: Result[] = [];
   const begun = new Set<string>();
 
@@ -85,7 +86,15 @@ export async function evaluate(
     name: nameOf(suite).slice(0, 190) + EVAL,
     async run(_: string, ctx) {
       await ctx.map(planned, (each, index) => trial(ctx, each, index), { concurrency: suite.concurrency ?? 1 });
-      return `${found.filter(({ outcome }) => outcome === "pass").length} of ${planned.length} trials passed.`;
+      const text = `${found.filter(({ outcome }) => outcome === "pass").length} of ${planned.length} trials passed.`;
+      const results = found.map(({ case: id, variant, outcome, reason, runId }) => ({
+        case: id,
+        variant,
+        outcome,
+        reason,
+        runId,
+      }));
+      return ctx.result<Digest>({ text, output: { trials, summaries: summarise(found, trials), results } });
     },
   });
   const runtime = await createRuntime({ store, agents: [subject] });
@@ -110,7 +119,6 @@ export async function evaluate(
       : results.length === planned.length && run.requests.length > 0
         ? "waiting"
         : "stopped";
-  const { trials = 1 } = suite;
   const summaries = summarise(results, trials);
   const against = status === "done" ? gate?.(results) : undefined;
   const passed = status === "done" && (against?.passed ?? summaries[0]?.passRate.value === 1);

@@ -55,6 +55,11 @@ export interface Report {
   results: Result[];
 }
 
+/** The output of an eval's own run. */
+export interface Digest extends Pick<Report, "trials" | "summaries"> {
+  results: Pick<Result, "case" | "variant" | "outcome" | "reason" | "runId">[];
+}
+
 const NO_TOOL = "(no tool)";
 
 /** Items by a key of theirs, in the order in which the keys first come. */

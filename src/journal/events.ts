@@ -1,6 +1,6 @@
 import type { Failure } from "./errors.ts";
 import type { Json, JsonObject } from "./json.ts";
-import type { Spending, Usage } from "./usage.ts";
+import type { ByModel, Spending, Usage } from "./usage.ts";
 
 /** The version of the events below. A run in a newer format is refused, never guessed at. */
 export const FORMAT = 1;
@@ -138,12 +138,13 @@ export type Draft =
   | ({ type: "run-created"; format: number } & RunHeader)
   | { type: "run-started"; worker: Worker }
   | { type: "cancel-requested"; stopReason?: string }
-  | { type: "run-paused"; text: string; usage: Usage; wakeAt?: number; error?: Failure }
+  | { type: "run-paused"; text: string; usage: Usage; models?: ByModel; wakeAt?: number; error?: Failure }
   | {
       type: "run-ended";
       status: "done" | "failed" | "cancelled";
       text: string;
       usage: Usage;
+      models?: ByModel;
       output?: Json;
       stopReason?: string;
       error?: Failure;

@@ -12,7 +12,7 @@ import {
 } from "./events.ts";
 import type { JsonObject } from "./json.ts";
 import { addRoute, type Routes } from "./routing.ts";
-import { addUsage, NO_USAGE, type Usage } from "./usage.ts";
+import { addByModel, addUsage, type ByModel, NO_USAGE, type Usage } from "./usage.ts";
 
 /** What the journal knows about one path. */
 export interface Entry {
@@ -44,6 +44,7 @@ export class RunState {
   /** The event with which the run last came to rest. */
   rest: EventOf<"run-paused" | "run-ended"> | undefined;
   usage: Usage = NO_USAGE;
+  models: ByModel | undefined;
   routes: Routes | undefined;
   updatedAt = 0;
   cancelRequested: EventOf<"cancel-requested"> | undefined;
@@ -123,7 +124,9 @@ export class RunState {
         this.requests.delete(event.requestId);
         break;
       case "spent":
-        if (!event.inherited) this.usage = addUsage(this.usage, event.usage);
+        if (event.inherited) break;
+        this.usage = addUsage(this.usage, event.usage);
+        this.models = addByModel(this.models, event.model, event.usage);
         break;
       case "steered":
       case "noted":

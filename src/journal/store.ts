@@ -1,5 +1,5 @@
 import type { Claim, JournalEvent, Request, RunStatus, Worker } from "./events.ts";
-import type { Usage } from "./usage.ts";
+import type { ByModel, Usage } from "./usage.ts";
 
 /** Where journals are kept. Every store passes the one contract suite in `src/stores`. */
 export interface Store {
@@ -71,6 +71,7 @@ export interface RunSummary {
   dueAt?: number;
   /** As of the last pause or the end. */
   usage: Usage;
+  models?: ByModel;
 }
 
 /** Which runs to list. Every given condition must hold. */
@@ -81,6 +82,8 @@ export interface RunQuery {
   userId?: string;
   key?: string;
   status?: readonly RunStatus[];
+  /** Text in its title, its agent or one of its ids. The case of A to Z does not count. */
+  search?: string;
   dueBy?: number;
   /** The id of the last run of the previous page. */
   after?: string;
@@ -93,6 +96,8 @@ export interface RequestQuery {
   idPrefix?: string;
   /** Leave out those that are decided or withdrawn. */
   open?: boolean;
+  /** Only those of this user's runs. */
+  userId?: string;
   /** The id of the last request of the previous page. */
   after?: string;
   limit?: number;

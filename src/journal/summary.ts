@@ -31,13 +31,15 @@ export function summarise(id: string, row: RunSummary | undefined, event: Journa
     };
   }
   if (!row) throw new Error(`The journal of run ${id} does not begin with its creation.`);
+  const spent = "usage" in event &&
+    event.type !== "spent" && { usage: event.usage, models: event.models ?? row.models };
   switch (event.type) {
     case "run-started":
       return { ...row, updatedAt: at, status: "running", dueAt: at };
     case "run-paused":
-      return { ...row, updatedAt: at, status: "paused", dueAt: event.wakeAt, usage: event.usage };
+      return { ...row, updatedAt: at, status: "paused", dueAt: event.wakeAt, ...spent };
     case "run-ended":
-      return { ...row, updatedAt: at, status: event.status, dueAt: undefined, usage: event.usage };
+      return { ...row, updatedAt: at, status: event.status, dueAt: undefined, ...spent };
     case "decided":
     case "cancel-requested":
       return isOver(row.status) ? row : { ...row, updatedAt: at, dueAt: at };

@@ -44,3 +44,13 @@ export function addUsage(total: Usage, spent: Spending): Usage {
     unreported: total.unreported + (spent.unreported ?? 0),
   };
 }
+
+/** By model, the tokens in and out, and the dollars, which are `null` if any are unknown. */
+export type ByModel = Record<string, [inputTokens: number, outputTokens: number, usd: number | null]>;
+
+/** Such totals with one more request in them. */
+export function addByModel(totals: ByModel | undefined, model: string, spent: Spending): ByModel {
+  const [input, output, usd] = (totals && Object.hasOwn(totals, model) && totals[model]) || [0, 0, 0];
+  const dollars = usd === null || spent.usd === undefined ? null : usd + spent.usd;
+  return { ...totals, [model]: [input + (spent.inputTokens ?? 0), output + (spent.outputTokens ?? 0), dollars] };
+}

@@ -189,3 +189,6 @@ function shapeOf({ state, nodes, edges, joins = [] }: Loose): Shape {
   checkShape(shape);
   return shape;
 }
+
+/** The nodes and edges of what `graph()` has made. */
+export const shapeOfGraph = (made: object): Shape | undefined => subgraphs.get(made)?.shape;

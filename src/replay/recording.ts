@@ -36,7 +36,7 @@ export async function record(store: Store, runId: string): Promise<Recording> {
 }
 
 /** A recording as a file that can be shared: one event a line, with no secrets and nothing of this machine but `launch`. */
-export function toFile({ runs, ...rest }: Recording, launch: object | undefined): string {
+export function toFile({ runs, ...rest }: Recording, launch?: object): string {
   const shared = (event: JournalEvent): JournalEvent => {
     if (event.type === "run-created") return { ...event, launch: launch as JsonObject };
     if (event.type === "run-started") return { ...event, worker: { machine: "", pid: 0 } };

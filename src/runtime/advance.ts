@@ -30,6 +30,7 @@ export interface Errand {
 export async function advance(core: Core, errand: Errand, visit: Visit): Promise<Run> {
   const { runId, threadId } = errand;
   const { signal } = visit;
+  visit.onStored?.(runId);
   // While another worker has the thread, it may well be driving this very run.
   const isWorthIt = async () => isDue(core, await summaryOf(core, runId));
   const yielded = new Set<string>();

@@ -4,7 +4,7 @@ import { isOver } from "../journal/events.ts";
 import { Journal } from "../journal/journal.ts";
 import type { RunState } from "../journal/state.ts";
 import type { Fence } from "../journal/store.ts";
-import { type Core, openJournal, poke } from "./core.ts";
+import { type Core, openJournal, poke, tellObservers } from "./core.ts";
 import { type Run, toRun } from "./run.ts";
 import { tryThread } from "./thread.ts";
 
@@ -15,8 +15,10 @@ const PATIENCE = 5000;
 export async function cancel(core: Core, runId: string, stopReason?: string): Promise<Run> {
   const journal = await openJournal(core, runId);
   const { state } = journal;
+  let isEnding = false;
   await journal.transact(({ status, rest, usage, cancelRequested }) => {
     if (isOver(status) || cancelRequested) return [];
+    isEnding = status !== "running";
     return [
       status === "running"
         ? { type: "cancel-requested", stopReason }
@@ -24,6 +26,7 @@ export async function cancel(core: Core, runId: string, stopReason?: string): Pr
     ];
   }, true);
   poke(core, runId);
+  if (isEnding) await tellObservers(core, state);
 
   for (let waited = 0; !isOver(state.status) && waited < PATIENCE && !core.closing; waited += 20) {
     // If the thread is free, the run's worker is gone.
@@ -36,12 +39,8 @@ export async function cancel(core: Core, runId: string, stopReason?: string): Pr
 }
 
 /** Ends a run that nobody is driving, and keeps what it has said. */
-export async function endAsCancelled(
-  { store, host }: Core,
-  runId: string,
-  fence: Fence,
-  stopReason?: string,
-): Promise<RunState> {
+export async function endAsCancelled(core: Core, runId: string, fence: Fence, stopReason?: string): Promise<RunState> {
+  const { store, host } = core;
   const books = new Books();
   const journal = await Journal.open(runId, {
     store,
@@ -49,10 +48,12 @@ export async function endAsCancelled(
     fence,
     onFold: (event) => books.apply(event),
   });
-  await journal.transact(({ status, usage }) =>
-    isOver(status)
-      ? []
-      : [{ type: "run-ended", status: "cancelled", text: books.conversation.root.text, usage, stopReason }],
-  );
+  let isEnding = false;
+  await journal.transact(({ status, usage, models }) => {
+    isEnding = !isOver(status);
+    const { text } = books.conversation.root;
+    return isEnding ? [{ type: "run-ended", status: "cancelled", text, usage, models, stopReason }] : [];
+  });
+  if (isEnding) await tellObservers(core, journal.state);
   return journal.state;
 }

@@ -41,7 +41,7 @@ export function copyOf(events: readonly JournalEvent[], to: Destination): Journa
         return to.isPaidFor ? { ...event, inherited: true } : event;
       case "run-paused":
       case "run-ended":
-        return to.isPaidFor ? { ...event, usage: NO_USAGE } : event;
+        return to.isPaidFor ? { ...event, usage: NO_USAGE, models: undefined } : event;
       default:
         return withoutClaims(event);
     }

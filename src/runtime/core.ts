@@ -5,6 +5,7 @@ import type { Execution } from "../engine/execution.ts";
 import type { Host } from "../engine/host.ts";
 import type { Request } from "../journal/events.ts";
 import { Journal, runNotFound } from "../journal/journal.ts";
+import type { RunState } from "../journal/state.ts";
 import type { RunSummary, Store } from "../journal/store.ts";
 import type { LanguageModel, Model } from "../model/model.ts";
 import type { RunContext } from "../tool/tool.ts";
@@ -12,6 +13,12 @@ import { type Run, toRun } from "./run.ts";
 
 /** What a runtime's `deps` function is told of a run. */
 export type RunInfo = Omit<RunContext, "deps"> & { id: string };
+
+/** Follows what a runtime does, as `otel()` does. */
+export interface Observer {
+  /** Called whenever this process has paused or ended a run. */
+  onRest(run: Run, store: Store): unknown;
+}
 
 /** What the parts of one runtime share. */
 export interface Core {
@@ -31,6 +38,9 @@ export interface Core {
   deps: ((run: RunInfo) => unknown) | undefined;
   onEvent: ((event: RunEvent) => void) | undefined;
   onRequest: ((request: Request) => unknown) | undefined;
+  observers: readonly Observer[];
+  /** Whether models stream in every run, and not only for a caller who does. */
+  streams: boolean;
   onError(error: unknown): void;
   /** The runs that this process is driving now. */
   driving: Map<string, Execution>;
@@ -46,7 +56,9 @@ export interface Visit {
   signal?: AbortSignal;
   /** Given by one who streams. */
   emit?(event: RunEvent): void;
-  /** Calls of `onRequest` that the caller waits for, once it no longer holds the thread. */
+  /** Hears the run's id as soon as the run is stored. */
+  onStored?(runId: string): void;
+  /** Calls of `onRequest` and of observers that the caller waits for, once it no longer holds the thread. */
   notifications: Promise<unknown>[];
 }
 
@@ -73,4 +85,11 @@ export const isDue = ({ host }: Core, run: RunSummary | undefined): boolean =>
 export function poke(core: Core, runId: string): void {
   const execution = core.driving.get(runId);
   void execution?.write(() => execution.journal.refresh());
+}
+
+/** Tells the observers that a run has come to rest. One that fails does not take the run with it. */
+export async function tellObservers({ observers, store, onError }: Core, state: RunState): Promise<void> {
+  await Promise.all(
+    observers.map(async (observer) => observer.onRest(toRun(state), store)).map((told) => told.catch(onError)),
+  );
 }

@@ -9,7 +9,7 @@ import type { Store } from "../journal/store.ts";
 import type { Model } from "../model/model.ts";
 import { MemoryStore } from "../stores/memory.ts";
 import { SqliteStore } from "../stores/sqlite.ts";
-import type { Core, RunInfo } from "./core.ts";
+import type { Core, Observer, RunInfo } from "./core.ts";
 import { Runtime } from "./runtime.ts";
 
 /** What a runtime is made of. */
@@ -28,6 +28,8 @@ export interface RuntimeOptions<ModelGiven = Model> {
   onEvent?(event: RunEvent): void;
   /** Hears what has no caller to be thrown to: errors of these hooks and of `work()`. By default a process warning. */
   onError?(error: unknown): void;
+  /** Told of each run that this process pauses or ends, such as `await otel()`. */
+  observers?: readonly Observer[];
   /** How long a silent worker on another machine keeps its threads. Default 30 seconds. */
   lease?: Duration;
 }
@@ -35,14 +37,27 @@ export interface RuntimeOptions<ModelGiven = Model> {
 /** The store that a runtime and the command line use unless told otherwise. */
 export const DEFAULT_STORE = ".stepwell/runs.db";
 
+/** The names of a runtime's options. */
+export const RUNTIME_OPTIONS = [
+  "store",
+  "agents",
+  "deps",
+  "model",
+  "onRequest",
+  "onEvent",
+  "onError",
+  "observers",
+  "lease",
+];
+
 /** Wires a runtime. Tests pass a host of their own. */
 export async function openRuntime(
   options: RuntimeOptions,
   host: Host = systemHost(),
-  { modelNamed, rehearsal }: Partial<Pick<Core, "modelNamed" | "rehearsal">> = {},
+  { modelNamed, rehearsal, streams = false }: Partial<Pick<Core, "modelNamed" | "rehearsal" | "streams">> = {},
 ): Promise<Runtime> {
-  checkOptions(options, ["store", "agents", "deps", "model", "onRequest", "onEvent", "onError", "lease"], "a runtime");
-  const { store: given = DEFAULT_STORE, model, deps, onRequest, lease = "30s" } = options;
+  checkOptions(options, RUNTIME_OPTIONS, "a runtime");
+  const { store: given = DEFAULT_STORE, model, deps, onRequest, observers = [], lease = "30s" } = options;
   const onError = options.onError ?? ((error) => process.emitWarning(messageOf(error), "StepwellWarning"));
   const ttl = toMillis(lease, "lease");
   if (ttl < 30 || ttl > 86_400_000)
@@ -50,6 +65,8 @@ export async function openRuntime(
   if (deps !== undefined && typeof deps !== "function") {
     throw new StepwellError("invalid_option", "A runtime's deps is a function, such as deps: () => ({ db }).");
   }
+  if (!Array.isArray(observers) || observers.some((each) => typeof each?.onRest !== "function"))
+    throw new StepwellError("invalid_option", "A runtime's observers are a list, as in observers: [await otel()].");
   const agents = register(options.agents ?? []);
   const onEvent = options.onEvent && guarded(options.onEvent, onError);
   const store = await openStore(given);
@@ -65,6 +82,8 @@ export async function openRuntime(
     deps,
     onEvent,
     onRequest,
+    observers,
+    streams,
     onError,
     driving: new Map(),
     lines: new Map(),

@@ -9,7 +9,7 @@ import { Journal } from "../journal/journal.ts";
 import { toJson } from "../journal/json.ts";
 import type { RunState } from "../journal/state.ts";
 import type { RunSummary } from "../journal/store.ts";
-import type { Core, Visit } from "./core.ts";
+import { type Core, tellObservers, type Visit } from "./core.ts";
 import { forkRehearsal } from "./fork-rules.ts";
 import { booksAfter } from "./history.ts";
 import { secretsIn } from "./secrets.ts";
@@ -58,11 +58,13 @@ export async function drive(core: Core, job: Job, visit: Visit): Promise<RunStat
     await journal.transact((latest) => {
       const event = restOf(ending, latest, books, execution);
       isAtRest = event !== undefined;
-      return [
-        event ?? { type: "run-paused", text: books.conversation.root.text, usage: latest.usage, wakeAt: host.now() },
-      ];
+      const { usage, models } = latest;
+      const rest = event ?? { type: "run-paused", text: books.conversation.root.text, usage, wakeAt: host.now() };
+      return [{ ...rest, ...(models && { models }) }];
     });
-    if (isAtRest || core.closing) return state;
+    if (!isAtRest && !core.closing) continue;
+    if (core.observers.length > 0) visit.notifications.push(tellObservers(core, state));
+    return state;
   }
 }
 
@@ -84,7 +86,7 @@ async function stretch(
       ...frame,
       scope,
       run: { ...info, deps },
-      stream: visit.emit !== undefined,
+      stream: core.streams || visit.emit !== undefined,
       model: core.model,
       policies: [],
       depth: 0,

@@ -18,7 +18,7 @@ import { sweep, work } from "./recover.ts";
 import { deleteThread, deleteUser, prune } from "./retention.ts";
 import { finishOf, type Run } from "./run.ts";
 import { onAbort } from "./signals.ts";
-import { type StartOptions, seed, start } from "./start.ts";
+import { STORED, type StartOptions, seed, start } from "./start.ts";
 
 /** What a caller gives each time that it drives a run. */
 export interface ResumeOptions<Deps = unknown> {
@@ -105,7 +105,7 @@ export class Runtime {
 
   /** A page of runs, the newest first. `after` is the id of the last one of the page before. */
   runs(
-    query: Pick<RunQuery, "threadId" | "agent" | "userId" | "status" | "after" | "limit"> = {},
+    query: Pick<RunQuery, "threadId" | "agent" | "userId" | "status" | "search" | "after" | "limit"> = {},
   ): Promise<RunSummary[]> {
     return this.#task(({ store }) => store.runs({ ...query, limit: pageSize(query.limit), newestFirst: true }));
   }
@@ -215,12 +215,12 @@ export class Runtime {
   }
 
   async #visit<Output>(
-    { deps, signal }: ResumeOptions,
+    { deps, signal, [STORED]: onStored }: ResumeOptions & { [STORED]?: Visit["onStored"] },
     onEvent: ((event: RunEvent) => void) | undefined,
     drive: (visit: Visit) => Promise<Run>,
   ): Promise<Run<Output>> {
     const emit = onEvent && ((event: RunEvent) => [onEvent(event), this.#core.onEvent?.(event)]);
-    const visit: Visit = { deps, signal, emit, notifications: [] };
+    const visit: Visit = { deps, signal, emit, onStored, notifications: [] };
     const run = await this.#task(() => drive(visit));
     (emit ?? this.#core.onEvent)?.(finishOf(run));
     await Promise.all(visit.notifications);

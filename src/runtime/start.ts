@@ -36,6 +36,9 @@ export interface StartOptions {
 /** Set by a front end that has to load the same code again to resume the run. */
 export const LAUNCH: unique symbol = Symbol.for("stepwell.launch");
 
+/** Set by a front end that answers before the run comes to rest, to hear its id. */
+export const STORED: unique symbol = Symbol.for("stepwell.stored");
+
 const UNFINISHED: readonly RunStatus[] = ["queued", "running", "paused"];
 const MAX_ID = 500;
 

@@ -40,6 +40,23 @@ describe.each([
     return Object.assign(store, { put: (runId, after, ...events) => store.append({ runId, after, events }) });
   }
 
+  test("finds runs by their words and ids, and requests by their user", async () => {
+    const store = await open();
+    await store.put("one", 0, created({ input: 'Say "100%"\0 Now', userId: "ann" }), asked("q1", "one"));
+    await store.put("two", 0, created({ input: "100 ways_", threadId: "Garden" }), asked("q2", "two"));
+    const found = {
+      '"100%"\0 n': ["one"],
+      "100": ["one", "two"],
+      garden: ["two"],
+      _: ["two"],
+      ANN: ["one"],
+      title: [],
+      "0%w": [],
+    };
+    for (const [search, runs] of Object.entries(found)) expect(await ids(store.runs({ search })), search).toEqual(runs);
+    expect(await ids(store.requests({ userId: "ann" }))).toEqual(["q1"]);
+  });
+
   test("reads events back in order, from the start or from a commit", async () => {
     const store = await open();
     await store.put("r", 0, created(), noted(1));

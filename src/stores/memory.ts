@@ -92,7 +92,13 @@ export class MemoryStore implements Store {
 
   async requests(query: RequestQuery): Promise<Request[]> {
     const all = [...this.#requests.values()].map(({ request }) => request);
-    return page(all, query, ({ id }) => !query.open || this.#requests.get(id)?.open === true);
+    return page(
+      all,
+      query,
+      ({ id, runId }) =>
+        (!query.open || this.#requests.get(id)?.open === true) &&
+        (query.userId === undefined || this.#runs.get(runId)?.summary.userId === query.userId),
+    );
   }
 
   async claim(key: string): Promise<Claim | undefined> {
@@ -128,9 +134,14 @@ const copy = <T>(value: T): T => JSON.parse(JSON.stringify(value));
 
 const keyOf = ({ agent, userId, key }: RunSummary) => JSON.stringify([agent, userId ?? "", key]);
 
+const lower = (text: string) => text.replace(/[A-Z]+/g, (letters) => letters.toLowerCase());
+
 function matches(row: RunSummary, query: RunQuery): boolean {
   return (
     (["agent", "userId", "key"] as const).every((name) => query[name] === undefined || query[name] === row[name]) &&
+    [row.id, row.threadId, row.agent, row.userId, row.title].some(
+      (text = "") => !query.search || lower(text).includes(lower(query.search)),
+    ) &&
     (query.status?.includes(row.status) ?? true) &&
     (query.dueBy === undefined || (row.dueAt !== undefined && row.dueAt <= query.dueBy))
   );

@@ -156,19 +156,27 @@ export class SqliteStore implements Store {
   }
 
   runs(query: RunQuery): Promise<RunSummary[]> {
+    // As it stands in JSON, where a NUL is no trouble.
+    const pattern = query.search && `%${json(query.search).slice(1, -1).replace(/[%_^]/g, "^$&")}%`;
     return this.#page("runs", "summary", query, [
       ["thread = ?", json(query.threadId)],
       ["agent = ?", json(query.agent)],
       [`user = ? AND user <> '""'`, json(query.userId)],
       ["key = ?", json(query.key)],
       ["status IN (SELECT value FROM json_each(?))", json(query.status)],
+      // The first test is the quick one, and the second leaves out the names of the fields.
+      ["summary LIKE ? ESCAPE '^'", pattern || undefined],
+      ["(id || thread || agent || user || (summary -> '$.title')) LIKE ? ESCAPE '^'", pattern || undefined],
       // The subquery makes SQLite search the few due runs, where it would otherwise walk all runs in order.
       ["n IN (SELECT n FROM runs WHERE due_at <= ?)", query.dueBy],
     ]);
   }
 
   requests(query: RequestQuery): Promise<Request[]> {
-    return this.#page("requests", "body", query, query.open ? [["open = 1 AND ?", 1]] : []);
+    return this.#page("requests", "body", query, [
+      ["open = 1 AND ?", query.open ? 1 : undefined],
+      [`run IN (SELECT id FROM runs WHERE user = ? AND user <> '""')`, json(query.userId)],
+    ]);
   }
 
   #page<T>(table: string, column: string, query: RunQuery, filters: [string, Param | undefined][]): Promise<T[]> {

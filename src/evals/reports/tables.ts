@@ -21,7 +21,7 @@ export const describeComparison = ({ value, low, high, wins, losses, p }: Compar
   `${points(value)} points (${points(low)} to ${points(high)}), ${wins} won, ${losses} lost, p ${p < 0.001 ? "< 0.001" : `= ${p.toPrecision(2)}`}`;
 
 /** The figures of a report, with one column for each variant. A table that would say nothing is left out. */
-export function tablesOf({ summaries, trials }: Report): Table[] {
+export function tablesOf({ summaries, trials }: Pick<Report, "summaries" | "trials">): Table[] {
   const row = (label: string, cell: (summary: Summary) => string | number | false | undefined) => [
     label,
     ...summaries.map((summary) => String(cell(summary) || "")),
