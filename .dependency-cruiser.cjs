@@ -1,8 +1,10 @@
 // Imports point down this list, never up. Folders on one line do not import each other.
 const LAYERS = [
   ["cli/"],
+  ["server/", "studio/", "client/"],
+  ["otel/"],
   ["evals/", "check/", "testing/"],
-  ["replay/"],
+  ["replay/", "trace/"],
   ["memory/", "patterns/", "guards/", "mcp/"],
   ["toolkits/"],
   ["(index|names)\\.js"],

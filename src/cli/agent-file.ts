@@ -11,6 +11,11 @@ import { markdownAgent, type Surroundings } from "./markdown-agent.ts";
 
 const MAX_BYTES = 5 * 2 ** 20;
 
+const modules = new Map<string, Record<string, unknown>>();
+
+/** All that an agent file exports, once it has been loaded. */
+export const exportsOf = (file: string): Record<string, unknown> | undefined => modules.get(file);
+
 /** Whether an argument names an agent file, as opposed to being a task that mentions one. */
 export const isAgentFile = (argument: string): boolean =>
   /\.([cm]?[jt]s|md)$/i.test(argument) &&
@@ -33,6 +38,7 @@ export async function loadAgents(
       return [await markdownAgent(file, readSource(file), { ...options, load: loadModule })];
     if (!isAgentFile(file)) throw new Error("An agent file ends in .ts, .js or .md.");
     const loaded = await loadModule(file);
+    modules.set(file, loaded);
     const runnables = [
       loaded.default ?? [],
       offersTools ? asWorkflows(loaded.tools as Record<string, Tool>) : [],
@@ -91,6 +97,9 @@ async function loadModule(file: string): Promise<Record<string, unknown>> {
     "stepwell/toolkits": own("toolkits/index"),
     "stepwell/memory": own("memory/index"),
     "stepwell/evals": own("evals/index"),
+    "stepwell/server": own("server/index"),
+    "stepwell/client": own("client/index"),
+    "stepwell/otel": own("otel/index"),
     "stepwell/testing": own("testing/index"),
     stepwell: own("index"),
   };

@@ -45,6 +45,8 @@ export interface Flags {
   baseline?: string;
   tolerance?: string;
   report?: string[];
+  origin?: string[];
+  webhook?: string;
 }
 
 /** The exit statuses. */

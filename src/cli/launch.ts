@@ -8,7 +8,9 @@ import type { RunHeader } from "../journal/events.ts";
 import type { Store } from "../journal/store.ts";
 import { type Mcp, type McpOptions, mcp } from "../mcp/client.ts";
 import { defaultModel } from "../names.ts";
+import { isOtelWanted, otel } from "../otel/otel.ts";
 import { map } from "../patterns/map.ts";
+import type { Observer } from "../runtime/core.ts";
 import { openStore } from "../runtime/create.ts";
 import { toRunnable } from "../runtime/runnable.ts";
 import { loadAgents } from "./agent-file.ts";
@@ -40,6 +42,8 @@ export interface Loaded {
   agent: Runnable;
   /** What does each agent's work for the records of a file. */
   batches: Runnable[];
+  /** The exporter that the environment asks for, if any. */
+  observers: Observer[];
   /** That of `--model`. */
   model: Model | undefined;
   launch: Launch;
@@ -122,7 +126,7 @@ export async function withAgentsOf<T>(
   return useRuntime(store, await prepare(launch, { ...flags, store: path, name: header.agent }, true), use);
 }
 
-type Prepared = Omit<Loaded, "runtime" | "store" | "batches"> & { servers: Mcp[] };
+type Prepared = Omit<Loaded, "runtime" | "store" | "batches" | "observers"> & { servers: Mcp[] };
 
 const onError = (error: unknown) => say(`${paint("red", "error:")} ${oneLine(messageOf(error), 800)}`);
 
@@ -135,10 +139,19 @@ async function useRuntime<T>(
     const aliases = requireDefinition(each).aliases.map(batchName);
     return map({ name: batchName(each.name), aliases, each, concurrency: rest.launch.concurrency });
   });
-  const runtime = await createRuntime({ store, agents: [...rest.agents, ...batches], model: rest.model, onError });
-  return use({ runtime, store, batches, ...rest }).finally(async () => {
+  const observers = isOtelWanted() ? [await otel()] : [];
+  const runtime = await createRuntime({
+    store,
+    agents: [...rest.agents, ...batches],
+    model: rest.model,
+    observers,
+    onError,
+  });
+  return use({ runtime, store, batches, observers, ...rest }).finally(async () => {
     await runtime.close();
-    await Promise.all(servers.map(({ close }) => close()));
+    const unsent = (error: unknown) =>
+      say(paint("yellow", `! Telemetry was not sent: ${oneLine(messageOf(error), 300)}`));
+    await Promise.all([...servers.map(({ close }) => close()), ...observers.map(({ close }) => close().catch(unsent))]);
   });
 }
 

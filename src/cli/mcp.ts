@@ -1,21 +1,16 @@
 import { Console } from "node:console";
 import { once } from "node:events";
 import type { AddressInfo } from "node:net";
-import { isLoopback } from "../mcp/access.ts";
 import { LAUNCH } from "../runtime/start.ts";
+import { addressOf } from "./address.ts";
 import { EXIT, type Flags, usage } from "./flags.ts";
 import { withAgents } from "./launch.ts";
 import { oneLine, say } from "./terminal.ts";
 
 /** `stepwell mcp`. */
 export function serveMcp([file]: string[], flags: Flags): Promise<number> {
-  const { port, host = "127.0.0.1" } = flags;
-  const token = process.env.STEPWELL_TOKEN?.trim();
-  if (port !== undefined && !(/^\d{1,5}$/.test(port) && Number(port) < 65_536))
-    throw usage(`--port takes a number up to 65535, not "${port}".`);
-  if (port === undefined && flags.host !== undefined) throw usage("--host goes with --port.");
-  if (!isLoopback(host) && !token)
-    throw usage(`Anyone could use it at ${host}. Set STEPWELL_TOKEN to the bearer token that they must send.`);
+  if (flags.port === undefined && flags.host !== undefined) throw usage("--host goes with --port.");
+  const { port, host, token } = addressOf(flags);
   // On stdio, stdout carries the protocol, and an agent file may well log.
   if (port === undefined) Object.assign(console, new Console(process.stderr));
 
@@ -33,7 +28,7 @@ export function serveMcp([file]: string[], flags: Flags): Promise<number> {
         new URL(request.url).pathname === "/mcp"
           ? service.fetch(request)
           : new Response("MCP is at /mcp.", { status: 404 });
-      const server = serve({ fetch, hostname: host, port: Number(port), overrideGlobalObjects: false });
+      const server = serve({ fetch, hostname: host, port, overrideGlobalObjects: false });
       await once(server, "listening");
       place = `at http://${host.includes(":") ? `[${host}]` : host}:${(server.address() as AddressInfo).port}/mcp`;
     }

@@ -62,6 +62,10 @@ const OPTIONS = {
   baseline: ["--baseline <file>", "an earlier JSON report; fail only if a case has regressed"],
   tolerance: ["--tolerance <percent>", "how much of the baseline may be lost (default: 0)"],
   report: ["--report <file>", "write a .json, .xml (JUnit) or .html report; can be repeated", collect],
+  httpPort: ["--port <n>", "the port to serve on (default: 4800)"],
+  origin: ["--origin <url>", "another site whose pages may call the API; can be repeated", collect],
+  webhook: ["--webhook <url>", "post new requests and finished runs there, signed with STEPWELL_WEBHOOK_SECRET"],
+  logs: ["--json", "write the log as lines of JSON, to stdout"],
 } satisfies Record<string, [flag: string, help: string, (string | typeof collect)?]>;
 
 type Option = keyof typeof OPTIONS;
@@ -142,6 +146,12 @@ const COMMANDS: [usage: string, summary: string, options: Option[], action: Acti
     "before a deploy: stranded runs, what has changed, weak spots and cost",
     ["strict", "model", "baseUrl", "price", "mcp", "json", "store"],
     async (...given) => (await import("./check.ts")).check(...given),
+  ],
+  [
+    "serve [agent]",
+    "serve a file's agents over HTTP, with Studio",
+    [...STARTING, "httpPort", "host", "origin", "webhook", "logs"],
+    async (...given) => (await import("./serve.ts")).serve(...given),
   ],
   ["worker [agent]", "keep taking up queued, decided, woken and orphaned runs", [...STARTING, "concurrency"], worker],
   ["mcp [agent]", "offer a file's agents and tools to an MCP host", [...STARTING, "user", "port", "host"], serveMcp],

@@ -11,7 +11,7 @@ import { count, EXIT, type Flags, usage } from "./flags.ts";
 import { follow, nextSteps, statusOf } from "./follow.ts";
 import { complete, type Loaded, withAgents, withAgentsOf, withExistingStore } from "./launch.ts";
 import { Progress } from "./progress.ts";
-import { describeUsage, isInteractive, oneLine, paint, printJson, STATUS_STYLES, say } from "./terminal.ts";
+import { describeRest, isInteractive, oneLine, paint, printJson, say } from "./terminal.ts";
 
 /** `stepwell run`. */
 export async function run([first, second]: string[], flags: Flags): Promise<number> {
@@ -119,9 +119,7 @@ export function worker([file]: string[], flags: Flags): Promise<number> {
       `Working on the runs of ${oneLine(agents.map(({ name }) => name).join(", "), 200)} in ${flags.store}. Ctrl-C stops.`,
     );
     const onRun = (run: Run) => {
-      say(
-        `${paint(STATUS_STYLES[run.status] ?? "bold", run.status)} · run ${run.id} · ${oneLine(run.agent, 60)} · ${describeUsage(run.usage)}`,
-      );
+      say(describeRest(run));
       for (const line of nextSteps(run, flags)) say(line);
     };
     await runtime.work({ concurrency, onRun });

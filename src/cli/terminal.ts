@@ -1,5 +1,6 @@
 import type { LiveEvent } from "../agent/events.ts";
 import type { Breakdown } from "../agent/gauge.ts";
+import type { Run } from "../index.ts";
 import { asText } from "../journal/json.ts";
 import { clip } from "../journal/text.ts";
 import type { Usage } from "../journal/usage.ts";
@@ -93,3 +94,7 @@ export const STATUS_STYLES: Record<string, Style> = {
   queued: "yellow",
   running: "cyan",
 };
+
+/** A run that has come to rest, as a line of a log. */
+export const describeRest = ({ status, id, agent, usage }: Run): string =>
+  `${paint(STATUS_STYLES[status] ?? "bold", status)} · run ${id} · ${oneLine(agent, 60)} · ${describeUsage(usage)}`;

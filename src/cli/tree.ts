@@ -1,9 +1,8 @@
 import { type LiveEvent, project } from "../agent/events.ts";
-import { messagesOf } from "../context/import.ts";
 import type { JournalEvent, StoredDecision } from "../journal/events.ts";
-import { asText, type Json } from "../journal/json.ts";
+import { asText } from "../journal/json.ts";
 import { describeTime } from "../journal/words.ts";
-import { textOf } from "../model/messages.ts";
+import { wordsOf } from "../trace/spans.ts";
 import {
   describeCompaction,
   describeContext,
@@ -57,8 +56,8 @@ class Tree {
 
   apply(event: JournalEvent): void {
     if (event.type === "run-created" && event.input !== undefined)
-      this.#add(this.root, `input: ${event.kind === "workflow" ? asText(event.input) : said(event.input)}`);
-    else if (event.type === "steered") this.#add(this.root, `input: ${said(event.input)}`);
+      this.#add(this.root, `input: ${wordsOf(event.input, event.kind)}`);
+    else if (event.type === "steered") this.#add(this.root, `input: ${wordsOf(event.input)}`);
     else if (event.type === "withdrawn") this.#nodes.get(event.requestId)?.facts.push("withdrawn");
     for (const live of project(event)) this.#show(live, event.at);
   }
@@ -158,11 +157,6 @@ function end(node: Node | undefined, at: number): void {
   node.facts.push(describeTime(at - node.startedAt));
   node.startedAt = undefined;
 }
-
-const said = (input: Json) =>
-  messagesOf(input)
-    .map(({ content }) => textOf(content))
-    .join(" ");
 
 function describeDecision({ approve, input, happened, answer, limits, reason, by, expired }: StoredDecision): string {
   let what = approve ? `approved${input === undefined ? "" : ` as ${asText(input)}`}` : "denied";

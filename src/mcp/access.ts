@@ -10,20 +10,26 @@ export interface Access {
 /** Whether a host name or an address means this machine alone. */
 export const isLoopback = (host: string): boolean => /^(localhost|127(\.\d{1,3}){3}|\[?::1\]?)$/i.test(host);
 
+/** Whether a request carries a bearer token. How long that takes says nothing of the token. */
+export function hasToken({ headers }: Request, token: string): boolean {
+  const digest = (text: string) => Buffer.from(hash(text));
+  return timingSafeEqual(
+    digest(headers.get("authorization")?.replace(/^bearer +/i, "Bearer ") ?? ""),
+    digest(`Bearer ${token}`),
+  );
+}
+
 const isOurs = (url: string) => URL.canParse(url) && isLoopback(new URL(url).hostname);
 
 /** The response for a request that may not be served. A page of another site can reach loopback, but not under our name. */
-export function refuse({ headers, url }: Request, { token }: Access): Response | undefined {
+export function refuse(request: Request, { token }: Access): Response | undefined {
+  const { headers, url } = request;
   const deny = (status: number, message: string) =>
     Response.json(
       { jsonrpc: "2.0", id: null, error: { code: -32000, message } },
       { status, headers: status === 401 ? { "www-authenticate": "Bearer" } : {} },
     );
-  if (token) {
-    const digest = (text: string) => Buffer.from(hash(text));
-    const isKnown = timingSafeEqual(digest(headers.get("authorization") ?? ""), digest(`Bearer ${token}`));
-    return isKnown ? undefined : deny(401, "It needs its bearer token.");
-  }
+  if (token) return hasToken(request, token) ? undefined : deny(401, "It needs its bearer token.");
   const [host, origin] = [headers.get("host"), headers.get("origin")];
   const isLocal = isOurs(host === null ? url : `http://${host}`) && (origin === null || isOurs(origin));
   return isLocal ? undefined : deny(403, "Without a token, only loopback is served.");

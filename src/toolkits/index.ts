@@ -1,3 +1,4 @@
+export { a2a } from "./a2a.ts";
 export { askUser } from "./ask-user.ts";
 export { cacheResults } from "./cache.ts";
 export { calculator } from "./calculator.ts";

@@ -1,0 +1,147 @@
+// This runs in browsers too, so it imports only types from the rest of the package.
+import { EventSourceParserStream } from "eventsource-parser/stream";
+import type { Decision, ForkOptions, Message, Request, Run } from "../index.ts";
+import type { RunStatus } from "../journal/events.ts";
+import type { RunSummary } from "../journal/store.ts";
+import type { Entry } from "../memory/index.ts";
+import type { ServerEvent } from "../server/follow.ts";
+import type { AgentInfo } from "../server/routes/insight.ts";
+import type { InboxItem } from "../server/session.ts";
+
+export type { ServerEvent };
+
+/** How a server is reached. */
+export interface ClientOptions {
+  /** Where it is mounted, without `/v1`. In a browser it may be a path. */
+  url: string;
+  token?: string;
+  /** Called for every request, so it can add headers of your own. */
+  fetch?(url: string, init: RequestInit): Promise<Response>;
+}
+
+/** An answer of the server that is an error. `code` is stable. */
+export class ApiError extends Error {
+  override readonly name = "ApiError";
+  readonly status: number;
+  readonly code: string;
+
+  constructor(status: number, { code = "unknown", message = `The server answered with ${status}.` }) {
+    super(message);
+    this.status = status;
+    this.code = code;
+  }
+}
+
+type Page = { limit?: number; after?: string };
+type Sending = { query?: object; body?: unknown; signal?: AbortSignal };
+type Waiting = { wait?: boolean; signal?: AbortSignal };
+
+/** The waits before a stream is taken up again, in milliseconds. One that then gives anything starts the list afresh. */
+const WAITS = [100, 500, 1000, 2000, 5000, 5000, 10_000, 10_000, 30_000];
+
+/** A typed client of a Stepwell server, for browsers and Node. */
+export function createClient({ url, token, fetch: send = (url, init) => fetch(url, init) }: ClientOptions) {
+  const part = encodeURIComponent;
+
+  async function call(method: string, path: string, { query = {}, body, signal }: Sending = {}): Promise<Response> {
+    const given = Object.entries(query).flatMap(([name, value]) =>
+      value === undefined || value === "" ? [] : `${name}=${part(value)}`,
+    );
+    const headers = {
+      ...(token && { authorization: `Bearer ${token}` }),
+      ...(body !== undefined && { "content-type": "application/json" }),
+    };
+    const response = await send(
+      `${url.replace(/\/$/, "")}/v1/${path}${given.length > 0 ? "?" : ""}${given.join("&")}`,
+      { method, headers, body: JSON.stringify(body), signal },
+    );
+    if (response.ok) return response;
+    throw new ApiError(response.status, Object(Object(await response.json().catch(() => ({}))).error));
+  }
+  const request = async <T>(method: string, path: string, sending?: Sending) =>
+    (await (await call(method, path, sending)).json()) as T;
+
+  /** A run's events until it pauses or ends. A broken connection is taken up again, with no gap and no repeat. */
+  async function* events(
+    runId: string,
+    options: { after?: string; throughPauses?: boolean; signal?: AbortSignal } = {},
+  ): AsyncGenerator<ServerEvent & { id: string | undefined }> {
+    const { throughPauses, signal } = options;
+    for (let { after } = options, failures = 0; ; ) {
+      try {
+        const { body } = await call("GET", `runs/${part(runId)}/events`, { query: { after, throughPauses }, signal });
+        const reader = body
+          ?.pipeThrough(new TextDecoderStream())
+          .pipeThrough(new EventSourceParserStream())
+          .getReader();
+        if (!reader) return;
+        try {
+          for (let next = await reader.read(); !next.done; next = await reader.read()) {
+            [after, failures] = [next.value.id ?? after, 0];
+            yield { ...JSON.parse(next.value.data), id: after };
+          }
+        } finally {
+          reader.cancel().catch(() => {});
+        }
+        const { status, wakeAt = Infinity, updatedAt } = await request<Run>("GET", `runs/${part(runId)}`, { signal });
+        const isAtRest =
+          status === "paused" ? !throughPauses && wakeAt > updatedAt : status !== "running" && status !== "queued";
+        // A stream that a proxy has cut looks like one that has ended, so only one with nothing new is believed.
+        if (isAtRest && failures > 0) return;
+        if (isAtRest) {
+          failures = 1;
+          continue;
+        }
+      } catch (error) {
+        const isFinal = error instanceof ApiError && error.status < 500 && error.status !== 429;
+        if (isFinal || signal?.aborted || failures >= WAITS.length) throw error;
+      }
+      await new Promise((resolve) => setTimeout(resolve, WAITS[Math.min(failures++, WAITS.length - 1)]));
+    }
+  }
+
+  return {
+    /** Starts a run. It resolves at once or, with `wait`, when the run has paused or ended. */
+    run: <Output = unknown>(
+      agent: string,
+      input: unknown,
+      {
+        wait,
+        signal,
+        ...options
+      }: Waiting & {
+        threadId?: string;
+        key?: string;
+        ifBusy?: "queue" | "steer" | "supersede" | "reject";
+        userId?: string;
+        data?: unknown;
+      } = {},
+    ) => request<Run<Output>>("POST", "runs", { query: { wait }, body: { agent, input, ...options }, signal }),
+    events,
+    get: <Output = unknown>(runId: string) => request<Run<Output>>("GET", `runs/${part(runId)}`),
+    runs: (
+      query: Page & { agent?: string; threadId?: string; userId?: string; status?: RunStatus; search?: string } = {},
+    ) => request<RunSummary[]>("GET", "runs", { query }),
+    cancel: (runId: string) => request<Run>("POST", `runs/${part(runId)}/cancel`),
+    resume: (runId: string, { wait, signal }: Waiting = {}) =>
+      request<Run>("POST", `runs/${part(runId)}/resume`, { query: { wait }, signal }),
+    fork: (
+      runId: string,
+      { wait, signal, ...body }: Waiting & Omit<ForkOptions, "agent" | "deps" | "model"> & { model?: string } = {},
+    ) => request<Run>("POST", `runs/${part(runId)}/fork`, { query: { wait }, body, signal }),
+    inbox: (query: Page = {}) => request<InboxItem[]>("GET", "requests", { query }),
+    /** Decides a request, and so continues its run. */
+    decide: (requestId: string, body: Decision) => request<Request>("POST", `requests/${part(requestId)}`, { body }),
+    threads: (query: Page & { agent?: string; userId?: string } = {}) =>
+      request<RunSummary[]>("GET", "threads", { query }),
+    thread: (threadId: string) =>
+      request<{ id: string; runs: RunSummary[]; messages: Message[] }>("GET", `threads/${part(threadId)}`),
+    deleteThread: (threadId: string) => request<{ deleted: boolean }>("DELETE", `threads/${part(threadId)}`),
+    memory: (query: Page & { userId?: string; search?: string } = {}) => request<Entry[]>("GET", "memory", { query }),
+    forget: ({ id, userId }: { id: string; userId?: string }) =>
+      request<{ deleted: boolean }>("DELETE", `memory/${part(id)}`, { query: { userId } }),
+    agents: () => request<AgentInfo[]>("GET", "agents"),
+    /** Any other route, by its path below `/v1/`. */
+    request,
+  };
+}

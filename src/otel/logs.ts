@@ -1,0 +1,51 @@
+import type { RunEvent } from "../index.ts";
+import { traceIdOf } from "./ids.ts";
+
+/** An `onEvent` listener that writes a line of JSON for each turn, call, request and end of a run. No line holds content. */
+export function jsonLogs(
+  write: (line: string) => unknown = (line) => process.stderr.write(`${line}\n`),
+): (event: RunEvent) => void {
+  return (event) => {
+    const fields = fieldsOf(event);
+    if (!fields) return;
+    const { type, runId, path } = event;
+    const { error } = Object(event);
+    const level = type === "finish" && event.status === "failed" ? "error" : error ? "warn" : "info";
+    const head = {
+      time: new Date().toISOString(),
+      level,
+      event: type,
+      runId,
+      traceId: traceIdOf(runId),
+      path: path || undefined,
+    };
+    write(JSON.stringify({ ...head, ...fields, error: error?.code }));
+  };
+}
+
+function fieldsOf(event: RunEvent): object | undefined {
+  switch (event.type) {
+    case "start":
+    case "retry":
+      return {};
+    case "usage":
+    case "finish": {
+      const { inputTokens, outputTokens, usd } = event.usage;
+      return {
+        ...(event.type === "usage" ? { model: event.model } : { status: event.status }),
+        inputTokens,
+        outputTokens,
+        usd,
+      };
+    }
+    case "tool-result":
+    case "tool-error":
+      return { tool: event.toolName };
+    case "request":
+      return { requestId: event.request.id, kind: event.request.kind, tool: event.request.tool };
+    case "compaction":
+      return { how: event.how };
+    default:
+      return undefined;
+  }
+}

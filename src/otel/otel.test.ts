@@ -1,0 +1,95 @@
+import { join } from "node:path";
+import { json } from "node:stream/consumers";
+import { InMemorySpanExporter } from "@opentelemetry/sdk-trace-base";
+import { afterEach, expect, test, vi } from "vitest";
+import { call, caller, httpError, listen, open, settle, tempDir } from "../../test/support/helpers.ts";
+import { desk } from "../../test/support/server.ts";
+import { agent } from "../index.ts";
+import { scriptedModel } from "../testing/index.ts";
+import { jsonLogs, otel } from "./index.ts";
+
+afterEach(() => vi.unstubAllEnvs());
+
+const boss = () =>
+  caller([call("clerk", { task: "SECRET Refund" })], { tools: { clerk: desk({ needsApproval: true }).asTool() } });
+
+/** Keeps its spans when it is shut down. */
+const kept = () => Object.assign(new InMemorySpanExporter(), { shutdown: async () => {} });
+
+test("a real exporter delivers one nested trace across a pause and two processes, with metrics and no content", async () => {
+  const received = { "/v1/traces": [], "/v1/metrics": [] };
+  const { url } = await listen(async (request, response) =>
+    response.end(received[request.url].push(await json(request)) && "{}"),
+  );
+  vi.stubEnv("OTEL_EXPORTER_OTLP_ENDPOINT", url);
+  vi.stubEnv("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json");
+  vi.stubEnv("OTEL_SERVICE_NAME", "shop");
+  const store = join(tempDir(), "runs.db");
+  async function inProcess(act) {
+    const observer = await otel();
+    return act(await open({ store, agents: [boss()], observers: [observer] })).finally(observer.close);
+  }
+  const paused = await inProcess((runtime) => runtime.run("caller", "SECRET"));
+  await inProcess((runtime) => settle(runtime, paused, { approve: true }));
+
+  const spans = received["/v1/traces"].flatMap(({ resourceSpans }) => resourceSpans[0].scopeSpans[0].spans);
+  const draw = (parent, margin) =>
+    spans
+      .filter(({ parentSpanId }) => parentSpanId === parent)
+      .flatMap(({ name, spanId }) => [margin + name, ...draw(spanId, `${margin}  `)]);
+  expect(draw(undefined, "")).toEqual([
+    "invoke_agent caller",
+    "  chat model",
+    "  execute_tool clerk",
+    "    invoke_agent desk",
+    "      chat model",
+    "      request",
+    "      execute_tool refund",
+    "      chat model",
+    "  chat model",
+  ]);
+  expect([spans.length, new Set(spans.map(({ traceId }) => traceId)).size]).toEqual([9, 1]);
+  expect(spans[0].attributes).toContainEqual({ key: "gen_ai.usage.input_tokens", value: { intValue: 10 } });
+  expect(JSON.stringify(received["/v1/metrics"])).toMatch(
+    /"shop".*gen_ai.client.token.usage.*gen_ai.client.operation.duration/,
+  );
+  expect(JSON.stringify(received)).not.toMatch(/SECRET|paid/);
+});
+
+test("content comes when it is asked for, and a failed run that is resumed has no span twice", async () => {
+  const traces = kept();
+  const observer = await otel({ traces, content: true });
+  const runtime = await open({ observers: [observer] });
+  const subject = agent({ instructions: "Be brief.", model: scriptedModel([httpError(400, "No."), "Yes."]) });
+  await runtime.resume((await runtime.run(subject, "Well?")).id);
+  await observer.close();
+  const spans = traces.getFinishedSpans();
+  expect(spans.map(({ name, attributes }) => `${name} ${attributes["error.type"]}`)).toEqual(
+    [
+      "chat invalid_request",
+      "invoke_agent agent invalid_request",
+      "chat model undefined",
+      "invoke_agent agent undefined",
+    ].map((line) => expect.stringMatching(line.replace("chat invalid", "chat.* invalid"))),
+  );
+  expect(new Set(spans.map((span) => span.spanContext().spanId)).size).toBe(4);
+  expect(JSON.stringify(spans[2].attributes)).toMatch(/Be brief.*Well\?.*Yes\./);
+});
+
+test("the standard sampler holds, and a protocol that is not spoken is refused", async () => {
+  vi.stubEnv("OTEL_TRACES_SAMPLER", "parentbased_always_off");
+  const traces = kept();
+  const observer = await otel({ traces });
+  await (await open({ observers: [observer] })).run(desk(), "Refund");
+  await observer.close();
+  expect(traces.getFinishedSpans()).toEqual([]);
+  vi.stubEnv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc");
+  await expect(otel()).rejects.toThrow("port 4318");
+});
+
+test("logs are lines of JSON with the trace's id, and no content", async () => {
+  const lines = [];
+  await (await open({ onEvent: jsonLogs((line) => lines.push(line)) })).run(desk(), "SECRET Refund");
+  expect(lines.map((line) => JSON.parse(line).event)).toEqual(["start", "usage", "tool-result", "usage", "finish"]);
+  expect([JSON.parse(lines[0]).traceId.length, /SECRET|paid/.test(lines.join())]).toEqual([32, false]);
+});

@@ -1,0 +1,110 @@
+import { project } from "../agent/events.ts";
+import type { RunEvent, Store } from "../index.ts";
+import { isOver, type JournalEvent } from "../journal/events.ts";
+import { onAbort } from "../runtime/signals.ts";
+import { wordsOf } from "../trace/spans.ts";
+import { withoutStack } from "./errors.ts";
+import type { Hub } from "./hub.ts";
+import type { Numbered, Position } from "./position.ts";
+
+/** An event of a run as the server sends it: one of the library's, or what the user said. */
+export type ServerEvent = RunEvent | { type: "input"; text: string; runId: string; path: string; scope?: undefined };
+
+/** How a run is followed. */
+export interface Following {
+  position: Position;
+  /** Go on through pauses, until the run is over. */
+  throughPauses?: boolean;
+  signal: AbortSignal;
+}
+
+/** Commits read at a time, which is all that a slow reader keeps in memory. */
+const PAGE = 50;
+/** How often the journal is read for what other processes have added, in milliseconds. */
+const POLL = 1000;
+
+/** The events of one stored event. */
+export function eventsOf(stored: JournalEvent, runId: string): ServerEvent[] {
+  const path = "";
+  if (stored.type === "run-created" || stored.type === "steered")
+    return [{ type: "input", text: wordsOf(stored.input, Object(stored).kind), runId, path }];
+  if (stored.type !== "run-paused" && stored.type !== "run-ended")
+    return project(stored).map((event) => withoutStack({ ...event, runId }));
+  const { text, usage, error } = stored;
+  return [
+    withoutStack({
+      type: "finish",
+      runId,
+      path,
+      status: stored.type === "run-ended" ? stored.status : "paused",
+      text,
+      usage,
+      error,
+    }),
+  ];
+}
+
+/**
+ * A run's events from a position on, until it is at rest, in batches. An empty one comes after each idle second. Nothing
+ * is read before it is asked for.
+ */
+export async function* follow(
+  store: Store,
+  hub: Hub,
+  runId: string,
+  { position, throughPauses, signal }: Following,
+): AsyncGenerator<Numbered<ServerEvent>[]> {
+  let [read, hasGrown, hasNews, wake] = [0, true, false, () => {}];
+  let [last, aside]: [JournalEvent | undefined, RunEvent | undefined] = [undefined, undefined];
+  const stops = [
+    onAbort(signal, () => wake()),
+    hub.watch(runId, (isStored) => {
+      [hasGrown, hasNews] = [hasGrown || isStored, true];
+      wake();
+    }),
+  ];
+  try {
+    while (!signal.aborted) {
+      const mayHaveGrown = hasGrown;
+      [hasGrown, hasNews] = [false, false];
+      const page = mayHaveGrown ? await store.read(runId, read, PAGE) : [];
+      [read, last] = [read + page.length, page.at(-1) ?? last];
+      const batch = page.flatMap((stored) => numbered(stored, runId, position));
+      const isAtEnd = page.length < PAGE;
+      hasGrown ||= !isAtEnd;
+      const live = isAtEnd && !hasGrown ? hub.of(runId) : undefined;
+      for (const [path, draft] of live?.drafts ?? []) batch.push(...position.catchUp(path, draft));
+      if (live?.aside && live.aside !== aside && live.aside.type !== "retry") batch.push({ event: live.aside });
+      aside = live?.aside;
+      if (batch.length > 0) yield batch;
+      if (!isAtEnd) continue;
+      if (!last || isResting(last, throughPauses)) return;
+      if (hasNews) continue;
+
+      let timer: NodeJS.Timeout | undefined;
+      await new Promise<void>((resolve) => {
+        [wake, timer] = [resolve, setTimeout(resolve, POLL)];
+      });
+      clearTimeout(timer);
+      if (hasNews) continue;
+      hasGrown = true;
+      if ((await store.runs({ idPrefix: runId, limit: 1 })).length === 0) return;
+      yield [];
+    }
+  } finally {
+    for (const stop of stops) stop();
+  }
+}
+
+/** The rest of a reply's words come before what follows from it, also for a reader who was not there while they were written. */
+function numbered(stored: JournalEvent, runId: string, position: Position): Numbered<ServerEvent>[] {
+  const events = eventsOf(stored, runId);
+  const whole = events.find((event) => event.type === "finish-step");
+  return [...(whole ? position.catchUp(whole.path, whole) : []), ...events.flatMap((event) => position.pass(event))];
+}
+
+/** A run that was only put down, by a server that is restarting, goes on at once. */
+function isResting(last: JournalEvent, throughPauses = false): boolean {
+  if (last.type === "run-ended") return isOver(last.status);
+  return last.type === "run-paused" && !throughPauses && (last.wakeAt ?? Infinity) > last.at;
+}

@@ -1,0 +1,115 @@
+import { z } from "zod";
+import type { Run } from "../../index.ts";
+import { isOver } from "../../journal/events.ts";
+import { eventsOf } from "../follow.ts";
+import { Position } from "../position.ts";
+import { type Call, FLAG, NAME, PAGE, route } from "../route.ts";
+import { frame } from "../sse.ts";
+import { RUN, STATUS, SUMMARY } from "./shapes.ts";
+
+const WAIT = z.strictObject({ wait: FLAG.describe("Answer only once the run has paused or ended.") });
+
+/** The run as it stands, which is seldom how it will end, unless the client waits for that. */
+async function answer(
+  { session, query, request }: Call<unknown, { wait?: boolean }>,
+  runId: string,
+): Promise<Run | Response> {
+  return query.wait ? session.rested(runId, request.signal) : Response.json(await session.run(runId), { status: 202 });
+}
+
+export const RUN_ROUTES = [
+  route({
+    at: "POST /v1/runs",
+    summary: "Start a run. It goes on whether or not anyone watches.",
+    query: WAIT,
+    body: z.strictObject({
+      agent: NAME.optional(),
+      input: z.unknown().optional(),
+      threadId: NAME.optional(),
+      key: NAME.optional().describe("The same key finds the same run. The header Idempotency-Key does too."),
+      ifBusy: z.enum(["queue", "steer", "supersede", "reject"]).optional(),
+      untrusted: z.boolean().optional(),
+      userId: NAME.optional().describe("For admins."),
+      data: z.unknown().optional().describe("For admins."),
+    }),
+    gives: RUN,
+    handle: async (call) =>
+      answer(
+        call,
+        await call.session.start({ key: call.request.headers.get("idempotency-key") ?? undefined, ...call.body }),
+      ),
+  }),
+  route({
+    at: "GET /v1/runs",
+    summary: "List runs, the newest first.",
+    query: PAGE.extend({
+      agent: NAME.optional(),
+      threadId: NAME.optional(),
+      userId: NAME.optional(),
+      status: STATUS.optional(),
+      search: NAME.optional(),
+    }),
+    gives: z.array(SUMMARY),
+    handle: ({ session, query: { status, ...query } }) =>
+      session.runs({ ...query, status: status && [status], newestFirst: true }),
+  }),
+  route({
+    at: "GET /v1/runs/:id",
+    summary: "A run as it stands.",
+    gives: RUN,
+    handle: ({ session, id }) => session.run(id),
+  }),
+  route({
+    at: "GET /v1/runs/:id/events",
+    summary: "A run's events, from its start or from Last-Event-ID, until it pauses or ends.",
+    query: z.strictObject({
+      after: z.string().max(10_000).optional().describe("In place of Last-Event-ID."),
+      throughPauses: FLAG,
+    }),
+    gives: "events",
+    async handle({ session, id, query, request }) {
+      const { service } = session;
+      const { status } = await session.summary(id);
+      const after = request.headers.get("last-event-id") || query.after;
+      const position = new Position(id, after);
+      // This is what stops a browser's EventSource from coming back for ever.
+      const count =
+        after &&
+        isOver(status) &&
+        (await service.parts.store.read(id)).flatMap((stored) => eventsOf(stored, id)).length;
+      if (count && Number.parseInt(String(after), 10) >= count) return new Response(null, { status: 204 });
+      return service.stream(async function* (signal) {
+        for await (const batch of service.follow(id, { position, signal, throughPauses: query.throughPauses }))
+          yield batch.map((each) => frame(each.event, each.id)).join("");
+      });
+    },
+  }),
+  route({
+    at: "POST /v1/runs/:id/cancel",
+    summary: "End a run.",
+    gives: RUN,
+    handle: ({ session, id }) => session.cancel(id),
+  }),
+  route({
+    at: "POST /v1/runs/:id/resume",
+    summary: "Try a failed or blocked run again from its last step.",
+    query: WAIT,
+    gives: RUN,
+    handle: async (call) => answer(call, await call.session.resume(call.id)),
+  }),
+  route({
+    at: "POST /v1/runs/:id/fork",
+    summary: "Take a run on from one of its turns, in a new thread. Only an admin may change more than the input.",
+    query: WAIT,
+    body: z.strictObject({
+      turn: z.union([z.int().min(1), z.string().max(5000)]).optional(),
+      input: z.unknown().optional(),
+      instructions: z.string().optional(),
+      model: NAME.optional(),
+      results: z.record(z.string(), z.unknown()).optional(),
+      liveWrites: z.boolean().optional(),
+    }),
+    gives: RUN,
+    handle: async (call) => answer(call, await call.session.fork(call.id, call.body)),
+  }),
+];

@@ -1,0 +1,96 @@
+import { once } from "node:events";
+import type { Server as HttpServer } from "node:http";
+import type { AddressInfo } from "node:net";
+import type { Hono } from "hono";
+import { checkOptions, invalidOption } from "../agent/checks.ts";
+import type { Runtime } from "../index.ts";
+import { messageOf, StepwellError } from "../journal/errors.ts";
+import { isOver } from "../journal/events.ts";
+import type { JsonObject } from "../journal/json.ts";
+import { isLoopback } from "../mcp/access.ts";
+import { model as modelNamed } from "../names.ts";
+import type { Observer } from "../runtime/core.ts";
+import { DEFAULT_STORE, openRuntime, openStore, RUNTIME_OPTIONS } from "../runtime/create.ts";
+import { LAUNCH } from "../runtime/start.ts";
+import { isOpen } from "./access.ts";
+import { appFor } from "./app.ts";
+import { withoutStack } from "./errors.ts";
+import { Hub } from "./hub.ts";
+import { readOptions, type ServerOptions } from "./options.ts";
+import { Service } from "./service.ts";
+import { Webhooks } from "./webhooks.ts";
+
+/** A Hono app, to be mounted with `app.route()`, handed requests through `fetch`, or put on a port of its own. */
+export interface Server extends Hono {
+  readonly runtime: Runtime;
+  /** Serves on loopback, unless told otherwise, and resolves to its address. Default port 4800. */
+  listen(options?: { port?: number; host?: string }): Promise<string>;
+  /** Takes no more runs, lets those in hand go on for the time of `drain`, and puts the rest down for the next start. */
+  close(): Promise<void>;
+}
+
+/** Serves agents over HTTP, with Studio. It also takes up the runs that an earlier process has left. */
+export async function createServer(options: ServerOptions & { [LAUNCH]?: JsonObject }): Promise<Server> {
+  const { limits, drain } = readOptions(options);
+  const { agents, memory, store: given = DEFAULT_STORE } = options;
+  const onError = options.onError ?? ((error) => process.emitWarning(messageOf(error), "StepwellWarning"));
+  const webhooks = options.webhook && new Webhooks(options.webhook, onError);
+  const model = options.model === undefined ? undefined : modelNamed(options.model);
+  const hub = new Hub();
+  const observer: Observer = {
+    onRest(run) {
+      hub.rest(run.id);
+      if (isOver(run.status)) webhooks?.send(`run_${run.id}_${run.updatedAt}`, "run.finished", withoutStack(run));
+    },
+  };
+
+  const store = await openStore(given);
+  const closeStore = async () => (store === given ? undefined : store.close());
+  const runtime = await openRuntime(
+    {
+      ...Object.fromEntries(Object.entries(options).filter(([name]) => RUNTIME_OPTIONS.includes(name))),
+      ...{ store, model, onError, observers: [observer, ...(options.observers ?? [])] },
+      onEvent(event) {
+        hub.hear(event);
+        return options.onEvent?.(event);
+      },
+      onRequest(request) {
+        webhooks?.send(`request_${request.id}`, "request.opened", request);
+        return options.onRequest?.(request);
+      },
+    },
+    undefined,
+    { modelNamed, streams: true },
+  ).catch((error) => closeStore().then(() => Promise.reject(error)));
+
+  const service = new Service({ runtime, store, hub, agents, memory, limits, launch: options[LAUNCH], onError });
+  const app = appFor(service, options);
+  const listeners: HttpServer[] = [];
+  let closed: Promise<void> | undefined;
+
+  async function listen(place: { port?: number; host?: string } = {}): Promise<string> {
+    checkOptions(place, ["port", "host"], "listen()");
+    const { port = 4800, host = "127.0.0.1" } = place;
+    if (isOpen(options) && !isLoopback(host))
+      throw invalidOption(`Anyone could use it at ${host}. Give the server a token or an authenticate hook.`, host);
+    const { serve } = await import("@hono/node-server");
+    const listener = serve({ fetch: app.fetch, hostname: host, port, overrideGlobalObjects: false }) as HttpServer;
+    await once(listener, "listening").catch((cause) => {
+      throw new StepwellError(
+        "port_unavailable",
+        `It cannot listen on port ${port} of ${host} (${cause.code}). Choose another.`,
+        { cause },
+      );
+    });
+    listeners.push(listener);
+    return `http://${host.includes(":") ? `[${host}]` : host}:${(listener.address() as AddressInfo).port}`;
+  }
+
+  async function close(): Promise<void> {
+    await service.close(drain);
+    for (const listener of listeners) listener.close().closeAllConnections();
+    await Promise.all([webhooks?.close(), closeStore()]);
+  }
+
+  return Object.assign(app, { runtime, listen, close: () => (closed ??= close()) });
+}

@@ -1,0 +1,92 @@
+import { createHmac } from "node:crypto";
+import { setMaxListeners } from "node:events";
+import { setTimeout as delay } from "node:timers/promises";
+import { checkOptions, invalidOption } from "../agent/checks.ts";
+import { messageOf, StepwellError } from "../journal/errors.ts";
+
+/** Where new requests and finished runs are posted, signed as Standard Webhooks are. */
+export interface WebhookOptions {
+  url: string;
+  /** `whsec_` and base64, or any text of at least 16 characters, whose bytes are the key. */
+  secret: string;
+}
+
+/** The waits before each further attempt, and the time for one, in milliseconds. */
+const WAITS = [1000, 5000, 30_000, 120_000, 600_000];
+const TIMEOUT = 10_000;
+const MOST_PENDING = 10_000;
+
+/** Posts events to one address, and tries again for a while. A delivery that is pending is not stored. */
+export class Webhooks {
+  readonly #url: string;
+  readonly #key: Buffer;
+  readonly #onError: (error: unknown) => void;
+  readonly #pending = new Set<Promise<void>>();
+  readonly #closing = new AbortController();
+
+  constructor(options: WebhookOptions, onError: (error: unknown) => void) {
+    checkOptions(options, ["url", "secret"], "a webhook");
+    const { url, secret } = options;
+    if (!URL.canParse(url) || !/^https?:/.test(url))
+      throw invalidOption("A webhook's url begins with http:// or https://.");
+    if (typeof secret !== "string" || secret.length < 16)
+      throw invalidOption("A webhook needs a secret of at least 16 characters.");
+    this.#url = url;
+    this.#key = secret.startsWith("whsec_") ? Buffer.from(secret.slice(6), "base64") : Buffer.from(secret);
+    this.#onError = onError;
+    setMaxListeners(MOST_PENDING, this.#closing.signal);
+  }
+
+  /** `id` is the same for every attempt, so that a receiver can drop repeats. */
+  send(id: string, type: string, data: unknown): void {
+    const body = JSON.stringify({ type, timestamp: new Date().toISOString(), data });
+    const delivery = this.#deliver(id, body)
+      .catch((error) =>
+        this.#onError(new StepwellError("webhook_failed", `The webhook ${id} was not delivered: ${messageOf(error)}`)),
+      )
+      .finally(() => this.#pending.delete(delivery));
+    this.#pending.add(delivery);
+  }
+
+  /** Gives each pending delivery one last attempt. */
+  async close(): Promise<void> {
+    this.#closing.abort();
+    await Promise.all(this.#pending);
+  }
+
+  async #deliver(id: string, body: string): Promise<void> {
+    if (this.#pending.size >= MOST_PENDING) throw new Error(`${MOST_PENDING} are pending.`);
+    for (const wait of WAITS) {
+      if (this.#closing.signal.aborted) break;
+      if (
+        await this.#post(id, body).then(
+          () => true,
+          () => false,
+        )
+      )
+        return;
+      await delay(wait, undefined, { signal: this.#closing.signal, ref: false }).catch(() => {});
+    }
+    await this.#post(id, body);
+  }
+
+  async #post(id: string, body: string): Promise<void> {
+    const timestamp = String(Math.floor(Date.now() / 1000));
+    const signature = createHmac("sha256", this.#key).update(`${id}.${timestamp}.${body}`).digest("base64");
+    const headers = {
+      "content-type": "application/json",
+      "webhook-id": id,
+      "webhook-timestamp": timestamp,
+      "webhook-signature": `v1,${signature}`,
+    };
+    const response = await fetch(this.#url, {
+      method: "POST",
+      headers,
+      body,
+      redirect: "error",
+      signal: AbortSignal.timeout(TIMEOUT),
+    });
+    await response.body?.cancel();
+    if (!response.ok) throw new Error(`It was answered with ${response.status}.`);
+  }
+}
