@@ -1,0 +1,114 @@
+import { inWords, shown } from "../format.ts";
+
+type Values = Record<string, unknown>;
+
+const isRecord = (value: unknown): value is Values =>
+  typeof value === "object" && value !== null && !Array.isArray(value);
+
+/** A value for someone who does not read JSON. Nothing of it is left out. */
+export function Fields({ of }: { of: unknown }) {
+  if (Array.isArray(of))
+    return of.length > 0 ? (
+      <ol class="items">
+        {of.map((item, index) => (
+          <li key={index}>
+            <Fields of={item} />
+          </li>
+        ))}
+      </ol>
+    ) : (
+      <>None</>
+    );
+  if (!isRecord(of)) return <span class="plain">{typeof of === "boolean" ? (of ? "Yes" : "No") : shown(of)}</span>;
+  return (
+    <dl class="fields">
+      {Object.entries(of).map(([name, value]) => (
+        <div key={name}>
+          <dt>{inWords(shown(name))}</dt>
+          <dd>
+            <Fields of={value} />
+          </dd>
+        </div>
+      ))}
+    </dl>
+  );
+}
+
+/** One entry of a form: its name, the JSON Schema of its value, and what it holds at first. */
+export interface Field {
+  name: string;
+  schema: { type?: unknown; enum?: unknown[]; description?: string };
+  value?: unknown;
+  isRequired?: boolean;
+}
+
+/** The entries of a form for an object, from its schema and its present value. */
+export function fieldsOf(schema: unknown, given: unknown): Field[] {
+  const [{ properties = {}, required = [] }, values] = [Object(schema), isRecord(given) ? given : {}];
+  const names = new Set([...Object.keys(values), ...Object.keys(properties)]);
+  return [...names].map((name) => ({
+    name,
+    schema: Object(properties[name]),
+    value: values[name],
+    isRequired: required.includes(name),
+  }));
+}
+
+function kindOf({ schema, value }: Field): "choice" | "string" | "number" | "json" {
+  const type =
+    typeof schema.type === "string"
+      ? schema.type.replace("integer", "number")
+      : value === undefined
+        ? "string"
+        : typeof value;
+  if (schema.enum || type === "boolean") return "choice";
+  return type === "string" || type === "number" ? type : "json";
+}
+
+/** The controls of a form. They keep their own state, which `valuesOf` reads. */
+export function Controls({ fields }: { fields: Field[] }) {
+  return fields.map((field) => {
+    const { name, schema, value, isRequired } = field;
+    const [kind, common] = [kindOf(field), { name, required: isRequired && value !== "" }];
+    const text = typeof value === "string" && kind !== "json" ? value : (JSON.stringify(value, undefined, 2) ?? "");
+    return (
+      // biome-ignore lint/a11y/noLabelWithoutControl: one of the controls below is always there
+      <label key={name}>
+        {inWords(name)} {schema.description && <small class="soft">{schema.description}</small>}
+        {kind === "choice" && (
+          <select {...common}>
+            <option value="" />
+            {(schema.enum ?? [true, false]).map((choice) => (
+              <option key={String(choice)} value={JSON.stringify(choice)} selected={choice === value}>
+                {typeof choice === "boolean" ? (choice ? "Yes" : "No") : shown(choice)}
+              </option>
+            ))}
+          </select>
+        )}
+        {kind === "number" && <input {...common} type="number" step="any" inputMode="decimal" defaultValue={text} />}
+        {(kind === "string" || kind === "json") && (
+          <textarea
+            {...common}
+            rows={Math.min(10, text.split("\n").length + Math.floor(text.length / 60))}
+            defaultValue={text}
+          />
+        )}
+      </label>
+    );
+  });
+}
+
+/** What a form's controls hold. Throws, in words, for one that is not valid. */
+export function valuesOf(form: HTMLFormElement, fields: Field[]): Values {
+  const data = new FormData(form);
+  const entries = fields.flatMap((field) => {
+    const [text, kind] = [String(data.get(field.name) ?? ""), kindOf(field)];
+    if (text === "" && field.value !== "") return [];
+    try {
+      return [[field.name, kind === "string" ? text : kind === "number" ? Number(text) : JSON.parse(text)]];
+    } catch {
+      throw new Error(`${inWords(field.name)} is not valid JSON.`);
+    }
+  });
+  return Object.fromEntries(entries);
+}

@@ -1,0 +1,82 @@
+import type { ComponentChildren } from "preact";
+import type { Loaded } from "../hooks.ts";
+
+export const Status = ({ of }: { of: string }) => <span class={`status ${of}`}>{of}</span>;
+
+export function Empty({ title, children }: { title: string; children?: ComponentChildren }) {
+  return (
+    <div class="empty">
+      <h2>{title}</h2>
+      <p>{children}</p>
+    </div>
+  );
+}
+
+export function Failure({ error, retry }: { error: Error | undefined; retry?(): void }) {
+  if (!error) return null;
+  return (
+    <p role="alert" class="notice bad">
+      {error instanceof TypeError ? "The server cannot be reached. Is it still running?" : error.message}{" "}
+      {retry && (
+        <button type="button" onClick={retry}>
+          Try again
+        </button>
+      )}
+    </p>
+  );
+}
+
+/** Shows what has been loaded, with the error of a later try above it. */
+export function Await<T>({ loaded, children }: { loaded: Loaded<T>; children(value: T): ComponentChildren }) {
+  return (
+    <>
+      <Failure error={loaded.error} retry={loaded.reload} />
+      {loaded.value === undefined ? !loaded.error && <p class="soft">Loading…</p> : children(loaded.value)}
+    </>
+  );
+}
+
+export function Figures({ of }: { of: Record<string, string | false | undefined> }) {
+  const given = Object.entries(of).filter(([, value]) => value);
+  return (
+    <dl class="figures">
+      {given.map(([label, value]) => (
+        <div key={label}>
+          <dt>{label}</dt>
+          <dd>{value}</dd>
+        </div>
+      ))}
+    </dl>
+  );
+}
+
+/** A table that scrolls by itself on a narrow screen. The columns from `numbersFrom` on are set to the right. */
+export function Table({
+  label,
+  head,
+  numbersFrom = 99,
+  children,
+}: {
+  label: string;
+  head: string[];
+  numbersFrom?: number;
+  children: ComponentChildren;
+}) {
+  return (
+    // biome-ignore lint/a11y/noNoninteractiveTabindex: what scrolls has to be within reach of the keyboard
+    <section class="card table" aria-label={label} tabIndex={0}>
+      <table>
+        <thead>
+          <tr>
+            {head.map((name, index) => (
+              <th key={index} scope="col" class={index >= numbersFrom ? "number" : undefined}>
+                {name || <span class="unseen">Value</span>}
+              </th>
+            ))}
+          </tr>
+        </thead>
+        <tbody>{children}</tbody>
+      </table>
+    </section>
+  );
+}

@@ -1,0 +1,203 @@
+// Studio in real Chromium. With SHOTS=<folder> it also saves what each page looks like.
+import { readFileSync } from "node:fs";
+import { createRequire } from "node:module";
+import { join } from "node:path";
+import { chromium } from "playwright-core";
+import { afterAll, beforeAll, expect, onTestFinished, test, vi } from "vitest";
+import { evaluate } from "../../src/evals/index.ts";
+import { agent } from "../../src/index.ts";
+import { openMemory } from "../../src/memory/index.ts";
+import { MemoryStore } from "../../src/stores/memory.ts";
+import { replay, scriptedModel } from "../../src/testing/index.ts";
+import { call, listen, spy } from "../support/helpers.ts";
+import { desk, dictated, serve } from "../support/server.ts";
+import { showcase } from "../support/showcase.ts";
+
+const AXE = readFileSync(createRequire(import.meta.url).resolve("axe-core/axe.min.js"), "utf8");
+let browser;
+beforeAll(async () => {
+  browser = await chromium.launch({
+    executablePath: "/usr/bin/chromium",
+    args: ["--no-sandbox", "--disable-background-networking"],
+  });
+});
+afterAll(() => browser.close());
+
+/** A page whose test fails on any error in its console, but for those that are `expected`. */
+async function visit(url, { expected = /^$/, ...options } = {}) {
+  const page = await browser.newPage({ viewport: { width: 1360, height: 900 }, ...options });
+  const errors = [];
+  page.on("pageerror", (error) => errors.push(error.message));
+  page.on(
+    "console",
+    (message) => message.type() === "error" && !expected.test(message.text()) && errors.push(message.text()),
+  );
+  page.setDefaultTimeout(20_000);
+  onTestFinished(() => page.close().then(() => expect(errors).toEqual([])));
+  await page.goto(url);
+  return Object.assign(page, {
+    see: (text) => page.getByText(text).first().waitFor(),
+    press: (name) => page.getByRole("button", { name, exact: true }).first().click(),
+    /** Holds the page to axe, and to the width of the screen. */
+    async audit(name) {
+      if (process.env.SHOTS) await page.screenshot({ path: join(process.env.SHOTS, `${name}.png`), fullPage: true });
+      const { violations } = await page.evaluate(`${AXE}; axe.run()`);
+      const serious = violations.filter(({ impact }) => impact === "serious" || impact === "critical");
+      expect(serious.map(({ id, nodes }) => `${name}: ${id} ${nodes[0].html}`)).toEqual([]);
+      expect(await page.evaluate("document.documentElement.scrollWidth <= innerWidth")).toBe(true);
+    },
+  });
+}
+
+test("chat, reload in the middle of the stream, approve, open the trace, fork and save as a test", async () => {
+  const [writing, refund] = [dictated(), spy(({ amount }) => `paid ${amount}`, { needsApproval: true })];
+  const script = scriptedModel(({ turn, prompt }) =>
+    turn === 1 ? { toolCalls: [call("refund", { amount: 40 })] } : `By the rule: ${prompt[0].content}`,
+  );
+  const doStream = (options) =>
+    (script.requests.length === 1 && writing.writers.length === 0 ? writing : script).doStream(options);
+  const subject = agent({ name: "desk", model: { ...script, doStream }, instructions: "Be kind.", tools: { refund } });
+  const { url } = await serve({ agents: [subject] });
+  const page = await visit(`${url}/#/chat`);
+  await page.see("Talk to desk");
+  await page.keyboard.type("Refund my lamp");
+  await page.keyboard.press("Enter");
+  await page.see("Needs approval");
+  await page.audit("chat");
+  await page.press("Approve");
+
+  const writer = await vi.waitUntil(() => writing.writers[0], { timeout: 10_000 });
+  writer.write("Your **refund** is ");
+  await page.see("Your refund is");
+  await page.reload();
+  await page.see("Your refund is");
+  writer.write("on its way.");
+  writer.end();
+  await page.see("on its way.");
+  await page.getByRole("button", { name: "Stop" }).waitFor({ state: "detached" });
+  expect(await page.locator(".said, .call summary, .prose").allInnerTexts()).toEqual([
+    "Refund my lamp",
+    '✓ refund {"amount":40}',
+    "Your refund is on its way.",
+  ]);
+
+  await page.getByRole("link", { name: "Open trace" }).click();
+  await page.see("← refund paid 40");
+  const [download] = await Promise.all([page.waitForEvent("download"), page.press("Save as test")]);
+  expect((await replay(await download.path(), subject)).text).toBe("Your **refund** is on its way.");
+  await page.press("Fork from here");
+  await page.getByLabel(/^Instructions/).fill("Be brief.");
+  await page.audit("fork");
+  await page.press("Start fork");
+  await page.see("Forked from turn/2");
+  await page.see("By the rule: Be brief.");
+  expect(refund.inputs).toEqual([{ amount: 40 }]);
+});
+
+test("on a phone, with a token: edit one request, deny one, and settle a call in doubt", async () => {
+  const subject = desk({
+    needsApproval: true,
+    inputSchema: { type: "object", properties: { amount: { type: "number" } } },
+  });
+  const store = new MemoryStore();
+  const hanging = desk({}, { name: "bank", tools: { refund: spy(() => new Promise(() => {})) } });
+  const before = await serve({ store, agents: [hanging], drain: 0 });
+  const { id } = await before.client.run("bank", "Refund");
+  await vi.waitUntil(async () => (await store.read(id)).some(({ effect }) => effect === "write"));
+  await before.server.close();
+  const { url, as } = await serve({ store, agents: [subject, hanging], token: "secret" });
+  await vi.waitUntil(async () => (await as("secret").inbox()).length === 1, { timeout: 10_000 });
+  const runs = [];
+  for (const userId of ["ann", "bob"])
+    runs.push(await as("secret").run("desk", "The lamp came broken. Refund", { userId, wait: true }));
+
+  const page = await visit(`${url}/#/inbox`, { viewport: { width: 375, height: 740 }, expected: /401/ });
+  await page.getByLabel("Access token").fill("secret");
+  await page.audit("sign-in");
+  await page.keyboard.press("Enter");
+  await page.see("Did this happen?");
+  await page.press("Edit");
+  await page.getByLabel("Amount").fill("2.5");
+  await page.audit("inbox");
+  for (const name of ["Approve with changes", "Yes, it happened", "Deny"]) await page.press(name);
+  await page.getByLabel(/^Reason/).fill("Too old.");
+  await page.press("Confirm denial");
+  const texts = () => Promise.all([...runs, { id }].map(async (run) => (await as("secret").get(run.id)).text));
+  await expect
+    .poll(texts, { timeout: 10_000 })
+    .toEqual(["It is paid 2.5.", expect.stringContaining("Too old."), expect.stringMatching(/^It is /)]);
+});
+
+test("text stays text, and nothing is loaded from elsewhere", async () => {
+  const other = await listen((_, response) => response.end());
+  const evil = `<img src="${other.url}/a" onerror="document.title='x'"><script>document.title='x'</script>\n\n![b](${other.url}/b) [c](javascript:alert(1)) ${">".repeat(9000)}`;
+  const { url, client } = await serve({ agents: [desk()] });
+  const { id } = await client.run("desk", evil, { threadId: "t", userId: "<b>", wait: true });
+  await client.run("desk", `${">".repeat(9000)} deep`, { threadId: "t", userId: "<b>", wait: true });
+  const page = await visit(`${url}/#/chat/desk/t`);
+  for (const place of ["chat/desk/t", "runs", `runs/${id}`]) {
+    await page.goto(`${url}/#/${place}`);
+    await page.see("<img src=");
+    expect(await page.locator('#app :is(img, script, a[href^="javascript"])').count()).toBe(0);
+  }
+  expect(other.seen).toEqual([]);
+});
+
+test("every page is sound when it is empty, and says when the server is gone", async () => {
+  const memory = await openMemory({ store: ":memory:" });
+  const { url, server } = await serve({ agents: [desk()], memory });
+  const page = await visit(url, { expected: /ERR_CONNECTION|ERR_EMPTY/ });
+  const empties = {
+    Inbox: "Nothing is waiting",
+    Memory: "Nothing is remembered",
+    Evals: "No evals yet",
+    Spending: "Nothing was spent",
+    Runs: "No runs yet",
+  };
+  for (const [name, text] of Object.entries(empties)) {
+    await page.getByRole("navigation").getByRole("link", { name }).click();
+    await page.see(text);
+  }
+  await server.close();
+  await page.see("The server cannot be reached");
+  await page.audit("gone");
+});
+
+test.each(["light", "dark"])("every page is sound with runs in it, in the %s theme", async (colorScheme) => {
+  const [store, memory, { support, planner, cases }] = [
+    new MemoryStore(),
+    await openMemory({ store: ":memory:" }),
+    showcase(),
+  ];
+  await memory.remember({ userId: "ann", key: "home_city", text: "Ann lives in Lisbon." });
+  await evaluate({ agent: support, cases, variants: { now: {}, "no orders": { without: ["find_order"] } } }, { store });
+  const { url, client } = await serve({ store, memory, agents: [support, planner] });
+  const plan = await client.run("planner", "Compare our three carriers", { wait: true });
+  const { id, requests } = await client.run("support", "My desk lamp arrived broken. Can I get my money back?", {
+    userId: "ann",
+    wait: true,
+  });
+  await client.decide(requests[0].id, { approve: true, by: "ops" });
+  await client.resume(id, { wait: true });
+
+  const page = await visit(url, { colorScheme });
+  const pages = {
+    runs: "Compare our",
+    [`runs/${plan.id}`]: "Plan 1",
+    [`runs/${id}`]: "The exact prompt",
+    evals: "against now",
+    spending: "Cost for each day",
+    memory: "Lisbon",
+  };
+  for (const [index, [place, text]] of Object.entries(pages).entries()) {
+    await page.goto(`${url}/#/${place}`);
+    await page.see(text);
+    await page.audit(`${colorScheme}-${index}`);
+  }
+  page.once("dialog", (dialog) => dialog.accept());
+  await page.press("Delete");
+  await page.see("Nothing is remembered");
+  await page.goto(`${url}/#/runs`);
+  await page.getByRole("searchbox").fill("carriers");
+  await expect.poll(() => page.locator("tbody tr").count()).toBe(1);
+});
