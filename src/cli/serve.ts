@@ -26,12 +26,12 @@ export function serve([file]: string[], flags: Flags): Promise<number> {
       ...{
         onError,
         memory,
+        ...own,
         ...(token && { token }),
         ...(flags.json && { onEvent: jsonLogs(print) }),
         ...(flags.origin && { origins: flags.origin }),
       },
       ...(flags.webhook && { webhook: { url: flags.webhook, secret: process.env.STEPWELL_WEBHOOK_SECRET ?? "" } }),
-      ...own,
       ...{ store, agents, model, observers: [logger, ...observers, ...(own.observers ?? [])], [LAUNCH]: launch },
     });
     const stopped = Promise.race([once(process, "SIGINT"), once(process, "SIGTERM")]);

@@ -1,8 +1,8 @@
 import { type LiveEvent, project } from "../agent/events.ts";
-import type { JournalEvent, StoredDecision } from "../journal/events.ts";
+import type { JournalEvent } from "../journal/events.ts";
 import { asText } from "../journal/json.ts";
 import { describeTime } from "../journal/words.ts";
-import { wordsOf } from "../trace/spans.ts";
+import { describeDecision, wordsOf } from "../trace/spans.ts";
 import {
   describeCompaction,
   describeContext,
@@ -156,12 +156,4 @@ function end(node: Node | undefined, at: number): void {
   if (node?.startedAt === undefined) return;
   node.facts.push(describeTime(at - node.startedAt));
   node.startedAt = undefined;
-}
-
-function describeDecision({ approve, input, happened, answer, limits, reason, by, expired }: StoredDecision): string {
-  let what = approve ? `approved${input === undefined ? "" : ` as ${asText(input)}`}` : "denied";
-  if (happened !== undefined) what = happened ? "happened" : "did not happen";
-  if (answer !== undefined) what = `answered ${asText(answer)}`;
-  if (limits) what = `raised to ${asText(limits)}`;
-  return `${what}${expired ? " on expiry" : ""}${by ? ` by ${by}` : ""}${reason ? `: ${reason}` : ""}`;
 }

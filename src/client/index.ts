@@ -68,11 +68,17 @@ export function createClient({ url, token, fetch: send = (url, init) => fetch(ur
   ): AsyncGenerator<ServerEvent & { id: string | undefined }> {
     const { throughPauses, signal } = options;
     for (let { after } = options, failures = 0; ; ) {
+      let hasEnded = false;
+      // A stream that a proxy has cut looks like one that has ended, so the server says which it is.
+      const onComment = (comment: string) => {
+        hasEnded ||= comment === "end";
+        if (comment === "beat") failures = 0;
+      };
       try {
         const { body } = await call("GET", `runs/${part(runId)}/events`, { query: { after, throughPauses }, signal });
         const reader = body
           ?.pipeThrough(new TextDecoderStream())
-          .pipeThrough(new EventSourceParserStream())
+          .pipeThrough(new EventSourceParserStream({ onComment }))
           .getReader();
         if (!reader) return;
         try {
@@ -83,20 +89,13 @@ export function createClient({ url, token, fetch: send = (url, init) => fetch(ur
         } finally {
           reader.cancel().catch(() => {});
         }
-        const { status, wakeAt = Infinity, updatedAt } = await request<Run>("GET", `runs/${part(runId)}`, { signal });
-        const isAtRest =
-          status === "paused" ? !throughPauses && wakeAt > updatedAt : status !== "running" && status !== "queued";
-        // A stream that a proxy has cut looks like one that has ended, so only one with nothing new is believed.
-        if (isAtRest && failures > 0) return;
-        if (isAtRest) {
-          failures = 1;
-          continue;
-        }
+        if (hasEnded) return;
+        throw new Error("The stream was cut.");
       } catch (error) {
         const isFinal = error instanceof ApiError && error.status < 500 && error.status !== 429;
         if (isFinal || signal?.aborted || failures >= WAITS.length) throw error;
       }
-      await new Promise((resolve) => setTimeout(resolve, WAITS[Math.min(failures++, WAITS.length - 1)]));
+      await new Promise((resolve) => setTimeout(resolve, WAITS[failures++]));
     }
   }
 

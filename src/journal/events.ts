@@ -60,6 +60,8 @@ export interface StoredDecision {
   limits?: Record<string, number>;
   reason?: string;
   by?: string;
+  /** Tells the message that made it, so that the same one decides nothing else. */
+  key?: string;
   /** Nobody replied in time. */
   expired?: true;
 }

@@ -5,6 +5,7 @@ import { clip } from "../journal/text.ts";
 import type { Usage } from "../journal/usage.ts";
 import type { Message, ReplyPart } from "../model/messages.ts";
 import type { Span } from "../trace/spans.ts";
+import { toolNameOf } from "./logs.ts";
 
 const PROVIDERS = new Map(
   Object.entries({
@@ -33,12 +34,14 @@ export function describe(span: Span, kind = span.kind): { name: string; attribut
       ...usageOf(span.usage),
     });
   }
-  if (kind === "call")
-    return operation("execute_tool", span.name, {
-      "gen_ai.tool.name": span.name,
+  if (kind === "call") {
+    const tool = toolNameOf(span.name, span.error);
+    return operation("execute_tool", tool, {
+      "gen_ai.tool.name": tool,
       "gen_ai.tool.call.id": span.toolCallId,
       "gen_ai.tool.type": "function",
     });
+  }
   const { name = span.name } = span.child ?? {};
   if (kind === "agent") return operation("invoke_agent", name, { "gen_ai.agent.name": name });
   if (kind === "workflow") return operation("invoke_workflow", name, { "gen_ai.workflow.name": name });

@@ -23,6 +23,10 @@ export function jsonLogs(
   };
 }
 
+/** The name of a tool that is not there is the model's own words, and so is content. */
+export const toolNameOf = (name: string, error: { code: string } | undefined): string =>
+  error?.code === "unknown_tool" ? "unknown" : name;
+
 function fieldsOf(event: RunEvent): object | undefined {
   switch (event.type) {
     case "start":
@@ -40,7 +44,7 @@ function fieldsOf(event: RunEvent): object | undefined {
     }
     case "tool-result":
     case "tool-error":
-      return { tool: event.toolName };
+      return { tool: toolNameOf(event.toolName, Object(event).error) };
     case "request":
       return { requestId: event.request.id, kind: event.request.kind, tool: event.request.tool };
     case "compaction":

@@ -87,6 +87,18 @@ test("the standard sampler holds, and a protocol that is not spoken is refused",
   await expect(otel()).rejects.toThrow("port 4318");
 });
 
+test("the name of a tool that is not there is content", async () => {
+  const [traces, lines] = [kept(), []];
+  const observer = await otel({ traces });
+  await (await open({ observers: [observer], onEvent: jsonLogs((line) => lines.push(line)) })).run(
+    caller([call("SECRET")]),
+    "Go",
+  );
+  await observer.close();
+  const told = JSON.stringify([lines, traces.getFinishedSpans().map(({ name, attributes }) => [name, attributes])]);
+  expect([told.includes("execute_tool unknown"), told.includes("SECRET")]).toEqual([true, false]);
+});
+
 test("logs are lines of JSON with the trace's id, and no content", async () => {
   const lines = [];
   await (await open({ onEvent: jsonLogs((line) => lines.push(line)) })).run(desk(), "SECRET Refund");

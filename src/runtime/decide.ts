@@ -58,15 +58,15 @@ export async function decide(core: Core, requestId: string, given: Decision): Pr
   return request;
 }
 
-const substanceOf = ({ by: _by, reason: _reason, ...substance }: StoredDecision) => canonical(substance);
+const substanceOf = ({ by: _by, reason: _reason, key: _key, ...substance }: StoredDecision) => canonical(substance);
 
 async function read({ kind, schema, limit }: Request, given: Decision): Promise<StoredDecision> {
   const refuse = (problem: string) =>
     new StepwellError("invalid_decision", `${problem} The request is still open.`, { value: given });
-  const { approve, input, happened, output, answer, limits, reason, by } = Object(given);
+  const { approve, input, happened, output, answer, limits, reason, by, key } = Object(given);
   if (![by, reason].every((text) => text === undefined || typeof text === "string"))
     throw refuse("A decision's by and reason are text.");
-  const signed = (decision: object) => toJson({ ...decision, reason, by }) as StoredDecision;
+  const signed = (decision: object) => toJson({ ...decision, reason, by, key }) as StoredDecision;
 
   if (kind === "in_doubt" && typeof happened === "boolean")
     return signed({ happened, output: happened ? output : undefined });

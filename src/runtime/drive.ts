@@ -62,9 +62,8 @@ export async function drive(core: Core, job: Job, visit: Visit): Promise<RunStat
       const rest = event ?? { type: "run-paused", text: books.conversation.root.text, usage, wakeAt: host.now() };
       return [{ ...rest, ...(models && { models }) }];
     });
-    if (!isAtRest && !core.closing) continue;
     if (core.observers.length > 0) visit.notifications.push(tellObservers(core, state));
-    return state;
+    if (isAtRest || core.closing) return state;
   }
 }
 

@@ -2,7 +2,7 @@ import { setTimeout as delay } from "node:timers/promises";
 import { StepwellError, toFailure } from "../journal/errors.ts";
 import { isOver } from "../journal/events.ts";
 import { Journal } from "../journal/journal.ts";
-import { type Core, isDue } from "./core.ts";
+import { type Core, isDue, tellObservers } from "./core.ts";
 import { drive } from "./drive.ts";
 import { finishOf, type Run, toRun } from "./run.ts";
 import { tryThread } from "./thread.ts";
@@ -70,7 +70,7 @@ async function workThread(core: Core, threadId: string, { onRun, signal }: Sweep
           : undefined;
       const state =
         journal && journal.state.crashes + 1 >= MAX_CRASHES && !journal.state.cancelRequested
-          ? await setAside(journal)
+          ? await setAside(core, journal)
           : await drive(core, { runId: run.id, definition, lease, earlier: runs.slice(0, index) }, { notifications });
       core.onEvent?.(finishOf(toRun(state)));
       onRun(toRun(state));
@@ -84,9 +84,10 @@ async function workThread(core: Core, threadId: string, { onRun, signal }: Sweep
   }
 }
 
-async function setAside(journal: Journal): Promise<Journal["state"]> {
+async function setAside(core: Core, journal: Journal): Promise<Journal["state"]> {
   const message = `${MAX_CRASHES} workers in a row died on this run before finishing a step. Find the cause, then resume it.`;
   const error = toFailure(new StepwellError("crash_loop", message));
   await journal.transact(({ rest, usage }) => [{ type: "run-paused", text: rest?.text ?? "", usage, error }]);
+  await tellObservers(core, journal.state);
   return journal.state;
 }

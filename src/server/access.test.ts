@@ -1,6 +1,7 @@
 import { request as httpRequest } from "node:http";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { desk, serve } from "../../test/support/server.ts";
+import { workflow } from "../index.ts";
 import { openMemory } from "../memory/index.ts";
 import { createServer } from "./index.ts";
 
@@ -102,6 +103,19 @@ test("approving is a right of its own, which neither the owner nor an admin has,
   expect([events.find(({ type }) => type === "decision").decision.by, subject.refund.inputs.length]).toEqual([
     "clerk",
     1,
+  ]);
+});
+
+test("a question is for its user, and not for an approver", async () => {
+  const { as } = await serve({
+    agents: [workflow({ run: (_, ctx) => ctx.ask("q", { question: "Which?" }) })],
+    authenticate,
+  });
+  const [{ id }] = (await as("ann").run("workflow", {}, { wait: true })).requests;
+  await expect(as("clerk").decide(id, { answer: "Mine" })).rejects.toMatchObject({ status: 404 });
+  expect([await as("clerk").inbox({ limit: 1 }), (await as("ann").decide(id, { answer: "Hers" })).id]).toEqual([
+    [],
+    id,
   ]);
 });
 

@@ -52,7 +52,7 @@ export function appFor(service: Service, options: ServerOptions): Hono {
     return response;
   };
 
-  async function serve({ isForAdmins, body, query, handle }: Route, c: Context): Promise<Response> {
+  async function serve({ isForAdmins, body, query, gives, handle }: Route, c: Context): Promise<Response> {
     const request = c.req.raw;
     const caller = await identify(request, options);
     count(caller ? `user ${caller.userId ?? ""}` : `stranger ${addressOf(c)}`);
@@ -62,6 +62,7 @@ export function appFor(service: Service, options: ServerOptions): Hono {
         "The request needs a valid token, as in Authorization: Bearer <token>.",
       );
     if (isForAdmins) requireAdmin(caller, "see this");
+    if (gives === "events" || c.req.query("wait")) service.admitReader();
     const result = await handle({
       session: new Session(service, caller),
       id: c.req.param("id") ?? "",

@@ -74,7 +74,7 @@ export async function* follow(
       hasGrown ||= !isAtEnd;
       const live = isAtEnd && !hasGrown ? hub.of(runId) : undefined;
       for (const [path, draft] of live?.drafts ?? []) batch.push(...position.catchUp(path, draft));
-      if (live?.aside && live.aside !== aside && live.aside.type !== "retry") batch.push({ event: live.aside });
+      if (live?.aside && live.aside !== aside) batch.push({ event: live.aside });
       aside = live?.aside;
       if (batch.length > 0) yield batch;
       if (!isAtEnd) continue;

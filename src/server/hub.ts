@@ -10,7 +10,7 @@ export interface Draft {
 interface Live {
   /** By the path of the request. */
   drafts: Map<string, Draft>;
-  /** The latest word of what the model is busy with, or of a retry. */
+  /** The latest word of what the model is busy with, which the journal does not have. */
   aside?: RunEvent;
 }
 
@@ -24,7 +24,7 @@ export class Hub {
     if (type === "finish" || type.startsWith("tool-input")) return;
     const live: Live = this.#live.get(runId) ?? { drafts: new Map() };
     this.#live.set(runId, live);
-    const isAside = type === "progress" || type === "retry" || type === "warning";
+    const isAside = event.type === "progress" && event.phase !== "summarising";
     live.aside = isAside ? event : undefined;
     if (event.type === "text-delta" || event.type === "reasoning-delta") {
       const draft = live.drafts.get(path) ?? { text: "", reasoning: "" };

@@ -1,4 +1,5 @@
 import { requireDefinition } from "../agent/frame.ts";
+import { isFilePart } from "../context/files.ts";
 import type { Runnable } from "../index.ts";
 import { StepwellError } from "../journal/errors.ts";
 import { parseJson } from "../journal/json.ts";
@@ -7,7 +8,14 @@ const refuse = (message: string) => new StepwellError("invalid_input", message);
 
 /** What a client may give an agent: the user's words and files. It cannot write history, or make anyone fetch an address. */
 export function acceptInput(agent: Runnable, input: unknown): unknown {
-  if (!agent.takesText || typeof input === "string") return input;
+  if (agent.takesText && typeof input === "string" && !input.trim())
+    throw refuse("The input must be text, and not empty.");
+  // A workflow with no schema may well hand its input to an agent as it is.
+  const isLikeMessages =
+    !agent.inputSchema &&
+    Array.isArray(input) &&
+    input.some((item) => Object(item).role !== undefined || isFilePart(Object(item)));
+  if (typeof input === "string" || !(agent.takesText || isLikeMessages)) return input;
   if (!Array.isArray(input)) throw refuse(`${agent.name} takes text as its input, or a list of text and file parts.`);
   return input.map((given) => {
     const { role, type, text, data = given?.url, mediaType, filename } = Object(given);

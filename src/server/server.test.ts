@@ -3,10 +3,22 @@ import { join } from "node:path";
 import { text as readAll } from "node:stream/consumers";
 import { Hono } from "hono";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
-import { call, caller, collect, forever, gate, listen, spy, tempDir } from "../../test/support/helpers.ts";
+import {
+  call,
+  caller,
+  calls,
+  collect,
+  delay,
+  forever,
+  gate,
+  httpError,
+  listen,
+  spy,
+  tempDir,
+} from "../../test/support/helpers.ts";
 import { desk, dictated, serve, textOf } from "../../test/support/server.ts";
 import { createClient } from "../client/index.ts";
-import { agent, model as modelOf } from "../index.ts";
+import { agent, model as modelOf, workflow } from "../index.ts";
 import { graph, planAndExecute } from "../patterns/index.ts";
 import { MemoryStore } from "../stores/memory.ts";
 import { scriptedModel } from "../testing/index.ts";
@@ -139,6 +151,49 @@ describe("F34: events", () => {
     await collect(client.events(id));
     expect((await response.text()).match(/"text-delta"/g)).toHaveLength(1);
   });
+});
+
+test("a caller who waits hears of a retry's own end, of being stuck behind a request, and of a shutdown", async () => {
+  const slow = (reply) => () => delay(100).then(() => reply);
+  const model = scriptedModel([httpError(400), slow("Mended."), slow(calls(call("pay"))), forever]);
+  const { client, server } = await serve({
+    agents: [agent({ model, tools: { pay: spy(undefined, { needsApproval: true }) } })],
+    limits: { runs: 2 },
+  });
+  const run = (options) => client.run("agent", "Go", options);
+  expect((await client.resume((await run({ wait: true })).id, { wait: true })).text).toBe("Mended.");
+  const { id } = await run({ threadId: "t" });
+  await Promise.all([1, 2, 3].map(() => client.resume(id)));
+  expect((await run({ threadId: "t", wait: true })).status).toBe("queued");
+  const waiting = run({ wait: true });
+  await vi.waitUntil(() => model.requests.length === 4);
+  await server.close();
+  expect((await waiting).status).toBe("paused");
+});
+
+test("an edit that does not fit leaves its request open, and a workflow is given no history either", async () => {
+  const inputSchema = { type: "object", properties: { amount: { maximum: 9 } } };
+  const { client } = await serve({
+    agents: [desk({ needsApproval: true, inputSchema }), workflow({ run: (input) => input })],
+  });
+  const [request] = (await client.run("desk", "Refund", { wait: true })).requests;
+  await expect(client.decide(request.id, { approve: true, input: { amount: 10 } })).rejects.toThrow("still open");
+  await expect(client.run("workflow", [{ role: "tool", content: [] }])).rejects.toThrow("keeps the history");
+  expect([(await client.inbox()).length, (await client.run("workflow", [{ id: 1 }], { wait: true })).output]).toEqual([
+    1,
+    [{ id: 1 }],
+  ]);
+});
+
+test("the client does not take a stream that was cut for one that has ended", async () => {
+  const { url, client } = await serve({ agents: [desk()] });
+  const { id } = await client.run("desk", "Hi", { wait: true });
+  let cuts = 2;
+  const flaky = createClient({
+    url,
+    fetch: async (...given) => (cuts-- > 0 ? new Response(":\n\n") : fetch(...given)),
+  });
+  expect(textOf(await collect(flaky.events(id)))).toBe("Hi");
 });
 
 test("closing lets a write finish, and turns new runs away", async () => {

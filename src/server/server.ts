@@ -54,8 +54,11 @@ export async function createServer(options: ServerOptions & { [LAUNCH]?: JsonObj
         hub.hear(event);
         return options.onEvent?.(event);
       },
-      onRequest(request) {
-        webhooks?.send(`request_${request.id}`, "request.opened", request);
+      async onRequest(request) {
+        const [{ agent, userId, threadId } = Object()] = webhooks
+          ? await store.runs({ idPrefix: request.runId, limit: 1 })
+          : [];
+        webhooks?.send(`request_${request.id}`, "request.opened", { ...request, run: { agent, userId, threadId } });
         return options.onRequest?.(request);
       },
     },

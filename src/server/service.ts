@@ -5,6 +5,7 @@ import type { JsonObject } from "../journal/json.ts";
 import type { Memory } from "../memory/index.ts";
 import { onAbort } from "../runtime/signals.ts";
 import { LAUNCH, STORED } from "../runtime/start.ts";
+import { statusOf } from "./errors.ts";
 import { type Following, follow } from "./follow.ts";
 import type { Hub } from "./hub.ts";
 import type { Limits } from "./options.ts";
@@ -28,11 +29,12 @@ const RECOVERY = 100;
 /** Drives runs apart from any connection, and holds the streams that watch them. It knows nothing of who may do what. */
 export class Service {
   readonly parts: Parts;
-  readonly #driving = new Set<Promise<unknown>>();
+  /** By the id of the run, once that is known. */
+  readonly #driving = new Map<unknown, Promise<unknown>>();
   readonly #working: Promise<void>;
   readonly #draining = new AbortController();
   readonly #closed = new AbortController();
-  #streams = 0;
+  #readers = 0;
 
   constructor(parts: Parts) {
     this.parts = parts;
@@ -43,52 +45,82 @@ export class Service {
     return this.#draining.signal.aborted;
   }
 
-  /** Refuses new work while there is too much of it, or the server is about to stop. */
-  admit(): void {
-    const { runs } = this.parts.limits;
-    if (this.isDraining) throw new StepwellError("closing", "The server is stopping. Try again in a moment.");
-    if (this.#driving.size >= runs)
-      throw new StepwellError("too_many_runs", `The server drives at most ${runs} runs at once.`);
+  /** Whether streams have been ended, though their runs may go on. */
+  get isClosed(): boolean {
+    return this.#closed.signal.aborted;
+  }
+
+  /** Refuses one more reader, if there are too many. It comes before the work that they would read of. */
+  admitReader(): void {
+    const { streams } = this.parts.limits;
+    if (this.#readers >= streams)
+      throw new StepwellError("too_many_streams", `The server holds at most ${streams} streams at once.`);
   }
 
   /** Sets a run going, and resolves to its id as soon as it is stored. What is thrown before that is the caller's. */
-  launch(drive: (options: object) => Promise<Run>): Promise<string> {
-    this.admit();
+  async launch(drive: (options: object) => Promise<Run>): Promise<string> {
+    const { limits, launch, hub, onError } = this.parts;
+    if (this.isDraining) throw new StepwellError("closing", "The server is stopping. Try again in a moment.");
+    if (this.#driving.size >= limits.runs)
+      throw new StepwellError("too_many_runs", `The server drives at most ${limits.runs} runs at once.`);
     return new Promise((resolve, reject) => {
-      let stored: string | undefined;
+      let [stored, key]: [string | undefined, unknown] = [undefined, Symbol()];
       const onStored = (runId: string) => {
+        this.#driving.delete(key);
+        // A repeated key finds a run that is counted already.
+        if (!this.#driving.has(runId)) {
+          key = runId;
+          this.#driving.set(key, driving);
+        }
         stored = runId;
         resolve(runId);
       };
-      const driving = drive({ [STORED]: onStored, [LAUNCH]: this.parts.launch })
-        .then(
-          ({ id }) => resolve(id),
-          (error) => (stored ? this.parts.onError(error) : reject(error)),
-        )
-        .finally(() => this.#driving.delete(driving));
-      this.#driving.add(driving);
+      const onFailure = (error: unknown) => {
+        if (!stored) return reject(error);
+        hub.rest(stored);
+        if ((statusOf(error) ?? 500) >= 500) onError(error);
+      };
+      const driving: Promise<unknown> = Promise.resolve()
+        .then(() => drive({ [STORED]: onStored, [LAUNCH]: launch }))
+        .then(({ id }) => resolve(id), onFailure)
+        .finally(() => this.#driving.delete(key));
+      this.#driving.set(key, driving);
     });
+  }
+
+  /** Continues a run, and resolves once it has started or has turned out not to. One that is in hand needs nothing. */
+  async resume(runId: string): Promise<void> {
+    if (this.#driving.has(runId)) return;
+    const { runtime, hub } = this.parts;
+    let forget = () => {};
+    const started = new Promise((resolve, reject) => {
+      forget = hub.watch(runId, resolve);
+      const drive = (own: object) => {
+        const resumed = runtime.resume(runId, own);
+        resumed.then(resolve, reject);
+        return resumed;
+      };
+      this.launch(drive).catch(reject);
+    });
+    await started.finally(forget);
   }
 
   /** A run's events, in batches. They end when the server does. */
   async *follow(runId: string, following: Following) {
     const either = new AbortController();
     const stops = [following.signal, this.#closed.signal].map((signal) => onAbort(signal, () => either.abort()));
+    this.#readers++;
     try {
       yield* follow(this.parts.store, this.parts.hub, runId, { ...following, signal: either.signal });
     } finally {
+      this.#readers--;
       for (const stop of stops) stop();
     }
   }
 
   /** A response of server-sent events. */
   stream(source: (signal: AbortSignal) => AsyncIterable<string>, headers?: Record<string, string>): Response {
-    const { limits, onError } = this.parts;
-    if (this.#streams >= limits.streams)
-      throw new StepwellError("too_many_streams", `The server holds at most ${limits.streams} streams at once.`);
-    this.#streams++;
-    const quietly = (error: unknown) => this.#closed.signal.aborted || onError(error);
-    return eventStream(source, { onEnd: () => this.#streams--, onError: quietly, headers });
+    return eventStream(source, (error) => this.isClosed || this.parts.onError(error), headers);
   }
 
   /** Takes no more work, gives what is running some time to come to rest, and puts the remainder down. */
@@ -96,11 +128,18 @@ export class Service {
     this.#draining.abort();
     const patience = new AbortController();
     const timeout = delay(drain, undefined, { signal: patience.signal }).catch(() => {});
-    await Promise.race([Promise.all([this.#working, ...this.#driving]), timeout]);
+    await Promise.race([Promise.all([this.#working, ...this.#driving.values()]), timeout]);
     patience.abort();
     await this.parts.runtime.close();
-    // Those who were watching get the last events first.
-    for (let waited = 0; this.#streams > 0 && waited < 200; waited += 10) await delay(10);
+    // Those who were watching get the last events first, and those who were waiting get the run as it stands.
+    await this.#untilUnread(200);
     this.#closed.abort();
+    await this.#untilUnread(200);
+  }
+
+  async #untilUnread(patience: number): Promise<void> {
+    if (this.#readers === 0) return;
+    for (let waited = 0; this.#readers > 0 && waited < patience; waited += 10) await delay(10);
+    await delay(50);
   }
 }

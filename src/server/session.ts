@@ -1,7 +1,10 @@
 import type { Decision, ForkOptions, Request, Run, Runnable, RunOptions } from "../index.ts";
 import { StepwellError } from "../journal/errors.ts";
 import { isOver } from "../journal/events.ts";
+import { Journal } from "../journal/journal.ts";
 import type { RunQuery, RunSummary } from "../journal/store.ts";
+import { toRun } from "../runtime/run.ts";
+import { validatorFor } from "../tool/schema.ts";
 import { didYouMean } from "../tool/suggest.ts";
 import { type Caller, maySee, requireAdmin } from "./access.ts";
 import { notFound, withoutStack } from "./errors.ts";
@@ -53,7 +56,9 @@ export class Session {
 
   async run(runId: string): Promise<Run> {
     await this.summary(runId);
-    return withoutStack(await this.service.parts.runtime.get(runId));
+    // The runtime may just have been closed, under a caller who was waiting.
+    const { state } = await Journal.open(runId, { store: this.service.parts.store, now: Date.now });
+    return withoutStack(toRun(state));
   }
 
   runs(query: RunQuery): Promise<RunSummary[]> {
@@ -87,8 +92,8 @@ export class Session {
   }
 
   async resume(runId: string): Promise<string> {
-    await this.summary(runId);
-    return this.service.launch((own) => this.service.parts.runtime.resume(runId, own));
+    await this.service.resume((await this.summary(runId)).id);
+    return runId;
   }
 
   async cancel(runId: string): Promise<Run> {
@@ -96,46 +101,78 @@ export class Session {
     return withoutStack(await this.service.parts.runtime.cancel(runId));
   }
 
-  /** Resolves to a run once it has paused or ended. */
+  /** A run's events from its start until it is at rest, or is stuck behind an earlier run that waits for a person. */
+  async *follow(runId: string, signal: AbortSignal) {
+    const isStuck = async () => {
+      const { threadId, status } = await this.summary(runId);
+      const ahead = status === "queued" ? await this.service.parts.store.runs({ threadId, status: ["paused"] }) : [];
+      return ahead.some(({ dueAt = Infinity }) => dueAt > Date.now());
+    };
+    if (await isStuck()) return;
+    for await (const batch of this.service.follow(runId, { position: new Position(runId), signal })) {
+      if (batch.length === 0 && (await isStuck())) return;
+      yield batch;
+    }
+  }
+
+  /** Resolves to a run once it has gone as far as it can. */
   async rested(runId: string, signal: AbortSignal): Promise<Run> {
-    const { threadId, status } = await this.summary(runId);
-    const isStuck =
-      status === "queued" &&
-      (await this.runs({ threadId, status: ["paused"] })).some(({ dueAt }) => dueAt === undefined);
-    if (!isStuck) for await (const _ of this.service.follow(runId, { position: new Position(runId), signal }));
+    for await (const _ of this.follow(runId, signal));
     return this.run(runId);
   }
 
-  async inbox(page: { limit: number; after?: string }): Promise<InboxItem[]> {
+  /** An approver sees everyone's requests, but for questions, which are put to the user. */
+  async inbox({ limit, after }: { limit: number; after?: string }): Promise<InboxItem[]> {
     const { store } = this.service.parts;
     const userId = this.caller.approves === "all" ? undefined : this.userOf(undefined);
-    const items = (await store.requests({ ...page, open: true, userId })).map(async (request) => {
-      const [run] = await store.runs({ idPrefix: request.runId, limit: 1 });
-      return run
-        ? { ...request, run: { agent: run.agent, title: run.title, userId: run.userId, threadId: run.threadId } }
-        : [];
-    });
-    return (await Promise.all(items)).flat();
+    const page = await store.requests({ limit, after, open: true, userId });
+    const items: InboxItem[] = [];
+    for (const request of page) {
+      const run = await this.#runOf(request);
+      if (run)
+        items.push({
+          ...request,
+          run: { agent: run.agent, title: run.title, userId: run.userId, threadId: run.threadId },
+        });
+    }
+    const isShort = page.length === limit && items.length < limit;
+    return isShort ? [...items, ...(await this.inbox({ limit, after: page.at(-1)?.id }))].slice(0, limit) : items;
   }
 
-  /** Records a decision and sets the run going. Whoever sees a question may answer it. All else takes the right to approve. */
-  async decide(requestId: string, decision: Decision): Promise<Request> {
+  /** Records a decision and sets the run going. Its user answers a question. All else takes the right to approve. */
+  async decide(requestId: string, decision: Decision & { key?: string }): Promise<Request> {
     const { store, runtime, hub } = this.service.parts;
     const { approves, userId, admin } = this.caller;
     const [request] = await store.requests({ idPrefix: requestId, limit: 1 });
-    const [run] = request?.id === requestId ? await store.runs({ idPrefix: request.runId, limit: 1 }) : [];
-    if (!request || !run || !(approves === "all" || maySee(this.caller, run.userId)))
-      throw notFound("request", requestId);
+    const run = request?.id === requestId && (await this.#runOf(request));
+    if (!request || !run) throw notFound("request", requestId);
     const mayApprove = approves === "all" || (approves === "own" && userId !== undefined && run.userId === userId);
     if (request.kind !== "question" && !mayApprove)
       throw new StepwellError("not_allowed", "Deciding this takes the right to approve.");
+    // The run would refuse such an edit too, but by then the approval is spent.
+    const { input } = Object(decision);
+    const { problems } =
+      request.kind === "approval" && request.schema && input !== undefined
+        ? await validatorFor(request.schema, "the edit").check(input)
+        : {};
+    if (problems)
+      throw new StepwellError(
+        "invalid_decision",
+        `The edit does not fit: ${problems.join("; ").replace(/\.$/, "")}. The request is still open.`,
+      );
+
     await runtime.decide(requestId, { ...decision, by: userId ?? (admin ? decision.by : undefined) });
     hub.wake(run.id);
     // If it cannot be taken up here and now, a worker will.
-    if (!isOver(run.status))
-      await Promise.resolve()
-        .then(() => this.service.launch((own) => runtime.resume(run.id, own)))
-        .catch(() => {});
+    if (!isOver(run.status)) this.service.resume(run.id).catch(() => {});
     return request;
+  }
+
+  /** The run of a request, if the request is for the caller's eyes. */
+  async #runOf({ runId, kind }: Request): Promise<RunSummary | undefined> {
+    const [run] = await this.service.parts.store.runs({ idPrefix: runId, limit: 1 });
+    return maySee(this.caller, run?.userId) || (this.caller.approves === "all" && kind !== "question")
+      ? run
+      : undefined;
   }
 }

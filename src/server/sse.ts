@@ -12,12 +12,12 @@ const HEADERS = {
 /** A response that takes frames from a source only as fast as the client reads. An empty one gives it the chance for a heartbeat. */
 export function eventStream(
   source: (signal: AbortSignal) => AsyncIterable<string>,
-  { onEnd, onError, headers }: { onEnd(): void; onError(error: unknown): void; headers?: Record<string, string> },
+  onError: (error: unknown) => unknown,
+  headers?: Record<string, string>,
 ): Response {
   const left = new AbortController();
   const frames = source(left.signal)[Symbol.asyncIterator]();
   let sentAt = Date.now();
-  left.signal.addEventListener("abort", onEnd);
   const body = new ReadableStream<Uint8Array>({
     // Some proxies hold the headers back until the body begins.
     start: (controller) => controller.enqueue(Buffer.from(":\n\n")),
@@ -26,13 +26,12 @@ export function eventStream(
         for (let next = await frames.next(); !next.done && !left.signal.aborted; next = await frames.next()) {
           if (!next.value && Date.now() - sentAt < HEARTBEAT) continue;
           sentAt = Date.now();
-          return controller.enqueue(Buffer.from(next.value || ":\n\n"));
+          return controller.enqueue(Buffer.from(next.value || ": beat\n\n"));
         }
       } catch (error) {
         onError(error);
       }
       if (!left.signal.aborted) controller.close();
-      left.abort();
     },
     async cancel() {
       left.abort();

@@ -2,7 +2,7 @@ import type { Breakdown } from "../agent/gauge.ts";
 import { messagesOf } from "../context/import.ts";
 import type { CallResult } from "../context/results.ts";
 import type { Failure } from "../journal/errors.ts";
-import type { EventOf, JournalEvent } from "../journal/events.ts";
+import type { EventOf, JournalEvent, StoredDecision } from "../journal/events.ts";
 import { asText, type Json } from "../journal/json.ts";
 import { addUsage, NO_USAGE, type Usage } from "../journal/usage.ts";
 import { callsOf, type Reply, type ToolCallPart, textOf } from "../model/messages.ts";
@@ -102,7 +102,9 @@ export function spansOf(events: readonly JournalEvent[]): Span[] {
       const { path, scope, request, at: start } = event;
       spans.set(path, { path, scope, kind: "request", name: request.question, start, input: request.input });
     } else if (event.type === "decided" || event.type === "withdrawn") {
-      Object.assign(span ?? {}, ending, { output: event.type === "decided" ? event.decision : "withdrawn" });
+      Object.assign(span ?? {}, ending, {
+        output: event.type === "decided" ? describeDecision(event.decision) : "withdrawn",
+      });
     } else if (event.type === "run-ended" && event.status === "cancelled") {
       for (const each of spans.values()) if (each.end === undefined) Object.assign(each, ending);
     }
@@ -116,4 +118,22 @@ function outputOf(kind: string, value: unknown): Partial<Span> {
   if (kind === "call") return { output: (value as CallResult).output ?? (value as CallResult).shown?.value };
   if (kind === "compaction") return { output: Object(value).summary };
   return { output: kind === "agent" || kind === "workflow" ? (Object(value).output ?? Object(value).text) : value };
+}
+
+/** What a person made of a request, in words. */
+export function describeDecision({
+  approve,
+  input,
+  happened,
+  answer,
+  limits,
+  reason,
+  by,
+  expired,
+}: StoredDecision): string {
+  let what = approve ? `approved${input === undefined ? "" : ` as ${asText(input)}`}` : "denied";
+  if (happened !== undefined) what = happened ? "happened" : "did not happen";
+  if (answer !== undefined) what = `answered ${asText(answer)}`;
+  if (limits) what = `raised to ${asText(limits)}`;
+  return `${what}${expired ? " on expiry" : ""}${by ? ` by ${by}` : ""}${reason ? `: ${reason}` : ""}`;
 }

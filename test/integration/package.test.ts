@@ -54,8 +54,21 @@ describe.each(WAYS.filter(([name]) => name.includes(process.env.INSTALL_FROM ?? 
       await here("npx", "--no", "jiti", "agent.test.ts");
     });
 
+    test("it serves Studio", async () => {
+      const code = `import { agent } from "stepwell"; import { createServer } from "stepwell/server";
+        const server = await createServer({ store: ":memory:", agents: [agent({})] });
+        console.log(await (await fetch(await server.listen({ port: 0 }))).text());
+        await server.close();`;
+      expect((await here(process.execPath, "--input-type=module", "--eval", code)).stdout).toContain("Fork from here");
+    });
+
     test("types are inferred, and every sample in the docs compiles", async () => {
-      const pages = ["README.md", ...readdirSync(join(ROOT, "docs")).map((name) => `docs/${name}`)];
+      const pages = [
+        "README.md",
+        ...readdirSync(join(ROOT, "docs"))
+          .filter((name) => name.endsWith(".md"))
+          .map((name) => `docs/${name}`),
+      ];
       const samples = pages.flatMap((page) =>
         samplesOf(page).map((code, n) => [`${page.replace(/\W/g, "-")}-${n}.mts`, code]),
       );

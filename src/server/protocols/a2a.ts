@@ -13,11 +13,11 @@ import { isOver } from "../../journal/events.ts";
 import { asText } from "../../journal/json.ts";
 import { fitted } from "../body.ts";
 import { statusOf } from "../errors.ts";
-import { textIn } from "../input.ts";
 import { DECISION } from "../routes/requests.ts";
 import type { Session } from "../session.ts";
 import { frame } from "../sse.ts";
-import { answerTo, beatsOf, decide, type Exchange, say } from "./chat.ts";
+import { beatsOf } from "./beats.ts";
+import { decide, type Exchange, say } from "./chat.ts";
 
 const STATES = {
   queued: "SUBMITTED",
@@ -36,6 +36,7 @@ export async function answerRpc(
   gone: AbortSignal,
 ): Promise<unknown> {
   let signal = gone;
+  session.service.admitReader();
   const answer = await new JsonRpcTransportHandler(handlerFor(session, agent, () => signal)).handle(
     body,
     new ServerCallContext(),
@@ -119,17 +120,16 @@ async function begin(session: Session, agent: string, message: Message | undefin
   const { messageId, contextId, taskId, parts: given = [] } = message ?? {};
   const parts = given.map(partOf);
   if (!taskId) return say(session, { agent, threadId: contextId || undefined, messageId, parts });
-  const { status, requests } = await session.run(taskId);
+  const { threadId, agent: own, requests } = await session.run(taskId);
   const { requestId, ...data } = Object(given.find(({ content }) => content?.$case === "data")?.content?.value);
-  const request = requests.find(({ id }) => id === requestId) ?? (requestId === undefined ? requests[0] : undefined);
-  if (!request)
+  // A decision that named no request would, if it came twice, also decide the next one.
+  if (typeof requestId === "string") return decide(session, taskId, [[requestId, fitted(DECISION, data, "body")]]);
+  const waiting = requests.find(({ kind }) => kind !== "question");
+  if (waiting && !requests.some(({ kind }) => kind === "question"))
     throw new UnsupportedOperationError(
-      `The task is ${status}, and waits for no such thing. Send a new message in its context.`,
+      `Decide with a data part such as { "requestId": "${waiting.id}", "approve": true }.`,
     );
-  const isText = request.kind === "question" && Object.keys(data).length === 0;
-  return decide(session, taskId, [
-    [request.id, isText ? { answer: answerTo(request, textIn(parts)) } : fitted(DECISION, data, "body")],
-  ]);
+  return say(session, { agent: own, threadId, messageId, parts });
 }
 
 function partOf({ content, mediaType, filename }: Part): object {

@@ -7,7 +7,8 @@ import { NAME, route } from "../route.ts";
 import { DECISION } from "../routes/requests.ts";
 import type { Session } from "../session.ts";
 import { frame } from "../sse.ts";
-import { type Beat, beatsOf, decide, type Exchange, pausedIn, runAsking, say, troubleOf } from "./chat.ts";
+import { type Beat, beatsOf, troubleOf } from "./beats.ts";
+import { decide, type Exchange, pausedIn, runAsking, say } from "./chat.ts";
 
 const RESUME = z.looseObject({
   interruptId: NAME,

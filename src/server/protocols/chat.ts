@@ -1,12 +1,12 @@
+import { randomUUID } from "node:crypto";
 import type { Decision, Request, Run } from "../../index.ts";
 import { StepwellError } from "../../journal/errors.ts";
-import { isOver } from "../../journal/events.ts";
-import { type Json, parseJson } from "../../journal/json.ts";
+import type { JournalEvent } from "../../journal/events.ts";
+import { parseJson } from "../../journal/json.ts";
 import { hash } from "../../journal/text.ts";
 import { notFound } from "../errors.ts";
-import { eventsOf, type ServerEvent } from "../follow.ts";
+import { eventsOf } from "../follow.ts";
 import { messageFor, textIn } from "../input.ts";
-import { Position } from "../position.ts";
 import type { Session } from "../session.ts";
 
 /** A run to be shown in a chat, whose first `shown` stored events the client has had. */
@@ -17,25 +17,16 @@ export interface Exchange {
   isAnswer?: boolean;
 }
 
-/** What a chat shows of a run: its own agent's words and calls, and any call below that a person is asked about. */
-export type Beat =
-  | { type: "idle" | "step" | "step-end" | "break" }
-  | { type: "text" | "reasoning"; text: string }
-  | { type: "call"; id: string; name: string; input: unknown }
-  | { type: "result"; id: string; output?: Json; error?: { code: string; message: string } }
-  | { type: "rest"; run: Run };
-
 /** A chat's new message. `messageId` makes sending it twice harmless. */
 export interface Said {
   agent: string | undefined;
   threadId: string | undefined;
   messageId?: string;
+  /** It has no id, and its client says that it has sent it before. */
+  isRetry?: boolean;
   userId?: string;
   parts: readonly object[];
 }
-
-/** The id under which a chat shows what a request is about. */
-export const callIdOf = ({ toolCallId, id }: Request): string => toolCallId ?? id;
 
 /** The run that a thread is waiting on, if any. */
 export async function pausedIn(session: Session, threadId: string | undefined): Promise<Run | undefined> {
@@ -44,28 +35,61 @@ export async function pausedIn(session: Session, threadId: string | undefined): 
   return paused && session.run(paused.id);
 }
 
+/** How many of the latest runs are searched for a message that has come before, and how many of a thread's for an answer. */
+const RECENT = { runs: 500, answered: 5 };
+
 /** Starts a run with a message or, if the thread is waiting for an answer, takes the message for that. */
-export async function say(
-  session: Session,
-  { agent: name, threadId, messageId, userId, parts }: Said,
-): Promise<Exchange> {
-  const agent = session.agent(name);
-  const key = messageId && `chat ${hash(JSON.stringify([threadId, messageId, parts]), 32)}`;
-  const [again] = key ? await session.runs({ key, threadId, agent: agent.name, limit: 1 }) : [];
-  if (again) return { runId: again.id, shown: 0 };
+export async function say(session: Session, said: Said): Promise<Exchange> {
+  const { threadId, messageId, isRetry, userId, parts } = said;
+  const agent = session.agent(said.agent);
+  const owner = threadId === undefined ? undefined : (await session.thread(threadId))?.userId;
+  if (userId !== undefined && (owner ?? userId) !== userId) throw notFound("thread", String(threadId));
+  const key = `chat ${hash(JSON.stringify([threadId, messageId, userId, parts]), 32)}`;
+  const again = (messageId || isRetry) && (await exchangeOf(session, key, { ...said, agent: agent.name }));
+  if (again) return again;
+
   const { id: runId = "", requests = [] } = (await pausedIn(session, threadId)) ?? {};
   const question = requests.find(({ kind }) => kind === "question");
   const blocking = requests.find(({ kind }) => kind !== "limit");
   if (question)
     return {
-      ...(await decide(session, runId, [[question.id, { answer: answerTo(question, textIn(parts)) }]])),
+      ...(await decide(session, runId, [[question.id, { answer: answerTo(question, textIn(parts)), key }]])),
       isAnswer: true,
     };
   if (blocking) throw new StepwellError("thread_busy", `The conversation waits for a decision: ${blocking.question}`);
+  // The same words with no id are a new message, which only a retry may find again.
+  const own = messageId ? key : `${key} ${randomUUID()}`;
   return {
-    runId: await session.start({ agent: agent.name, input: messageFor(agent, parts), threadId, userId, key }),
+    runId: await session.start({ agent: agent.name, input: messageFor(agent, parts), threadId, userId, key: own }),
     shown: 0,
   };
+}
+
+/** What a message came to when it was first sent: a run, or the answer to a question. */
+async function exchangeOf(
+  session: Session,
+  key: string,
+  { agent, threadId, messageId }: Said,
+): Promise<Exchange | undefined> {
+  const runs = await session.runs({ agent, threadId, key: messageId && key, newestFirst: true, limit: RECENT.runs });
+  const started = runs.find((run) => run.key?.startsWith(key));
+  if (started) return { runId: started.id, shown: 0 };
+  for (const { id } of threadId === undefined
+    ? []
+    : await session.runs({ threadId, newestFirst: true, limit: RECENT.answered })) {
+    const stored = await session.service.parts.store.read(id);
+    const answer = stored.find((event) => event.type === "decided" && event.decision.key === key);
+    if (answer?.type === "decided")
+      return { runId: id, shown: shownBefore(stored, id, [answer.requestId]), isAnswer: true };
+  }
+  return undefined;
+}
+
+/** How many events a client has had, who has seen a run as far as the pause for some requests. */
+function shownBefore(stored: JournalEvent[], runId: string, requestIds: string[]): number {
+  const asked = stored.findLastIndex((event) => event.type === "asked" && requestIds.includes(event.request.id));
+  const pause = stored.findIndex(({ type }, index) => index > asked && type === "run-paused");
+  return stored.slice(0, pause < 0 ? undefined : pause + 1).flatMap((event) => eventsOf(event, runId)).length;
 }
 
 /** Text as the answer to a question, which may want another type. */
@@ -74,23 +98,25 @@ export function answerTo({ schema }: Request, text: string): unknown {
   return !schema || schema.type === "string" ? text : (parseJson(text) ?? text);
 }
 
-/** Decides some of a run's requests. The client has seen the run as far as its last pause. */
+/** Decides some of a run's requests. */
 export async function decide(
   session: Session,
   runId: string,
-  decisions: [requestId: string, Decision][],
+  decisions: [requestId: string, Decision & { key?: string }][],
 ): Promise<Exchange> {
   const stored = await session.service.parts.store.read((await session.summary(runId)).id);
   const own = new Set(stored.flatMap((event) => (event.type === "asked" ? event.request.id : [])));
   const [stranger] = decisions.find(([id]) => !own.has(id)) ?? [];
   if (stranger !== undefined) throw notFound("request", stranger);
-  const asked = stored.findLastIndex(
-    (event) => event.type === "asked" && decisions.some(([id]) => id === event.request.id),
-  );
-  const pause = stored.findIndex(({ type }, index) => index > asked && type === "run-paused");
-  const shown = stored.slice(0, pause < 0 ? undefined : pause + 1).flatMap((event) => eventsOf(event, runId)).length;
   for (const [id, decision] of decisions) await session.decide(id, decision);
-  return { runId, shown };
+  return {
+    runId,
+    shown: shownBefore(
+      stored,
+      runId,
+      decisions.map(([id]) => id),
+    ),
+  };
 }
 
 /** The run of a request, which must be in this thread. */
@@ -99,65 +125,4 @@ export async function runAsking(session: Session, threadId: string, requestId: s
   const [run] = request?.id === requestId ? await session.runs({ idPrefix: request.runId, threadId, limit: 1 }) : [];
   if (run) return run.id;
   throw notFound("request", requestId);
-}
-
-/** Follows an exchange to the run's next rest. If the server stops first, no `rest` comes. */
-export async function* beatsOf(
-  session: Session,
-  { runId, shown, isAnswer }: Exchange,
-  signal: AbortSignal,
-): AsyncGenerator<Beat> {
-  const calls = new Set<string>();
-  let [isNew, isResting, hasStep, words] = [shown === 0, false, false, ""];
-
-  function beatOf(event: ServerEvent): Beat | undefined {
-    const isOwn = event.scope === undefined;
-    if (event.type === "request") {
-      const [id, { tool: name = "approval", input = {}, kind }] = [callIdOf(event.request), event.request];
-      return kind !== "approval" || calls.has(id) ? undefined : { type: "call", id, name, input };
-    }
-    if (event.type === "decision" && calls.has(event.requestId))
-      return { type: "result", id: event.requestId, output: { approved: event.decision.approve === true } };
-    if ((event.type === "tool-result" || event.type === "tool-error") && calls.has(event.toolCallId))
-      return { type: "result", id: event.toolCallId, output: Object(event).output, error: Object(event).error };
-    if (!isOwn) return undefined;
-    if (event.type === "tool-call")
-      return { type: "call", id: event.toolCallId, name: event.toolName, input: event.input };
-    if (event.type === "text-delta" || event.type === "reasoning-delta")
-      return { type: event.type === "text-delta" ? "text" : "reasoning", text: event.text };
-    const type = ({ "start-step": "step", "finish-step": "step-end", retry: "break" } as const)[event.type as "retry"];
-    return type && { type };
-  }
-
-  for await (const batch of session.service.follow(runId, { position: new Position(runId), signal })) {
-    if (batch.length === 0) yield { type: "idle" };
-    for (const { id, event } of batch) {
-      const beat = beatOf(event);
-      if (beat?.type === "call" && (isNew || !isAnswer)) calls.add(beat.id);
-      // useChat only sends approvals once no other call of their step is open, and the call around this one is.
-      if (beat && isNew && event.type === "request" && event.scope !== undefined && !hasStep) yield { type: "step" };
-      if (beat) hasStep = event.type === "request";
-      if (event.type === "finish-step" && event.scope === undefined) words = event.text;
-      if (beat && isNew) yield beat;
-      isNew ||= Number.parseInt(id ?? "0", 10) >= shown;
-      isResting = event.type === "finish";
-    }
-  }
-  if (!isResting) return;
-  const run = await session.run(runId);
-  // A workflow's answer is no turn's, and a question has to be put in words.
-  const questions = run.requests.flatMap(({ kind, question }) => (kind === "question" ? question : []));
-  const text = run.status === "done" && run.text !== words ? run.text : questions.join("\n");
-  if (text) yield* [{ type: "break" }, { type: "text", text }] as const;
-  yield { type: "rest", run };
-}
-
-/** Why a run has given no answer, if it has failed or waits for something that a chat cannot give it. */
-export function troubleOf({ status, error, requests, wakeAt }: Run): string | undefined {
-  if (status === "done") return undefined;
-  if (error || isOver(status)) return error?.message ?? `The run is ${status}.`;
-  if (requests.some(({ kind }) => kind === "approval" || kind === "question")) return undefined;
-  return requests[0]
-    ? `It waits for a person: ${requests[0].question}`
-    : `It goes on at ${new Date(wakeAt ?? Date.now()).toISOString()}.`;
 }

@@ -4,7 +4,8 @@ import { StepwellError } from "../../journal/errors.ts";
 import { textIn } from "../input.ts";
 import { NAME, route } from "../route.ts";
 import { frame } from "../sse.ts";
-import { beatsOf, say, troubleOf } from "./chat.ts";
+import { beatsOf, troubleOf } from "./beats.ts";
+import { say } from "./chat.ts";
 import { retold } from "./prompts.ts";
 
 const MESSAGE = z.looseObject({
@@ -54,7 +55,9 @@ export const OPENAI_ROUTES = [
           : lines.filter(({ role, text }) => text && /^(user|assistant)$/.test(role));
       const parts = [...(earlier.length > 0 ? [{ type: "text", text: retold(earlier) }] : []), ...partsOf(last)];
       const messageId = request.headers.get("idempotency-key") ?? undefined;
+      session.service.admitReader();
       const exchange = await say(session, {
+        isRetry: Number(request.headers.get("x-stainless-retry-count")) > 0,
         agent: model,
         threadId,
         messageId,
@@ -63,7 +66,7 @@ export const OPENAI_ROUTES = [
       });
       const { id: runId, threadId: thread } = await session.summary(exchange.runId);
       // A client that tried again by itself would start a second run.
-      const headers = { "x-run-id": runId, "x-thread-id": encodeURI(thread), "x-should-retry": "false" };
+      const headers = { "x-run-id": runId, "x-thread-id": thread, "x-should-retry": "false" };
       const head = { id: `chatcmpl-${runId}`, created: Math.floor(Date.now() / 1000), model };
 
       if (!stream) {

@@ -1,10 +1,15 @@
 import { GetTaskRequest, SendMessageRequest, Task } from "@a2a-js/sdk";
 import { ClientFactory } from "@a2a-js/sdk/client";
 import { HttpAgent } from "@ag-ui/client";
-import { AbstractChat, DefaultChatTransport, lastAssistantMessageIsCompleteWithApprovalResponses } from "ai";
+import {
+  AbstractChat,
+  DefaultChatTransport,
+  lastAssistantMessageIsCompleteWithApprovalResponses,
+  validateUIMessages,
+} from "ai";
 import OpenAI from "openai";
 import { describe, expect, test, vi } from "vitest";
-import { call, caller, calls, collect, httpError, listen } from "../../../test/support/helpers.ts";
+import { call, caller, calls, collect, delay, httpError, listen, spy } from "../../../test/support/helpers.ts";
 import { desk, serve } from "../../../test/support/server.ts";
 import { agent, workflow } from "../../index.ts";
 import { scriptedModel } from "../../testing/index.ts";
@@ -84,6 +89,21 @@ describe("the AI SDK's chat", () => {
     ]);
   });
 
+  test("sends an answer twice, which answers one question, and gets its history back", async () => {
+    const ask = async (ctx, key) => ctx.ask(key, { question: `${key}?` });
+    const { chat, shown, client, server } = await chatWith(
+      workflow({ run: async (_, ctx) => `${await ask(ctx, "Pay")} ${await ask(ctx, "Close")}` }),
+    );
+    for (const text of ["Go", "yes"]) await chat.sendMessage({ text });
+    await chat.regenerate();
+    expect(shown()).toEqual(["Close?"]);
+    await chat.sendMessage({ text: "no" });
+    await chat.regenerate();
+    expect([shown(), (await server.runtime.runs()).length]).toEqual([["yes no"], 1]);
+    const history = await validateUIMessages({ messages: await client.request("GET", `chat/${chat.id}`) });
+    expect(history.map(({ parts }) => parts[0].text)).toEqual(["Go", "yes no"]);
+  });
+
   test("answers a question with the next message, and shows a workflow's answer and a failure", async () => {
     const { chat, shown } = await chatWith(asking());
     await chat.sendMessage({ text: "Go" });
@@ -146,6 +166,17 @@ describe("the OpenAI client", () => {
     ]);
   });
 
+  test("that times out and tries again pays once, and one user's key is not another's", async () => {
+    const refund = spy(() => delay(500).then(() => "paid"));
+    const { openai } = await clientOf(desk({}, { tools: { refund } }));
+    const request = { model: "desk", messages: [user("Refund")] };
+    const { choices } = await openai.chat.completions.create(request, { timeout: 300, maxRetries: 5 });
+    expect([choices[0].message.content, refund.inputs.length]).toEqual(["It is paid.", 1]);
+    const as = async (user) =>
+      (await openai.chat.completions.create({ ...request, user }, { headers: { "idempotency-key": "1" } })).run.userId;
+    expect([await as("ann"), await as("bob"), await as("ann"), refund.inputs.length]).toEqual(["ann", "bob", "ann", 3]);
+  });
+
   test("is told of a wait, and does not run a failed run again by itself", async () => {
     const request = { model: "desk", messages: [user("Refund")] };
     const waiting = await (await clientOf(desk({ needsApproval: true }))).openai.chat.completions.create(request);
@@ -196,10 +227,17 @@ describe("A2A", () => {
       message: { parts: [{ text: "Run refund?" }, { data: { input: { amount: 5 } } }] },
     });
     await expect(client.sendMessage(sending("2", { text: "Yes, approve" }, { taskId }))).rejects.toThrow("approve");
-    const done = { status: { state: "TASK_STATE_COMPLETED" }, artifacts: [{ parts: [{ text: "It is paid 5." }] }] };
-    expect(Task.toJSON(await client.sendMessage(sending("3", { data: { approve: true } }, { taskId })))).toMatchObject(
-      done,
+    await expect(client.sendMessage(sending("2", { data: { approve: true } }, { taskId }))).rejects.toThrow(
+      "requestId",
     );
+    const done = { status: { state: "TASK_STATE_COMPLETED" }, artifacts: [{ parts: [{ text: "It is paid 5." }] }] };
+    expect(
+      Task.toJSON(
+        await client.sendMessage(
+          sending("3", { data: { requestId: status.message.parts[1].data.requestId, approve: true } }, { taskId }),
+        ),
+      ),
+    ).toMatchObject(done);
     expect(Task.toJSON(await client.getTask(GetTaskRequest.fromJSON({ id: taskId })))).toMatchObject(done);
     const events = (await collect(client.sendMessageStream(sending("4", { text: "Thanks" }, { contextId })))).map(
       ({ payload }) => payload,

@@ -1,11 +1,15 @@
 import { z } from "zod";
 import type { Decision } from "../../index.ts";
 import { StepwellError } from "../../journal/errors.ts";
+import { type EventOf, isOver } from "../../journal/events.ts";
+import { wordsOf } from "../../trace/spans.ts";
 import { NAME, route } from "../route.ts";
 import type { Session } from "../session.ts";
 import { frame } from "../sse.ts";
-import { type Beat, beatsOf, callIdOf, decide, type Exchange, runAsking, say, troubleOf } from "./chat.ts";
+import { type Beat, beatsOf, callIdOf, troubleOf } from "./beats.ts";
+import { decide, type Exchange, runAsking, say } from "./chat.ts";
 
+const HISTORY = 200;
 const PART = z.looseObject({
   type: z.string(),
   state: z.string().optional(),
@@ -46,6 +50,27 @@ export const UI_STREAM_ROUTES = [
     },
   }),
   route({
+    at: "GET /v1/chat/:id",
+    summary: "For useChat's messages: the latest exchanges of a chat. A reply that is not over comes by resume.",
+    async handle({ session, id: threadId, request }) {
+      const runs = (await session.thread(threadId))
+        ? await session.runs({ threadId, newestFirst: true, limit: HISTORY })
+        : [];
+      const messages = [];
+      for (const { id, kind, status } of runs.reverse().filter(({ kind }) => kind !== "seed")) {
+        const [{ input }] = (await session.service.parts.store.read(id, 0, 1)) as [EventOf<"run-created">];
+        messages.push({ id: `${id}-user`, role: "user", parts: [{ type: "text", text: wordsOf(input, kind) }] });
+        if (isOver(status))
+          messages.push({
+            id,
+            role: "assistant",
+            parts: await partsOf(beatsOf(session, { runId: id, shown: 0 }, request.signal)),
+          });
+      }
+      return messages;
+    },
+  }),
+  route({
     at: "GET /v1/chat/:id/stream",
     summary: "For useChat's resume: the reply that a chat is in the middle of, from its start.",
     gives: "events",
@@ -57,6 +82,24 @@ export const UI_STREAM_ROUTES = [
     },
   }),
 ];
+
+/** The parts of a finished reply. A call that never got its result is left out. */
+async function partsOf(beats: AsyncIterable<Beat>): Promise<object[]> {
+  const parts = new Map<unknown, Record<string, unknown>>();
+  for await (const beat of beats) {
+    if (beat.type === "text") parts.set(parts.size, { type: "text", text: beat.text, state: "done" });
+    else if (beat.type === "call")
+      parts.set(beat.id, { type: `tool-${beat.name}`, toolCallId: beat.id, input: beat.input });
+    else if (beat.type === "result") {
+      const { output = null, error } = beat;
+      Object.assign(
+        parts.get(beat.id) ?? {},
+        error ? { state: "output-error", errorText: error.message } : { state: "output-available", output },
+      );
+    }
+  }
+  return [...parts.values()].filter(({ state }) => state);
+}
 
 function streamOf(session: Session, exchange: Exchange): Response {
   const { runId, shown } = exchange;

@@ -81,6 +81,8 @@ export const RUN_ROUTES = [
       return service.stream(async function* (signal) {
         for await (const batch of service.follow(id, { position, signal, throughPauses: query.throughPauses }))
           yield batch.map((each) => frame(each.event, each.id)).join("");
+        // This tells a stream that has ended from one that was cut.
+        if (!service.isClosed) yield ": end\n\n";
       });
     },
   }),

@@ -7,6 +7,9 @@ import { Exchange } from "../parts/exchange.tsx";
 import { Controls, fieldsOf, valuesOf } from "../parts/fields.tsx";
 import { Await, Empty, Failure } from "../parts/states.tsx";
 
+const newDraft = () => crypto.getRandomValues(new Uint32Array(3)).join("");
+const isOpen = ({ status }: { status: string }) => status === "queued" || status === "running" || status === "paused";
+
 export function ChatPage({ agentName, threadId, me }: { agentName?: string; threadId?: string; me: Me }) {
   const agents = useLoad(api.agents, []);
   const agent = agents.value?.find(({ name }) => name === agentName) ?? agents.value?.[0];
@@ -59,12 +62,13 @@ export function ChatPage({ agentName, threadId, me }: { agentName?: string; thre
 
 function Thread({ agent, threadId, me }: { agent: AgentInfo; threadId: string | undefined; me: Me }) {
   const runs = useLoad(
-    async () => (threadId ? (await api.runs({ threadId })).reverse() : []),
+    async () => (threadId ? (await api.runs({ threadId, limit: 200 })).reverse() : []),
     [],
     threadId ? 5000 : undefined,
   );
   const { isBusy, error, act } = useAction();
   const isAtEnd = useRef(true);
+  const draft = useRef(newDraft());
   const log = useRef<HTMLDivElement>(null);
   const fields = Object(agent.inputSchema).type === "object" ? fieldsOf(agent.inputSchema, undefined) : undefined;
 
@@ -76,11 +80,18 @@ function Thread({ agent, threadId, me }: { agent: AgentInfo; threadId: string | 
         : !agent.takesText && /^\s*[[{]/.test(text)
           ? JSON.parse(text)
           : text;
-      const run = await api.run(agent.name, input, { threadId });
+      const [paused] = threadId && !fields ? await api.runs({ threadId, status: "paused" }) : [];
+      const question = paused && (await api.get(paused.id)).requests.find(({ kind }) => kind === "question");
+      // Sending it again after an error must not start a second run.
+      const key = `studio ${draft.current} ${JSON.stringify(input).slice(0, 400)}`;
+      const run = question
+        ? void (await api.decide(question.id, { answer: text }))
+        : await api.run(agent.name, input, { threadId, key });
+      draft.current = newDraft();
       form.reset();
       isAtEnd.current = true;
-      if (threadId) runs.reload();
-      else location.assign(linkTo("chat", agent.name, run.threadId));
+      if (run && !threadId) location.assign(linkTo("chat", agent.name, run.threadId));
+      else runs.reload();
     });
   const keepInView = () => void (isAtEnd.current && log.current?.scrollTo(0, log.current.scrollHeight));
 
@@ -100,7 +111,17 @@ function Thread({ agent, threadId, me }: { agent: AgentInfo; threadId: string | 
         <Await loaded={runs}>
           {(all) =>
             all.length > 0 ? (
-              all.map(({ id, userId }) => <Exchange key={id} runId={id} owner={userId} me={me} onChange={keepInView} />)
+              // A browser has few connections to a server, so only the first run that is not over gets one for long.
+              all.map(({ id, userId, title }, index) =>
+                all.slice(0, index).some(isOpen) ? (
+                  <div key={id} class="exchange">
+                    <p class="said plain">{shown(title)}</p>
+                    <p class="soft foot">This waits until the message before it is done.</p>
+                  </div>
+                ) : (
+                  <Exchange key={id} runId={id} owner={userId} me={me} onChange={keepInView} onEnd={runs.reload} />
+                ),
+              )
             ) : (
               <Empty title={`Talk to ${agent.name}`}>
                 {agent.description} These are real runs, so its tools act for real.

@@ -48,6 +48,12 @@ export function SpendingPage() {
                   "Tokens out": number(total(rows, (row) => row.outputTokens)),
                 }}
               />
+              {rows.some(({ unpriced }) => unpriced > 0) && (
+                <p class="soft">
+                  Some runs have no known cost, as their model has no price or reported no usage. They are in the tokens
+                  only.
+                </p>
+              )}
               <Days rows={rows} days={days} by={by} />
               <div class="pair">
                 <Totals rows={rows} by="agent" />

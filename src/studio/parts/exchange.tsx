@@ -62,11 +62,13 @@ export function Exchange({
   owner,
   me,
   onChange,
+  onEnd,
 }: {
   runId: string;
   owner: string | undefined;
   me: Me;
   onChange(): void;
+  onEnd(): void;
 }) {
   const [transcript] = useState(() => new Transcript());
   const [error, setError] = useState<Error>();
@@ -78,6 +80,7 @@ export function Exchange({
         transcript.apply(event);
         setCount((count) => count + 1);
       }
+      onEnd();
     })().catch((thrown) => left.signal.aborted || setError(thrown));
     return () => left.abort();
   }, [runId]);

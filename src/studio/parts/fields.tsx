@@ -55,22 +55,30 @@ export function fieldsOf(schema: unknown, given: unknown): Field[] {
 }
 
 function kindOf({ schema, value }: Field): "choice" | "string" | "number" | "json" {
+  const types = [schema, ...(Object(schema).anyOf ?? [])]
+    .flatMap(({ type }) => type ?? [])
+    .filter((type) => type !== "null");
   const type =
-    typeof schema.type === "string"
-      ? schema.type.replace("integer", "number")
-      : value === undefined
-        ? "string"
-        : typeof value;
+    types.length === 1 ? types[0].replace("integer", "number") : value === undefined ? "string" : typeof value;
   if (schema.enum || type === "boolean") return "choice";
   return type === "string" || type === "number" ? type : "json";
+}
+
+/** What a field's control holds at first. */
+function textOf(field: Field): string {
+  const [{ value, schema }, kind] = [field, kindOf(field)];
+  if (kind === "choice") return (schema.enum ?? [true, false]).includes(value) ? JSON.stringify(value) : "";
+  return value === undefined || value === null
+    ? ""
+    : shown(kind === "json" ? JSON.stringify(value, undefined, 2) : value).replace(/\r\n?/g, "\n");
 }
 
 /** The controls of a form. They keep their own state, which `valuesOf` reads. */
 export function Controls({ fields }: { fields: Field[] }) {
   return fields.map((field) => {
     const { name, schema, value, isRequired } = field;
-    const [kind, common] = [kindOf(field), { name, required: isRequired && value !== "" }];
-    const text = typeof value === "string" && kind !== "json" ? value : (JSON.stringify(value, undefined, 2) ?? "");
+    const [kind, common] = [kindOf(field), { name, required: isRequired && value === undefined }];
+    const text = textOf(field);
     return (
       // biome-ignore lint/a11y/noLabelWithoutControl: one of the controls below is always there
       <label key={name}>
@@ -102,8 +110,10 @@ export function Controls({ fields }: { fields: Field[] }) {
 export function valuesOf(form: HTMLFormElement, fields: Field[]): Values {
   const data = new FormData(form);
   const entries = fields.flatMap((field) => {
-    const [text, kind] = [String(data.get(field.name) ?? ""), kindOf(field)];
-    if (text === "" && field.value !== "") return [];
+    const [text, kind] = [String(data.get(field.name) ?? "").replaceAll("\r\n", "\n"), kindOf(field)];
+    // What has not been touched goes back exactly as it came.
+    if (text === textOf(field)) return field.value === undefined ? [] : [[field.name, field.value]];
+    if (text === "" && kind !== "string") return [];
     try {
       return [[field.name, kind === "string" ? text : kind === "number" ? Number(text) : JSON.parse(text)]];
     } catch {

@@ -74,7 +74,7 @@ export function Waterfall({
                   <i />
                   <b>{shown(name)}</b>{" "}
                   <span class={error ? "bad" : "soft"}>
-                    {shown(error?.message ?? (kind === "call" ? input : kind === "request" ? "" : output))}
+                    {shown(error?.message ?? (kind === "call" ? input : output))}
                   </span>
                 </span>
                 <span class="time soft">{span.end === undefined ? "open" : describeTime(end - start)}</span>
