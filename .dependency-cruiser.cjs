@@ -8,6 +8,7 @@ const LAYERS = [
   ["memory/", "patterns/", "guards/", "mcp/"],
   ["toolkits/"],
   ["(index|names)\\.js"],
+  ["temporal/"],
   ["local/"],
   ["runtime/"],
   ["stores/"],

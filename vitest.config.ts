@@ -1,9 +1,21 @@
 import { defineConfig } from "vitest/config";
 
+/** The suites of the project "unit" that depend on how a store behaves. */
+const ON_EVERY_STORE = [
+  "src/stores/contract.test.ts",
+  "src/{runtime,memory}/*.test.ts",
+  "src/agent/{approvals,effects,limits,saga,workflow}.test.ts",
+  "src/server/{server,access}.test.ts",
+  "src/toolkits/cache.test.ts",
+  "test/{patterns,crash,cap}.test.ts",
+];
+
 export default defineConfig({
   test: {
     projects: [
       { test: { name: "unit", include: ["src/**/*.test.ts", "test/*.test.ts"], testTimeout: 30_000 } },
+      { test: { name: "postgres", include: ON_EVERY_STORE, env: { TEST_STORE: "postgres" }, testTimeout: 60_000 } },
+      { test: { name: "cluster", include: ["test/cluster/*.test.ts"], fileParallelism: false, testTimeout: 120_000 } },
       {
         test: {
           name: "integration",

@@ -7,6 +7,7 @@ import { EVAL } from "../evals/name.ts";
 import type { RunHeader } from "../journal/events.ts";
 import { counted, dollars } from "../journal/words.ts";
 import { DEFAULT_STORE } from "../runtime/create.ts";
+import { isMissing } from "../stores/location.ts";
 import { defaultAgentFile } from "./agent-file.ts";
 import { EXIT, type Flags, usage } from "./flags.ts";
 import { type Launch, withAgents } from "./launch.ts";
@@ -23,7 +24,7 @@ const RUNS_SHOWN = 5;
 
 /** `stepwell check`. */
 export function check([file = defaultAgentFile()]: string[], flags: Flags): Promise<number> {
-  const hasStore = existsSync(flags.store) || flags.store.includes("://");
+  const hasStore = !isMissing(flags.store);
   if (!hasStore && flags.store !== DEFAULT_STORE) throw usage(`There is no store at ${flags.store}.`);
   return withAgents(file, { ...flags, store: hasStore ? flags.store : ":memory:", isOffline: true }, async (loaded) => {
     const { agents, openRuns } = await checkDeploy(loaded.store, {

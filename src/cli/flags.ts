@@ -1,5 +1,6 @@
 import { StepwellError } from "../journal/errors.ts";
 import { DEFAULT_STORE } from "../runtime/create.ts";
+import { withoutSecrets } from "../stores/location.ts";
 
 /** The flags of all commands. Each command has some of them. */
 export interface Flags {
@@ -47,7 +48,12 @@ export interface Flags {
   report?: string[];
   origin?: string[];
   webhook?: string;
+  temporal?: string;
+  drain?: string;
 }
+
+/** The store of a command without `--store`. A variable keeps a password off the command line. */
+export const defaultStore = (): string => process.env.STEPWELL_STORE || DEFAULT_STORE;
 
 /** The exit statuses. */
 export const EXIT = { done: 0, failed: 1, usage: 2, paused: 3 } as const;
@@ -72,7 +78,7 @@ export function priceOf(text: string | undefined): { input: number; output: numb
 /** A command for the user to type next, on the same store. */
 export function nextCommand(words: string, { store }: Pick<Flags, "store">): string {
   const prefix = process.env.npm_execpath ? "npx " : "";
-  return `${prefix}stepwell ${words}${store === DEFAULT_STORE ? "" : ` --store ${quote(store)}`}`;
+  return `${prefix}stepwell ${words}${store === defaultStore() ? "" : ` --store ${quote(withoutSecrets(store))}`}`;
 }
 
 /** A word that a shell takes as it is. */

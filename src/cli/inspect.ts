@@ -5,6 +5,7 @@ import type { RunSummary, Store } from "../journal/store.ts";
 import { describeTime, dollars } from "../journal/words.ts";
 import { type RecordedRun, readThread } from "../runtime/copy.ts";
 import { requestAt } from "../runtime/history.ts";
+import { withoutSecrets } from "../stores/location.ts";
 import { describeRequest } from "./decisions.ts";
 import { count, EXIT, type Flags, nextCommand } from "./flags.ts";
 import { nextSteps } from "./follow.ts";
@@ -20,7 +21,8 @@ export function runs(_: string[], flags: Flags): Promise<number> {
   return withExistingStore(flags, async (store) => {
     const found = await store.runs({ threadId: flags.thread, limit, newestFirst: true });
     if (flags.json) printJson(found);
-    else if (found.length === 0) say(`No runs in ${flags.store}. Start one with: stepwell run "<task>"`);
+    else if (found.length === 0)
+      say(`No runs in ${withoutSecrets(flags.store)}. Start one with: stepwell run "<task>"`);
     else
       printTable([
         ["RUN", "STATUS", "AGENT", "STARTED", "TOKENS", "COST", "INPUT"],

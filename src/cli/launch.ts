@@ -13,6 +13,7 @@ import { map } from "../patterns/map.ts";
 import type { Observer } from "../runtime/core.ts";
 import { openStore } from "../runtime/create.ts";
 import { toRunnable } from "../runtime/runnable.ts";
+import { isMissing, isPostgres } from "../stores/location.ts";
 import { loadAgents } from "./agent-file.ts";
 import { assistant } from "./assistant.ts";
 import { type Flags, priceOf, usage } from "./flags.ts";
@@ -60,10 +61,7 @@ export async function withStore<T>(flags: Flags, use: (store: Store) => Promise<
 
 /** Like `withStore`, for a command that should not create one. */
 export function withExistingStore<T>(flags: Flags, use: (store: Store) => Promise<T>): Promise<T> {
-  return withStore(
-    existsSync(flags.store) || flags.store.includes("://") ? flags : { ...flags, store: ":memory:" },
-    use,
-  );
+  return withStore(isMissing(flags.store) ? { ...flags, store: ":memory:" } : flags, use);
 }
 
 /** Loads an agent file, or the general assistant, and opens the store only once that has worked. */
@@ -107,7 +105,7 @@ export async function withAgentsOf<T>(
       "agent_file_missing",
       `The run's folder, ${recorded?.cwd}, is gone. Restore it, or cancel the run.`,
     );
-  const path = resolve(flags.store);
+  const path = isPostgres(flags.store) ? flags.store : resolve(flags.store);
   // Its tools and its files were named from there.
   process.chdir(cwd);
   const baseUrl = flags.baseUrl ?? (flags.model ? undefined : recorded?.baseUrl);

@@ -1,6 +1,6 @@
-import { existsSync } from "node:fs";
 import { StepwellError } from "../journal/errors.ts";
 import { type Entry, type Memory, openMemory } from "../memory/index.ts";
+import { isMissing, withoutSecrets } from "../stores/location.ts";
 import { count, EXIT, type Flags, usage } from "./flags.ts";
 import { printTable } from "./inspect.ts";
 import { oneLine, print, printJson, say } from "./terminal.ts";
@@ -9,7 +9,7 @@ import { oneLine, print, printJson, say } from "./terminal.ts";
 export async function memory([action = "list", ...words]: string[], flags: Flags): Promise<number> {
   if (!["list", "export", "forget", "approve"].includes(action))
     throw usage(`stepwell memory can list, export, forget and approve, not "${action}".`);
-  const opened = await openMemory({ store: existsSync(flags.store) ? flags.store : ":memory:" });
+  const opened = await openMemory({ store: isMissing(flags.store) ? ":memory:" : flags.store });
   try {
     const users = flags.user === undefined ? await opened.users() : [flags.user];
     const all = async (limit?: number) =>
@@ -44,7 +44,11 @@ function show(entries: Entry[], flags: Flags): void {
   });
   if (flags.json) printJson(entries);
   else if (rows.length === 0)
-    say(existsSync(flags.store) ? `No such entries in ${flags.store}.` : `There is no store ${flags.store}.`);
+    say(
+      isMissing(flags.store)
+        ? `There is no store ${flags.store}.`
+        : `No such entries in ${withoutSecrets(flags.store)}.`,
+    );
   else printTable([["ID", "KIND", "USER", "DATE", "TEXT"], ...rows]);
   // A table cuts its lines, and nobody should approve what they have only seen the start of.
   for (const { id, text } of flags.json ? [] : entries.filter(({ pending }) => pending))

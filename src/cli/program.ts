@@ -3,14 +3,14 @@ import { Command, CommanderError } from "commander";
 import { messageOf, StepwellError } from "../journal/errors.ts";
 import { DEFAULT_STORE } from "../runtime/create.ts";
 import { chat } from "./chat.ts";
-import { EXIT, type Flags } from "./flags.ts";
+import { defaultStore, EXIT, type Flags } from "./flags.ts";
 import { init } from "./init.ts";
 import { inbox, runs, show } from "./inspect.ts";
 import { serveMcp } from "./mcp.ts";
 import { memory } from "./memory.ts";
 import { pull } from "./pull.ts";
 import { answer, approve, deny } from "./requests.ts";
-import { cancel, resume, run, worker } from "./run.ts";
+import { cancel, resume, run } from "./run.ts";
 import { oneLine, paint, say } from "./terminal.ts";
 
 /** Errors that mean the command was not used rightly, as opposed to something having failed. */
@@ -20,7 +20,7 @@ const MISUSE =
 const collect = (value: string, earlier: string[] = []) => [...earlier, value];
 
 const OPTIONS = {
-  store: ["--store <path>", "the SQLite file that holds the runs", DEFAULT_STORE],
+  store: ["--store <path|url>", `a SQLite file or a postgres:// URL (default: STEPWELL_STORE, or ${DEFAULT_STORE})`],
   model: ["--model <name>", "local, openai/<id>, anthropic/<id>, google/<id> or ollama/<id>; overrides the agent's"],
   baseUrl: ["--base-url <url>", "an OpenAI-compatible server; its key is read from STEPWELL_API_KEY"],
   price: ["--price <in/out>", "dollars for a million tokens of that model, such as 3/15"],
@@ -36,7 +36,7 @@ const OPTIONS = {
   input: ["--input <json>", "the arguments to run the call with, in place of the model's"],
   limit: ["--limit <n>", "how many to list", "20"],
   prompt: ["--prompt <turn>", "print the exact request of a turn, given by number or by path"],
-  concurrency: ["--concurrency <n>", "how many threads or records to work on at once", "10"],
+  concurrency: ["--concurrency <n>", "with --each: how many records to work on at once", "10"],
   mcp: ["--mcp <file>", "an mcpServers JSON file, whose servers' tools the agent gets"],
   port: ["--port <n>", "serve over HTTP on this port, and not on stdio"],
   host: ["--host <address>", "the address to serve on (default: 127.0.0.1); any other needs STEPWELL_TOKEN"],
@@ -65,6 +65,10 @@ const OPTIONS = {
   httpPort: ["--port <n>", "the port to serve on (default: 4800)"],
   origin: ["--origin <url>", "another site whose pages may call the API; can be repeated", collect],
   webhook: ["--webhook <url>", "post new requests and finished runs there, signed with STEPWELL_WEBHOOK_SECRET"],
+  temporal: ["--temporal <address>", "have Temporal, at this host:port, decide which worker drives which run"],
+  workload: ["--concurrency <n>", "how many runs to take up at once (default: 10)"],
+  sideload: ["--concurrency <n>", "how many runs to take up at once (default: 100); 0 leaves them to workers"],
+  drain: ["--drain <time>", "how long the runs in hand may go on after SIGTERM (default: 20s)"],
   logs: ["--json", "write the log as lines of JSON, to stdout"],
 } satisfies Record<string, [flag: string, help: string, (string | typeof collect)?]>;
 
@@ -150,16 +154,27 @@ const COMMANDS: [usage: string, summary: string, options: Option[], action: Acti
   [
     "serve [agent]",
     "serve a file's agents over HTTP, with Studio",
-    [...STARTING, "httpPort", "host", "origin", "webhook", "logs"],
+    [...STARTING, "httpPort", "host", "origin", "webhook", "temporal", "sideload", "drain", "logs"],
     async (...given) => (await import("./serve.ts")).serve(...given),
   ],
-  ["worker [agent]", "keep taking up queued, decided, woken and orphaned runs", [...STARTING, "concurrency"], worker],
+  [
+    "worker [agent]",
+    "keep taking up queued, decided, woken and orphaned runs",
+    [...STARTING, "webhook", "temporal", "workload", "drain", "logs"],
+    async (...given) => (await import("./serve.ts")).worker(...given),
+  ],
   ["mcp [agent]", "offer a file's agents and tools to an MCP host", [...STARTING, "user", "port", "host"], serveMcp],
   [
     "memory [action] [words...]",
     "list [query], export, forget <id>, or approve <id> of a rule",
     ["user", "all", "limit", "json", "store"],
     memory,
+  ],
+  [
+    "store <action> [places...]",
+    "copy <from> <to>: move a SQLite store, with its memory, to PostgreSQL",
+    ["json", "store"],
+    async (...given) => (await import("./store.ts")).store(...given),
   ],
   ["init [folder]", "create an agent with a prompt and a test", [], init],
   ["pull [model]", "fetch the local model and its engine", [], pull],
@@ -178,7 +193,7 @@ export async function main(argv: string[]): Promise<number> {
     const command = program.command(usage).description(summary);
     for (const name of options) command.option(...(OPTIONS[name] as [string, string, string?]));
     command.action(async () => {
-      status = await action(command.args, command.opts());
+      status = await action(command.args, { store: defaultStore(), ...command.opts<object>() });
     });
   }
   try {

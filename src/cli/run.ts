@@ -7,11 +7,11 @@ import type { Store } from "../journal/store.ts";
 import { LAUNCH } from "../runtime/start.ts";
 import { isAgentFile } from "./agent-file.ts";
 import { runEach } from "./batch.ts";
-import { count, EXIT, type Flags, usage } from "./flags.ts";
-import { follow, nextSteps, statusOf } from "./follow.ts";
+import { EXIT, type Flags, usage } from "./flags.ts";
+import { follow, statusOf } from "./follow.ts";
 import { complete, type Loaded, withAgents, withAgentsOf, withExistingStore } from "./launch.ts";
 import { Progress } from "./progress.ts";
-import { describeRest, isInteractive, oneLine, paint, printJson, say } from "./terminal.ts";
+import { isInteractive, oneLine, paint, printJson, say } from "./terminal.ts";
 
 /** `stepwell run`. */
 export async function run([first, second]: string[], flags: Flags): Promise<number> {
@@ -106,23 +106,5 @@ export function cancel([prefix = ""]: string[], flags: Flags): Promise<number> {
           : `Run ${run.id} will stop as soon as its worker responds.`,
       );
     return run.status === "done" || run.status === "failed" ? EXIT.failed : EXIT.done;
-  });
-}
-
-/** `stepwell worker`. */
-export function worker([file]: string[], flags: Flags): Promise<number> {
-  const concurrency = count(flags.concurrency, "--concurrency");
-  return withAgents(file, flags, async ({ runtime, agents }) => {
-    const stop = () => void runtime.close();
-    process.once("SIGINT", stop).once("SIGTERM", stop);
-    say(
-      `Working on the runs of ${oneLine(agents.map(({ name }) => name).join(", "), 200)} in ${flags.store}. Ctrl-C stops.`,
-    );
-    const onRun = (run: Run) => {
-      say(describeRest(run));
-      for (const line of nextSteps(run, flags)) say(line);
-    };
-    await runtime.work({ concurrency, onRun });
-    return EXIT.done;
   });
 }

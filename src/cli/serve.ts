@@ -1,52 +1,96 @@
 import { once } from "node:events";
+import type { Run } from "../index.ts";
 import { messageOf } from "../journal/errors.ts";
 import { openMemory } from "../memory/index.ts";
 import { jsonLogs } from "../otel/logs.ts";
-import type { Observer } from "../runtime/core.ts";
 import { LAUNCH } from "../runtime/start.ts";
-import { createServer, type ServerOptions } from "../server/index.ts";
+import { createServer, type Server, type ServerOptions } from "../server/index.ts";
+import { HALTED } from "../server/server.ts";
+import { withoutSecrets } from "../stores/location.ts";
+import { temporal } from "../temporal/index.ts";
 import { addressOf } from "./address.ts";
 import { exportsOf } from "./agent-file.ts";
-import { EXIT, type Flags } from "./flags.ts";
-import { withAgents } from "./launch.ts";
+import { count, EXIT, type Flags } from "./flags.ts";
+import { nextSteps } from "./follow.ts";
+import { type Loaded, withAgents } from "./launch.ts";
 import { describeRest, oneLine, paint, print, say } from "./terminal.ts";
+
+const namesOf = ({ agents }: Loaded) => oneLine(agents.map(({ name }) => name).join(", "), 200);
 
 /** `stepwell serve`. */
 export function serve([file]: string[], flags: Flags): Promise<number> {
-  return withAgents(file, flags, async ({ store, agents, model, launch, observers }) => {
-    const own: Partial<ServerOptions> = Object(file && exportsOf(file)?.server);
-    const { port, host, token } = addressOf(flags, Boolean(own.token || own.authenticate));
-    const memory = own.memory ?? (await openMemory({ store: flags.store }));
-    const logger: Observer = { onRest: (run) => flags.json || say(describeRest(run)) };
-    const onError = (error: unknown) =>
-      flags.json
-        ? print(JSON.stringify({ time: new Date(), level: "error", message: messageOf(error) }))
-        : say(`${paint("red", "error:")} ${oneLine(messageOf(error), 800)}`);
-    const server = await createServer({
-      ...{
-        onError,
-        memory,
-        ...own,
-        ...(token && { token }),
-        ...(flags.json && { onEvent: jsonLogs(print) }),
-        ...(flags.origin && { origins: flags.origin }),
-      },
-      ...(flags.webhook && { webhook: { url: flags.webhook, secret: process.env.STEPWELL_WEBHOOK_SECRET ?? "" } }),
-      ...{ store, agents, model, observers: [logger, ...observers, ...(own.observers ?? [])], [LAUNCH]: launch },
-    });
-    const stopped = Promise.race([once(process, "SIGINT"), once(process, "SIGTERM")]);
-    try {
+  return withAgents(file, flags, async (loaded) => {
+    const options = optionsOf(file, flags, loaded, (run) => [describeRest(run)]);
+    const { port, host, token } = addressOf(flags, Boolean(options.token || options.authenticate));
+    const memory = options.memory ?? (await openMemory({ store: flags.store }));
+    const own = { memory, ...(token && { token }), ...(flags.origin && { origins: flags.origin }) };
+    return untilStopped({ ...options, ...own }, async (server) => {
       const url = await server.listen({ port, host });
-      say(
-        `Serving ${oneLine(agents.map(({ name }) => name).join(", "), 200)}. Studio is at ${url}, and the API at ${url}/v1.`,
-      );
-      await stopped;
-      say("Letting the runs in hand come to rest. A second Ctrl-C stops at once, and the next start takes them up.");
-      for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => void server.runtime.close());
-    } finally {
-      await server.close();
-      if (memory !== own.memory) await memory.close();
-    }
-    return EXIT.done;
+      say(`Serving ${namesOf(loaded)}. Studio is at ${url}, and the API at ${url}/v1.`);
+    }).finally(() => memory === options.memory || memory.close());
   });
+}
+
+/** `stepwell worker`, which is a server that does not listen. */
+export function worker([file]: string[], flags: Flags): Promise<number> {
+  if (flags.concurrency !== undefined) count(flags.concurrency, "--concurrency");
+  return withAgents(file, flags, (loaded) => {
+    const options = optionsOf(file, flags, loaded, (run) => [describeRest(run), ...nextSteps(run, flags)]);
+    const own = { agents: [...loaded.agents, ...loaded.batches], concurrency: options.concurrency || 10 };
+    return untilStopped({ ...options, ...own }, async () =>
+      say(`Working on the runs of ${namesOf(loaded)} in ${withoutSecrets(flags.store)}. Ctrl-C stops.`),
+    );
+  });
+}
+
+/** The file's `server` export, with the flags over it. */
+function optionsOf(
+  file: string | undefined,
+  flags: Flags,
+  loaded: Loaded,
+  linesOf: (run: Run) => string[],
+): ServerOptions {
+  const { store, agents, model, launch } = loaded;
+  const { concurrency, drain, webhook, json } = flags;
+  const own: Partial<ServerOptions> = Object(file && exportsOf(file)?.server);
+  const onRest = (run: Run) => json || linesOf(run).map((line) => say(line));
+  const onError = (error: unknown) =>
+    json
+      ? print(JSON.stringify({ time: new Date(), level: "error", message: messageOf(error) }))
+      : say(`${paint("red", "error:")} ${oneLine(messageOf(error), 800)}`);
+  return {
+    onError,
+    ...own,
+    ...(json && { onEvent: jsonLogs(print) }),
+    ...(webhook && { webhook: { url: webhook, secret: process.env.STEPWELL_WEBHOOK_SECRET ?? "" } }),
+    ...(flags.temporal !== undefined && { scheduler: temporal({ address: flags.temporal }) }),
+    ...(concurrency !== undefined && { concurrency: concurrency === "0" ? 0 : count(concurrency, "--concurrency") }),
+    ...(drain !== undefined && { drain }),
+    ...{
+      store,
+      agents,
+      model,
+      observers: [{ onRest }, ...loaded.observers, ...(own.observers ?? [])],
+      [LAUNCH]: launch,
+    },
+  };
+}
+
+async function untilStopped(options: ServerOptions, begin: (server: Server) => Promise<void>): Promise<number> {
+  let halt!: (error: unknown) => void;
+  const halted = new Promise<{ error: unknown }>((resolve) => (halt = (error) => resolve({ error })));
+  const server = await createServer({ ...options, [HALTED]: halt });
+  const stopped = Promise.race([once(process, "SIGINT"), once(process, "SIGTERM"), halted]);
+  try {
+    await begin(server);
+    const reason = await stopped;
+    if ("error" in reason) throw reason.error;
+    say(
+      "Letting the runs in hand come to rest. A second Ctrl-C stops at once, and another worker or the next start takes them up.",
+    );
+    for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => void server.runtime.close());
+  } finally {
+    await server.close();
+  }
+  return EXIT.done;
 }

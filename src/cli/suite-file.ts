@@ -8,6 +8,7 @@ import { pastRuns } from "../evals/cases/past.ts";
 import { suite as checked, type Suite } from "../evals/suite.ts";
 import { BENCHMARKS, benchmark } from "../evals/suites/index.ts";
 import { type Model, model } from "../index.ts";
+import { withoutSecrets } from "../stores/location.ts";
 import { defaultAgentFile, loadExport } from "./agent-file.ts";
 import { count, type Flags, priceOf, usage } from "./flags.ts";
 import { type Launch, withAgents } from "./launch.ts";
@@ -56,7 +57,7 @@ export async function withSuite<T>(target: string, flags: Flags, use: (loaded: L
     { ...flags, isOffline: true },
     async ({ agent, model, launch, store }) => {
       const cases = target === "runs" ? await pastRuns({ store, agent: agent.name }) : target;
-      if (cases.length === 0) throw usage(`${flags.store} has no finished run of ${agent.name}.`);
+      if (cases.length === 0) throw usage(`${withoutSecrets(flags.store)} has no finished run of ${agent.name}.`);
       if (CASES.test(target)) sayUnused(await readCases(target));
       return use({ suite: overlaid({ cases, ...own, agent }), model, launch });
     },

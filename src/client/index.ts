@@ -4,7 +4,7 @@ import type { Decision, ForkOptions, Message, Request, Run } from "../index.ts";
 import type { RunStatus } from "../journal/events.ts";
 import type { RunSummary } from "../journal/store.ts";
 import type { Entry } from "../memory/index.ts";
-import type { ServerEvent } from "../server/follow.ts";
+import type { ServerEvent } from "../server/events.ts";
 import type { AgentInfo } from "../server/routes/insight.ts";
 import type { InboxItem } from "../server/session.ts";
 

@@ -17,6 +17,8 @@ export interface DoubtOptions {
   reported?(output: unknown): unknown;
 }
 
+const STILL_GOING = " Before saying no, make sure that its worker has stopped.";
+
 /** Where the question about one attempt at a step is asked. */
 export const doubtKey = (step: string, attempt: number | string): string => `${step}/doubt/${attempt}`;
 
@@ -56,7 +58,7 @@ export async function settleDoubt(step: Step, key: string, ended: boolean): Prom
       return { error: { name: "Error", code, message: "It was interrupted.", unsure: true } };
     }
   }
-  const question = `${options.about?.tool ?? `Step "${step.path}"`} was interrupted. Did it take effect?`;
+  const question = `${options.about?.tool ?? `Step "${step.path}"`} was interrupted. Did it take effect?${ended ? "" : STILL_GOING}`;
   const decision = await scope.ask(key, { kind: "in_doubt", question, ...options.about });
   return decision.happened ? encode(reported(step, decision)) : undefined;
 }

@@ -19,20 +19,30 @@ export async function acquire(store: Store, host: Host, threadId: string, ttl: n
   if (isHeld(current, host)) return undefined;
   const token = host.id();
   const fresh = (): Lease => ({ token, worker: host.worker, expiresAt: host.now() + ttl });
-  if (!(await store.swapLease(threadId, current?.token, fresh()))) return undefined;
+  let held = fresh();
+  if (!(await store.swapLease(threadId, current?.token, held))) return undefined;
 
   const lost = new AbortController();
-  const renew = async () => {
-    // A store that is down now may be back for the next renewal; until then the fence keeps us honest.
-    const kept = await store.swapLease(threadId, token, fresh()).catch(() => true);
-    if (!kept) lost.abort();
+  const swap = async () => {
+    const next = fresh();
+    if (await store.swapLease(threadId, token, next)) held = next;
+    else lost.abort();
   };
+  let renewing: Promise<void> | undefined;
+  const renew = () => (renewing ??= swap().finally(() => (renewing = undefined)));
   let isReleased = false;
-  const timer = setInterval(renew, ttl / 3);
+  // A store that is down now may be back for the next renewal; until then the fence keeps us honest.
+  const timer = setInterval(() => renew().catch(() => {}), ttl / 3);
   return {
     threadId,
     token,
     lost: lost.signal,
+    async confirm() {
+      // The first renewal may be one that was under way, and is as late.
+      for (let tries = 0; tries < 2 && !lost.signal.aborted && held.expiresAt - host.now() < ttl / 3; tries++)
+        await renew();
+      return !lost.signal.aborted;
+    },
     async release() {
       if (isReleased) return;
       isReleased = true;

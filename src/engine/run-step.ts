@@ -40,7 +40,7 @@ export async function runStep(
     step.land();
   }
   if (!outcome) return never();
-  if (step.isWrite || !options.lazy) await execution.commit();
+  if (!options.lazy) await execution.commit();
   await execution.inTurn();
   return outcome;
 }

@@ -28,7 +28,7 @@ export interface StepOptions extends Label, DoubtOptions {
   timeout?: number;
   /** The time at which the step is {@link Overdue}, if it has not begun or is safe to repeat. */
   deadline?: number;
-  /** Let the result of a step that is safe to repeat share the next commit. */
+  /** Let its result share the next commit, which is made as soon as the run has nothing else to do at once. */
   lazy?: boolean;
 }
 

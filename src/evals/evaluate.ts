@@ -8,6 +8,7 @@ import type { ModelSource } from "../names.ts";
 import { openStore } from "../runtime/create.ts";
 import { onAbort } from "../runtime/signals.ts";
 import { LAUNCH } from "../runtime/start.ts";
+import type { Location } from "../stores/location.ts";
 import { attempt, type Findings, noFindings, outcomeOf } from "./attempt.ts";
 import { gateFor } from "./baseline.ts";
 import { keep } from "./keep.ts";
@@ -19,7 +20,7 @@ import { suite as checked, nameOf, type Suite } from "./suite.ts";
 /** How a suite is evaluated. */
 export interface EvaluateOptions {
   /** Where the eval is journaled, so that it can go on after a crash. Default `":memory:"`. */
-  store?: string | Store;
+  store?: Location | Store;
   /** In place of every agent's, in the variants that name none. */
   model?: ModelSource;
   /** Only this many cases of each group, evenly spaced. */

@@ -81,6 +81,8 @@ export interface RunHeader {
   untrusted?: true;
   /** It was started with `deps`, so it should not be continued by one who has none. */
   hasDeps?: true;
+  /** It was started by one who streams, so a worker that drives it streams too. */
+  isStreamed?: true;
   /** What a front end needs to load the same code again. */
   launch?: JsonObject;
   fork?: Fork;

@@ -116,7 +116,8 @@ export class Journal {
     const runId = this.state.id;
     const result = await store.append({ runId, after: this.#stored, events, fence, flush });
     if (result === "ok") this.#stored += events.length;
-    if (result === "fenced") {
+    // The answer may have come long after the commit, to a process that was frozen, and a write is about to begin.
+    if (result === "fenced" || (result === "ok" && flush && (await fence?.confirm?.()) === false)) {
       throw new StepwellError("lease_lost", `Another worker has taken over run ${runId}.`, { value: runId });
     }
     if (result !== "behind") return result;

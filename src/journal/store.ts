@@ -22,6 +22,54 @@ export interface Store {
   /** Replaces or removes a thread's lease, if its token is still `expected`. */
   swapLease(threadId: string, expected: string | undefined, next: Lease | undefined): Promise<boolean>;
   close(): Promise<void>;
+  /** A store without one is polled by each run. */
+  readonly feed?: Feed;
+  /** A scheduler needs it. */
+  readonly outbox?: Outbox;
+}
+
+/** Word between the processes that share a store. */
+export interface Feed {
+  /** Gives the way to stop watching. */
+  watch(runId: string, watcher: Watcher): () => void;
+  /** Calls back when some run may have become due. A call can be lost. */
+  onDue(listener: () => void): () => void;
+  /** Nothing, unless another process follows the run. The number changes when someone joins. */
+  audience(runId: string): number | undefined;
+  /** Sends a little JSON, which is not stored and can be lost, to the other processes that follow a run. */
+  tell(runId: string, value: unknown): void;
+}
+
+/** One who watches a run's journal. With `onLive` they follow the run: they hear at once of its writer's commits too. */
+export interface Watcher {
+  onGrown(): void;
+  onLive?(value: unknown): void;
+}
+
+/** What a scheduler has yet to hear. It is written with the journal, so no crash comes between the two. */
+export interface Outbox {
+  /** Tells this store from others that share a scheduler. */
+  readonly name: string;
+  /** Begins to keep letters, with one for each run that is not over. */
+  open(): Promise<void>;
+  /** Letters to deliver. They are given out again soon, unless they are struck off. */
+  take(limit: number): Promise<Letter[]>;
+  /** A run's letter, if it has one. */
+  peek(runId: string): Promise<Pick<Letter, "runId" | "n">[]>;
+  /** Removes letters, unless there has been news of their runs since. */
+  strike(letters: readonly Pick<Letter, "runId" | "n">[]): Promise<void>;
+}
+
+/** What last happened to a run. */
+export type News = "decided" | "cancelled" | "changed";
+
+/** The latest news of one run. */
+export interface Letter {
+  n: number;
+  runId: string;
+  news: News;
+  /** Absent if it has been deleted. */
+  run?: RunSummary;
 }
 
 /** Events to append, and the conditions on which. */
@@ -39,6 +87,8 @@ export interface Commit {
 export interface Fence {
   threadId: string;
   token: string;
+  /** Whether it still holds, and will for a while. */
+  confirm?(): boolean | Promise<boolean>;
 }
 
 /**

@@ -58,6 +58,13 @@ export function winsClaim(holder: Claim | undefined, runId: string, { path, clai
 /** The `once` key that an event gives up. */
 export const releaseOf = (event: JournalEvent): Release | undefined => ("release" in event ? event.release : undefined);
 
+/** Text in the form in which runs are searched. */
+export const lower = (text: string): string => text.replace(/[A-Z]+/g, (letters) => letters.toLowerCase());
+
+/** What is searched of a run. */
+export const wordsOf = ({ id, threadId, agent, userId = "", title }: RunSummary): string[] =>
+  [id, threadId, agent, userId, title].map(lower);
+
 /** The words of an input: for a list of parts or messages, its last text. */
 function titleOf(input: unknown): string {
   if (Array.isArray(input)) {

@@ -4,6 +4,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { call, calls, play } from "../../test/support/helpers.ts";
 import { prose } from "../../test/support/long-run.ts";
 import { project } from "../../test/support/project.ts";
+import { sharedStore } from "../../test/support/stores.ts";
 import { openDocuments } from "./index.ts";
 
 /** A PDF with one line of text on each page. */
@@ -26,7 +27,7 @@ function pdfOf(...lines) {
 }
 
 async function indexOf({ dir }) {
-  const documents = await openDocuments({ folder: join(dir, "docs"), store: join(dir, "runs.db") });
+  const documents = await openDocuments({ folder: join(dir, "docs"), store: sharedStore(dir) });
   onTestFinished(() => documents.close());
   return documents;
 }

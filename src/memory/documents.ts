@@ -7,7 +7,9 @@ import { messageOf } from "../journal/errors.ts";
 import { type EmbedderSource, embedder } from "../names.ts";
 import { DEFAULT_STORE } from "../runtime/create.ts";
 import { passagesOf } from "../search/passages.ts";
-import { SqlitePart } from "../stores/sqlite-part.ts";
+import type { Location } from "../stores/location.ts";
+import { openPart } from "../stores/part.ts";
+import { all, type Dialect, type Part, TYPES, type Work } from "../stores/sql.ts";
 import { Folder } from "../toolkits/folder.ts";
 import { extract, isDocument, type Section } from "./extract.ts";
 import { spaceOf, TextIndex } from "./text-index.ts";
@@ -16,8 +18,8 @@ import { spaceOf, TextIndex } from "./text-index.ts";
 export interface DocumentsOptions {
   /** Its text, Markdown, HTML and PDF files are searched, at any depth. */
   folder: string;
-  /** The path of a SQLite file, or `":memory:"`. Default `".stepwell/runs.db"`. */
-  store?: string;
+  /** Named as a runtime's store is. Default `".stepwell/runs.db"`. */
+  store?: Location;
   embedder?: EmbedderSource;
   reindex?: boolean;
 }
@@ -43,33 +45,30 @@ const MOST = { files: 50_000, bytes: 50 * 2 ** 20, passage: 1000 };
 const TABLE = /^\|.*\n\|[ :|-]+\n/m;
 const json = JSON.stringify;
 
-const SCHEMA = `
-CREATE TABLE documents (space TEXT NOT NULL, source TEXT NOT NULL, stamp TEXT NOT NULL, hash TEXT NOT NULL, problem TEXT, PRIMARY KEY (space, source)) WITHOUT ROWID;
-CREATE TABLE passages (n INTEGER PRIMARY KEY AUTOINCREMENT, space TEXT NOT NULL, source TEXT NOT NULL, text TEXT NOT NULL, body TEXT NOT NULL);
+const schema = (dialect: Dialect) => `
+CREATE TABLE documents (space TEXT NOT NULL, source TEXT NOT NULL, stamp TEXT NOT NULL, hash TEXT NOT NULL, problem TEXT, PRIMARY KEY (space, source));
+CREATE TABLE passages (n ${TYPES[dialect].serial}, space TEXT NOT NULL, source TEXT NOT NULL, text TEXT NOT NULL, body TEXT NOT NULL);
 CREATE INDEX passages_source ON passages (space, source);
-${TextIndex.schema("passages")}`;
+${TextIndex.schema(dialect, "passages")}`;
 
 /** Opens the index of a folder of documents. */
 export async function openDocuments(options: DocumentsOptions): Promise<Documents> {
   checkOptions(options, ["folder", "store", "embedder", "reindex"], "openDocuments()");
   const [folder, model] = [new Folder(String(options.folder)), embedder(options.embedder)];
-  const part = await SqlitePart.open(options.store ?? DEFAULT_STORE, "documents", SCHEMA);
-  return new Documents(
-    folder,
-    part,
-    await TextIndex.open(part.db, "passages", model, options.reindex).catch(part.abandon),
-  );
+  return openPart(options.store ?? DEFAULT_STORE, "documents", schema, async (part) => {
+    return new Documents(folder, part, await TextIndex.open(part, "passages", model, options.reindex));
+  });
 }
 
 /** A folder that can be searched. Make one with `openDocuments()`. */
 export class Documents {
   readonly #folder: Folder;
-  readonly #part: SqlitePart;
+  readonly #part: Part;
   readonly #index: TextIndex;
   readonly #space: string;
   #syncing: Promise<Synced> | undefined;
 
-  constructor(folder: Folder, part: SqlitePart, index: TextIndex) {
+  constructor(folder: Folder, part: Part, index: TextIndex) {
     this.#folder = folder;
     this.#part = part;
     this.#index = index;
@@ -78,11 +77,9 @@ export class Documents {
 
   /** Indexes the files that are new or have changed, and drops those that are gone. Every search does this first. */
   sync(): Promise<Synced> {
-    this.#syncing ??= this.#part
-      .use(() => this.#sync())
-      .finally(() => {
-        this.#syncing = undefined;
-      });
+    this.#syncing ??= this.#sync().finally(() => {
+      this.#syncing = undefined;
+    });
     return this.#syncing;
   }
 
@@ -91,18 +88,19 @@ export class Documents {
     checkOptions(options, ["query", "limit", "signal"], "search()");
     const { query = "", limit = 5, signal } = options;
     await this.sync();
-    return this.#part.use(async (db) => {
-      const ranked = [
-        ...(await this.#index.search(this.#space, String(query), { limit: Math.min(limit, 1e6), signal })),
-      ]
-        .sort((a, b) => b[1] - a[1])
-        .slice(0, limit);
-      return ranked.flatMap(([n, score]) =>
-        db
-          .all<{ body: string }>("SELECT body FROM passages WHERE n = ?", n)
-          .map(({ body }) => ({ ...JSON.parse(body), score })),
-      );
+    const scores = await this.#index.search(this.#space, String(query), {
+      limit: Math.min(Math.ceil(limit), 1e6),
+      signal,
     });
+    const ranked = [...scores].sort((a, b) => b[1] - a[1]).slice(0, limit);
+    const rows = await this.#part.read(() =>
+      all<{ n: number; body: string }>(
+        "SELECT n, body FROM passages WHERE n IN ?",
+        ranked.map(([n]) => n),
+      ),
+    );
+    const passages = new Map(rows.map(({ n, body }) => [n, JSON.parse(body)]));
+    return ranked.flatMap(([n, score]) => (passages.has(n) ? { ...passages.get(n), score } : []));
   }
 
   /** The search as a tool. Say in the description what the documents are about. */
@@ -125,16 +123,13 @@ export class Documents {
 
   async close(): Promise<void> {
     await this.#syncing?.catch(() => {});
-    this.#part.close();
+    await this.#part.close();
   }
 
   async #sync(): Promise<Synced> {
-    const { db } = this.#part;
     const synced: Synced = { indexed: [], removed: [], skipped: [] };
-    const rows = db.all<Known & { source: string }>(
-      "SELECT source, stamp, hash, problem FROM documents WHERE space = ?",
-      this.#space,
-    );
+    const sql = "SELECT source, stamp, hash, problem FROM documents WHERE space = ? ORDER BY source";
+    const rows = await this.#part.read(() => all<Known & { source: string }>(sql, this.#space));
     const known = new Map(rows.map((row) => [JSON.parse(row.source) as string, row]));
     for (const path of this.#files()) {
       const source = this.#folder.nameOf(path);
@@ -144,7 +139,7 @@ export class Documents {
       else if (isNew) synced.indexed.push(source);
     }
     for (const source of known.keys()) {
-      db.transaction(() => this.#remove(source));
+      await this.#part.write(() => this.#remove(source));
       synced.removed.push(source);
     }
     return synced;
@@ -185,32 +180,31 @@ export class Documents {
       problem = json(messageOf(error));
     }
     const isNew = hash !== known?.hash || problem !== known.problem;
-    const { db } = this.#part;
-    db.transaction(() => {
-      if (isNew) this.#remove(source);
-      db.run(
-        "INSERT OR REPLACE INTO documents VALUES (?, ?, ?, ?, ?)",
-        this.#space,
-        json(source),
-        stamp,
-        hash,
-        problem,
-      );
-      for (const passage of sections.flatMap(split)) {
-        const text = [source, passage.heading, passage.text].filter(Boolean).join("\n");
-        const sql = "INSERT INTO passages (space, source, text, body) VALUES (?, ?, ?, ?) RETURNING n";
-        const [{ n }] = db.all(sql, this.#space, json(source), json(text), json({ source, ...passage })) as [
-          { n: number },
-        ];
-        this.#index.add(n, this.#space, text);
-      }
-    });
+    await this.#part.write(() => this.#save(source, { stamp, hash, problem }, isNew ? sections : undefined));
     return { isNew, problem };
   }
 
-  #remove(source: string): void {
-    for (const table of ["documents", "passages"])
-      this.#part.db.run(`DELETE FROM ${table} WHERE space = ? AND source = ?`, this.#space, json(source));
+  /** Without `sections`, the passages stay as they are. */
+  *#save(source: string, { stamp, hash, problem }: Known, sections: Section[] | undefined): Work<void> {
+    yield* this.#remove(source, sections ? undefined : ["documents"]);
+    yield* all("INSERT INTO documents VALUES (?, ?, ?, ?, ?)", this.#space, json(source), stamp, hash, problem);
+    for (const passage of sections?.flatMap(split) ?? []) {
+      const text = [source, passage.heading, passage.text].filter(Boolean).join("\n");
+      const sql = "INSERT INTO passages (space, source, text, body) VALUES (?, ?, ?, ?) RETURNING n";
+      for (const { n } of yield* all<{ n: number }>(
+        sql,
+        this.#space,
+        json(source),
+        json(text),
+        json({ source, ...passage }),
+      ))
+        yield* this.#index.add(n, this.#space, text);
+    }
+  }
+
+  *#remove(source: string, tables = ["documents", "passages"]): Work<void> {
+    for (const table of tables)
+      yield* all(`DELETE FROM ${table} WHERE space = ? AND source = ?`, this.#space, json(source));
   }
 }
 

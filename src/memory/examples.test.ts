@@ -1,11 +1,12 @@
 import { expect, onTestFinished, test } from "vitest";
 import { call, caller, calls, open, settle, spy, userTexts } from "../../test/support/helpers.ts";
+import { ownStore } from "../../test/support/stores.ts";
 import { agent, ToolError } from "../index.ts";
 import { scriptedModel } from "../testing/index.ts";
 import { openMemory } from "./index.ts";
 
 async function learner(refund = spy(), input = { amount: 40 }) {
-  const memory = await openMemory({ store: ":memory:" });
+  const memory = await openMemory({ store: ownStore() });
   onTestFinished(() => memory.close());
   const model = scriptedModel(({ turn }) => (turn === 1 ? calls(call("refund", input)) : "Refunded."));
   const desk = agent({ name: "desk", model, tools: { refund }, middleware: [memory.examples()] });

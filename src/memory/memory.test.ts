@@ -3,6 +3,7 @@ import { join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { delay, tempDir } from "../../test/support/helpers.ts";
+import { ownStore, sharedStore } from "../../test/support/stores.ts";
 import { scriptedModel } from "../testing/index.ts";
 import { openMemory } from "./index.ts";
 
@@ -10,7 +11,7 @@ const userId = "ann";
 const textsOf = async (entries) => (await entries).map(({ text }) => text);
 
 async function open(options = {}, ...texts) {
-  const memory = await openMemory({ store: ":memory:", ...options });
+  const memory = await openMemory({ store: ownStore(), ...options });
   onTestFinished(() => memory.close());
   for (const text of texts) await memory.remember({ userId, text });
   return Object.assign(memory, { find: (query, more) => textsOf(memory.recall({ userId, query, ...more })) });
@@ -170,7 +171,7 @@ test("an old entry is found among thousands that share each of its words", async
 
 describe("with an embedder", () => {
   test("meaning and words both count, and entries from before it are caught up with", async () => {
-    const store = join(tempDir(), "runs.db");
+    const store = sharedStore(tempDir());
     await open({ store }, "Has a dog.", "Ticket X-99 is open.", "Likes tea.");
     const memory = await open({ store, embedder: embedderOf(2) });
     expect([(await memory.find("any pets?"))[0], (await memory.find("x-99"))[0]]).toEqual([
@@ -192,7 +193,7 @@ describe("with an embedder", () => {
   });
 
   test("another dimension is refused with the way to re-index, and nothing is lost", async () => {
-    const store = join(tempDir(), "runs.db");
+    const store = sharedStore(tempDir());
     await open({ store, embedder: embedderOf(2) }, "Has a dog.", "Likes tea.");
     const refusal = {
       code: "embedder_mismatch",

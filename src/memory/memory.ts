@@ -3,9 +3,11 @@ import { type Duration, toMillis } from "../engine/duration.ts";
 import { type Middleware, StepwellError } from "../index.ts";
 import { type EmbedderSource, embedder, type ModelSource } from "../names.ts";
 import { DEFAULT_STORE } from "../runtime/create.ts";
-import { SqlitePart } from "../stores/sqlite-part.ts";
+import type { Location } from "../stores/location.ts";
+import { openPart } from "../stores/part.ts";
+import { all } from "../stores/sql.ts";
 import { consolidate } from "./consolidate.ts";
-import { ENTRIES_SCHEMA, Entries, entityOf, nameOf, ofUser, searchTextOf, type Where } from "./entries.ts";
+import { Entries, entityOf, entriesSchema, nameOf, ofUser, searchTextOf, type Where } from "./entries.ts";
 import { checkKind, type Entry, KINDS, type Kind, type Memo, normal, requireText, toDraft } from "./entry.ts";
 import { type ExamplesOptions, examplesFor } from "./examples.ts";
 import { type MemoryMiddlewareOptions, middlewareFor } from "./middleware.ts";
@@ -13,8 +15,8 @@ import { spaceOf, TextIndex } from "./text-index.ts";
 
 /** Where memory is kept, and how it is ranked. */
 export interface MemoryOptions {
-  /** The path of a SQLite file, which may be a runtime's, or `":memory:"`. Default `".stepwell/runs.db"`. */
-  store?: string;
+  /** Named as a runtime's store is, and it may be the same one. Default `".stepwell/runs.db"`. */
+  store?: Location;
   /** Adds search by meaning. */
   embedder?: EmbedderSource;
   /** Throw away the vectors of another embedder. They are made again as they are needed. */
@@ -40,23 +42,17 @@ export async function openMemory(options: MemoryOptions = {}): Promise<Memory> {
     throw invalidOption("A weight is a number from 0.", weights);
   const ranking = { ...weights, halfLife: toMillis(options.halfLife ?? "30d", "A memory's halfLife") || 1 };
   const model = embedder(options.embedder);
-  const part = await SqlitePart.open(options.store ?? DEFAULT_STORE, "memory", ENTRIES_SCHEMA);
-  const index = await TextIndex.open(part.db, "memories", model, options.reindex).catch(part.abandon);
-  return new Memory(part, new Entries(part.db, index), ranking);
+  return openPart(options.store ?? DEFAULT_STORE, "memory", entriesSchema, async (part) => {
+    return new Memory(new Entries(part, await TextIndex.open(part, "memories", model, options.reindex)), ranking);
+  });
 }
 
 /** What is remembered of each user. Make one with `openMemory()`. */
 export class Memory {
-  readonly #part: SqlitePart;
   readonly #entries: Entries;
   readonly #ranking: Record<"relevance" | "recency" | "importance" | "halfLife", number>;
 
-  constructor(
-    part: SqlitePart,
-    entries: Entries,
-    ranking: Record<"relevance" | "recency" | "importance" | "halfLife", number>,
-  ) {
-    this.#part = part;
+  constructor(entries: Entries, ranking: Record<"relevance" | "recency" | "importance" | "halfLife", number>) {
     this.#entries = entries;
     this.#ranking = ranking;
   }
@@ -88,63 +84,57 @@ export class Memory {
   }
 
   /** The entries that bear on a query, the best first. With no query, the newest and most important. */
-  recall(options: {
+  async recall(options: {
     userId: string;
     query?: string;
     kind?: Kind;
     limit?: number;
     signal?: AbortSignal;
   }): Promise<Recalled[]> {
-    return this.#part.use(async () => {
-      checkOptions(options, ["userId", "query", "kind", "limit", "signal"], "recall()");
-      const { query = "", kind, signal } = options;
-      const [userId, limit] = [requireText(options.userId, "userId"), sizeOf(options.limit ?? 5)];
-      checkKind(kind);
-      if (typeof query !== "string") throw invalidOption("A query is text.", query);
-      this.#entries.sweep();
-      const matches = query.trim()
-        ? await this.#entries.index.search(spaceOf(userId), query, { kind, limit, signal })
-        : undefined;
-      const rows = matches
-        ? this.#entries.rows([
-            ["n IN (SELECT value FROM json_each(?))", json([...matches.keys()])],
-            ["+user = ?", json(userId)],
-          ])
-        : this.#entries.foremost(userId, kind ? [kind] : KINDS, Math.max(limit, 100));
-      const { relevance, recency, importance, halfLife } = this.#ranking;
-      const scored = rows.map(({ n, entry }) => {
+    checkOptions(options, ["userId", "query", "kind", "limit", "signal"], "recall()");
+    const { query = "", kind, signal } = options;
+    const [userId, limit] = [requireText(options.userId, "userId"), sizeOf(options.limit ?? 5)];
+    checkKind(kind);
+    if (typeof query !== "string") throw invalidOption("A query is text.", query);
+    await this.#entries.sweep();
+    const matches = query.trim()
+      ? await this.#entries.index.search(spaceOf(userId), query, { kind, limit, signal })
+      : undefined;
+    const rows = await this.#entries.part.read(() =>
+      matches
+        ? this.#entries.rows([["n IN ?", [...matches.keys()]]])
+        : this.#entries.foremost(userId, kind ? [kind] : KINDS, Math.max(limit, 100)),
+    );
+    const { relevance, recency, importance, halfLife } = this.#ranking;
+    const scored = rows
+      .filter(({ entry }) => entry.userId === userId)
+      .map(({ n, entry }) => {
         const freshness = 0.5 ** (Math.max(0, Date.now() - entry.at) / halfLife);
         return {
           ...entry,
           score: relevance * (matches?.get(n) ?? 0) + recency * freshness + importance * entry.importance,
         };
       });
-      return scored.sort((a, b) => b.score - a.score).slice(0, limit);
-    });
+    return scored.sort((a, b) => b.score - a.score).slice(0, limit);
   }
 
   /** The relations of an entity, and with 2 `hops` (the default) those of its neighbours, in either direction. */
-  related({ userId, entity, hops = 2 }: { userId: string; entity: string; hops?: 1 | 2 }): Promise<Entry[]> {
-    return this.#part.use(() => {
-      if (hops !== 1 && hops !== 2) throw invalidOption("Relations are followed for 1 or 2 hops.", hops);
-      const found = new Map<string, Entry>();
-      let names = [requireText(entity, "entity")];
-      for (let hop = 0; hop < hops; hop++) {
-        const entities = json(names.map((name) => entityOf(requireText(userId, "userId"), name)));
-        for (const end of ["source", "target"])
-          for (const entry of this.#entries.select(
-            [[`${end} IN (SELECT value FROM json_each(?))`, entities]],
-            MAX_RELATIONS,
-          ))
-            found.set(entry.id, entry);
-        names = [...found.values()].flatMap(({ relation }) => (relation ? [relation[0], relation[2]] : []));
-      }
-      return [...found.values()].slice(0, MAX_RELATIONS);
-    });
+  async related({ userId, entity, hops = 2 }: { userId: string; entity: string; hops?: 1 | 2 }): Promise<Entry[]> {
+    if (hops !== 1 && hops !== 2) throw invalidOption("Relations are followed for 1 or 2 hops.", hops);
+    const found = new Map<string, Entry>();
+    let names = [requireText(entity, "entity")];
+    for (let hop = 0; hop < hops; hop++) {
+      const entities = names.map((name) => entityOf(requireText(userId, "userId"), name));
+      for (const end of ["source", "target"])
+        for (const entry of await this.#entries.select([[`${end} IN ?`, entities]], MAX_RELATIONS))
+          found.set(entry.id, entry);
+      names = [...found.values()].flatMap(({ relation }) => (relation ? [relation[0], relation[2]] : []));
+    }
+    return [...found.values()].slice(0, MAX_RELATIONS);
   }
 
   /** A user's entries, the last saved first, with the rules that wait for review. `after` is the id of the last one of the page before. */
-  list(options: {
+  async list(options: {
     userId: string;
     kind?: Kind;
     id?: string;
@@ -153,54 +143,46 @@ export class Memory {
     limit?: number;
     after?: string;
   }): Promise<Entry[]> {
-    return this.#part.use(() => {
-      checkOptions(options, ["userId", "kind", "id", "key", "threadId", "limit", "after"], "list()");
-      const { kind, id, key, threadId, after } = options;
-      const userId = requireText(options.userId, "userId");
-      checkKind(kind);
-      const where: Where = [
-        ...ofUser(userId, kind),
-        ["id = ?", id && String(id)],
-        ["thread = ?", json(threadId)],
-        ["name IN (SELECT value FROM json_each(?))", namesOf(userId, key)],
-        ["n < (SELECT n FROM memories WHERE id = ?)", after && String(after)],
-      ];
-      return this.#entries.select(where, sizeOf(options.limit ?? Infinity));
-    });
+    checkOptions(options, ["userId", "kind", "id", "key", "threadId", "limit", "after"], "list()");
+    const { kind, id, key, threadId, after } = options;
+    const userId = requireText(options.userId, "userId");
+    checkKind(kind);
+    const where: Where = [
+      ...ofUser(userId, kind),
+      ["id = ?", id && String(id)],
+      ["thread = ?", json(threadId)],
+      ["name IN ?", namesOf(userId, key)],
+      ["n < (SELECT n FROM memories WHERE id = ?)", after && String(after)],
+    ];
+    return this.#entries.select(where, sizeOf(options.limit ?? Infinity));
   }
 
   /** The users of whom anything is remembered. */
-  users(): Promise<string[]> {
-    return this.#part.use((db) =>
-      db.all<{ user: string }>("SELECT DISTINCT user FROM memories").map(({ user }) => JSON.parse(user)),
-    );
+  async users(): Promise<string[]> {
+    const sql = 'SELECT DISTINCT "user" FROM memories ORDER BY 1';
+    return (await this.#entries.part.read(() => all<{ user: string }>(sql))).map(({ user }) => JSON.parse(user));
   }
 
   /** Deletes a user's entry by `id` or `key`, or `all` of them, or all that came from a thread. Resolves to how many went. */
-  forget(options: { userId: string; id?: string; key?: string; all?: true } | { threadId: string }): Promise<number> {
-    return this.#part.use(() => {
-      checkOptions(options, ["userId", "id", "key", "all", "threadId"], "forget()");
-      const { userId, id, key, all, threadId } = Object(options);
-      if (id === undefined && key === undefined && threadId === undefined && all !== true)
-        throw invalidOption("Say what to forget: an id, a key, a threadId, or all: true.");
-      const owner = threadId === undefined || userId !== undefined ? ofUser(requireText(userId, "userId")) : [];
-      const [thread, own] = [
-        threadId === undefined ? undefined : json(requireText(threadId, "threadId")),
-        id === undefined ? undefined : requireText(id, "id"),
-      ];
-      return this.#entries.write(() =>
-        this.#entries.delete([
-          ...owner,
-          ["id = ?", own],
-          ["thread = ?", thread],
-          ["name IN (SELECT value FROM json_each(?))", namesOf(userId, key)],
-        ]),
-      );
-    });
+  async forget(
+    options: { userId: string; id?: string; key?: string; all?: true } | { threadId: string },
+  ): Promise<number> {
+    checkOptions(options, ["userId", "id", "key", "all", "threadId"], "forget()");
+    const { userId, id, key, all, threadId } = Object(options);
+    if (id === undefined && key === undefined && threadId === undefined && all !== true)
+      throw invalidOption("Say what to forget: an id, a key, a threadId, or all: true.");
+    const owner = threadId === undefined || userId !== undefined ? ofUser(requireText(userId, "userId")) : [];
+    const [thread, own] = [
+      threadId === undefined ? undefined : json(requireText(threadId, "threadId")),
+      id === undefined ? undefined : requireText(id, "id"),
+    ];
+    return this.#entries.write(() =>
+      this.#entries.delete([...owner, ["id = ?", own], ["thread = ?", thread], ["name IN ?", namesOf(userId, key)]]),
+    );
   }
 
   /** Puts a rule into effect, or deletes it. Give the `version` that was read, so that a text changed since is not approved unseen. */
-  review({
+  async review({
     userId,
     id,
     approve,
@@ -211,41 +193,30 @@ export class Memory {
     approve: boolean;
     version?: number;
   }): Promise<void> {
-    return this.#part.use(() =>
-      this.#entries.write(() => {
-        if (typeof approve !== "boolean") throw invalidOption("A review has approve: true or false.", approve);
-        const [entry] = this.#entries.select([
-          ...ofUser(requireText(userId, "userId")),
-          ["id = ?", requireText(id, "id")],
-        ]);
-        if (!entry?.pending || (version ?? entry.version) !== entry.version)
-          throw new StepwellError(
-            "memory_conflict",
-            `No rule "${id}" waits for review in that version. List the rules again.`,
-            { value: id },
-          );
-        const { id: _id, version: _version, pending: _pending, untrusted: _untrusted, ...rule } = entry;
-        this.#entries.delete([["id = ?", id]]);
-        if (approve) this.#entries.put(nameOf(rule), rule, undefined, undefined, id);
-      }),
-    );
+    if (typeof approve !== "boolean") throw invalidOption("A review has approve: true or false.", approve);
+    const entries = this.#entries;
+    const where: Where = [...ofUser(requireText(userId, "userId")), ["id = ?", requireText(id, "id")]];
+    return entries.write(function* () {
+      const { entry } = (yield* entries.rows(where))[0] ?? {};
+      if (!entry?.pending || (version ?? entry.version) !== entry.version)
+        throw new StepwellError(
+          "memory_conflict",
+          `No rule "${id}" waits for review in that version. List the rules again.`,
+          { value: id },
+        );
+      const { id: _id, version: _version, pending: _pending, untrusted: _untrusted, ...rule } = entry;
+      yield* entries.delete(where);
+      if (approve) yield* entries.put(nameOf(rule), rule, undefined, undefined, id);
+    });
   }
 
   /** Has a model distil a user's new episodes into facts and relations, and resolves to those. The episodes stay. */
   consolidate(options: { userId: string; model?: ModelSource; signal?: AbortSignal }): Promise<Entry[]> {
-    const unread = (limit: number) =>
-      this.#entries.rows(
-        [...ofUser(requireText(options.userId, "userId"), "episodic"), ["distilled = ?", 0]],
-        limit,
-        "n",
-      );
+    const unread = (): Where => [...ofUser(requireText(options.userId, "userId"), "episodic"), ["distilled = ?", 0]];
     return consolidate(this, options, {
-      next: (limit) => this.#part.use(() => unread(limit).map(({ entry }) => entry)),
-      done: (ids) =>
-        this.#part.use(
-          (db) =>
-            void db.run("UPDATE memories SET distilled = 1 WHERE id IN (SELECT value FROM json_each(?))", json(ids)),
-        ),
+      next: async (limit) => this.#entries.select(unread(), limit, "n"),
+      done: async (ids) =>
+        void (await this.#entries.write(() => all("UPDATE memories SET distilled = 1 WHERE id IN ?", ids))),
     });
   }
 
@@ -259,24 +230,22 @@ export class Memory {
     return examplesFor(this, options);
   }
 
-  async close(): Promise<void> {
-    this.#part.close();
+  close(): Promise<void> {
+    return this.#entries.part.close();
   }
 
-  #save(name: string, draft: Omit<Entry, "id" | "version">, version?: number): Promise<Entry> {
-    return this.#part.use(async () => {
-      const [vectors] = draft.pending ? [] : await this.#entries.index.embed([searchTextOf(draft)]);
-      return this.#part.use(() => this.#entries.write(() => this.#entries.put(name, draft, vectors, version)));
-    });
+  async #save(name: string, draft: Omit<Entry, "id" | "version">, version?: number): Promise<Entry> {
+    const [vectors] = draft.pending ? [] : await this.#entries.index.embed([searchTextOf(draft)]);
+    return this.#entries.write(() => this.#entries.put(name, draft, vectors, version));
   }
 }
 
-/** Every name that a key can have, as JSON. */
-function namesOf(userId: string, key: string | undefined): string | undefined {
+/** Every name that a key can have. */
+function namesOf(userId: string, key: string | undefined): string[] | undefined {
   if (key === undefined) return undefined;
   const keyed = { userId, key: requireText(key, "key"), text: "" };
   const kinds = KINDS.map((kind) => nameOf({ ...keyed, kind }));
-  return json([...kinds, nameOf({ ...keyed, kind: "procedural", pending: true })]);
+  return [...kinds, nameOf({ ...keyed, kind: "procedural", pending: true })];
 }
 
 function sizeOf(limit: number): number {

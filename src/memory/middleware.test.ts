@@ -3,12 +3,13 @@ import { chatServer } from "../../test/support/chat-server.ts";
 import { call, calls, delay, open, settle, spy, userTexts } from "../../test/support/helpers.ts";
 import { extendsExactly } from "../../test/support/long-run.ts";
 import { project } from "../../test/support/project.ts";
+import { ownStore } from "../../test/support/stores.ts";
 import { agent } from "../index.ts";
 import { scriptedModel } from "../testing/index.ts";
 import { openMemory } from "./index.ts";
 
 async function remembering(script, options = {}) {
-  const [memory, runtime, model] = [await openMemory({ store: ":memory:" }), await open(), scriptedModel(script)];
+  const [memory, runtime, model] = [await openMemory({ store: ownStore() }), await open(), scriptedModel(script)];
   onTestFinished(() => memory.close());
   const subject = agent({ model, middleware: [memory.middleware()], ...options });
   return { memory, runtime, model, say: (text, userId, threadId) => runtime.run(subject, text, { userId, threadId }) };

@@ -1,6 +1,6 @@
 import { rarity } from "../search/rank.ts";
 import { keyTerms } from "../search/terms.ts";
-import type { Database } from "../stores/sqlite-driver.ts";
+import { all, type Dialect, type Work } from "../stores/sql.ts";
 
 /** The rows that may match a query, and how rare each of its terms is. */
 export interface Candidates {
@@ -11,28 +11,42 @@ export interface Candidates {
 /** How many terms of a query are looked up, how many postings are read for all of them, and how many rows come out. */
 const MOST = { terms: 48, postings: 16_000, rows: 150, together: 50 };
 
+/** How many rows a space has, and the first and last of them. */
+export interface Extent {
+  count: number;
+  first: number;
+  last: number;
+}
+
 /**
- * An FTS5 index of terms. Each term is stored under its space, such as a user, so a search never reads another's
- * postings. FTS5's own ranking scores every row that has any term, which takes too long for common words, so
- * this only finds candidates, with a bounded amount of work.
+ * A full-text index of terms, by FTS5 or a `tsvector`. Each term is stored under its space, such as a user, so a search
+ * never reads another's postings. The databases' own rankings score every row that has any term, which takes too long
+ * for common words, so this only finds candidates, with a bounded amount of work.
  */
 export class Postings {
-  readonly #db: Database;
+  readonly #dialect: Dialect;
   readonly #table: string;
 
-  constructor(db: Database, table: string) {
-    this.#db = db;
-    this.#table = table;
+  constructor(dialect: Dialect, of: string) {
+    this.#dialect = dialect;
+    this.#table = `${of}_terms`;
   }
 
-  /** The statement that creates the table. Secure deletion takes a forgotten entry's words out of the file. */
-  static schema(table: string): string {
-    return `CREATE VIRTUAL TABLE ${table} USING fts5(terms, tokenize = "ascii tokenchars '_+#'", detail = none, columnsize = 0);
-            INSERT INTO ${table} (${table}, rank) VALUES ('secure-delete', 1);`;
+  /** The statements that create the index of a table. Secure deletion takes a forgotten entry's words out of a SQLite file. */
+  static schema(dialect: Dialect, of: string): string {
+    const table = `${of}_terms`;
+    return dialect === "sqlite"
+      ? `CREATE VIRTUAL TABLE ${table} USING fts5(terms, tokenize = "ascii tokenchars '_+#'", detail = none, columnsize = 0);
+         INSERT INTO ${table} (${table}, rank) VALUES ('secure-delete', 1);`
+      : `CREATE TABLE ${table} (
+           rowid bigint PRIMARY KEY REFERENCES ${of} ON DELETE CASCADE, terms text NOT NULL,
+           lexemes tsvector GENERATED ALWAYS AS (array_to_tsvector(string_to_array(terms, ' '))) STORED
+         );
+         CREATE INDEX ON ${table} USING gin (lexemes) WITH (gin_pending_list_limit = 256);`;
   }
 
-  add(row: number, space: string, terms: readonly string[]): void {
-    this.#db.run(
+  *add(row: number, space: string, terms: readonly string[]): Work<void> {
+    yield* all(
       `INSERT INTO ${this.#table} (rowid, terms) VALUES (?, ?)`,
       row,
       terms.map((term) => space + term).join(" "),
@@ -40,34 +54,35 @@ export class Postings {
   }
 
   /** The terms of some rows of one space. */
-  termsOf(rows: readonly number[], space: string): Map<number, string[]> {
-    const sql = `SELECT rowid AS n, terms FROM ${this.#table} WHERE rowid IN (SELECT value FROM json_each(?))`;
-    const found = this.#db.all<{ n: number; terms: string }>(sql, JSON.stringify(rows));
+  *termsOf(rows: readonly number[], space: string): Work<Map<number, string[]>> {
+    const sql = `SELECT rowid AS n, terms FROM ${this.#table} WHERE rowid IN ? ORDER BY rowid`;
+    const found = yield* all<{ n: number; terms: string }>(sql, rows);
     return new Map(found.map(({ n, terms }) => [n, terms.split(" ").map((term) => term.slice(space.length))]));
   }
 
-  /** `extent` tells how many rows the space has, and the first and last of them. Only rows that have the term `tag` are found. */
-  search(
+  /** Only rows that have the term `tag` are found. */
+  *search(
     space: string,
     query: readonly string[],
-    extent: { count: number; first: number; last: number },
+    extent: Extent,
     { tag, wanted }: { tag?: string; wanted: number },
-  ): Candidates {
+  ): Work<Candidates> {
     // Of a long query, the longest words are the likeliest to be rare.
     const terms = keyTerms(query)
       .sort((a, b) => b.length - a.length)
       .slice(0, MOST.terms);
     const limit = Math.max(wanted, Math.ceil(MOST.postings / Math.max(terms.length, 8)));
     const scores = new Map<number, number>();
-    const found = terms.flatMap((term) => {
-      const rows = this.#newest(space, [term], limit, tag);
+    const found: { term: string; weight: number; isWhole: boolean }[] = [];
+    for (const term of terms) {
+      const rows = yield* this.#newest(space, [term], limit, tag);
       // Where the list is cut off, its density so far stands for the rest.
       const covered =
         rows.length < limit ? 1 : (extent.last - (rows.at(-1) ?? 0) + 1) / (extent.last - extent.first + 1);
       const weight = rarity(Math.min(rows.length / covered, extent.count), extent.count);
       for (const row of rows) scores.set(row, (scores.get(row) ?? 0) + weight);
-      return rows.length > 0 ? { term, weight, isWhole: rows.length < limit } : [];
-    });
+      if (rows.length > 0) found.push({ term, weight, isWhole: rows.length < limit });
+    }
 
     const rows = new Set(highest(scores, Math.max(MOST.rows, wanted)));
     // An old row that has many common words is in none of the cut lists, so those words are also looked for together.
@@ -75,7 +90,7 @@ export class Postings {
       ? found.toSorted((a, b) => b.weight - a.weight).slice(0, 6)
       : [];
     for (let count = rarest.length, more = 0; count > 1 && more < MOST.together; count--) {
-      const together = this.#newest(
+      const together = yield* this.#newest(
         space,
         rarest.slice(0, count).map(({ term }) => term),
         MOST.together,
@@ -89,14 +104,23 @@ export class Postings {
   }
 
   /** A term has no quotes in it, so in quotes it is text and never an operator. */
-  #newest(space: string, terms: string[], limit: number, tag?: string): number[] {
-    const sql = `SELECT json_group_array(rowid) AS list
-                 FROM (SELECT rowid FROM ${this.#table} WHERE ${this.#table} MATCH ? ORDER BY rowid DESC LIMIT ?)`;
-    const [row] = this.#db.all<{ list: string }>(
-      sql,
-      [...terms, ...(tag ? [tag] : [])].map((term) => `"${space}${term}"`).join(" AND "),
-      limit,
-    );
+  *#newest(space: string, terms: string[], limit: number, tag?: string): Work<number[]> {
+    const table = this.#table;
+    // Ordering by a sum keeps PostgreSQL from walking the whole table backwards for a rare word.
+    const [sql, quote, and] =
+      this.#dialect === "sqlite"
+        ? [
+            `SELECT json_group_array(rowid) AS list FROM (SELECT rowid FROM ${table} WHERE ${table} MATCH ? ORDER BY rowid DESC LIMIT ?)`,
+            '"',
+            " AND ",
+          ]
+        : [
+            `SELECT to_json(ARRAY(SELECT rowid FROM ${table} WHERE lexemes @@ ?::tsquery ORDER BY rowid + 0 DESC LIMIT ?)) AS list`,
+            "'",
+            " & ",
+          ];
+    const query = [...terms, ...(tag ? [tag] : [])].map((term) => quote + space + term + quote).join(and);
+    const [row] = yield* all<{ list: string }>(sql, query, limit);
     return JSON.parse(row?.list ?? "[]");
   }
 }

@@ -2,8 +2,8 @@ import { hash } from "../journal/text.ts";
 import { type EmbeddingModel, warnIfDown } from "../search/embedder.ts";
 import { relevance, wordScores } from "../search/rank.ts";
 import { termsOf } from "../search/terms.ts";
-import type { Database } from "../stores/sqlite-driver.ts";
-import { Postings } from "./postings.ts";
+import { all, type Dialect, type Part, type Work } from "../stores/sql.ts";
+import { type Extent, Postings } from "./postings.ts";
 import { Vectors } from "./vectors.ts";
 
 /** No more of a query is read. */
@@ -21,35 +21,35 @@ export const spaceOf = (owner: string): string => hash(JSON.stringify(owner), 16
  * `n`, `space` and `text`, which is JSON, and may have `kind`. Rows without a space are not searched.
  */
 export class TextIndex {
-  readonly #db: Database;
+  readonly #part: Part;
   readonly #table: string;
   readonly #postings: Postings;
   readonly #vectors: Vectors | undefined;
 
-  private constructor(db: Database, table: string, vectors: Vectors | undefined) {
-    this.#db = db;
+  constructor(part: Part, table: string, vectors?: Vectors) {
+    this.#part = part;
     this.#table = table;
-    this.#postings = new Postings(db, `${table}_terms`);
+    this.#postings = new Postings(part.dialect, table);
     this.#vectors = vectors;
   }
 
   /** What an index adds to its table. Deleting a row takes it out of the index too. */
-  static schema(table: string): string {
-    return `${Postings.schema(`${table}_terms`)} ${Vectors.schema(`${table}_vectors`)}
-      CREATE INDEX ${table}_space ON ${table} (space);
-      CREATE TRIGGER ${table}_gone AFTER DELETE ON ${table} BEGIN
+  static schema(dialect: Dialect, table: string): string {
+    const trigger = `CREATE TRIGGER ${table}_gone AFTER DELETE ON ${table} BEGIN
         DELETE FROM ${table}_terms WHERE rowid = old.n;
         DELETE FROM ${table}_vectors WHERE row = old.n;
       END;`;
+    return `${Postings.schema(dialect, table)} ${Vectors.schema(dialect, table)}
+      CREATE INDEX ${table}_space ON ${table} (space); ${dialect === "sqlite" ? trigger : ""}`;
   }
 
   static async open(
-    db: Database,
+    part: Part,
     table: string,
     embedder: EmbeddingModel | undefined,
     reindex = false,
   ): Promise<TextIndex> {
-    return new TextIndex(db, table, embedder && (await Vectors.open(db, `${table}_vectors`, embedder, reindex)));
+    return new TextIndex(part, table, embedder && (await Vectors.open(part, table, embedder, reindex)));
   }
 
   /** The vectors for some texts, if there is an embedder. They are fetched first, since a transaction cannot wait. */
@@ -58,9 +58,9 @@ export class TextIndex {
   }
 
   /** Indexes a row that has just been inserted. A search can be narrowed to the rows of one `kind`. */
-  add(row: number, space: string, text: string, vectors: readonly Float32Array[] = [], kind?: string): void {
-    this.#postings.add(row, space, [...termsOf(text), ...(kind ? [tagOf(kind)] : [])]);
-    if (vectors.length > 0) this.#vectors?.add(row, space, vectors);
+  *add(row: number, space: string, text: string, vectors: readonly Float32Array[] = [], kind?: string): Work<void> {
+    yield* this.#postings.add(row, space, [...termsOf(text), ...(kind ? [tagOf(kind)] : [])]);
+    if (this.#vectors && vectors.length > 0) yield* this.#vectors.add(row, space, vectors);
   }
 
   /** The rows that match a query, with their relevance from 0 to 1. */
@@ -72,29 +72,25 @@ export class TextIndex {
     const query = given.slice(0, MAX_QUERY).toWellFormed();
     const [vector] = (await this.embed([query], signal)).flat();
     if (vector) await this.#embedMissing(space, signal).catch(warnIfDown);
-    const [extent] = this.#db.all(
-      `SELECT (SELECT count(*) FROM ${this.#table} WHERE space = ?) AS count,
-              (SELECT min(n) FROM ${this.#table} WHERE space = ?) AS first, (SELECT max(n) FROM ${this.#table} WHERE space = ?) AS last`,
-      space,
-      space,
-      space,
-    ) as [{ count: number; first: number; last: number }];
-    const terms = termsOf(query);
-    const found = this.#postings.search(space, terms, extent, { tag: kind && tagOf(kind), wanted: limit });
-    const among =
-      vector && kind
-        ? this.#db.all<{ n: number }>(`SELECT n FROM ${this.#table} WHERE space = ? AND kind = ?`, space, kind)
-        : undefined;
-    const near =
-      vector &&
-      this.#vectors?.compare(
-        vector,
-        space,
-        found.rows,
-        limit,
-        among?.map(({ n }) => n),
-      );
-    const texts = this.#postings.termsOf([...new Set([...found.rows, ...(near?.keys() ?? [])])], space);
+    return this.#part.read(() => this.#rank(space, termsOf(query), vector, limit, kind));
+  }
+
+  *#rank(
+    space: string,
+    terms: string[],
+    vector: Float32Array | undefined,
+    limit: number,
+    kind?: string,
+  ): Work<Map<number, number>> {
+    const of = (what: string) => `(SELECT ${what} FROM ${this.#table} WHERE space = ?)`;
+    const sql = `SELECT ${of("count(*)")} AS count, ${of("min(n)")} AS first, ${of("max(n)")} AS last`;
+    const [extent] = yield* all<Extent>(sql, space, space, space);
+    const found = yield* this.#postings.search(space, terms, extent as Extent, {
+      tag: kind && tagOf(kind),
+      wanted: limit,
+    });
+    const near = vector && this.#vectors && (yield* this.#vectors.compare(vector, space, found.rows, limit, kind));
+    const texts = yield* this.#postings.termsOf([...new Set([...found.rows, ...(near?.keys() ?? [])])], space);
     const rows = [...texts.keys()];
     const scores = relevance(
       wordScores(terms, [...texts.values()], found.rarityOf),
@@ -105,20 +101,20 @@ export class TextIndex {
 
   /** Catches up with rows that were added without an embedder, or before a re-index. */
   async #embedMissing(space: string, signal?: AbortSignal): Promise<void> {
-    const vectors = this.#vectors;
-    const sql = `SELECT n, text FROM ${this.#table} WHERE space = ? AND n > ?
-                 AND NOT EXISTS (SELECT 1 FROM ${this.#table}_vectors WHERE row = n) ORDER BY n LIMIT ${BATCH}`;
+    const [vectors, table] = [this.#vectors, this.#table];
+    const sql = `SELECT n, text FROM ${table} WHERE space = ? AND n > ?
+                 AND NOT EXISTS (SELECT 1 FROM ${table}_vectors WHERE row = n) ORDER BY n LIMIT ${BATCH}`;
     for (let after = 0; vectors; ) {
-      const rows = this.#db.all<{ n: number; text: string }>(sql, space, after);
+      const rows = await this.#part.read(() => all<{ n: number; text: string }>(sql, space, after));
       if (rows.length === 0) return;
       const embedded = await vectors.embed(
         rows.map(({ text }) => JSON.parse(text)),
         signal,
       );
-      this.#db.transaction(() => {
+      await this.#part.write(function* () {
         for (const [index, { n }] of rows.entries())
-          if (this.#db.all(`SELECT 1 FROM ${this.#table} WHERE n = ?`, n).length > 0)
-            vectors.add(n, space, embedded[index] ?? []);
+          if ((yield* all(`SELECT 1 FROM ${table} WHERE n = ?`, n)).length > 0)
+            yield* vectors.add(n, space, embedded[index] ?? []);
       });
       after = rows.at(-1)?.n ?? 0;
     }

@@ -1,38 +1,57 @@
 import { StepwellError } from "../index.ts";
 import { type EmbeddingModel, embed, embedderName } from "../search/embedder.ts";
 import { passagesOf } from "../search/passages.ts";
-import type { Database } from "../stores/sqlite-driver.ts";
+import { all, type Dialect, type Part, UNLIMITED, type Value, type Work } from "../stores/sql.ts";
 
 /** A long text gets a vector for each passage of this many characters, up to a number, and is as near as its nearest. */
 const PASSAGE = { size: 600, most: 32 };
 const NEAREST = 100;
 
-const hex = (vector: Float32Array) => Buffer.from(vector.buffer).toString("hex");
+// The columns are of plain types, so a store opens without the extension that compares them.
+const SQL = {
+  sqlite: {
+    encode: (vector: Float32Array) => Buffer.from(vector.buffer).toString("hex"),
+    value: "unhex(?)",
+    distance: "vec_distance_cosine(vector, unhex(?))",
+    size: "length(vector) / 4",
+  },
+  postgres: {
+    encode: (vector: Float32Array) => `{${vector}}`,
+    value: "?",
+    distance: "nullif(vector::vector <=> (SELECT ?::real[]::vector), 'NaN')",
+    size: "cardinality(vector)",
+  },
+};
 
-/** The vectors of an index's rows, compared by `sqlite-vec`. They are a plain table, so a store opens without the extension. */
+/** The vectors of a table's rows, compared by `sqlite-vec` or pgvector. */
 export class Vectors {
-  readonly #db: Database;
+  readonly #part: Part;
+  readonly #of: string;
   readonly #table: string;
   readonly #model: EmbeddingModel;
 
-  private constructor(db: Database, table: string, model: EmbeddingModel) {
-    this.#db = db;
-    this.#table = table;
+  private constructor(part: Part, of: string, model: EmbeddingModel) {
+    this.#part = part;
+    this.#of = of;
+    this.#table = `${of}_vectors`;
     this.#model = model;
   }
 
-  static schema(table: string): string {
-    return `CREATE TABLE ${table} (row INTEGER NOT NULL, space TEXT NOT NULL, model TEXT NOT NULL, vector BLOB NOT NULL);
-            CREATE INDEX ${table}_row ON ${table} (row);
-            CREATE INDEX ${table}_space ON ${table} (space);`;
+  static schema(dialect: Dialect, of: string): string {
+    const [row, vector] =
+      dialect === "sqlite" ? ["INTEGER", "BLOB"] : [`bigint REFERENCES ${of} ON DELETE CASCADE`, "real[]"];
+    return `CREATE TABLE ${of}_vectors (row ${row} NOT NULL, space TEXT NOT NULL, model TEXT NOT NULL, vector ${vector} NOT NULL);
+            CREATE INDEX ${of}_vectors_row ON ${of}_vectors (row);
+            CREATE INDEX ${of}_vectors_space ON ${of}_vectors (space);`;
   }
 
   /** With `reindex`, vectors that are there already are thrown away. */
-  static async open(db: Database, table: string, model: EmbeddingModel, reindex: boolean): Promise<Vectors> {
-    db.loadExtension((await import("sqlite-vec")).getLoadablePath());
-    const vectors = new Vectors(db, table, model);
-    if (reindex) await embed(model, ["probe"]).then(() => db.run(`DELETE FROM ${table}`));
-    else if ((vectors.#stored()?.model ?? embedderName(model)) !== embedderName(model)) await vectors.embed(["probe"]);
+  static async open(part: Part, of: string, model: EmbeddingModel, reindex: boolean): Promise<Vectors> {
+    await part.useVectors();
+    const vectors = new Vectors(part, of, model);
+    if (reindex) await embed(model, ["probe"]).then(() => part.write(() => all(`DELETE FROM ${vectors.#table}`)));
+    else if (((await vectors.#stored())?.model ?? embedderName(model)) !== embedderName(model))
+      await vectors.embed(["probe"]);
     return vectors;
   }
 
@@ -46,51 +65,51 @@ export class Vectors {
       passages.flat().map(({ text }) => text),
       signal,
     );
-    const [stored, model, size] = [this.#stored(), embedderName(this.#model), vectors[0]?.length];
+    const [stored, model, size] = [await this.#stored(), embedderName(this.#model), vectors[0]?.length];
     if (!stored || size === undefined || (stored.model === model && stored.size === size))
       return passages.map(({ length }) => vectors.splice(0, length));
     const message = `The store was indexed by ${stored.model} with ${stored.size} dimensions, and ${model} gives ${size}. Use the same embedder, or re-index by opening it once with reindex: true.`;
     throw new StepwellError("embedder_mismatch", message, { value: model });
   }
 
-  add(row: number, space: string, vectors: readonly Float32Array[]): void {
-    this.#db.run(`DELETE FROM ${this.#table} WHERE row = ?`, row);
+  *add(row: number, space: string, vectors: readonly Float32Array[]): Work<void> {
+    const { encode, value } = SQL[this.#part.dialect];
+    yield* all(`DELETE FROM ${this.#table} WHERE row = ?`, row);
     for (const vector of vectors)
-      this.#db.run(
-        `INSERT INTO ${this.#table} VALUES (?, ?, ?, unhex(?))`,
+      yield* all(
+        `INSERT INTO ${this.#table} VALUES (?, ?, ?, ${value})`,
         row,
         space,
         embedderName(this.#model),
-        hex(vector),
+        encode(vector),
       );
   }
 
-  /** How near a vector is to some rows, and to the nearest of a space or, if they are given, of the rows `among`. */
-  compare(
+  /** How near a vector is to some rows, and to the nearest of a space, or of those of one `kind` in it. */
+  *compare(
     vector: Float32Array,
     space: string,
     rows: readonly number[],
     limit: number,
-    among?: number[],
-  ): Map<number, number> {
-    const select = (where: string, param: string, most: number) =>
-      this.#db.all<Near>(
-        `SELECT row, 1 - min(vec_distance_cosine(vector, unhex(?))) AS near FROM ${this.#table}
-         WHERE ${where} GROUP BY row ORDER BY near DESC LIMIT ?`,
-        hex(vector),
-        param,
-        most,
+    kind?: string,
+  ): Work<Map<number, number>> {
+    const { encode, distance } = SQL[this.#part.dialect];
+    const select = (most: number, where: string, ...params: Value[]) =>
+      all<{ row: number; near: number | null }>(
+        `SELECT row, 1 - min(${distance}) AS near FROM ${this.#table}
+         WHERE ${where} GROUP BY row ORDER BY near DESC NULLS LAST, row LIMIT ?`,
+        ...[encode(vector), ...params, most],
       );
-    const [listed, most] = ["row IN (SELECT value FROM json_each(?))", Math.max(NEAREST, limit)];
-    const nearest = among ? select(listed, JSON.stringify(among), most) : select("space = ?", space, most);
-    return new Map([...nearest, ...select(listed, JSON.stringify(rows), -1)].map(({ row, near }) => [row, near ?? 0]));
+    const most = Math.max(NEAREST, limit);
+    const nearest = yield* kind
+      ? select(most, `row IN (SELECT n FROM ${this.#of} WHERE space = ? AND kind = ?)`, space, kind)
+      : select(most, "space = ?", space);
+    const listed = yield* select(UNLIMITED, "row IN ?", rows);
+    return new Map([...nearest, ...listed].map(({ row, near }) => [row, near ?? 0]));
   }
 
-  #stored(): { model: string; size: number } | undefined {
-    return this.#db.all<{ model: string; size: number }>(
-      `SELECT model, length(vector) / 4 AS size FROM ${this.#table} LIMIT 1`,
-    )[0];
+  async #stored(): Promise<{ model: string; size: number } | undefined> {
+    const sql = `SELECT model, ${SQL[this.#part.dialect].size} AS size FROM ${this.#table} LIMIT 1`;
+    return (await this.#part.read(() => all<{ model: string; size: number }>(sql)))[0];
   }
 }
-
-type Near = { row: number; near: number | null };

@@ -2,12 +2,13 @@ import { setTimeout as delay } from "node:timers/promises";
 import { type HeldLease, isHeld } from "../engine/lease.ts";
 import { StepwellError, toFailure } from "../journal/errors.ts";
 import { isOver } from "../journal/events.ts";
-import type { RunState } from "../journal/state.ts";
 import type { RunSummary } from "../journal/store.ts";
 import { cancel, endAsCancelled } from "./cancel.ts";
 import { type Core, isDue, openJournal, runOf, summaryOf, type Visit } from "./core.ts";
 import { drive } from "./drive.ts";
+import { handOver } from "./hand-over.ts";
 import { runsBefore } from "./history.ts";
+import { givesWay, isAbandoned } from "./order.ts";
 import { finishOf, type Run, toRun } from "./run.ts";
 import { awaitThread } from "./thread.ts";
 
@@ -22,6 +23,8 @@ export interface Errand {
   isNew?: boolean;
   /** Do not try the run again if it has failed by the time that its thread is free. */
   keepFailed?: boolean;
+  /** The caller drives it, though there is a scheduler. So does one with `deps`, which cannot be sent to a worker. */
+  isOwn?: boolean;
   /** If the caller has the thread already. */
   lease?: HeldLease;
 }
@@ -31,6 +34,10 @@ export async function advance(core: Core, errand: Errand, visit: Visit): Promise
   const { runId, threadId } = errand;
   const { signal } = visit;
   visit.onStored?.(runId);
+  if (core.courier && !errand.isOwn && visit.deps === undefined) {
+    await errand.lease?.release();
+    return handOver(core, runId, visit);
+  }
   // While another worker has the thread, it may well be driving this very run.
   const isWorthIt = async () => isDue(core, await summaryOf(core, runId));
   const yielded = new Set<string>();
@@ -42,6 +49,8 @@ export async function advance(core: Core, errand: Errand, visit: Visit): Promise
       if (run) return run;
     } catch (error) {
       if (Object(error).code !== "lease_lost") throw error;
+      // A database that has crashed forgets its leases, and then nobody else has the run.
+      if (!(await core.store.lease(threadId)) && (await summaryOf(core, runId)).status === "running") continue;
       // The run is in other hands now, and this caller can only watch.
       const isDriven = async () => isHeld(await core.store.lease(threadId), core.host) && (await isWorthIt());
       while (!core.closing && !signal?.aborted && (await isDriven())) await delay(100);
@@ -76,8 +85,7 @@ async function underLease(
       state = await drive(core, job, { deps, notifications: visit.notifications });
       core.onEvent?.(finishOf(toRun(state)));
     }
-    if (isNew && (isAbandoned(state) || isOnLimit(state)))
-      state = await endAsCancelled(core, run.id, lease, "superseded");
+    if (isNew && givesWay(state)) state = await endAsCancelled(core, run.id, lease, "superseded");
     if (!isOver(state.status)) return runOf(core, runId);
   }
   if (visit.signal?.aborted) return toRun(await endAsCancelled(core, runId, lease));
@@ -93,15 +101,6 @@ async function underLease(
     : `This runtime has no agent "${run.agent}". Add it to agents, or list that name in the aliases of its successor.`;
   return { ...(await runOf(core, runId)), error: toFailure(new StepwellError("agent_missing", message)) };
 }
-
-/** With the lease in our hands, a run that says it is running has crashed. A workflow is never given up for that. */
-const isAbandoned = ({ status, rest, header, entries }: RunState) =>
-  (status === "running" || (status === "paused" && rest?.error?.code === "crash_loop")) &&
-  header.kind === "agent" &&
-  ![...entries.values()].some(({ request }) => request && request.kind !== "limit");
-
-const isOnLimit = ({ status, requests }: RunState) =>
-  status === "paused" && requests.size > 0 && [...requests.values()].every(({ kind }) => kind === "limit");
 
 /** Later runs were built on this one as it ended, so it cannot be given another end. */
 async function refuseIfOvertaken({ store }: Core, { id, threadId }: RunSummary): Promise<void> {

@@ -9,7 +9,9 @@ import type { RunState } from "../journal/state.ts";
 import type { RunSummary, Store } from "../journal/store.ts";
 import type { LanguageModel, Model } from "../model/model.ts";
 import type { RunContext } from "../tool/tool.ts";
+import type { Courier } from "./courier.ts";
 import { type Run, toRun } from "./run.ts";
+import type { Hub } from "./watch/hub.ts";
 
 /** What a runtime's `deps` function is told of a run. */
 export type RunInfo = Omit<RunContext, "deps"> & { id: string };
@@ -24,6 +26,10 @@ export interface Observer {
 export interface Core {
   store: Store;
   host: Host;
+  /** Set if a scheduler decides which worker drives which run. */
+  courier: Courier | undefined;
+  /** Set if runs can be followed by others than their callers. */
+  hub: Hub | undefined;
   /** By name and by alias. A default name that several have had stands for none of them. */
   agents: Map<string, Definition | undefined>;
   /** How long a lease lasts, in milliseconds. */
@@ -39,8 +45,6 @@ export interface Core {
   onEvent: ((event: RunEvent) => void) | undefined;
   onRequest: ((request: Request) => unknown) | undefined;
   observers: readonly Observer[];
-  /** Whether models stream in every run, and not only for a caller who does. */
-  streams: boolean;
   onError(error: unknown): void;
   /** The runs that this process is driving now. */
   driving: Map<string, Execution>;
@@ -56,11 +60,16 @@ export interface Visit {
   signal?: AbortSignal;
   /** Given by one who streams. */
   emit?(event: RunEvent): void;
-  /** Hears the run's id as soon as the run is stored. */
+  /** Hears the run's id as soon as the run is stored. Given by a front end that follows the run through the hub. */
   onStored?(runId: string): void;
+  /** A worker has driven the run in this caller's place. */
+  isHandedOver?: boolean;
   /** Calls of `onRequest` and of observers that the caller waits for, once it no longer holds the thread. */
   notifications: Promise<unknown>[];
 }
+
+/** Whether someone waits for a run's words as they are written. */
+export const isStreaming = ({ emit, onStored }: Visit): boolean => emit !== undefined || onStored !== undefined;
 
 /** Opens a run's journal as one who is not its writer. */
 export const openJournal = ({ store, host }: Core, runId: string): Promise<Journal> =>
@@ -71,10 +80,14 @@ export const runOf = async <Output>(core: Core, runId: string): Promise<Run<Outp
   toRun((await openJournal(core, runId)).state);
 
 /** A run's row in the run list, which is far cheaper to read than its journal. */
-export async function summaryOf({ store }: Core, runId: string): Promise<RunSummary> {
+export async function findRun({ store }: Core, runId: string): Promise<RunSummary | undefined> {
   const [run] = await store.runs({ idPrefix: runId, limit: 1 });
-  if (run?.id === runId) return run;
-  throw runNotFound(runId);
+  return run?.id === runId ? run : undefined;
+}
+
+/** The same, for a run that has to be there. */
+export async function summaryOf(core: Core, runId: string): Promise<RunSummary> {
+  return (await findRun(core, runId)) ?? Promise.reject(runNotFound(runId));
 }
 
 /** Whether a worker could make progress with a run now. */

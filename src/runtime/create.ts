@@ -7,15 +7,21 @@ import { messageOf, StepwellError } from "../journal/errors.ts";
 import type { Request } from "../journal/events.ts";
 import type { Store } from "../journal/store.ts";
 import type { Model } from "../model/model.ts";
+import { isPostgres, type Location, pathOf } from "../stores/location.ts";
 import { MemoryStore } from "../stores/memory.ts";
 import { SqliteStore } from "../stores/sqlite.ts";
 import type { Core, Observer, RunInfo } from "./core.ts";
+import { Courier } from "./courier.ts";
 import { Runtime } from "./runtime.ts";
+import type { Scheduler } from "./scheduler.ts";
+import { Hub } from "./watch/hub.ts";
 
 /** What a runtime is made of. */
 export interface RuntimeOptions<ModelGiven = Model> {
-  /** The path of a SQLite file, `":memory:"`, or a Store. Default `".stepwell/runs.db"`. */
-  store?: string | Store;
+  /** The path of a SQLite file, `":memory:"`, a `postgres://` URL, a pool of `pg`, or a Store. Default `".stepwell/runs.db"`. */
+  store?: Location | Store;
+  /** Decides which worker drives which run, such as `temporal()`. By default a run is driven by its caller. */
+  scheduler?: Scheduler;
   /** The agents and workflows whose runs it can resume. Running one adds it. */
   agents?: readonly { readonly [DEFINITION]: Definition }[];
   /** Supplies `deps` whenever a run is driven by a caller who gives none. */
@@ -30,7 +36,7 @@ export interface RuntimeOptions<ModelGiven = Model> {
   onError?(error: unknown): void;
   /** Told of each run that this process pauses or ends, such as `await otel()`. */
   observers?: readonly Observer[];
-  /** How long a silent worker on another machine keeps its threads. Default 30 seconds. */
+  /** How long a silent worker on another machine keeps its threads. Default 30 seconds, and 8 on PostgreSQL. */
   lease?: Duration;
 }
 
@@ -40,6 +46,7 @@ export const DEFAULT_STORE = ".stepwell/runs.db";
 /** The names of a runtime's options. */
 export const RUNTIME_OPTIONS = [
   "store",
+  "scheduler",
   "agents",
   "deps",
   "model",
@@ -54,13 +61,13 @@ export const RUNTIME_OPTIONS = [
 export async function openRuntime(
   options: RuntimeOptions,
   host: Host = systemHost(),
-  { modelNamed, rehearsal, streams = false }: Partial<Pick<Core, "modelNamed" | "rehearsal" | "streams">> = {},
+  { modelNamed, rehearsal, hub }: Partial<Pick<Core, "modelNamed" | "rehearsal" | "hub">> = {},
 ): Promise<Runtime> {
   checkOptions(options, RUNTIME_OPTIONS, "a runtime");
-  const { store: given = DEFAULT_STORE, model, deps, onRequest, observers = [], lease = "30s" } = options;
+  const { store: given = DEFAULT_STORE, model, deps, onRequest, observers = [], lease, scheduler } = options;
   const onError = options.onError ?? ((error) => process.emitWarning(messageOf(error), "StepwellWarning"));
-  const ttl = toMillis(lease, "lease");
-  if (ttl < 30 || ttl > 86_400_000)
+  const ttl = lease === undefined ? undefined : toMillis(lease, "lease");
+  if (ttl !== undefined && (ttl < 30 || ttl > 86_400_000))
     throw new StepwellError("invalid_option", "A lease lasts from 30 ms to a day.", { value: lease });
   if (deps !== undefined && typeof deps !== "function") {
     throw new StepwellError("invalid_option", "A runtime's deps is a function, such as deps: () => ({ db }).");
@@ -70,11 +77,19 @@ export async function openRuntime(
   const agents = register(options.agents ?? []);
   const onEvent = options.onEvent && guarded(options.onEvent, onError);
   const store = await openStore(given);
+  const closeStore = async () => (store === given ? undefined : store.close());
+  const courier =
+    scheduler === undefined
+      ? undefined
+      : await Courier.open(scheduler, store, onError).catch((error) => closeStore().then(() => Promise.reject(error)));
   const core: Core = {
     store,
     host,
+    courier,
+    hub: hub ?? (store.feed && new Hub(store.feed)),
     agents,
-    ttl,
+    // Between machines, a lease that runs out is the only sign of a death.
+    ttl: ttl ?? (store.feed ? 8000 : 30_000),
     model,
     modelNamed,
     forkModels: new Map(),
@@ -83,23 +98,22 @@ export async function openRuntime(
     onEvent,
     onRequest,
     observers,
-    streams,
     onError,
     driving: new Map(),
     lines: new Map(),
     closing: false,
   };
-  return new Runtime(core, async () => (store === given ? undefined : store.close()));
+  return new Runtime(core, async () => {
+    await courier?.close();
+    await closeStore();
+  });
 }
 
-/** The store that a path names. */
-export async function openStore(given: string | Store): Promise<Store> {
+/** The store that a location names. */
+export async function openStore(given: Location | Store): Promise<Store> {
   if (typeof Object(given).append === "function") return given as Store;
-  if (given === ":memory:") return new MemoryStore();
-  if (typeof given === "string" && given !== "" && !/^[a-z][a-z0-9+]+:\/\//i.test(given))
-    return SqliteStore.open(given);
-  // The value is left out, since a URL may hold a password.
-  throw new StepwellError("store_invalid", 'A store is the path of a SQLite file, ":memory:" or a Store object.');
+  if (isPostgres(given)) return (await import("../stores/postgres/store.ts")).PostgresStore.open(given as Location);
+  return given === ":memory:" ? new MemoryStore() : SqliteStore.open(pathOf(given));
 }
 
 function register(runnables: readonly unknown[]): Map<string, Definition> {

@@ -9,13 +9,13 @@ import { Journal } from "../journal/journal.ts";
 import { toJson } from "../journal/json.ts";
 import type { RunState } from "../journal/state.ts";
 import type { RunSummary } from "../journal/store.ts";
-import { type Core, tellObservers, type Visit } from "./core.ts";
+import { type Core, isStreaming, tellObservers, type Visit } from "./core.ts";
 import { forkRehearsal } from "./fork-rules.ts";
 import { booksAfter } from "./history.ts";
 import { secretsIn } from "./secrets.ts";
 import { onAbort } from "./signals.ts";
 
-/** How often a running run looks for decisions and cancellations from other processes, in milliseconds. */
+/** How often a running run looks for decisions and cancellations from other processes, on a store with no feed, in milliseconds. */
 const POLL = 250;
 
 /** A run that this process may drive, because it holds the thread. */
@@ -28,13 +28,19 @@ export interface Job {
 }
 
 /** Drives a run until it ends or pauses. Throws only if the store fails or the lease is lost. */
-export async function drive(core: Core, job: Job, visit: Visit): Promise<RunState> {
+export function drive(core: Core, job: Job, visit: Visit): Promise<RunState> {
+  return driveToRest(core, job, visit).finally(() => core.hub?.rest(job.runId));
+}
+
+async function driveToRest(core: Core, job: Job, visit: Visit): Promise<RunState> {
   const { store, host } = core;
   const { runId, lease } = job;
-  const listener = visit.emit ?? core.onEvent;
-  const emit = (event: LiveEvent) => listener?.(Object.assign(event, { runId }));
+  const listeners = [core.hub?.hear.bind(core.hub), visit.emit, core.onEvent].filter((each) => each !== undefined);
+  const emit = (event: LiveEvent) => {
+    for (const listener of listeners) listener(Object.assign(event, { runId }));
+  };
   const onCommit = (event: JournalEvent) => {
-    if (listener) project(event).forEach(emit);
+    if (listeners.length > 0) project(event).forEach(emit);
     if (event.type !== "asked" || event.feigned || !core.onRequest) return;
     visit.notifications.push(Promise.resolve(structuredClone(event.request)).then(core.onRequest).catch(core.onError));
   };
@@ -76,7 +82,7 @@ async function stretch(
   const { runId, definition, lease } = job;
   const { execution } = frame.scope;
   const { journal } = execution;
-  const { threadId, userId, data, input, agent, at: createdAt } = journal.state.header;
+  const { threadId, userId, data, input, agent, isStreamed, at: createdAt } = journal.state.header;
   const info = { runId, agent, threadId, userId, createdAt, data: toJson(data) };
   const body = async (scope: Scope) => {
     const deps = visit.deps ?? (core.deps && (await core.deps({ ...info, id: runId })));
@@ -85,14 +91,16 @@ async function stretch(
       ...frame,
       scope,
       run: { ...info, deps },
-      stream: core.streams || visit.emit !== undefined,
+      stream: isStreaming(visit) || (isStreamed === true && core.hub !== undefined),
       model: core.model,
       policies: [],
       depth: 0,
     });
   };
 
-  const timer = setInterval(() => void execution.write(() => journal.refresh()), POLL);
+  const onGrown = () => void execution.write(() => journal.refresh());
+  const timer = core.store.feed ? undefined : setInterval(onGrown, POLL);
+  const forgetFeed = core.store.feed?.watch(runId, { onGrown });
   const lost = () =>
     execution.crash(new StepwellError("lease_lost", `Another worker has taken over run ${runId}.`, { value: runId }));
   const forgetLease = onAbort(lease.lost, lost);
@@ -105,6 +113,7 @@ async function stretch(
   } finally {
     core.driving.delete(runId);
     clearInterval(timer);
+    forgetFeed?.();
     forgetLease();
     forgetSignal();
   }

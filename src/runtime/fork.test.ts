@@ -1,6 +1,6 @@
-import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { call, calls, open, settle, spy, tempDir, userTexts } from "../../test/support/helpers.ts";
+import { ownStore, sharedStore } from "../../test/support/stores.ts";
 import { agent, workflow } from "../index.ts";
 import { replay, scriptedModel } from "../testing/index.ts";
 
@@ -9,7 +9,7 @@ const clerk = ({ turn, results }) =>
   [calls(call("look", { id: 12 })), calls(call("refund", { amount: results[0] }))][turn - 1] ??
   (results.join() || "Welcome.");
 
-async function paid({ store = ":memory:", ...safeguards } = {}) {
+async function paid({ store = ownStore(), ...safeguards } = {}) {
   const [look, refund] = [spy(() => 40, { effect: "read" }), spy(({ amount }) => `paid ${amount}`, safeguards)];
   const model = scriptedModel(clerk);
   const desk = agent({ name: "desk", model, instructions: "Old.", tools: { look, refund } });
@@ -35,7 +35,7 @@ describe("F57: writes", () => {
   });
 
   test("the ban holds after an approval in another process, and for the thread's next message", async () => {
-    const store = join(tempDir(), "runs.db");
+    const store = sharedStore(tempDir());
     const { runtime, run, desk, refund } = await paid({ store, needsApproval: true });
     const fork = await runtime.fork(run.id, { results: { look: 99 } });
     expect(fork.requests[0].question).toContain("This is a fork");
@@ -73,7 +73,7 @@ describe("F57: writes", () => {
   });
 
   test("nobody is told of an approval that the original's decision settles, and a once repeat is given again", async () => {
-    const store = join(tempDir(), "runs.db");
+    const store = sharedStore(tempDir());
     const { runtime, run, desk } = await paid({ store, needsApproval: true, once: () => 1 });
     const again = await settle(runtime, await runtime.run(desk, "Refund 12"), { approve: true });
     const heard = [];
@@ -132,7 +132,7 @@ describe("what can be changed", () => {
   });
 
   test("a fork has the earlier runs of its thread, and can itself be replayed", async () => {
-    const store = join(tempDir(), "runs.db");
+    const store = sharedStore(tempDir());
     const { runtime, desk, model } = await paid({ store });
     const second = await runtime.run(desk, "Thanks", { threadId: "t" });
     const fork = await runtime.fork(second.id, { instructions: "New." });

@@ -90,7 +90,7 @@ export async function fork(
   const lease = await tryThread(core, threadId);
   try {
     await plant(store, [...copies, { id: runId, events: [created, ...copy(past, runId), ...steered] }]);
-    return await advance(core, { runId, threadId, isNew: true, lease }, visit);
+    return await advance(core, { runId, threadId, isNew: true, lease, isOwn: true }, visit);
   } finally {
     await lease?.release();
   }

@@ -9,7 +9,7 @@ import type { Message } from "../model/messages.ts";
 import { didYouMean } from "../tool/suggest.ts";
 import { advance } from "./advance.ts";
 import { cancel } from "./cancel.ts";
-import { type Core, runOf, summaryOf, type Visit } from "./core.ts";
+import { type Core, isDue, runOf, summaryOf, type Visit } from "./core.ts";
 import { type Decision, decide } from "./decide.ts";
 import { type ForkOptions, fork } from "./fork.ts";
 import { messagesOf } from "./history.ts";
@@ -17,6 +17,7 @@ import { type LiveRun, live } from "./live.ts";
 import { sweep, work } from "./recover.ts";
 import { deleteThread, deleteUser, prune } from "./retention.ts";
 import { finishOf, type Run } from "./run.ts";
+import { workShift } from "./shift.ts";
 import { onAbort } from "./signals.ts";
 import { STORED, type StartOptions, seed, start } from "./start.ts";
 
@@ -147,9 +148,15 @@ export class Runtime {
       const stop = new AbortController();
       const forget = onAbort(signal, () => stop.abort());
       this.#workers.add(stop);
-      await work(core, { concurrency, onRun, active: new Map(), onError: core.onError }, pause, stop.signal);
-      this.#workers.delete(stop);
-      forget();
+      const options = { concurrency, onRun, active: new Map(), onError: core.onError };
+      try {
+        await (core.courier
+          ? workShift(core, core.courier, options, stop.signal)
+          : work(core, options, pause, stop.signal));
+      } finally {
+        this.#workers.delete(stop);
+        forget();
+      }
     });
   }
 
@@ -193,7 +200,10 @@ export class Runtime {
   async #resume(runId: string, visit: Visit): Promise<Run> {
     const run = await summaryOf(this.#core, requireId(runId));
     // Of two callers who resume a run at once, the second must not try again what the first has just seen fail.
-    return advance(this.#core, { runId, threadId: run.threadId, keepFailed: run.status !== "failed" }, visit);
+    const keepFailed = run.status !== "failed";
+    // A scheduler only takes up what is due. Another try at anything else is the caller's own.
+    const isOwn = !isDue(this.#core, run) && this.#core.agents.has(run.agent);
+    return advance(this.#core, { runId, threadId: run.threadId, keepFailed, isOwn }, visit);
   }
 
   async #fork(runId: string, options: ForkOptions, visit: Visit): Promise<Run> {
@@ -216,13 +226,13 @@ export class Runtime {
 
   async #visit<Output>(
     { deps, signal, [STORED]: onStored }: ResumeOptions & { [STORED]?: Visit["onStored"] },
-    onEvent: ((event: RunEvent) => void) | undefined,
+    emit: ((event: RunEvent) => void) | undefined,
     drive: (visit: Visit) => Promise<Run>,
   ): Promise<Run<Output>> {
-    const emit = onEvent && ((event: RunEvent) => [onEvent(event), this.#core.onEvent?.(event)]);
     const visit: Visit = { deps, signal, emit, onStored, notifications: [] };
     const run = await this.#task(() => drive(visit));
-    (emit ?? this.#core.onEvent)?.(finishOf(run));
+    emit?.(finishOf(run));
+    if (!visit.isHandedOver) this.#core.onEvent?.(finishOf(run));
     await Promise.all(visit.notifications);
     return run as Run<Output>;
   }

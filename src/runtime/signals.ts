@@ -29,3 +29,26 @@ export async function untilAborted(
   });
   forget();
 }
+
+/** Wakes one who waits. A ring while nobody does ends the next wait at once. */
+export class Bell {
+  #hasRung = false;
+  #wake: (() => void) | undefined;
+
+  readonly ring = (): void => {
+    this.#hasRung = true;
+    this.#wake?.();
+  };
+
+  /** Resolves at a ring, or after some milliseconds. Without `ref` the wait does not keep the process alive. */
+  async wait(ms: number, { ref = true } = {}): Promise<void> {
+    let timer: NodeJS.Timeout | undefined;
+    await new Promise<void>((resolve) => {
+      if (this.#hasRung) return resolve();
+      [this.#wake, timer] = [resolve, setTimeout(resolve, Math.min(ms, 2 ** 31 - 1))];
+      if (!ref) timer.unref();
+    });
+    clearTimeout(timer);
+    [this.#hasRung, this.#wake] = [false, undefined];
+  }
+}

@@ -3,14 +3,15 @@ import { checkOptions } from "../agent/checks.ts";
 import type { Definition } from "../agent/frame.ts";
 import { importMessages } from "../context/import.ts";
 import { StepwellError } from "../journal/errors.ts";
-import { type Draft, FORMAT, isOver, type RunHeader, type RunStatus } from "../journal/events.ts";
+import { type Draft, FORMAT, isOver, type RunHeader } from "../journal/events.ts";
 import { Journal } from "../journal/journal.ts";
 import { type Json, type JsonObject, toJson } from "../journal/json.ts";
 import type { RunSummary } from "../journal/store.ts";
 import { NO_USAGE } from "../journal/usage.ts";
 import { advance } from "./advance.ts";
 import { cancel, endAsCancelled } from "./cancel.ts";
-import { type Core, poke, runOf, type Visit } from "./core.ts";
+import { type Core, isStreaming, poke, runOf, type Visit } from "./core.ts";
+import { UNFINISHED } from "./order.ts";
 import type { Run } from "./run.ts";
 import { tryThread } from "./thread.ts";
 
@@ -39,7 +40,6 @@ export const LAUNCH: unique symbol = Symbol.for("stepwell.launch");
 /** Set by a front end that answers before the run comes to rest, to hear its id. */
 export const STORED: unique symbol = Symbol.for("stepwell.stored");
 
-const UNFINISHED: readonly RunStatus[] = ["queued", "running", "paused"];
 const MAX_ID = 500;
 
 /** Creates a run and takes it as far as it can go. */
@@ -64,6 +64,7 @@ export async function start(
     data: toJson(options.data),
     untrusted: options.untrusted ? (true as const) : undefined,
     hasDeps,
+    isStreamed: isStreaming(visit) || undefined,
     launch: options[LAUNCH],
   };
   await definition.preflight?.(core.model);

@@ -1,6 +1,7 @@
 import { request as httpRequest } from "node:http";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { desk, serve } from "../../test/support/server.ts";
+import { ownStore } from "../../test/support/stores.ts";
 import { workflow } from "../index.ts";
 import { openMemory } from "../memory/index.ts";
 import { createServer } from "./index.ts";
@@ -16,7 +17,7 @@ const authenticate = (request) => CALLERS[request.headers.get("authorization")?.
 
 /** Ann has a paused run and a memory, both with a word that nobody else may see. */
 async function shop() {
-  const [memory, subject] = [await openMemory({ store: ":memory:" }), desk({ needsApproval: true })];
+  const [memory, subject] = [await openMemory({ store: ownStore() }), desk({ needsApproval: true })];
   onTestFinished(() => memory.close());
   const served = await serve({ agents: [subject], authenticate, memory });
   const run = await served.as("ann").run("desk", "PRIVATE Refund", { threadId: "thread", key: "key", wait: true });
@@ -169,7 +170,7 @@ describe("where a request comes from", () => {
   test("an open server stays on loopback, and a token that is not set is no token", async () => {
     const { server } = await serve({ agents: [desk()] });
     await expect(server.listen({ host: "0.0.0.0", port: 0 })).rejects.toThrow("Anyone could use it");
-    await expect(createServer({ store: ":memory:", agents: [desk()], token: undefined })).rejects.toThrow(
+    await expect(createServer({ store: ownStore(), agents: [desk()], token: undefined })).rejects.toThrow(
       "token is text",
     );
   });

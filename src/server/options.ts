@@ -14,6 +14,8 @@ export interface ServerOptions extends RuntimeOptions, AccessOptions {
   memory?: Memory;
   webhook?: WebhookOptions;
   limits?: Partial<Limits>;
+  /** How many runs it takes up at once, of those that were left, have woken or come from a scheduler. Default 100; 0 leaves all to workers. */
+  concurrency?: number;
   /** How long `close()` lets running runs go on before it puts them down. Default 20 seconds. */
   drain?: Duration;
   /** Whether Studio is served at `/`. Default true. */
@@ -24,13 +26,13 @@ export interface ServerOptions extends RuntimeOptions, AccessOptions {
 export type Limits = typeof LIMITS;
 
 const LIMITS = { body: 2 ** 20, requests: 6000, runs: 2000, streams: 4000 };
-const OWN = ["token", "authenticate", "origins", "memory", "webhook", "limits", "drain", "studio"];
+const OWN = ["token", "authenticate", "origins", "memory", "webhook", "limits", "concurrency", "drain", "studio"];
 
 /** Checks a server's options, and gives the figures among them with their defaults. */
-export function readOptions(options: ServerOptions): { limits: Limits; drain: number } {
+export function readOptions(options: ServerOptions): { limits: Limits; concurrency: number; drain: number } {
   checkOptions(options, [...RUNTIME_OPTIONS, ...OWN], "a server");
   checkOptions(options.limits ?? {}, Object.keys(LIMITS), "the limits of a server");
-  const { agents, token, authenticate, origins = [] } = options;
+  const { agents, token, authenticate, origins = [], concurrency = 100 } = options;
   if (!Array.isArray(agents) || agents.length === 0)
     throw invalidOption("A server needs agents: a list of at least one.");
   // An environment variable that is not set must not leave a server open.
@@ -44,5 +46,7 @@ export function readOptions(options: ServerOptions): { limits: Limits; drain: nu
   const limits = { ...LIMITS, ...options.limits };
   for (const [name, value] of Object.entries(limits))
     if (!(value >= 1)) throw invalidOption(`A server's limit on ${name} is a number from 1.`, value);
-  return { limits, drain: toMillis(options.drain ?? "20s", "A server's drain") };
+  if (!(concurrency === 0 || concurrency >= 1))
+    throw invalidOption("A server's concurrency is 0 or more.", concurrency);
+  return { limits, concurrency, drain: toMillis(options.drain ?? "20s", "A server's drain") };
 }

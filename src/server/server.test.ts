@@ -1,5 +1,4 @@
 import { createHmac } from "node:crypto";
-import { join } from "node:path";
 import { text as readAll } from "node:stream/consumers";
 import { Hono } from "hono";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
@@ -17,6 +16,7 @@ import {
   tempDir,
 } from "../../test/support/helpers.ts";
 import { desk, dictated, serve, textOf } from "../../test/support/server.ts";
+import { ownStore, sharedStore } from "../../test/support/stores.ts";
 import { createClient } from "../client/index.ts";
 import { agent, model as modelOf, workflow } from "../index.ts";
 import { graph, planAndExecute } from "../patterns/index.ts";
@@ -123,7 +123,7 @@ describe("F34: events", () => {
   });
 
   test("a restart takes the run up, and the client's stream goes on by itself", async () => {
-    const store = join(tempDir(), "runs.db");
+    const store = sharedStore(tempDir());
     const { writer, until, server, url } = await talking({ store });
     (await writer(0)).write("Half");
     const events = await until("Half");
@@ -197,7 +197,7 @@ test("the client does not take a stream that was cut for one that has ended", as
 });
 
 test("closing lets a write finish, and turns new runs away", async () => {
-  const [store, paying] = [join(tempDir(), "runs.db"), gate()];
+  const [store, paying] = [sharedStore(tempDir()), gate()];
   const pay = spy(() => paying);
   const { client, server, send } = await serve({
     store,
@@ -283,7 +283,7 @@ test("webhooks are signed, tried again, and sent once for a request and an end",
 });
 
 test("it mounts in another app, whose own routes it leaves alone, and describes every route", async () => {
-  const server = await createServer({ store: ":memory:", agents: [desk()], token: "secret" });
+  const server = await createServer({ store: ownStore(), agents: [desk()], token: "secret" });
   onTestFinished(() => server.close());
   const app = new Hono().route("/agents", server).get("/agents/own", (c) => c.text("mine"));
   const client = createClient({

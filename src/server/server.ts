@@ -12,10 +12,10 @@ import { model as modelNamed } from "../names.ts";
 import type { Observer } from "../runtime/core.ts";
 import { DEFAULT_STORE, openRuntime, openStore, RUNTIME_OPTIONS } from "../runtime/create.ts";
 import { LAUNCH } from "../runtime/start.ts";
+import { Hub } from "../runtime/watch/hub.ts";
 import { isOpen } from "./access.ts";
 import { appFor } from "./app.ts";
 import { withoutStack } from "./errors.ts";
-import { Hub } from "./hub.ts";
 import { readOptions, type ServerOptions } from "./options.ts";
 import { Service } from "./service.ts";
 import { Webhooks } from "./webhooks.ts";
@@ -29,14 +29,18 @@ export interface Server extends Hono {
   close(): Promise<void>;
 }
 
+/** Set by a front end that should stop when the server can take up no more runs. */
+export const HALTED: unique symbol = Symbol.for("stepwell.halted");
+
 /** Serves agents over HTTP, with Studio. It also takes up the runs that an earlier process has left. */
-export async function createServer(options: ServerOptions & { [LAUNCH]?: JsonObject }): Promise<Server> {
-  const { limits, drain } = readOptions(options);
+export async function createServer(
+  options: ServerOptions & { [LAUNCH]?: JsonObject; [HALTED]?: (error: unknown) => void },
+): Promise<Server> {
+  const { limits, concurrency, drain } = readOptions(options);
   const { agents, memory, store: given = DEFAULT_STORE } = options;
   const onError = options.onError ?? ((error) => process.emitWarning(messageOf(error), "StepwellWarning"));
   const webhooks = options.webhook && new Webhooks(options.webhook, onError);
   const model = options.model === undefined ? undefined : modelNamed(options.model);
-  const hub = new Hub();
   const observer: Observer = {
     onRest(run) {
       hub.rest(run.id);
@@ -45,15 +49,12 @@ export async function createServer(options: ServerOptions & { [LAUNCH]?: JsonObj
   };
 
   const store = await openStore(given);
+  const hub = new Hub(store.feed);
   const closeStore = async () => (store === given ? undefined : store.close());
   const runtime = await openRuntime(
     {
       ...Object.fromEntries(Object.entries(options).filter(([name]) => RUNTIME_OPTIONS.includes(name))),
       ...{ store, model, onError, observers: [observer, ...(options.observers ?? [])] },
-      onEvent(event) {
-        hub.hear(event);
-        return options.onEvent?.(event);
-      },
       async onRequest(request) {
         const [{ agent, userId, threadId } = Object()] = webhooks
           ? await store.runs({ idPrefix: request.runId, limit: 1 })
@@ -63,10 +64,23 @@ export async function createServer(options: ServerOptions & { [LAUNCH]?: JsonObj
       },
     },
     undefined,
-    { modelNamed, streams: true },
+    { modelNamed, hub },
   ).catch((error) => closeStore().then(() => Promise.reject(error)));
 
-  const service = new Service({ runtime, store, hub, agents, memory, limits, launch: options[LAUNCH], onError });
+  const [launch, isScheduled] = [options[LAUNCH], options.scheduler !== undefined];
+  const service = new Service({
+    runtime,
+    store,
+    hub,
+    agents,
+    memory,
+    limits,
+    concurrency,
+    isScheduled,
+    launch,
+    onError,
+  });
+  service.working.catch(options[HALTED] ?? onError);
   const app = appFor(service, options);
   const listeners: HttpServer[] = [];
   let closed: Promise<void> | undefined;

@@ -5,9 +5,10 @@ import type { JsonObject } from "../journal/json.ts";
 import type { Memory } from "../memory/index.ts";
 import { onAbort } from "../runtime/signals.ts";
 import { LAUNCH, STORED } from "../runtime/start.ts";
+import { type Following, follow } from "../runtime/watch/follow.ts";
+import type { Hub } from "../runtime/watch/hub.ts";
 import { statusOf } from "./errors.ts";
-import { type Following, follow } from "./follow.ts";
-import type { Hub } from "./hub.ts";
+import { eventsOf } from "./events.ts";
 import type { Limits } from "./options.ts";
 import { eventStream } from "./sse.ts";
 
@@ -19,26 +20,28 @@ export interface Parts {
   agents: readonly Runnable[];
   memory: Memory | undefined;
   limits: Limits;
+  concurrency: number;
+  /** Whether a scheduler has decided runs continued. */
+  isScheduled: boolean;
   launch: JsonObject | undefined;
   onError(error: unknown): void;
 }
 
-/** How many threads are taken up at once, of those that were left or have woken. */
-const RECOVERY = 100;
-
 /** Drives runs apart from any connection, and holds the streams that watch them. It knows nothing of who may do what. */
 export class Service {
   readonly parts: Parts;
+  /** Settles when it takes up no more runs. */
+  readonly working: Promise<void>;
   /** By the id of the run, once that is known. */
   readonly #driving = new Map<unknown, Promise<unknown>>();
-  readonly #working: Promise<void>;
   readonly #draining = new AbortController();
   readonly #closed = new AbortController();
   #readers = 0;
 
   constructor(parts: Parts) {
     this.parts = parts;
-    this.#working = parts.runtime.work({ concurrency: RECOVERY, signal: this.#draining.signal }).catch(parts.onError);
+    const { runtime, concurrency } = parts;
+    this.working = concurrency > 0 ? runtime.work({ concurrency, signal: this.#draining.signal }) : Promise.resolve();
   }
 
   get isDraining(): boolean {
@@ -111,7 +114,10 @@ export class Service {
     const stops = [following.signal, this.#closed.signal].map((signal) => onAbort(signal, () => either.abort()));
     this.#readers++;
     try {
-      yield* follow(this.parts.store, this.parts.hub, runId, { ...following, signal: either.signal });
+      yield* follow(this.parts.store, this.parts.hub, runId, (stored) => eventsOf(stored, runId), {
+        ...following,
+        signal: either.signal,
+      });
     } finally {
       this.#readers--;
       for (const stop of stops) stop();
@@ -128,7 +134,7 @@ export class Service {
     this.#draining.abort();
     const patience = new AbortController();
     const timeout = delay(drain, undefined, { signal: patience.signal }).catch(() => {});
-    await Promise.race([Promise.all([this.#working, ...this.#driving.values()]), timeout]);
+    await Promise.race([Promise.allSettled([this.working, ...this.#driving.values()]), timeout]);
     patience.abort();
     await this.parts.runtime.close();
     // Those who were watching get the last events first, and those who were waiting get the run as it stands.

@@ -4,12 +4,12 @@ import { isOver } from "../journal/events.ts";
 import { Journal } from "../journal/journal.ts";
 import type { RunQuery, RunSummary } from "../journal/store.ts";
 import { toRun } from "../runtime/run.ts";
+import { Position } from "../runtime/watch/position.ts";
 import { validatorFor } from "../tool/schema.ts";
 import { didYouMean } from "../tool/suggest.ts";
 import { type Caller, maySee, requireAdmin } from "./access.ts";
 import { notFound, withoutStack } from "./errors.ts";
 import { acceptInput } from "./input.ts";
-import { Position } from "./position.ts";
 import type { Service } from "./service.ts";
 
 /** A request, with enough of its run to decide it by. */
@@ -164,7 +164,7 @@ export class Session {
     await runtime.decide(requestId, { ...decision, by: userId ?? (admin ? decision.by : undefined) });
     hub.wake(run.id);
     // If it cannot be taken up here and now, a worker will.
-    if (!isOver(run.status)) this.service.resume(run.id).catch(() => {});
+    if (!isOver(run.status) && !this.service.parts.isScheduled) this.service.resume(run.id).catch(() => {});
     return request;
   }
 

@@ -52,10 +52,15 @@ export function pack(events: JournalEvent[]): Packed {
     : { body, holes: null, blobs };
 }
 
+const holesOf = (holes: string | null): Hole[] => (holes === null ? [] : JSON.parse(holes));
+
+/** The large strings that a stored commit needs. */
+export const hashesOf = (holes: string | null): string[] => holesOf(holes).map(([id]) => id);
+
 /** The inverse of `pack`. */
 export function unpack(body: string, holes: string | null, blob: (hash: string) => string): JournalEvent[] {
   const events = JSON.parse(body);
-  for (const [id, ...keys] of (holes === null ? [] : JSON.parse(holes)) as Hole[]) {
+  for (const [id, ...keys] of holesOf(holes)) {
     const last = keys.pop() as string;
     keys.reduce((parent, key) => parent[key], events)[last] = JSON.parse(blob(id));
   }

@@ -2,9 +2,11 @@ import { join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { tempDir } from "../../test/support/helpers.ts";
+import { isOnPostgres, newPostgresUrl } from "../../test/support/stores.ts";
 import { toJson } from "../journal/json.ts";
 import { NO_USAGE } from "../journal/usage.ts";
 import { MemoryStore } from "./memory.ts";
+import { PostgresStore } from "./postgres/store.ts";
 import { SqliteStore } from "./sqlite.ts";
 
 const created = (more = {}) => ({
@@ -29,11 +31,15 @@ const bid = (path, more = {}) => ({
 const lease = (token) => ({ token, worker: { machine: "m", pid: 1 }, expiresAt: 5 });
 const ids = async (rows) => (await rows).map(({ id }) => id);
 
-describe.each([
-  ["memory", async () => new MemoryStore()],
-  ["SQLite", () => SqliteStore.open(join(tempDir(), "runs.db"))],
-  ["SQLite through libsql", () => SqliteStore.open(join(tempDir(), "runs.db"), { driver: "libsql" })],
-])("the %s store", (_, make) => {
+const STORES = isOnPostgres
+  ? { PostgreSQL: () => PostgresStore.open(newPostgresUrl()) }
+  : {
+      memory: async () => new MemoryStore(),
+      SQLite: () => SqliteStore.open(join(tempDir(), "runs.db")),
+      "SQLite through libsql": () => SqliteStore.open(join(tempDir(), "runs.db"), { driver: "libsql" }),
+    };
+
+describe.each(Object.entries(STORES))("the %s store", (_, make) => {
   async function open() {
     const store = await make();
     onTestFinished(() => store.close());
@@ -96,6 +102,40 @@ describe.each([
     expect(await store.append({ ...commit, fence: { threadId: "t", token: "old" } })).toBe("fenced");
     expect([await store.read("r"), await store.requests({})]).toEqual([[created()], []]);
     expect(await store.append({ ...commit, fence: { threadId: "t", token: "new" } })).toBe("ok");
+  });
+
+  test("keeps NULs, halves of surrogate pairs and the longest ids, and finds nothing for an id with a NUL", async () => {
+    const store = await open();
+    const odd = "a\0\ud83d b\udc00";
+    const [threadId, userId, key] = ["\0", "\u0001", "漢"].map((sign) => sign.repeat(500));
+    const request = { id: "q", runId: "r", path: odd, question: odd };
+    const events = [
+      created({ threadId, userId, key, input: odd }),
+      noted(odd.repeat(3000)),
+      bid(odd),
+      { ...asked("q", "r"), request },
+    ];
+    expect(await store.put("r", 0, ...events)).toBe("ok");
+    expect(await store.read("r")).toEqual(events);
+    expect(await store.runs({ threadId, userId, key })).toMatchObject([{ title: odd }]);
+    expect([await store.requests({ userId }), (await store.claim("k")).path]).toEqual([[request], odd]);
+    expect([
+      await store.read("q\0"),
+      await store.runs({ idPrefix: "q\0" }),
+      await store.requests({ after: "\0" }),
+    ]).toEqual([[], [], []]);
+  });
+
+  test("lets one win of many who append, take a lease, start with a key or claim one at once", async () => {
+    const store = await open();
+    const many = (act) => Promise.all(Array.from({ length: 12 }, (_, n) => act(n)));
+    const winners = async (act) => (await many(act)).filter((result) => result === "ok" || result === true).length;
+    await many((n) => store.put(`r${n}`, 0, created()));
+    expect(await winners((n) => store.put(`r${n}`, 1, bid("pay")))).toBe(1);
+    await store.put("r", 0, created());
+    expect(await winners((n) => store.put("r", 1, ...Array(n + 1).fill(noted(n))))).toBe(1);
+    expect(await winners((n) => store.swapLease("t", undefined, lease(`l${n}`)))).toBe(1);
+    expect(await winners((n) => store.put(`k${n}`, 0, created({ key: "k" })))).toBe(1);
   });
 
   test("swaps a lease only for the one who names its token", async () => {

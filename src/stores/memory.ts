@@ -9,7 +9,7 @@ import type {
   RunSummary,
   Store,
 } from "../journal/store.ts";
-import { releaseOf, summarise, winsClaim } from "../journal/summary.ts";
+import { lower, releaseOf, summarise, winsClaim, wordsOf } from "../journal/summary.ts";
 
 interface StoredRun {
   summary: RunSummary;
@@ -134,14 +134,11 @@ const copy = <T>(value: T): T => JSON.parse(JSON.stringify(value));
 
 const keyOf = ({ agent, userId, key }: RunSummary) => JSON.stringify([agent, userId ?? "", key]);
 
-const lower = (text: string) => text.replace(/[A-Z]+/g, (letters) => letters.toLowerCase());
-
 function matches(row: RunSummary, query: RunQuery): boolean {
+  const { search } = query;
   return (
     (["agent", "userId", "key"] as const).every((name) => query[name] === undefined || query[name] === row[name]) &&
-    [row.id, row.threadId, row.agent, row.userId, row.title].some(
-      (text = "") => !query.search || lower(text).includes(lower(query.search)),
-    ) &&
+    (!search || wordsOf(row).some((words) => words.includes(lower(search)))) &&
     (query.status?.includes(row.status) ?? true) &&
     (query.dueBy === undefined || (row.dueAt !== undefined && row.dueAt <= query.dueBy))
   );

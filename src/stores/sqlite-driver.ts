@@ -4,6 +4,7 @@ export type Param = string | number | null;
 interface Statement {
   run(...params: unknown[]): { changes: number | bigint };
   all(...params: unknown[]): unknown[];
+  iterate(...params: unknown[]): Iterable<unknown>;
 }
 
 interface Connection {
@@ -45,6 +46,11 @@ export class Database {
   all<Row>(sql: string, ...params: Param[]): Row[] {
     const statement = this.#prepare(sql);
     return (this.#asArray ? statement.all(params) : statement.all(...params)) as Row[];
+  }
+
+  /** The rows of a query, one at a time. */
+  iterate<Row>(sql: string): Iterable<Row> {
+    return this.#prepare(sql).iterate() as Iterable<Row>;
   }
 
   /** Takes the write lock at the start, so that a busy store is met before any work is done. */

@@ -1,6 +1,6 @@
-import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { call, caller, spy, tempDir } from "../../test/support/helpers.ts";
+import { sharedStore } from "../../test/support/stores.ts";
 import { cacheResults } from "./index.ts";
 
 function counting(options = {}) {
@@ -39,7 +39,7 @@ test("a result lasts until its time is up or its user writes, and writes and pol
 });
 
 test("a store shares results between processes", async () => {
-  const options = { ttl: "1h", store: join(tempDir(), "runs.db") };
+  const options = { ttl: "1h", store: sharedStore(tempDir()) };
   const use = counting(options);
   expect([await use("look"), await use("look", {}, {}, [cacheResults(options)])]).toEqual([1, 1]);
 });

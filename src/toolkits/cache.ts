@@ -4,7 +4,9 @@ import { type Duration, toMillis } from "../engine/duration.ts";
 import type { Middleware } from "../index.ts";
 import { canonical, encode, toJson } from "../journal/json.ts";
 import { hash } from "../journal/text.ts";
-import { SqlitePart } from "../stores/sqlite-part.ts";
+import type { Location } from "../stores/location.ts";
+import { openPart } from "../stores/part.ts";
+import { all, type Dialect, type Part, TYPES, type Work } from "../stores/sql.ts";
 
 /** Which results to keep, for how long and where. */
 export interface CacheOptions {
@@ -12,15 +14,15 @@ export interface CacheOptions {
   ttl: Duration;
   /** The names of the tools. Default: all whose effect is `"read"`, except those that are for polling. */
   tools?: readonly string[];
-  /** The path of a SQLite file, to share results between processes. By default they are kept in this one. */
-  store?: string;
+  /** Named as a runtime's store is, to share results between processes. By default they are kept in this one. */
+  store?: Location;
 }
 
 const MOST = { results: 5000, characters: 200_000 };
 
 // A row without a value marks the last write of its owner.
-const SCHEMA = `
-CREATE TABLE cached (n INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT NOT NULL UNIQUE, owner TEXT NOT NULL, expires_at INTEGER NOT NULL, value TEXT);
+const schema = (dialect: Dialect, { serial, time } = TYPES[dialect]) => `
+CREATE TABLE cached (n ${serial}, key TEXT NOT NULL UNIQUE, owner TEXT NOT NULL, expires_at ${time} NOT NULL, value TEXT);
 CREATE INDEX cached_owner ON cached (owner);
 CREATE INDEX cached_expiry ON cached (expires_at);`;
 
@@ -30,21 +32,26 @@ export function cacheResults(options: CacheOptions): Middleware {
   const ttl = Math.min(toMillis(options.ttl, "A cache's ttl"), 1e14);
   if (options.tools !== undefined && !Array.isArray(options.tools))
     throw invalidOption("A cache's tools are a list of names.", options.tools);
-  let part: Promise<SqlitePart> | undefined;
-  const use = async <T>(work: (db: SqlitePart["db"]) => T) => {
-    part ??= SqlitePart.open(options.store ?? ":memory:", "cache", SCHEMA);
-    return (await part).use(work);
-  };
+  let opened: Promise<Part> | undefined;
+  const open = () =>
+    (opened ??= openPart(options.store ?? ":memory:", "cache", schema, (part) => part).catch((error) => {
+      opened = undefined;
+      throw error;
+    }));
   const ownerOf = ({ userId, threadId }: { userId?: string; threadId?: string }) =>
     hash(JSON.stringify(userId === undefined ? [null, threadId] : [userId]));
-  const put = "INSERT OR REPLACE INTO cached (key, owner, expires_at, value) VALUES (?, ?, ?, ?)";
+  const write = async (work: () => Work<void>) => (await open()).write(work);
+  const find = async (key: string) => {
+    const sql = "SELECT n, value FROM cached WHERE key = ? AND expires_at > ?";
+    return (await (await open()).read(() => all<{ n: number; value: string }>(sql, key, Date.now())))[0];
+  };
+  const put = (key: string, owner: string, value: string | null) =>
+    all("INSERT INTO cached (key, owner, expires_at, value) VALUES (?, ?, ?, ?)", key, owner, Date.now() + ttl, value);
   const invalidate = (owner: string) =>
-    use((db) =>
-      db.transaction(() => {
-        db.run("DELETE FROM cached WHERE owner = ?", owner);
-        db.run(put, owner, owner, Date.now() + ttl, null);
-      }),
-    );
+    write(function* () {
+      yield* all("DELETE FROM cached WHERE owner = ?", owner);
+      yield* put(owner, owner, null);
+    });
 
   return {
     name: "cache",
@@ -62,31 +69,17 @@ export function cacheResults(options: CacheOptions): Middleware {
       const key = hash(
         canonical([owner, ctx.data, ctx.agent, toolName, tool.description, String(tool.execute), toJson(input)]),
       );
-      const find = (key: string) =>
-        use(
-          (db) =>
-            db.all<{ n: number; value: string }>(
-              "SELECT n, value FROM cached WHERE key = ? AND expires_at > ?",
-              key,
-              Date.now(),
-            )[0],
-        );
       const [hit, lastWrite] = [await find(key), await find(owner)];
       if (hit) return JSON.parse(hit.value).output;
       const output = await next();
       const { value, error } = encode({ output });
       const text = error || [output].flat().some(isFileLike) ? undefined : JSON.stringify(value);
       if (!text || text.length > MOST.characters || (await find(owner))?.n !== lastWrite?.n) return output;
-      await use((db) =>
-        db.transaction(() => {
-          db.run(put, key, owner, Date.now() + ttl, text);
-          db.run(
-            "DELETE FROM cached WHERE expires_at <= ? OR n <= (SELECT max(n) FROM cached) - ?",
-            Date.now(),
-            MOST.results,
-          );
-        }),
-      );
+      await write(function* () {
+        const stale = "key = ? OR expires_at <= ? OR n <= (SELECT max(n) FROM cached) - ?";
+        yield* all(`DELETE FROM cached WHERE ${stale}`, key, Date.now(), MOST.results - 1);
+        yield* put(key, owner, text);
+      });
       return output;
     },
     onDelete: (what) => invalidate(ownerOf(what)),

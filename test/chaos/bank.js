@@ -16,19 +16,53 @@ const latency = () => delay(Math.random() * 10);
 const taskOf = ({ prompt }) => prompt.find(({ role }) => role === "user").content[0].text;
 const paying = (id) => ({ toolName: "pay", input: { id } });
 
+const note = (dir, name, line) => appendFileSync(join(dir, name), `${line}\n`);
+const inputSchema = { type: "object", properties: { id: { type: "string" } } };
+
+const transfer =
+  (dir, pause) =>
+  async ({ id }) => {
+    note(dir, "begun", process.pid);
+    await pause();
+    note(dir, "paid", id);
+    await pause();
+    return "Paid.";
+  };
+
+/** Makes an order's payments one by one, with no way to reconcile. One order in ten needs an approval for its second. */
+export function tellerFor(dir) {
+  const execute = transfer(dir, () => delay(Math.random() * 300));
+  const pay = tool({ inputSchema, execute, needsApproval: ({ id }) => id.endsWith("0-b") });
+  const model = scriptedModel(async (request) => {
+    await latency();
+    const id = paymentsOf(taskOf(request))[request.turn - 1];
+    return id ? { toolCalls: [paying(id)] } : "Done.";
+  });
+  return agent({ name: "teller", model, tools: { pay } });
+}
+
+/** Prints how the books differ from the payments that were due, and gives the exit status. */
+export function audit(dir, payments, stuck) {
+  const [due, paid] = [new Set(payments), linesOf(dir, "paid")];
+  const distinct = new Set(paid);
+  const faults = {
+    repeated: paid.length - distinct.size,
+    lost: [...due].filter((id) => !distinct.has(id)).length,
+    unasked: [...distinct].filter((id) => !due.has(id)).length,
+    stuck,
+  };
+  const counts = Object.entries(faults).map(([name, count]) => `${count} ${name}`);
+  console.log(`${due.size} payments due: ${counts.join(", ")}.`);
+  return Object.values(faults).some(Boolean) ? 1 : 0;
+}
+
 export function agentsFor(dir) {
-  const note = (name, line) => appendFileSync(join(dir, name), `${line}\n`);
   const pay = tool({
-    inputSchema: { type: "object", properties: { id: { type: "string" } } },
-    async execute({ id }) {
-      await latency();
-      note("paid", id);
-      await latency();
-      return "Paid.";
-    },
+    inputSchema,
+    execute: transfer(dir, latency),
     reconcile({ id }) {
       const isPaid = linesOf(dir, "paid").includes(id);
-      note("reconciled", isPaid);
+      note(dir, "reconciled", isPaid);
       return isPaid ? { output: "Paid." } : null;
     },
   });

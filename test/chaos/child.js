@@ -1,19 +1,12 @@
 // One process on the store. It either works until it is killed, or decides and resumes what its parent names.
 import { join } from "node:path";
 import { createRuntime } from "stepwell";
-import { SqliteStore } from "../../dist/stores/sqlite.js";
 import { agentsFor } from "./bank.js";
+import { storeFor } from "./sabotage.js";
 
 const [role, dir, sabotage] = process.argv.slice(2);
 const agents = agentsFor(dir);
-const store = await SqliteStore.open(join(dir, "runs.db"));
-
-if (sabotage === "no-intent") {
-  const append = store.append.bind(store);
-  const forget = (event) => (event.effect === "write" ? { type: "noted", kind: "gap", path: "", at: event.at } : event);
-  store.append = (commit) => append({ ...commit, events: commit.events.map(forget) });
-}
-
+const store = await storeFor(join(dir, "runs.db"), sabotage);
 const runtime = await createRuntime({ store, agents: Object.values(agents) });
 process.on("disconnect", () => process.exit());
 process.send("ready");

@@ -8,7 +8,7 @@ import { join } from "node:path";
 import { setTimeout as delay } from "node:timers/promises";
 import { parseArgs } from "node:util";
 import { createRuntime } from "stepwell";
-import { agentsFor, linesOf, paymentsOf } from "./bank.js";
+import { agentsFor, audit, linesOf, paymentsOf } from "./bank.js";
 
 const { values } = parseArgs({
   options: {
@@ -82,18 +82,9 @@ async function race(total) {
 }
 
 try {
-  const due = new Set([...(await killWorkers(Number(values.kills))), ...(await race(Number(values.races)))]);
-  const paid = linesOf(dir, "paid");
-  const distinct = new Set(paid);
-  const faults = {
-    repeated: paid.length - distinct.size,
-    lost: [...due].filter((id) => !distinct.has(id)).length,
-    unasked: [...distinct].filter((id) => !due.has(id)).length,
-    stuck: (await runtime.runs({ limit: Infinity })).filter(({ status }) => status !== "done").length,
-  };
-  const counts = Object.entries(faults).map(([name, count]) => `${count} ${name}`);
-  console.log(`${due.size} payments due: ${counts.join(", ")}.`);
-  process.exitCode = Object.values(faults).some(Boolean) ? 1 : 0;
+  const due = [...(await killWorkers(Number(values.kills))), ...(await race(Number(values.races)))];
+  const stuck = (await runtime.runs({ limit: Infinity })).filter(({ status }) => status !== "done").length;
+  process.exitCode = audit(dir, due, stuck);
 } finally {
   await runtime.close();
   rmSync(dir, { recursive: true });

@@ -7,6 +7,7 @@ import { APICallError } from "@ai-sdk/provider";
 import { expect, onTestFinished } from "vitest";
 import { agent, createRuntime, tool } from "../../src/index.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
+import { ownStore } from "./stores.ts";
 
 export const call = (toolName, input = {}, toolCallId = undefined) => ({ toolName, input, toolCallId });
 export const calls = (...toolCalls) => ({ toolCalls });
@@ -20,7 +21,7 @@ export function tempDir() {
 }
 
 export async function open(options = {}) {
-  const runtime = await createRuntime({ store: ":memory:", ...options });
+  const runtime = await createRuntime({ ...options, store: options.store ?? ownStore() });
   onTestFinished(() => runtime.close());
   return runtime;
 }

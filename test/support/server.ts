@@ -4,12 +4,13 @@ import { agent } from "../../src/index.ts";
 import { createServer } from "../../src/server/index.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
 import { call, spy } from "./helpers.ts";
+import { ownStore } from "./stores.ts";
 
 /** A server on a free port of loopback, for one test. */
 export async function serve(options) {
   const errors = [];
   const server = await createServer({
-    store: ":memory:",
+    store: ownStore(),
     drain: 100,
     onError: (error) => errors.push(error),
     ...options,

@@ -1,9 +1,9 @@
 import { onTestFinished } from "vitest";
 import { openRuntime } from "../../src/runtime/create.ts";
-import { MemoryStore } from "../../src/stores/memory.ts";
+import { emptyStore } from "./stores.ts";
 
 /** One store and one clock, and "processes" on it that can be killed at any append. */
-export function world(store = new MemoryStore()) {
+export function world(store = emptyStore()) {
   const dead = new Set();
   let [pids, ids, skew] = [0, 0, 0];
 

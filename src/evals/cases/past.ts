@@ -1,15 +1,15 @@
-import { existsSync } from "node:fs";
 import { checkOptions, invalidOption } from "../../agent/checks.ts";
 import type { Store } from "../../journal/store.ts";
 import { headerOf, type Recording, record, subjectOf } from "../../replay/recording.ts";
 import { DEFAULT_STORE, openStore } from "../../runtime/create.ts";
+import { isMissing, type Location } from "../../stores/location.ts";
 import { callsIn } from "../calls.ts";
 import type { Case } from "./case.ts";
 
 /** Which runs become cases. */
 export interface PastRunsOptions {
   /** Default `".stepwell/runs.db"`. */
-  store?: string | Store;
+  store?: Location | Store;
   /** The name of their agent. */
   agent?: string;
   /** These runs, in place of the latest. */
@@ -22,7 +22,7 @@ export interface PastRunsOptions {
 export async function pastRuns(options: PastRunsOptions = {}): Promise<Case[]> {
   checkOptions(options, ["store", "agent", "runIds", "limit"], "pastRuns()");
   const { store: given = DEFAULT_STORE, agent, runIds, limit = 50 } = options;
-  if (typeof given === "string" && !existsSync(given)) throw invalidOption(`There is no store at ${given}.`, given);
+  if (isMissing(given)) throw invalidOption(`There is no store at ${given}.`, given);
   const store = await openStore(given);
   try {
     if (runIds) return await Promise.all(runIds.map(async (id) => caseOf(await record(store, id))));

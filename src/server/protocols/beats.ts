@@ -1,7 +1,7 @@
 import type { Request, Run } from "../../index.ts";
 import { isOver } from "../../journal/events.ts";
 import type { Json } from "../../journal/json.ts";
-import type { ServerEvent } from "../follow.ts";
+import type { ServerEvent } from "../events.ts";
 import type { Session } from "../session.ts";
 import type { Exchange } from "./chat.ts";
 

@@ -5,7 +5,7 @@ import type { JournalEvent } from "../../journal/events.ts";
 import { parseJson } from "../../journal/json.ts";
 import { hash } from "../../journal/text.ts";
 import { notFound } from "../errors.ts";
-import { eventsOf } from "../follow.ts";
+import { eventsOf } from "../events.ts";
 import { messageFor, textIn } from "../input.ts";
 import type { Session } from "../session.ts";
 

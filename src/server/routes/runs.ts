@@ -1,8 +1,8 @@
 import { z } from "zod";
 import type { Run } from "../../index.ts";
 import { isOver } from "../../journal/events.ts";
-import { eventsOf } from "../follow.ts";
-import { Position } from "../position.ts";
+import { Position } from "../../runtime/watch/position.ts";
+import { eventsOf } from "../events.ts";
 import { type Call, FLAG, NAME, PAGE, route } from "../route.ts";
 import { frame } from "../sse.ts";
 import { RUN, STATUS, SUMMARY } from "./shapes.ts";

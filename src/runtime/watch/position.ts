@@ -1,6 +1,6 @@
-import type { RunEvent } from "../index.ts";
-import { StepwellError } from "../journal/errors.ts";
-import type { Draft } from "./hub.ts";
+import type { RunEvent } from "../../agent/events.ts";
+import { StepwellError } from "../../journal/errors.ts";
+import type { Draft } from "./draft.ts";
 
 /** How much of a text a reader has, with a checksum that tells whether it was this text. */
 interface Mark {

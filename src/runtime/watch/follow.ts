@@ -1,14 +1,12 @@
-import { project } from "../agent/events.ts";
-import type { RunEvent, Store } from "../index.ts";
-import { isOver, type JournalEvent } from "../journal/events.ts";
-import { onAbort } from "../runtime/signals.ts";
-import { wordsOf } from "../trace/spans.ts";
-import { withoutStack } from "./errors.ts";
+import type { RunEvent } from "../../agent/events.ts";
+import { isOver, type JournalEvent } from "../../journal/events.ts";
+import type { Store } from "../../journal/store.ts";
+import { onAbort } from "../signals.ts";
 import type { Hub } from "./hub.ts";
 import type { Numbered, Position } from "./position.ts";
 
-/** An event of a run as the server sends it: one of the library's, or what the user said. */
-export type ServerEvent = RunEvent | { type: "input"; text: string; runId: string; path: string; scope?: undefined };
+/** An event that is not one of the library's. */
+type Placed = { type: string; path: string; scope?: string };
 
 /** How a run is followed. */
 export interface Following {
@@ -23,37 +21,17 @@ const PAGE = 50;
 /** How often the journal is read for what other processes have added, in milliseconds. */
 const POLL = 1000;
 
-/** The events of one stored event. */
-export function eventsOf(stored: JournalEvent, runId: string): ServerEvent[] {
-  const path = "";
-  if (stored.type === "run-created" || stored.type === "steered")
-    return [{ type: "input", text: wordsOf(stored.input, Object(stored).kind), runId, path }];
-  if (stored.type !== "run-paused" && stored.type !== "run-ended")
-    return project(stored).map((event) => withoutStack({ ...event, runId }));
-  const { text, usage, error } = stored;
-  return [
-    withoutStack({
-      type: "finish",
-      runId,
-      path,
-      status: stored.type === "run-ended" ? stored.status : "paused",
-      text,
-      usage,
-      error,
-    }),
-  ];
-}
-
 /**
  * A run's events from a position on, until it is at rest, in batches. An empty one comes after each idle second. Nothing
  * is read before it is asked for.
  */
-export async function* follow(
+export async function* follow<Own extends Placed>(
   store: Store,
   hub: Hub,
   runId: string,
+  eventsOf: (stored: JournalEvent) => (RunEvent | Own)[],
   { position, throughPauses, signal }: Following,
-): AsyncGenerator<Numbered<ServerEvent>[]> {
+): AsyncGenerator<Numbered<RunEvent | Own>[]> {
   let [read, hasGrown, hasNews, wake] = [0, true, false, () => {}];
   let [last, aside]: [JournalEvent | undefined, RunEvent | undefined] = [undefined, undefined];
   const stops = [
@@ -69,7 +47,7 @@ export async function* follow(
       [hasGrown, hasNews] = [false, false];
       const page = mayHaveGrown ? await store.read(runId, read, PAGE) : [];
       [read, last] = [read + page.length, page.at(-1) ?? last];
-      const batch = page.flatMap((stored) => numbered(stored, runId, position));
+      const batch = page.flatMap((stored) => numbered(eventsOf(stored), position));
       const isAtEnd = page.length < PAGE;
       hasGrown ||= !isAtEnd;
       const live = isAtEnd && !hasGrown ? hub.of(runId) : undefined;
@@ -97,9 +75,8 @@ export async function* follow(
 }
 
 /** The rest of a reply's words come before what follows from it, also for a reader who was not there while they were written. */
-function numbered(stored: JournalEvent, runId: string, position: Position): Numbered<ServerEvent>[] {
-  const events = eventsOf(stored, runId);
-  const whole = events.find((event) => event.type === "finish-step");
+function numbered<Own extends Placed>(events: (RunEvent | Own)[], position: Position): Numbered<RunEvent | Own>[] {
+  const whole = (events as RunEvent[]).find((event) => event.type === "finish-step");
   return [...(whole ? position.catchUp(whole.path, whole) : []), ...events.flatMap((event) => position.pass(event))];
 }
 

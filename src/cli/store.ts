@@ -1,0 +1,61 @@
+import { systemHost } from "../engine/host.ts";
+import { isHeld } from "../engine/lease.ts";
+import { openMemory } from "../memory/index.ts";
+import { isMissing, isPostgres, withoutSecrets } from "../stores/location.ts";
+import { copyTables, RUN_TABLES, type Table } from "../stores/postgres/copy.ts";
+import { PostgresStore } from "../stores/postgres/store.ts";
+import { openDatabase } from "../stores/sqlite-schema.ts";
+import { EXIT, type Flags, usage } from "./flags.ts";
+import { printJson, say } from "./terminal.ts";
+
+/** The tables of memory. The index of documents and cached results are made again as they are needed. */
+const MEMORY_TABLES: Table[] = [
+  { name: "memories", keepsNumbers: true },
+  { name: "memories_terms", select: "SELECT rowid, terms FROM memories_terms" },
+  {
+    name: "memories_vectors",
+    select: "SELECT row, space, model, hex(vector) AS vector FROM memories_vectors",
+    convert: (row) => ({
+      ...row,
+      vector: [...new Float32Array(Uint8Array.from(Buffer.from(String(row.vector), "hex")).buffer)],
+    }),
+  },
+];
+
+/** `stepwell store copy`. */
+export async function store([action, ...places]: string[], flags: Flags): Promise<number> {
+  const [from = "", to = ""] =
+    places.length === 2 ? places : isPostgres(places[0]) ? [flags.store, places[0]] : [places[0], flags.store];
+  if (action !== "copy" || places.length > 2 || isPostgres(from) || !isPostgres(to))
+    throw usage(
+      "It copies a SQLite store to PostgreSQL, as in: stepwell store copy runs.db postgres://user@host/database",
+    );
+  if (isMissing(from)) throw usage(`There is no store at ${from}.`);
+
+  const source = await openDatabase(from, {});
+  try {
+    const hasMemory = source.all("SELECT 1 FROM sqlite_schema WHERE name = 'memories'").length > 0;
+    // Opening it checks the version of the one, and creates the tables of the other.
+    for (const store of hasMemory ? [from, to] : []) await (await openMemory({ store })).close();
+    const target = await PostgresStore.open(to);
+    const host = systemHost();
+    const tables = [...RUN_TABLES, ...(hasMemory ? MEMORY_TABLES : [])];
+    const counts = await copyTables(source, target.db, tables, (lease) => isHeld(lease, host)).finally(() =>
+      target.close(),
+    );
+    const [{ unfinished } = Object()] = source.all(
+      "SELECT count(*) AS unfinished FROM runs WHERE status IN ('queued', 'running', 'paused')",
+    );
+    const { runs, claims: onceKeys, memories = 0 } = counts;
+    if (flags.json) printJson({ runs, unfinished, onceKeys, memories });
+    else {
+      say(
+        `Copied to ${withoutSecrets(to)} · runs: ${runs} (${unfinished} not over) · once keys: ${onceKeys} · memories: ${memories}`,
+      );
+      say(`${from} is unchanged. Run nothing on it again, or an approval could be acted on in both stores.`);
+    }
+    return EXIT.done;
+  } finally {
+    source.abandon();
+  }
+}

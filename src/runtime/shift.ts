@@ -1,0 +1,115 @@
+import { setTimeout as delay } from "node:timers/promises";
+import { Slots } from "../engine/slots.ts";
+import { StepwellError } from "../journal/errors.ts";
+import { isOver } from "../journal/events.ts";
+import type { RunSummary } from "../journal/store.ts";
+import { cancel, endAsCancelled } from "./cancel.ts";
+import { type Core, findRun, isDue } from "./core.ts";
+import type { Courier } from "./courier.ts";
+import { runsBefore } from "./history.ts";
+import { ahead } from "./order.ts";
+import { carryOn, dueRuns, type Sweep } from "./recover.ts";
+import type { Standing } from "./scheduler.ts";
+import { awaitThread } from "./thread.ts";
+
+/** A run that has been due for this long may have lost its place in the scheduler, in milliseconds. */
+const OVERDUE = 60_000;
+
+/** Works on the runs that a scheduler hands over, until the signal aborts. */
+export async function workShift(
+  core: Core,
+  courier: Courier,
+  { concurrency, onRun }: Sweep,
+  stopped: AbortSignal,
+): Promise<void> {
+  const agents = [...core.agents].flatMap(([name, definition]) => (definition ? name : []));
+  if (agents.length === 0)
+    throw new StepwellError(
+      "invalid_option",
+      "A worker takes only the agents it knows. Give its runtime some in agents.",
+    );
+  // A scheduler may count each agent apart.
+  const slots = new Slots(concurrency);
+
+  async function takeUp(runId: string, signal: AbortSignal): Promise<Standing> {
+    await slots.take();
+    try {
+      if (!stopped.aborted && !signal.aborted) await driveIfDue(core, runId, signal, onRun);
+    } catch (error) {
+      if (!/^(lease_lost|run_not_found)$/.test(Object(error).code)) throw error;
+    } finally {
+      slots.give();
+    }
+    // The letter is read first, so the standing covers all that it has to tell.
+    const letters = await courier.outbox.peek(runId);
+    const standing = await standingOf(core, await findRun(core, runId));
+    await courier.outbox.strike(letters);
+    return standing;
+  }
+
+  const ended = new AbortController();
+  const mending = mend(core, courier, ended.signal);
+  await courier.schedule
+    .work({
+      agents,
+      concurrency,
+      signal: stopped,
+      takeUp: (runId, signal) =>
+        takeUp(runId, signal).catch((error) => {
+          core.onError(error);
+          throw error;
+        }),
+      cancel: async (runId) => (await findRun(core, runId)) && cancel(core, runId).then(() => {}),
+    })
+    .finally(() => ended.abort());
+  await mending;
+}
+
+async function driveIfDue(core: Core, runId: string, signal: AbortSignal, onRun: Sweep["onRun"]): Promise<void> {
+  const canGo = async (run: RunSummary | undefined) =>
+    run && isDue(core, run) && (await ahead(core, run))?.givesWay !== false;
+  const first = await findRun(core, runId);
+  if (!first || !(await canGo(first))) return;
+  const { threadId, agent } = first;
+  const definition = core.agents.get(agent);
+  if (!definition) throw new StepwellError("agent_missing", `This worker has no agent "${agent}".`, { value: agent });
+  // The thread's holder may be the worker that the scheduler has given up on, and still be driving this very run.
+  const isWorthIt = async () => isDue(core, await findRun(core, runId));
+  const lease = await awaitThread(core, threadId, { signal, isWorthIt });
+  if (!lease) return;
+  const notifications: Promise<unknown>[] = [];
+  try {
+    const run = await findRun(core, runId);
+    if (!run || !isDue(core, run) || core.closing) return;
+    for (let other = await ahead(core, run); other; other = await ahead(core, run)) {
+      if (!other.givesWay) return;
+      await endAsCancelled(core, other.run.id, lease, "superseded");
+    }
+    const earlier = await runsBefore(core.store, threadId, runId);
+    onRun(await carryOn(core, run, { runId, definition, lease, earlier }, notifications));
+  } finally {
+    await lease.release();
+    await Promise.all(notifications);
+  }
+}
+
+/** A run that waits behind another gets a letter when that one comes to rest. */
+async function standingOf(core: Core, run: RunSummary | undefined): Promise<Standing> {
+  if (!run || isOver(run.status)) return { isOver: true };
+  if (run.dueAt === undefined || (await ahead(core, run))?.givesWay === false) return { isOver: false };
+  return { isOver: false, wait: Math.max(0, run.dueAt - core.host.now()) };
+}
+
+/** The journal is the truth, so a scheduler that has lost its own data is given the overdue runs again. */
+async function mend(core: Core, { schedule }: Courier, signal: AbortSignal): Promise<void> {
+  while (await delay(OVERDUE, true, { signal }).catch(() => false)) {
+    try {
+      for await (const run of dueRuns(core, core.host.now() - OVERDUE)) {
+        if (signal.aborted) return;
+        if (core.agents.has(run.agent)) await schedule.ensure(run);
+      }
+    } catch (error) {
+      core.onError(error);
+    }
+  }
+}

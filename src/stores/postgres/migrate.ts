@@ -1,0 +1,53 @@
+import { StepwellError } from "../../journal/errors.ts";
+import type { Postgres, Query } from "./connection.ts";
+
+/**
+ * Brings one part of a store, such as its runs, up to date. Each step is the SQL that leads to the next version. Of
+ * processes that start at once, one takes the steps while the others wait, and a store that is up to date needs no
+ * right to create anything.
+ */
+export async function migrate(db: Postgres, part: string, steps: readonly string[]): Promise<void> {
+  const versionOf = async (query: Query) => {
+    const tables = await query<{ name: string; note: string | null }>(
+      `SELECT relname AS name, obj_description(c.oid, 'pg_class') AS note
+       FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = relnamespace WHERE nspname = $1 AND relkind = 'r'`,
+      [JSON.parse(db.schema)],
+    );
+    if (tables.length === 0) return undefined;
+    if (!tables.some(({ name, note }) => name === "parts" && note === "stepwell")) {
+      const message = `The schema ${db.schema} at ${db.place} is not Stepwell's, and was not changed. Name another with ?schema= in the URL.`;
+      throw new StepwellError("store_invalid", message, { value: db.place });
+    }
+    const [row] = await query<{ version: number }>(`SELECT version FROM ${db.schema}.parts WHERE name = $1`, [part]);
+    if ((row?.version ?? 0) <= steps.length) return row?.version ?? 0;
+    const message = `The store at ${db.place} was written by a newer Stepwell (${part} version ${row?.version}). Upgrade stepwell; nothing was changed.`;
+    throw new StepwellError("store_too_new", message, { value: db.place });
+  };
+  if ((await db.persist(versionOf)) === steps.length) return;
+
+  const bringUp = async (query: Query) => {
+    const version = await versionOf(query);
+    if (version === undefined) await begin(db, query);
+    for (const step of steps.slice(version)) await query(step);
+    await query("INSERT INTO parts VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET version = $2", [
+      part,
+      steps.length,
+    ]);
+  };
+  await db.transaction(bringUp, "migration", { retry: 10_000 });
+}
+
+async function begin({ schema, place }: Postgres, query: Query): Promise<void> {
+  const [{ encoding, exists } = Object()] = await query(
+    "SELECT current_setting('server_encoding') AS encoding, EXISTS (SELECT FROM pg_namespace WHERE nspname = $1) AS exists",
+    [JSON.parse(schema)],
+  );
+  if (encoding !== "UTF8") {
+    const message = `The database at ${place} has the encoding ${encoding}, which cannot hold all text. Create one with ENCODING 'UTF8'.`;
+    throw new StepwellError("store_invalid", message, { value: place });
+  }
+  // Even IF NOT EXISTS needs the right to create schemas, which the owner of a ready one may lack.
+  if (!exists) await query(`CREATE SCHEMA ${schema}`);
+  await query(`CREATE TABLE ${schema}.parts (name text PRIMARY KEY, version integer NOT NULL);
+               COMMENT ON TABLE ${schema}.parts IS 'stepwell'`);
+}

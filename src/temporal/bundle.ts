@@ -1,0 +1,29 @@
+import { mkdir, readFile, rename, writeFile } from "node:fs/promises";
+import { createRequire } from "node:module";
+import { dirname, extname, join } from "node:path";
+import { fileURLToPath } from "node:url";
+import type { Logger } from "@temporalio/worker";
+import { hash } from "../journal/text.ts";
+import { cacheFolder } from "../local/host.ts";
+
+/**
+ * The workflow as Temporal's sandbox takes it. It has to be built by the very SDK that runs it, which takes seconds, so
+ * it is kept in the cache folder.
+ */
+export async function bundleOf(sdk: typeof import("@temporalio/worker"), logger: Logger): Promise<{ code: string }> {
+  const here = fileURLToPath(import.meta.url);
+  const workflowsPath = join(dirname(here), `workflow${extname(here)}`);
+  const { version } = createRequire(here)("@temporalio/worker/package.json");
+  const path = join(cacheFolder(), "temporal", `${version}-${hash(await readFile(workflowsPath, "utf8"), 12)}.js`);
+  const kept = await readFile(path, "utf8").catch(() => undefined);
+  if (kept) return { code: kept };
+
+  const { code } = await sdk.bundleWorkflowCode({ workflowsPath, logger });
+  const partial = `${path}.${process.pid}`;
+  // Where nothing can be written, each start builds it.
+  await mkdir(dirname(path), { recursive: true })
+    .then(() => writeFile(partial, code))
+    .then(() => rename(partial, path))
+    .catch(() => {});
+  return { code };
+}

@@ -1,0 +1,27 @@
+import { messageOf, StepwellError } from "../journal/errors.ts";
+import type { Settings } from "./options.ts";
+
+/** The error for an SDK that is not installed. */
+export function missing(error: unknown): never {
+  if (!/MODULE_NOT_FOUND/.test(Object(error).code)) throw error;
+  const packages = ["client", "worker", "workflow", "activity"].map((name) => `@temporalio/${name}`).join(" ");
+  throw new StepwellError("dependency_missing", `Temporal needs its SDK. Run: npm install ${packages}`);
+}
+
+/** An error of the SDK as one line that says what to do, with no key in it. */
+export function explain(error: unknown, { address, namespace, apiKey, tls }: Settings): StepwellError {
+  if (error instanceof StepwellError) return error;
+  let root = Object(error);
+  while (root.cause) root = Object(root.cause);
+  const said = String(root.details || messageOf(root));
+  const reason = (apiKey ? said.replaceAll(apiKey, "[secret]") : said).replace(/\s+/g, " ").slice(0, 200);
+  const hint = `Check the address, that it is running, and ${tls ? "its certificate" : "whether it needs TLS"}`;
+  // These are gRPC's statuses.
+  const [code, advice] =
+    root.code === 7 || root.code === 16
+      ? ["scheduler_refused", `turned us away (${reason}). Check the API key and the namespace`]
+      : root.code === 5
+        ? ["scheduler_refused", `has no namespace "${namespace}". Create it, or name another`]
+        : ["scheduler_unavailable", `cannot be reached (${reason}). ${hint}`];
+  return new StepwellError(code, `Temporal at ${address} ${advice}.`, { value: address });
+}

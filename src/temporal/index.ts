@@ -1,0 +1,2 @@
+export type { TemporalOptions } from "./options.ts";
+export { temporal } from "./temporal.ts";

@@ -1,0 +1,77 @@
+import { Context } from "@temporalio/activity";
+import * as sdk from "@temporalio/worker";
+import type { Shift } from "../runtime/scheduler.ts";
+import { onAbort } from "../runtime/signals.ts";
+import { bundleOf } from "./bundle.ts";
+import type { Settings } from "./options.ts";
+import type { Activities } from "./workflow.ts";
+
+/** A third of the workflow's heartbeat timeout, in milliseconds. */
+const HEARTBEAT = 2000;
+
+/** Where a store's workflows wait for a worker, and where the runs of one of its agents do. */
+export interface Queues {
+  workflows: string;
+  of(agent: string): string;
+}
+
+/** Runs the workflows of a store, and the activities of the agents that this process knows. */
+export async function work({ namespace, ...settings }: Settings, queues: Queues, shift: Shift): Promise<void> {
+  const logger = quieten();
+  const workflowBundle = await bundleOf(sdk, logger);
+  if (shift.signal.aborted) return;
+  const connection = await sdk.NativeConnection.connect(settings);
+  const activities: Activities = {
+    drive: (runId) => beating((signal) => shift.takeUp(runId, signal)),
+    cancel: (runId) => beating(() => shift.cancel(runId)),
+  };
+  const options: sdk.WorkerOptions[] = [
+    // A history is a dozen events, so any worker can replay it, and none waits for a dead one that had it cached.
+    { taskQueue: queues.workflows, workflowBundle, maxCachedWorkflows: 0 },
+    ...shift.agents.map((agent) => ({
+      taskQueue: queues.of(agent),
+      activities,
+      maxConcurrentActivityTaskExecutions: Math.min(Math.floor(shift.concurrency), 10_000),
+      maxHeartbeatThrottleInterval: HEARTBEAT,
+    })),
+  ];
+  const workers: sdk.Worker[] = [];
+  const running: Promise<void>[] = [];
+  const stop = () => {
+    for (const worker of workers) if (worker.getState() === "RUNNING") worker.shutdown();
+  };
+  const forget = onAbort(shift.signal, stop);
+  try {
+    for (const each of options) {
+      const worker = await sdk.Worker.create({ ...each, connection, namespace });
+      workers.push(worker);
+      running.push(worker.run());
+      running.at(-1)?.catch(stop);
+    }
+    if (shift.signal.aborted) stop();
+    await Promise.all(running);
+  } finally {
+    forget();
+    stop();
+    await Promise.allSettled(running);
+    await connection.close();
+  }
+}
+
+async function beating<T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> {
+  const context = Context.current();
+  const timer = setInterval(() => context.heartbeat(), HEARTBEAT / 2);
+  return work(context.cancellationSignal).finally(() => clearInterval(timer));
+}
+
+/** The SDK would log every change of state, and take SIGTERM for itself. A program that has set it up keeps its own way. */
+function quieten(): sdk.Logger {
+  const logger = new sdk.DefaultLogger("ERROR", ({ message }) => process.emitWarning(message, "TemporalWarning"));
+  try {
+    const logging = { filter: sdk.makeTelemetryFilterString({ core: "ERROR", other: "ERROR" }), forward: {} };
+    sdk.Runtime.install({ logger, shutdownSignals: [], telemetryOptions: { logging } });
+  } catch {
+    // It is installed already.
+  }
+  return logger;
+}

@@ -1,0 +1,116 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { openMemory } from "../../src/memory/index.ts";
+import { openStore } from "../../src/runtime/create.ts";
+import { call, caller, open, spy } from "../support/helpers.ts";
+import { project, source } from "../support/project.ts";
+import { newPostgresUrl, serverAt } from "../support/stores.ts";
+
+const until = (check) => vi.waitFor(check, { timeout: 60_000, interval: 100 });
+
+const FILES = {
+  "a.ts": source(`
+const pay = tool({ inputSchema: { type: "object" }, needsApproval: true, once: () => "order", execute: async () => {
+  log("paying");
+  await new Promise((resolve) => setTimeout(resolve, 3000));
+  log("paid");
+} });
+const poison = tool({ inputSchema: { type: "object" }, effect: "read", execute: () => process.kill(process.pid, "SIGKILL") });
+const doing = (name) => scriptedModel(({ turn }) => turn > 1 ? "Done." : call(name));
+export default [agent({ name: "desk", model: doing("pay"), tools: { pay } }), agent({ name: "killer", model: doing("poison"), tools: { poison } })];`),
+};
+
+/** A server that drives nothing, and a way to start workers. */
+async function deployed() {
+  const here = project(FILES);
+  const args = ["a.ts", "--temporal", serverAt("TEST_TEMPORAL"), { env: { STEPWELL_STORE: newPostgresUrl() } }];
+  const server = here.stepwell("serve", "--port", "0", "--concurrency", "0", ...args);
+  const url = await until(() => /http:\S+\/v1/.exec(server.output.stderr)[0]);
+  const send = async (path, body) => {
+    const post = body && {
+      method: "POST",
+      body: JSON.stringify(body),
+      headers: { "content-type": "application/json" },
+    };
+    return (await fetch(url + path, post)).json();
+  };
+  const rested = (id) =>
+    until(async () => {
+      const run = await send(`/runs/${id}`);
+      expect(run.status === "done" || run.error || run.requests[0]).toBeTruthy();
+      return run;
+    });
+  return { ...here, server, send, rested, worker: () => here.stepwell("worker", ...args) };
+}
+
+test("a server hands its runs to a worker, which finishes a payment before it heeds SIGTERM", async () => {
+  const { server, send, rested, worker: startWorker, read } = await deployed();
+  const worker = startWorker();
+  const { id, requests } = await rested((await send("/runs", { agent: "desk", input: "Go." })).id);
+  await send(`/requests/${requests[0].id}`, { approve: true });
+  await until(() => expect(read("log.txt")).toBe("paying\n"));
+  worker.child.kill("SIGTERM");
+  expect([(await worker).status, read("log.txt"), (await rested(id)).text]).toEqual([0, "paying\npaid\n", "Done."]);
+  server.child.kill("SIGTERM");
+  expect((await server).status).toBe(0);
+  expect(worker.output.stderr).toContain(`done · run ${id}`);
+  expect(worker.output.stderr + server.output.stderr).not.toMatch(/for-tests|error|warn/i);
+});
+
+test("a run that keeps killing its workers is parked with a reason", async () => {
+  const { send, rested, worker } = await deployed();
+  const { id } = await send("/runs", { agent: "killer", input: "Go." });
+  for (let deaths = 0; deaths < 5; deaths++) expect((await worker()).status).toBe("SIGKILL");
+  worker();
+  expect(await rested(id)).toMatchObject({ status: "paused", error: { code: "crash_loop" } });
+}, 240_000);
+
+test("a store is copied whole, and its paused run, once keys and memory work in PostgreSQL", async () => {
+  const [{ stepwell, json, dir, read }, to] = [project(FILES), newPostgresUrl()];
+  const from = join(dir, ".stepwell/runs.db");
+  const paused = await json("run", "a.ts", "Go.");
+  const embedder = {
+    specificationVersion: "v3",
+    provider: "test",
+    modelId: "lengths",
+    doEmbed: async ({ values }) => ({ embeddings: values.map((text) => [1 / 3, text.length, -0.1]) }),
+  };
+  const [runtime, memory] = [await open({ store: from }), await openMemory({ store: from, embedder })];
+  const ship = spy(() => "\0😀".repeat(9000), { once: ({ id }) => id });
+  const shipping = (id) => caller([call("ship", { id })], { tools: { ship } });
+  for (const threadId of ["kept", "gone"])
+    await runtime.run(shipping(threadId), "Go\0.", { threadId, userId: "ann", key: threadId });
+  await runtime.deleteThread("gone");
+  for (const text of ["Keeps bees\0.", "Lives by the harbour."]) await memory.remember({ userId: "ann", text });
+  await Promise.all([runtime.close(), memory.close()]);
+  const before = readFileSync(from);
+
+  expect(await json("store", "copy", from, to)).toEqual({ runs: 2, unfinished: 1, onceKeys: 2, memories: 2 });
+  expect(readFileSync(from).equals(before)).toBe(true);
+  const contentsOf = async (place) => {
+    const [store, memory] = [await openStore(place), await openMemory({ store: place, embedder })];
+    onTestFinished(() => Promise.all([store.close(), memory.close()]));
+    const runs = await store.runs({});
+    const recalled = (await memory.recall({ userId: "ann", query: "bee" })).map(({ score, ...entry }) => [
+      score.toFixed(4),
+      entry,
+    ]);
+    await memory.remember({ userId: "bob", text: "Is new." });
+    return [
+      runs,
+      await Promise.all(runs.map(({ id }) => store.read(id))),
+      await store.requests({ open: true }),
+      recalled,
+    ];
+  };
+  expect(await contentsOf(to)).toEqual(await contentsOf(from));
+  const again = await stepwell("store", "copy", to);
+  expect([again.status, again.stderr]).toEqual([1, expect.stringContaining("nothing was copied")]);
+
+  const inbox = await stepwell("inbox", "--store", to);
+  expect([inbox.stdout + inbox.stderr]).toEqual([expect.not.stringContaining("for-tests")]);
+  expect((await stepwell("approve", paused.requests[0].id, "--store", to)).stdout).toBe("Done.\n");
+  for (const id of ["kept", "gone"]) await (await open({ store: to })).run(shipping(id), "Again.", { userId: "ann" });
+  expect([read("log.txt"), ship.inputs.length]).toEqual(["paying\npaid\n", 2]);
+});
