@@ -1,6 +1,8 @@
-import { mkdtempSync, rmSync } from "node:fs";
+import { execFileSync } from "node:child_process";
+import { existsSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { fileURLToPath } from "node:url";
 
 const dir = mkdtempSync(join(tmpdir(), "stepwell-bench-"));
 process.on("exit", () => rmSync(dir, { recursive: true }));
@@ -26,9 +28,33 @@ export const modelFor = (calls) => ({
   },
 });
 
-/** Prints a figure. One that is not under its target fails the benchmark. */
-export function report(what, value, unit, target) {
-  const verdict = target === undefined ? "" : `${value < target ? "under" : "MISSES"} ${target}`;
-  console.log(`  ${what.padEnd(52)}${value.toFixed(2).padStart(9)} ${unit.padEnd(6)}${verdict}`.trimEnd());
-  if (value >= target) process.exitCode = 1;
+const PEERS = fileURLToPath(new URL("peers", import.meta.url));
+const QUIET = {
+  DO_NOT_TRACK: "1",
+  OPENAI_AGENTS_DISABLE_TRACING: "1",
+  MASTRA_TELEMETRY_DISABLED: "1",
+  LANGSMITH_TRACING: "false",
+};
+
+/** Has a contender do a job in a fresh process, and gives its `cpu`, `time` and `sinceStart` in ms, and its peak `memory` in MB. */
+export function contend(settings) {
+  if (Number.parseInt(process.versions.node, 10) < 22) throw new Error("The peers need Node 22 or later.");
+  if (!existsSync(join(PEERS, "node_modules"))) execFileSync("npm", ["ci"], { cwd: PEERS, stdio: "inherit" });
+  const args = ["--no-warnings", fileURLToPath(new URL("contender.js", import.meta.url)), JSON.stringify(settings)];
+  return JSON.parse(
+    execFileSync(process.execPath, args, { env: { ...process.env, ...QUIET }, stdio: ["ignore", "pipe", "inherit"] }),
+  );
 }
+
+function print(what, value, unit, verdict = "") {
+  console.log(`  ${what.padEnd(56)}${value.toFixed(2).padStart(9)} ${unit.padEnd(8)}${verdict}`.trimEnd());
+  if (verdict.startsWith("MISSES")) process.exitCode = 1;
+}
+
+/** Prints a figure. One that is not under its target fails the benchmark. */
+export const report = (what, value, unit, target) =>
+  print(what, value, unit, target === undefined ? "" : `${value < target ? "under" : "MISSES"} ${target}`);
+
+/** The same, for a figure that should reach its target. */
+export const reportAtLeast = (what, value, unit, target) =>
+  print(what, value, unit, `${value >= target ? "at least" : "MISSES"} ${target}`);
