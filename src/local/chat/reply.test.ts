@@ -139,13 +139,53 @@ describe("a reply", () => {
   });
 
   it("answers when it is torn only if it takes the request for general knowledge", async () => {
-    const torn = { final_answer: 0.05, " the": 0.05 };
+    const torn = { final_answer: 0.05, "<tool_call>": 0.05, " the": 0.05 };
     const known = await reply({ prompt: ask }, { ...torn, " general": 0.9 }, answer('"Lisbon"'));
     expect(known.text).toBe("Lisbon");
     expect(known.written).toMatch(/^<tool_call>/);
     const own = await reply({ prompt: ask }, { ...torn, " general": 0.05 }, "find", args("{}"));
     expect(own.calls).toEqual(["find_user {}"]);
   });
+
+  it("answers if it would far sooner do that than open a call, and calls if it plainly would have opened one", async () => {
+    expect((await reply({ prompt: ask }, { final_answer: 0.2, "<tool_call>": 0.01 }, answer('"No."'))).text).toBe(
+      "No.",
+    );
+    const plain = { final_answer: 0.08, "<tool_call>": 0.3, " general": 1 };
+    expect((await reply({ prompt: ask }, plain, "find", args("{}"))).calls).toEqual(["find_user {}"]);
+  });
+
+  it.each([
+    ['"Paris"', '{"name": "Ada", "city": "Paris"}'],
+    ['"Rome"', '{"name": "Ada"}'],
+    ['"Ada"', '{"name": "Ada"}'],
+  ])("adds the omitted argument %s only if the user gave it, and it is not used yet", async (value, input) => {
+    const inputSchema = { properties: { name: { type: "string" }, city: { type: "string" } } };
+    const request = { prompt: user("Find Ada in Paris."), tools: [{ ...tool("find_user"), inputSchema }] };
+    const odds = { "<tool_call>": 0.5, '", "city":': 0.2 };
+    const { calls, written } = await reply(request, odds, args('{"name": "Ada"}'), answer(value));
+    expect([calls, written]).toEqual([[`find_user ${input}`], expect.stringContaining(`: ${input}}\n</tool_call>`)]);
+  });
+
+  it.each([
+    ['{"of": "Ada\'s orders"}', 2],
+    ['{"of": "John Doe"}', 1],
+  ])(
+    "in a plain request, turns from a copied call to another tool, and makes an action with %s only from the user's words",
+    async (input, count) => {
+      const first = ["find", args('{"name": "Ada"}')];
+      const { calls } = await reply(
+        { prompt: ask },
+        { "<tool_call>": 0.5, "\n": 1 },
+        ...first,
+        ...first,
+        "cancel",
+        args(input),
+        ...(count > 1 ? [...first, args('{"id": 9}')] : []),
+      );
+      expect(calls).toHaveLength(count);
+    },
+  );
 
   it("obeys toolChoice", async () => {
     const forced = await reply(

@@ -1,11 +1,11 @@
-import type { JSONSchema7 } from "@ai-sdk/provider";
-import { ANSWER, SUBJECT, unknownValue } from "../prompts.ts";
+import { SUBJECT, unknownValue } from "../prompts.ts";
 import type { Call, Pen } from "../types.ts";
-import { jsonGrammar, literal } from "./grammar.ts";
+import { jsonGrammar } from "./grammar.ts";
 import { CALL } from "./messages.ts";
 import type { Request, Tool } from "./request.ts";
-import { type History, isRepeat, looksUp, readHistory, runsAhead, suspectValue, withoutGuesses } from "./review.ts";
-import { unquote, upTo } from "./text.ts";
+import { type History, isRepeat, looksUp, readHistory, runsAhead, suspectValue } from "./review.ts";
+import { upTo } from "./text.ts";
+import { chooseTool, writeAnswer, writeCall } from "./write.ts";
 
 /**
  * A small model would sooner make a fact up than fetch it, yet calls a tool for anything that it is asked.
@@ -18,6 +18,10 @@ const ODDS = {
   torn: 0.02,
   /** It then takes the request for general knowledge, and answers. */
   general: 0.8,
+  /** It would have opened a call by itself, so the request is plainly one for its tools, and its calls are trusted more. */
+  plain: 0.15,
+  /** Once a call is opened for it, answering is this many times likelier than opening one was: no tool fits. */
+  unfit: 5,
   /** It answers after results, and nothing else is considered. */
   done: 0.995,
   /** Above this it would rather answer. */
@@ -26,6 +30,8 @@ const ODDS = {
   busy: 0.1,
   /** Another call follows in the same reply. */
   another: 0.5,
+  /** What follows is the answer, and so no further call. */
+  thenAnswer: 0.8,
 };
 
 /** How likely a tool must be to win over answering. A needless look-up costs seconds; a needless action does harm. */
@@ -44,9 +50,11 @@ export async function* writeReply(pen: Pen, request: Request): AsyncGenerator<st
   }
   const history = readHistory(request);
   const restart = pen.mark();
-  const isGeneral = !history.atWork && !request.mustCall && (await isGeneralKnowledge(pen, request));
+  const opening = history.atWork ? 0 : await pen.chance(CALL.open);
+  history.isPlain = opening >= ODDS.plain;
+  const isSpared = !history.atWork && !request.mustCall && (await needsNoTool(pen, request, opening));
   pen.force(CALL.open + CALL.name);
-  const first = isGeneral ? undefined : await bestCall(pen, request, history);
+  const first = isSpared ? undefined : await bestCall(pen, request, history);
   const suspect = first && !request.mustCall && suspectValue(first.call, first.tool, history);
   if (!first) {
     yield* writeAnswer(pen, request);
@@ -68,13 +76,14 @@ export async function* writeReply(pen: Pen, request: Request): AsyncGenerator<st
   }
 }
 
-/** Settles a close choice between answering and calling, by a question to the model that is then taken back. */
-async function isGeneralKnowledge(pen: Pen, { answerTool }: Request): Promise<boolean> {
+/** Settles a close choice between answering and calling, if need be by a question to the model that is then taken back. */
+async function needsNoTool(pen: Pen, { answerTool }: Request, opening: number): Promise<boolean> {
   const undo = pen.mark();
   pen.force(CALL.open + CALL.name);
   const answer = await pen.chance(answerTool);
   undo();
-  if (answer < ODDS.torn || answer > ODDS.opening) return false;
+  if (answer < ODDS.torn || answer > ODDS.opening || opening >= Math.max(ODDS.plain, answer)) return false;
+  if (answer > ODDS.unfit * Math.max(opening, ODDS.torn / 2)) return true;
   pen.force(SUBJECT.question);
   const general = await pen.chance(SUBJECT.general);
   const own = await pen.chance(SUBJECT.own);
@@ -123,53 +132,21 @@ async function furtherCall(pen: Pen, request: Request, history: History, made: C
   pen.force(CALL.close);
   if ((await pen.chance("\n")) < ODDS.another) return undefined;
   pen.force(`\n${CALL.open}${CALL.name}`);
-  if ((await pen.chance(request.answerTool)) > 1 - ODDS.another) return undefined;
-  const tool = await chooseTool(pen, request.callable);
-  const call = await writeCall(pen, tool, history);
+  if ((await pen.chance(request.answerTool)) > ODDS.thenAnswer) return undefined;
+  const undo = pen.mark();
+  let tool = await chooseTool(pen, request.callable);
+  let call = await writeCall(pen, tool, history);
+  const others = request.callable.filter((other) => !made.some(({ name }) => name === other.name));
+  // It knows that part of the request is left, and has only copied the call before.
+  if (history.isPlain && isRepeat(call, made) && others.length > 0) {
+    undo();
+    tool = await chooseTool(pen, others);
+    call = await writeCall(pen, tool, history);
+  }
+  const isSafe = made.some(({ name }) => name === tool.name) || (history.isPlain && looksUp(tool));
   const doubtful =
     isRepeat(call, [...history.current, ...made]) ||
     suspectValue(call, tool, history) ||
-    (!made.some(({ name }) => name === tool.name) && runsAhead(call, tool, history));
+    (!isSafe && runsAhead(call, tool, history));
   return doubtful ? undefined : call;
-}
-
-/** A tool's name as it stands in a call, with the quote and comma that set it apart from longer names. */
-const spelling = ({ name }: { name: string }) => `${JSON.stringify(name).slice(1)},`;
-
-/** Samples just enough of a name to tell the tools apart, and takes it back. */
-async function chooseTool(pen: Pen, tools: Tool[]): Promise<Tool> {
-  let left = tools;
-  if (tools.length > 1) {
-    const undo = pen.mark();
-    let written = "";
-    for await (const piece of pen.sample(`root ::= ${tools.map(spelling).map(literal).join(" | ")}`)) {
-      written += piece;
-      left = left.filter((tool) => spelling(tool).startsWith(written));
-      if (left.length === 1) break;
-    }
-    undo();
-  }
-  return left[0] as Tool;
-}
-
-async function writeCall(pen: Pen, tool: Tool, history: History): Promise<Call> {
-  pen.force(spelling(tool) + CALL.input);
-  let input = "";
-  for await (const piece of writeValue(pen, { type: "object", ...tool.inputSchema }, CALL.end)) input += piece;
-  return withoutGuesses({ name: tool.name, input }, tool, history);
-}
-
-async function* writeAnswer(pen: Pen, { answerTool, output, stops }: Request): AsyncGenerator<string> {
-  pen.force(`${spelling({ name: answerTool })}${CALL.input} {"${ANSWER.parameter}":`);
-  const json = writeValue(pen, output ?? { type: "string" }, `}${CALL.end}`);
-  yield* output ? json : upTo(unquote(json), stops);
-}
-
-/** The grammar reaches over `end`, as the model closes a value and its call with one token, such as `"}}\n`. */
-async function* writeValue(pen: Pen, schema: JSONSchema7, end: string): AsyncGenerator<string> {
-  let start = " ".length;
-  for await (const piece of upTo(pen.sample(jsonGrammar(schema, " ", end)), [end])) {
-    yield piece.slice(start);
-    start = 0;
-  }
 }

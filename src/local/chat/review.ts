@@ -17,6 +17,8 @@ export interface History {
   said: string;
   /** What tools have returned. */
   found: string;
+  /** The request is plainly one for the tools, so a value may be the user's in another form. */
+  isPlain?: boolean;
 }
 
 const ID_KEY = /(?:^|[_-])ids?$|[a-z](?:Id|ID)s?$/;
@@ -76,8 +78,36 @@ export function suspectValue(call: Call, tool: Tool, history: History): { key: s
 
 /** Whether a call has a text that comes from nowhere, and so probably stands for a result that is not in yet. */
 export function runsAhead(call: Call, tool: Tool, history: History): boolean {
-  return argumentsOf(call).some(([, value]) => typeof value === "string" && !isKnown(value, tool, history));
+  const isGiven = (value: string) =>
+    isKnown(value, tool, history) || (history.isPlain && isReworded(value, tool, history));
+  return argumentsOf(call).some(([, value]) => typeof value === "string" && !isGiven(value));
 }
+
+/** Whether a text is most likely what was said in another form: a date, a unit that the tool names, a word's other ending. */
+function isReworded(value: string, { inputSchema }: Tool, { said }: History): boolean {
+  const stemsOf = (text: string) => text.toLowerCase().match(/(?<![\p{L}\d])[\p{L}\d]{3,4}/gu) ?? [];
+  const [stems, known] = [stemsOf(value), new Set(stemsOf(said))];
+  return (
+    2 * stems.filter((stem) => known.has(stem)).length > stems.length ||
+    mentions(JSON.stringify(inputSchema), value) ||
+    (/^[\d\W]+$/.test(value) && QUANTITY.test(said))
+  );
+}
+
+/** The optional texts that a call goes without. */
+export function omittedTexts(call: Call, { inputSchema: { properties = {} } }: Tool): string[] {
+  const given = Object(JSON.parse(call.input));
+  return Object.keys(properties).filter(
+    (key) => Object(properties[key]).type === "string" && !Object.hasOwn(given, key),
+  );
+}
+
+/** Whether a value was said, and is in none of a call's arguments yet. */
+export const isUnused = (value: unknown, call: Call, { said }: History): boolean =>
+  typeof value === "string" &&
+  value.length > 1 &&
+  mentions(said, value) &&
+  !argumentsOf(call).some(([, other]) => mentions(String(other), value) || mentions(value, String(other)));
 
 /**
  * A look-up without the optional texts and numbers that come from nowhere. The model fills in every parameter that it
