@@ -100,6 +100,7 @@ async function loadModule(file: string): Promise<Record<string, unknown>> {
     "stepwell/server": own("server/index"),
     "stepwell/client": own("client/index"),
     "stepwell/otel": own("otel/index"),
+    "stepwell/temporal": own("temporal/index"),
     "stepwell/testing": own("testing/index"),
     stepwell: own("index"),
   };

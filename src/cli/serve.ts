@@ -88,7 +88,12 @@ async function untilStopped(options: ServerOptions, begin: (server: Server) => P
     say(
       "Letting the runs in hand come to rest. A second Ctrl-C stops at once, and another worker or the next start takes them up.",
     );
-    for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => void server.runtime.close());
+    const hurry = () => {
+      // Putting runs down needs the store, which may be away.
+      setTimeout(() => process.exit(EXIT.failed), 4000).unref();
+      void server.runtime.close();
+    };
+    process.once("SIGINT", hurry).once("SIGTERM", hurry);
   } finally {
     await server.close();
   }

@@ -66,6 +66,8 @@ export class Documents {
   readonly #part: Part;
   readonly #index: TextIndex;
   readonly #space: string;
+  /** By source, the file as this process has read it. Machines that share an index have the same files with other times. */
+  readonly #seen = new Map<string, string>();
   #syncing: Promise<Synced> | undefined;
 
   constructor(folder: Folder, part: Part, index: TextIndex) {
@@ -170,7 +172,8 @@ export class Documents {
   ): Promise<{ isNew: boolean; problem: string | null }> {
     const { size, mtimeMs, ctimeMs } = statSync(path, { throwIfNoEntry: false }) ?? { size: 0 };
     const stamp = `${size} ${mtimeMs} ${ctimeMs}`;
-    if (known?.stamp === stamp) return { isNew: false, problem: known.problem };
+    if (known && (known.stamp === stamp || this.#seen.get(source) === stamp + known.hash))
+      return { isNew: false, problem: known.problem };
     let [hash, sections, problem] = ["", [] as Section[], null as string | null];
     try {
       if (size > MOST.bytes) throw new Error(`It is larger than ${MOST.bytes / 2 ** 20} MB.`);
@@ -181,6 +184,7 @@ export class Documents {
     }
     const isNew = hash !== known?.hash || problem !== known.problem;
     await this.#part.write(() => this.#save(source, { stamp, hash, problem }, isNew ? sections : undefined));
+    this.#seen.set(source, stamp + hash);
     return { isNew, problem };
   }
 

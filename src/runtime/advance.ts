@@ -13,7 +13,7 @@ import { finishOf, type Run, toRun } from "./run.ts";
 import { awaitThread } from "./thread.ts";
 
 /** How long a queued run's own caller has to take its turn, in milliseconds. It polls far more often. */
-const COURTESY = 400;
+export const COURTESY = 400;
 
 /** Which run to advance, and why. */
 export interface Errand {

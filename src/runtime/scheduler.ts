@@ -10,7 +10,7 @@ export interface Scheduler {
 export interface Schedule {
   /** Passes on news of a run, and has the run scheduled if it is not. The same may be told twice. */
   tell(letter: Pick<Letter, "runId" | "news" | "run">): Promise<void>;
-  /** Has a run scheduled if it is not, and otherwise leaves no trace. */
+  /** Has a run driven, unless that is being seen to, in which case it leaves no trace. */
   ensure(run: RunSummary): Promise<void>;
   /** Takes runs until the signal aborts, and resolves when those in hand have come to rest. */
   work(shift: Shift): Promise<void>;
@@ -22,8 +22,8 @@ export interface Shift {
   agents: string[];
   concurrency: number;
   signal: AbortSignal;
-  /** Drives a run as far as it can go. The signal ends only the wait for its thread. */
-  takeUp(runId: string, signal: AbortSignal): Promise<Standing>;
+  /** Drives a run as far as it can go, unless another has its thread. The signal says that the answer is no longer awaited. */
+  takeUp(runId: string, signal: AbortSignal): Promise<Standing | "held">;
   cancel(runId: string): Promise<unknown>;
 }
 

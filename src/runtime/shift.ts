@@ -1,8 +1,10 @@
 import { setTimeout as delay } from "node:timers/promises";
+import { isHeld } from "../engine/lease.ts";
 import { Slots } from "../engine/slots.ts";
 import { StepwellError } from "../journal/errors.ts";
 import { isOver } from "../journal/events.ts";
 import type { RunSummary } from "../journal/store.ts";
+import { COURTESY } from "./advance.ts";
 import { cancel, endAsCancelled } from "./cancel.ts";
 import { type Core, findRun, isDue } from "./core.ts";
 import type { Courier } from "./courier.ts";
@@ -13,7 +15,9 @@ import type { Standing } from "./scheduler.ts";
 import { awaitThread } from "./thread.ts";
 
 /** A run that has been due for this long may have lost its place in the scheduler, in milliseconds. */
-const OVERDUE = 60_000;
+const OVERDUE = 30_000;
+/** How long a worker waits for a thread, in milliseconds, before it has the scheduler try again. */
+const BRIEFLY = 150;
 
 /** Works on the runs that a scheduler hands over, until the signal aborts. */
 export async function workShift(
@@ -31,19 +35,20 @@ export async function workShift(
   // A scheduler may count each agent apart.
   const slots = new Slots(concurrency);
 
-  async function takeUp(runId: string, signal: AbortSignal): Promise<Standing> {
+  async function takeUp(runId: string, signal: AbortSignal): Promise<Standing | "held"> {
     await slots.take();
     try {
-      if (!stopped.aborted && !signal.aborted) await driveIfDue(core, runId, signal, onRun);
+      if (!stopped.aborted && !signal.aborted && (await driveIfDue(core, runId, onRun)) === "held") return "held";
     } catch (error) {
-      if (!/^(lease_lost|run_not_found)$/.test(Object(error).code)) throw error;
+      if (Object(error).code === "lease_lost") return "held";
+      if (Object(error).code !== "run_not_found") throw error;
     } finally {
       slots.give();
     }
     // The letter is read first, so the standing covers all that it has to tell.
     const letters = await courier.outbox.peek(runId);
     const standing = await standingOf(core, await findRun(core, runId));
-    await courier.outbox.strike(letters);
+    if (!signal.aborted) await courier.outbox.strike(letters);
     return standing;
   }
 
@@ -65,48 +70,50 @@ export async function workShift(
   await mending;
 }
 
-async function driveIfDue(core: Core, runId: string, signal: AbortSignal, onRun: Sweep["onRun"]): Promise<void> {
-  const canGo = async (run: RunSummary | undefined) =>
-    run && isDue(core, run) && (await ahead(core, run))?.givesWay !== false;
+async function driveIfDue(core: Core, runId: string, onRun: Sweep["onRun"]): Promise<"held" | undefined> {
   const first = await findRun(core, runId);
-  if (!first || !(await canGo(first))) return;
+  if (!first || !isDue(core, first) || (await isBlocked(core, first))) return undefined;
   const { threadId, agent } = first;
   const definition = core.agents.get(agent);
   if (!definition) throw new StepwellError("agent_missing", `This worker has no agent "${agent}".`, { value: agent });
-  // The thread's holder may be the worker that the scheduler has given up on, and still be driving this very run.
-  const isWorthIt = async () => isDue(core, await findRun(core, runId));
-  const lease = await awaitThread(core, threadId, { signal, isWorthIt });
-  if (!lease) return;
+  if (!core.deps && Object((await core.store.read(runId, 0, 1))[0]).hasDeps) await delay(COURTESY);
+  // The thread's holder may be a caller, or a worker that the scheduler has given up on, and be driving this very run.
+  const lease = await awaitThread(core, threadId, { signal: AbortSignal.timeout(BRIEFLY), isWorthIt: () => true });
+  if (!lease) return "held";
   const notifications: Promise<unknown>[] = [];
   try {
     const run = await findRun(core, runId);
-    if (!run || !isDue(core, run) || core.closing) return;
+    if (!run || !isDue(core, run) || core.closing) return undefined;
     for (let other = await ahead(core, run); other; other = await ahead(core, run)) {
-      if (!other.givesWay) return;
+      if (!other.givesWay) return undefined;
       await endAsCancelled(core, other.run.id, lease, "superseded");
     }
     const earlier = await runsBefore(core.store, threadId, runId);
     onRun(await carryOn(core, run, { runId, definition, lease, earlier }, notifications));
+    return undefined;
   } finally {
     await lease.release();
     await Promise.all(notifications);
   }
 }
 
+const isBlocked = async (core: Core, run: RunSummary) => (await ahead(core, run))?.givesWay === false;
+
 /** A run that waits behind another gets a letter when that one comes to rest. */
 async function standingOf(core: Core, run: RunSummary | undefined): Promise<Standing> {
   if (!run || isOver(run.status)) return { isOver: true };
-  if (run.dueAt === undefined || (await ahead(core, run))?.givesWay === false) return { isOver: false };
+  if (run.dueAt === undefined || (await isBlocked(core, run))) return { isOver: false };
   return { isOver: false, wait: Math.max(0, run.dueAt - core.host.now()) };
 }
 
-/** The journal is the truth, so a scheduler that has lost its own data is given the overdue runs again. */
+/** The journal is the truth, so a scheduler is given the overdue runs again: it may have lost its data, or a caller may have died. */
 async function mend(core: Core, { schedule }: Courier, signal: AbortSignal): Promise<void> {
-  while (await delay(OVERDUE, true, { signal }).catch(() => false)) {
+  while (await delay(OVERDUE / 2, true, { signal }).catch(() => false)) {
     try {
       for await (const run of dueRuns(core, core.host.now() - OVERDUE)) {
         if (signal.aborted) return;
-        if (core.agents.has(run.agent)) await schedule.ensure(run);
+        if (!core.agents.has(run.agent) || isHeld(await core.store.lease(run.threadId), core.host)) continue;
+        if (!(await isBlocked(core, run))) await schedule.ensure(run);
       }
     } catch (error) {
       core.onError(error);

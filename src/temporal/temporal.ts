@@ -1,5 +1,5 @@
 import { isOver } from "../journal/events.ts";
-import type { RunSummary } from "../journal/store.ts";
+import type { News, RunSummary } from "../journal/store.ts";
 import type { Schedule, Scheduler } from "../runtime/scheduler.ts";
 import { explain, missing } from "./errors.ts";
 import { type Settings, settingsOf, type TemporalOptions } from "./options.ts";
@@ -45,14 +45,22 @@ async function connect(settings: Settings, store: string): Promise<Schedule> {
   });
   const unlessGone = (error: unknown) => error instanceof WorkflowNotFoundError || Promise.reject(error);
 
+  const signal = (run: RunSummary, news: News) =>
+    client.signalWithStart(WORKFLOW, { ...startOf(run), signal: news, signalArgs: [{ isOver: false }] });
+
   return {
     tell: ({ runId, run, news }) =>
       call(() =>
         run && !isOver(run.status)
-          ? client.signalWithStart(WORKFLOW, { ...startOf(run), signal: news, signalArgs: [{ isOver: false }] })
+          ? signal(run, news)
           : client.getHandle(idOf(runId)).signal(news, { isOver: true }).catch(unlessGone),
       ),
-    ensure: (run) => call(() => client.start(WORKFLOW, { ...startOf(run), workflowIdConflictPolicy: "USE_EXISTING" })),
+    ensure: (run) =>
+      call(async () => {
+        const { status, raw } = Object(await client.getHandle(idOf(run.id)).describe().catch(unlessGone));
+        const isAtIt = status?.name === "RUNNING" && (raw.pendingWorkflowTask || raw.pendingActivities?.length > 0);
+        if (!isAtIt) await signal(run, "changed");
+      }),
     work: async (shift) => (await import("./worker.ts").catch(missing)).work(settings, queues, shift).catch(fail),
     close: () => connection.close(),
   };

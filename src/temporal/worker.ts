@@ -1,4 +1,4 @@
-import { Context } from "@temporalio/activity";
+import { ApplicationFailure, Context } from "@temporalio/activity";
 import * as sdk from "@temporalio/worker";
 import type { Shift } from "../runtime/scheduler.ts";
 import { onAbort } from "../runtime/signals.ts";
@@ -22,12 +22,21 @@ export async function work({ namespace, ...settings }: Settings, queues: Queues,
   if (shift.signal.aborted) return;
   const connection = await sdk.NativeConnection.connect(settings);
   const activities: Activities = {
-    drive: (runId) => beating((signal) => shift.takeUp(runId, signal)),
-    cancel: (runId) => beating(() => shift.cancel(runId)),
+    async drive(runId) {
+      const standing = await beating((signal) => shift.takeUp(runId, signal));
+      if (standing !== "held") return standing;
+      // Unlike a timer, another attempt adds nothing to the history.
+      throw ApplicationFailure.create({
+        message: "Another process holds the run's thread.",
+        nextRetryDelay: "1s",
+        category: "BENIGN",
+      });
+    },
+    cancel: shift.cancel,
   };
   const options: sdk.WorkerOptions[] = [
     // A history is a dozen events, so any worker can replay it, and none waits for a dead one that had it cached.
-    { taskQueue: queues.workflows, workflowBundle, maxCachedWorkflows: 0 },
+    { taskQueue: queues.workflows, workflowBundle, maxCachedWorkflows: 0, activities: { cancel: activities.cancel } },
     ...shift.agents.map((agent) => ({
       taskQueue: queues.of(agent),
       activities,

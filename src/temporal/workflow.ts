@@ -28,13 +28,15 @@ const YEAR = 365 * 86_400_000;
 
 /** Has a run driven whenever there is news of it or its time has come, until it is over. */
 export async function stepwellRun(ticket: Ticket): Promise<void> {
-  const { drive, cancel } = proxyActivities<Activities>({
+  const { drive } = proxyActivities<Activities>({
     taskQueue: ticket.queue,
     startToCloseTimeout: 10 * YEAR,
     heartbeatTimeout: "6s",
     retry: { initialInterval: "500ms", maximumInterval: "5s" },
     cancellationType: "TRY_CANCEL",
   });
+  // Any worker can cancel, also one that is full.
+  const { cancel } = proxyActivities<Activities>({ startToCloseTimeout: "1m" });
   let [hasNews, isOver] = [false, false];
   for (const name of ["decided", "cancelled", "changed"])
     setHandler(defineSignal<[{ isOver: boolean }]>(name), (news) => {

@@ -84,6 +84,7 @@ describe("opening", () => {
       [`postgres://postgres:hunter2@127.0.0.1:${await freePort()}/postgres`]: "cannot be reached",
       [`postgres://postgres:hunter2@${host}/postgres?sslmode=verify-full`]: "could not agree on TLS",
       [`postgres://postgres:hunter2#x@${host}/postgres`]: "percent-encoded",
+      "postgres://app:p@hunter2?x@127.0.0.1/postgres": "percent-encoded",
       [`postgres://postgres:12/hunter2@${host}/postgres`]: "percent-encoded",
       [`postgres://postgres:hunter2@${host}/postgres?schema=a"b`]: "schema is up to 63",
       "postgres://postgres:hunter2@127.0.0.1:port/postgres": "cannot be read",

@@ -54,7 +54,7 @@ test("an approval two agents deep goes from end to end, with a worker driving an
   const run = await front.run(subject, "A secret task.");
   expect(run).toMatchObject({
     status: "paused",
-    requests: [{ tool: "pay", path: expect.stringMatching(/(call\/0.*){3}/) }],
+    requests: [{ tool: "pay", path: "turn/1/call/0/turn/1/call/0/turn/1/approval/0" }],
   });
   expect(await settle(front, run, { approve: true })).toMatchObject({ status: "done", text: "paid by the worker" });
   const { all, signals } = await historyOf(run.id);
@@ -72,6 +72,11 @@ test("a caller who streams gets a worker's events, and one who brings deps drive
   const first = front.stream(subject, "Refund");
   expect(textOf(await collect(first))).toBe("One moment.");
   const run = await first.result;
+  const steered = front.stream(subject, "Please", {
+    threadId: (await front.run(subject, "Refund")).threadId,
+    ifBusy: "steer",
+  });
+  expect((await steered.result).status).toBe("paused");
   await front.decide(run.requests[0].id, { approve: true });
   const rest = await collect(front.resumeStream(run.id));
   expect([textOf(rest), rest.filter(({ type }) => /^(finish|tool-result)$/.test(type)).length]).toEqual([
@@ -79,7 +84,7 @@ test("a caller who streams gets a worker's events, and one who brings deps drive
     2,
   ]);
   const own = await front.run(subject, "Hello", { deps: {} });
-  expect([own.status, ran.map(({ id }) => id)]).toEqual(["done", [run.id, run.id]]);
+  expect([own.status, ran.map(({ id }) => id)]).toEqual(["done", [run.id, (await steered.result).id, run.id]]);
 });
 
 test("a sleep and a request's expiry are timers", async () => {
@@ -138,12 +143,13 @@ test("a thread's messages keep their order, and a new one supersedes a run that 
   const endless = agent({ name: "endless", model, tools: { look: spy() }, limits: { turns: 1 } });
   const [subject, front] = [desk({ needsApproval: true }), await join()];
   await Promise.all([worker([subject, endless]), worker([subject, endless])]);
-  const limited = await front.run(endless, "a", { threadId: "t" });
-  expect(limited.requests).toMatchObject([{ kind: "limit" }]);
-  const runs = await Promise.all(["b", "c", "d"].map((text) => front.run(subject, text, { threadId: "t" })));
+  const runs = await Promise.all(["a", "b", "c"].map((text) => front.run(subject, text, { threadId: "t" })));
   const order = (await front.runs()).reverse().map(({ title }) => title);
   for (const [index, { text }] of runs.entries())
-    expect(text.match(/\b[bcd]\b(?= \+|$)/g)).toEqual(order.slice(1, order.indexOf("bcd"[index]) + 1));
+    expect(text.split(" + ")).toEqual(order.slice(0, order.indexOf("abc"[index]) + 1));
+  const limited = await front.run(endless, "Go.", { threadId: "l" });
+  expect(limited.requests).toMatchObject([{ kind: "limit" }]);
+  expect((await front.run(subject, "Hello", { threadId: "l" })).status).toBe("done");
   expect((await front.get(limited.id)).stopReason).toBe("superseded");
   await front.run(subject, "Refund", { threadId: "u" });
   expect((await front.run(subject, "Hello", { threadId: "u" })).status).toBe("queued");
@@ -179,11 +185,21 @@ test("an activity that Temporal retries while its first worker is alive repeats 
   const pending = async () => (await handle(id).describe()).raw.pendingActivities[0];
   const failed = { workflowId: handle(id).workflowId, activityId: (await pending()).activityId };
   await new Client({ connection }).activity.fail(failed, new Error("Given up on."));
-  await until(async () => expect(await pending()).toMatchObject({ attempt: 2, state: 2 }));
+  await until(async () => expect((await pending()).attempt).toBeGreaterThan(2));
   await delay(500);
   paid.release("paid");
   expect([(await running).text, pay.inputs.length]).toEqual(["paid", 1]);
   await historyOf(id);
+});
+
+test("a run whose workflow is lost gets a new one", async () => {
+  const { join, worker, handle, historyOf } = await cluster();
+  const subject = workflow({ name: "sleeper", run: (_, ctx) => ctx.sleep("nap", "4s") });
+  const [front] = [await join(), await worker([subject])];
+  const { id } = await front.run(subject, undefined);
+  await until(async () => expect((await historyOf(id, "RUNNING")).all("timerStarted")).toHaveLength(1));
+  await handle(id).terminate();
+  await vi.waitFor(async () => expect((await front.get(id)).status).toBe("done"), { timeout: 90_000, interval: 500 });
 });
 
 test("a run of 1,000 turns with results of 100 KB has a history of a dozen events", async () => {

@@ -46,7 +46,7 @@ export async function* follow<Own extends Placed>(
       const mayHaveGrown = hasGrown;
       [hasGrown, hasNews] = [false, false];
       const page = mayHaveGrown ? await store.read(runId, read, PAGE) : [];
-      [read, last] = [read + page.length, page.at(-1) ?? last];
+      [read, last] = [read + page.length, page.findLast(({ type }) => type !== "steered") ?? last];
       const batch = page.flatMap((stored) => numbered(eventsOf(stored), position));
       const isAtEnd = page.length < PAGE;
       hasGrown ||= !isAtEnd;

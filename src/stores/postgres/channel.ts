@@ -18,6 +18,7 @@ export class Channel<Message> {
   readonly #db: Postgres;
   readonly #name: string;
   readonly #onMessage: (message: Message) => void;
+  readonly #onListening: () => void;
   readonly #sender = JSON.stringify(randomUUID().slice(0, 8));
   #queue: string[] = [];
   #sending: Promise<void> | undefined;
@@ -25,7 +26,8 @@ export class Channel<Message> {
   #isClosed = false;
 
   /** Any role may listen to a channel whose name it knows, so the name has in it what only the store's readers know. */
-  constructor(db: Postgres, secret: string, onMessage: (message: Message) => void) {
+  constructor(db: Postgres, secret: string, onMessage: (message: Message) => void, onListening: () => void) {
+    this.#onListening = onListening;
     this.#db = db;
     this.#name = `stepwell_${secret}`;
     this.#onMessage = onMessage;
@@ -56,7 +58,11 @@ export class Channel<Message> {
     client
       .connect()
       .then(() => client.query(`LISTEN "${this.#name}"`))
-      .then(() => this.#client === client && Object(client).unref?.(), again);
+      .then(() => {
+        if (this.#client !== client) return;
+        Object(client).unref?.();
+        this.#onListening();
+      }, again);
   }
 
   async close(): Promise<void> {

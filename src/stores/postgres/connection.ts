@@ -2,7 +2,7 @@ import { setTimeout as delay } from "node:timers/promises";
 import type { Client, Pool, PoolClient, PoolConfig } from "pg";
 import { StepwellError } from "../../journal/errors.ts";
 import type { Location } from "../location.ts";
-import { explain, isPassing } from "./errors.ts";
+import { explain, isAway, isPassing } from "./errors.ts";
 
 /** Sends one statement. Without parameters it may be several. */
 export type Query = <Row>(sql: string, params?: unknown[]) => Promise<Row[]>;
@@ -31,6 +31,8 @@ export class Postgres {
   readonly schema: string;
   /** The server and the database, for messages. */
   readonly place: string;
+  /** When the server was last found to be away. */
+  missedAt = 0;
   readonly #pool: Pool;
   readonly #isOwn: boolean;
   #isReached = false;
@@ -92,6 +94,7 @@ export class Postgres {
       try {
         return await this.#attempt((query) => work(query, deadline !== undefined), answer);
       } catch (error) {
+        if (isAway(error)) this.missedAt = Date.now();
         deadline ??= Date.now() + retry;
         // An address that has never answered is more likely wrong than down.
         if (!this.#isReached || !isPassing(error) || Date.now() >= deadline) throw explain(error, this.place);
@@ -142,8 +145,7 @@ function readUrl(text: string): { schema: string; config: PoolConfig } {
   const readable = [text, text.replace("@/", "@localhost/")].find((each) => URL.canParse(each));
   const url = readable === undefined ? undefined : new URL(readable);
   // Either is the mark of a password that has spilled over, and would be shown as the host or the database.
-  if (!url || text.includes("#") || url.pathname.includes("@") || (!url.username && /^\?[^=]*@/.test(url.search)))
-    throw badUrl();
+  if (!url || text.includes("#") || url.pathname.includes("@") || /^\?[^=]*@/.test(url.search)) throw badUrl();
   const [schema, max] = [url.searchParams.get("schema") ?? "stepwell", Number(url.searchParams.get("pool") ?? 10)];
   if (!SCHEMA.test(schema))
     throw new StepwellError("store_invalid", "A store's schema is up to 63 of a to z, digits and _.");

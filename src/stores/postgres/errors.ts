@@ -9,12 +9,12 @@ const CROSSED = /^(40001|40P01|23503|25006)$/;
 
 const codeOf = (error: unknown): string => String(Object(error).code ?? "");
 
+/** Whether the server could not be reached. */
+export const isAway = (error: unknown): boolean =>
+  codeOf(error) ? AWAY.test(codeOf(error)) : CUT.test(messageOf(error));
+
 /** Whether the same statement may well succeed in a moment. */
-export function isPassing(error: unknown): boolean {
-  if (error instanceof StepwellError) return false;
-  const code = codeOf(error);
-  return code ? AWAY.test(code) || CROSSED.test(code) : CUT.test(messageOf(error));
-}
+export const isPassing = (error: unknown): boolean => isAway(error) || CROSSED.test(codeOf(error));
 
 const CAUSES: [pattern: RegExp, code: string, advice: string][] = [
   [/^28P01|SASL|password/i, "store_refused", "did not accept the user and password. Check both"],

@@ -32,7 +32,12 @@ export class PostgresFeed implements Feed {
 
   constructor(db: Postgres, secret: string) {
     this.#db = db;
-    this.#channel = new Channel(db, secret, (message) => this.#hear(message));
+    // What was sent before it could be heard is asked for again.
+    const onListening = () => {
+      this.#remind(true);
+      for (const listener of this.#onDue) listener();
+    };
+    this.#channel = new Channel(db, secret, (message) => this.#hear(message), onListening);
   }
 
   watch(runId: string, watcher: Watcher): () => void {
@@ -68,7 +73,7 @@ export class PostgresFeed implements Feed {
     const run = this.#watched.get(runId);
     // A run's writer knows its own commits.
     if (fence && run) run.length = message[2];
-    for (const watcher of fence && run ? run.watchers : []) if (watcher.onLive) watcher.onGrown();
+    for (const watcher of fence && run ? run.watchers : []) if (watcher.onLive || mayBeDue) watcher.onGrown();
     this.#hear(message);
   }
 
@@ -99,13 +104,15 @@ export class PostgresFeed implements Feed {
     }
   }
 
+  #remind(isNew: boolean): void {
+    this.#remindedAt = Date.now();
+    for (const [runId, { watchers }] of this.#watched)
+      if ([...watchers].some(({ onLive }) => onLive)) this.#channel.send(["follows", runId, isNew]);
+  }
+
   async #poll(): Promise<void> {
     if (this.#isPolling || this.#watched.size === 0) return;
-    if (Date.now() - this.#remindedAt >= REMINDER) {
-      this.#remindedAt = Date.now();
-      for (const [runId, { watchers }] of this.#watched)
-        if ([...watchers].some(({ onLive }) => onLive)) this.#channel.send(["follows", runId, false]);
-    }
+    if (Date.now() - this.#remindedAt >= REMINDER) this.#remind(false);
     const sql = `SELECT id, (SELECT until FROM ${this.#db.schema}.commits WHERE run = id ORDER BY since DESC LIMIT 1) AS length
                  FROM unnest($1::text[]) AS id`;
     this.#isPolling = true;

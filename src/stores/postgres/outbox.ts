@@ -54,5 +54,5 @@ export class PostgresOutbox implements Outbox {
 
 /** Posts a letter for every run that is not over, if the store has a scheduler. */
 export const postUnfinished = (query: Query): Promise<unknown> =>
-  query(`INSERT INTO outbox (run, news, send_at) SELECT id, 'changed', now() FROM runs, about
+  query(`INSERT INTO outbox (run, news, send_at) SELECT runs.id, 'changed', now() FROM runs, about
          WHERE is_scheduled AND status IN ('queued', 'running', 'paused') ON CONFLICT DO NOTHING`);

@@ -21,6 +21,8 @@ import { runSteps } from "./schema.ts";
 
 /** A writer may have the result of a payment in hand, which is worth waiting out a restart for. */
 const WRITER: Patience = { retry: 60_000, answer: 30_000 };
+/** Nobody could renew a lease while the server was away, so holders get this many milliseconds once it is back. */
+const GRACE = 4000;
 
 const json = JSON.stringify;
 /** No id has a NUL, and PostgreSQL refuses to be asked for one. */
@@ -170,7 +172,9 @@ export class PostgresStore implements Store {
   async lease(threadId: string): Promise<Lease | undefined> {
     const sql = `SELECT body FROM ${this.db.schema}.leases WHERE thread = $1`;
     const [row] = await this.db.query<{ body: string }>(sql, [digest(threadId)]);
-    return row && JSON.parse(row.body);
+    const lease: Lease | undefined = row && JSON.parse(row.body);
+    const graceEnd = this.db.missedAt + GRACE;
+    return lease && graceEnd > Date.now() ? { ...lease, expiresAt: Math.max(lease.expiresAt, graceEnd) } : lease;
   }
 
   async swapLease(threadId: string, expected: string | undefined, next: Lease | undefined): Promise<boolean> {
