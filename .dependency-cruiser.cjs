@@ -19,7 +19,7 @@ const LAYERS = [
   ["journal/"],
 ];
 
-const pattern = (names) => `^dist/(${names.join("|")})`;
+const pattern = (names) => `^build/(${names.join("|")})`;
 
 module.exports = {
   forbidden: [
@@ -28,18 +28,18 @@ module.exports = {
         name: "imports-point-down",
         severity: "error",
         from: { path: pattern([name]) },
-        to: { path: "^dist/", pathNot: pattern([name, ...LAYERS.slice(depth + 1).flat()]) },
+        to: { path: "^build/", pathNot: pattern([name, ...LAYERS.slice(depth + 1).flat()]) },
       })),
     ),
-    { name: "has-a-layer", severity: "error", from: { path: "^dist/", pathNot: pattern(LAYERS.flat()) }, to: {} },
+    { name: "has-a-layer", severity: "error", from: { path: "^build/", pathNot: pattern(LAYERS.flat()) }, to: {} },
     {
       name: "patterns-use-the-public-entry",
       severity: "error",
-      from: { path: "^dist/patterns/", pathNot: "/support\\.js$" },
-      to: { path: "^dist/", pathNot: pattern(["patterns/", "index\\.js"]) },
+      from: { path: "^build/patterns/", pathNot: "/support\\.js$" },
+      to: { path: "^build/", pathNot: pattern(["patterns/", "index\\.js"]) },
     },
     { name: "no-cycles", severity: "error", from: {}, to: { circular: true } },
   ],
-  // It reads the built files, because it cannot parse with TypeScript 7. Imports of types alone are not seen.
-  options: { doNotFollow: { path: "node_modules" }, exclude: "\\.d\\.ts$" },
+  // It reads what tsc writes, because it cannot parse with TypeScript 7. Imports of types alone are not seen.
+  options: { doNotFollow: { path: "node_modules" } },
 };

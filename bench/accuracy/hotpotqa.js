@@ -5,7 +5,7 @@ import { parseArgs } from "node:util";
 import { agent, model, tool } from "stepwell";
 import { openMemory } from "stepwell/memory";
 import { planAndExecute, react } from "stepwell/patterns";
-import { f1Of } from "../../dist/evals/scorers/answer.js";
+import { f1Of } from "../../build/evals/scorers/answer.js";
 import { linesOf } from "../retrieval/sets.js";
 
 const text = (fallback) => ({ type: "string", default: fallback });

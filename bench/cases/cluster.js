@@ -4,8 +4,7 @@ import { fork } from "node:child_process";
 import { once } from "node:events";
 import { createRuntime, workflow } from "stepwell";
 import { temporal } from "stepwell/temporal";
-import { systemHost } from "../../dist/engine/host.js";
-import { openRuntime } from "../../dist/runtime/create.js";
+import { becomeOwnMachine } from "../../test/support/own-machine.js";
 import { relayTo } from "../../test/support/relay.js";
 import { sql, startPostgres, startTemporal } from "../../test/support/servers.js";
 import { jobFor } from "../job.js";
@@ -20,15 +19,10 @@ const endless = workflow({
   run: (_, ctx) => ctx.step("wait", () => new Promise(() => process.send("begun")), { effect: "read" }),
 });
 
-/** A worker that counts as a machine of its own, so that only a lease or a heartbeat tells of its death. */
 async function work({ store, address, latency }) {
-  const host = {
-    ...systemHost(),
-    worker: { machine: `machine-${process.pid}`, pid: process.pid },
-    isDead: () => false,
-  };
+  becomeOwnMachine();
   const agents = [agentFor(jobFor({ turns: TURNS, latency })), endless];
-  const runtime = await openRuntime({ store, agents, scheduler: address && temporal({ address }) }, host);
+  const runtime = await createRuntime({ store, agents, scheduler: address && temporal({ address }) });
   process.on("disconnect", process.exit).send("ready");
   await runtime.work({ concurrency: 20 });
 }

@@ -4,9 +4,9 @@ import { createHash } from "node:crypto";
 import { appendFileSync, existsSync, mkdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { openMemory } from "stepwell/memory";
-import { localEmbedder } from "../../dist/local/embedder.js";
-import { cacheFolder } from "../../dist/local/host.js";
-import { Catalogue } from "../../dist/tool/catalogue.js";
+import { localEmbedder } from "../../build/local/embedder.js";
+import { cacheFolder } from "../../build/local/host.js";
+import { Catalogue } from "../../build/tool/catalogue.js";
 import { bm25, vectors } from "../retrieval/baselines.js";
 import { memories, paragraphs, tools } from "../retrieval/sets.js";
 

@@ -8,7 +8,7 @@ import { chromium } from "playwright-core";
 import { agent, tool } from "stepwell";
 import { createClient } from "stepwell/client";
 import { createServer } from "stepwell/server";
-import { SqliteStore } from "../../dist/stores/sqlite.js";
+import { SqliteStore } from "../../build/stores/sqlite.js";
 import { median, modelFor, newStorePath, report } from "../support.js";
 
 const [RUNS, TURNS, STORED, LONG] = [1000, 10, 100_000, 1000];

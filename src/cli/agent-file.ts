@@ -1,7 +1,7 @@
-import { statSync } from "node:fs";
+import { readFileSync, statSync } from "node:fs";
 import { extname, resolve } from "node:path";
-import { fileURLToPath } from "node:url";
 import { definitionOf } from "../agent/frame.ts";
+import { ownFile } from "../files/package.ts";
 import { readUtf } from "../files/records.ts";
 import type { Runnable, Tool } from "../index.ts";
 import { messageOf, StepwellError } from "../journal/errors.ts";
@@ -89,21 +89,16 @@ function readSource(file: string): string {
 /** Loads TypeScript or JavaScript, in which "stepwell" is this very copy. */
 async function loadModule(file: string): Promise<Record<string, unknown>> {
   const { createJiti } = await import("jiti");
-  const own = (path: string) => fileURLToPath(new URL(`../${path}${extname(import.meta.url)}`, import.meta.url));
-  const alias = {
-    "stepwell/patterns": own("patterns/index"),
-    "stepwell/guards": own("guards/index"),
-    "stepwell/mcp": own("mcp/index"),
-    "stepwell/toolkits": own("toolkits/index"),
-    "stepwell/memory": own("memory/index"),
-    "stepwell/evals": own("evals/index"),
-    "stepwell/server": own("server/index"),
-    "stepwell/client": own("client/index"),
-    "stepwell/otel": own("otel/index"),
-    "stepwell/temporal": own("temporal/index"),
-    "stepwell/testing": own("testing/index"),
-    stepwell: own("index"),
-  };
+  const { exports } = JSON.parse(readFileSync(ownFile("package.json"), "utf8"));
+  // A longer name has to come before one that it begins with.
+  const entries = Object.entries<string>(exports).reverse();
+  const alias = Object.fromEntries(
+    entries.map(([name, path]) => [
+      name.replace(".", "stepwell"),
+      // Tests run the source.
+      import.meta.url.endsWith(".ts") ? ownFile(path.replace(/dist(.*)js$/, "src$1ts")) : ownFile(path),
+    ]),
+  );
   const jiti = createJiti(import.meta.url, { alias });
   const options = { filename: resolve(file), async: true, forceTranspile: true };
   const loaded = Object(await jiti.evalModule(readSource(file), options));

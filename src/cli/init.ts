@@ -1,5 +1,6 @@
 import { constants, copyFileSync, existsSync, lstatSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { ownFile } from "../files/package.ts";
 import { StepwellError } from "../journal/errors.ts";
 import { EXIT, quote } from "./flags.ts";
 import { say } from "./terminal.ts";
@@ -16,8 +17,7 @@ export async function init([folder = "."]: string[]): Promise<number> {
     );
   }
   mkdirSync(folder, { recursive: true });
-  for (const name of FILES)
-    copyFileSync(new URL(`../../templates/${name}`, import.meta.url), join(folder, name), constants.COPYFILE_EXCL);
+  for (const name of FILES) copyFileSync(ownFile(`templates/${name}`), join(folder, name), constants.COPYFILE_EXCL);
   const extras = {
     "package.json": `${JSON.stringify({ private: true, type: "module", scripts: { test: "jiti agent.test.ts" } }, undefined, 2)}\n`,
     ".gitignore": "node_modules/\n.stepwell/\n",

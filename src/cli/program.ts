@@ -1,5 +1,5 @@
-import { createRequire } from "node:module";
 import { Command, CommanderError } from "commander";
+import { VERSION } from "../files/package.ts";
 import { messageOf, StepwellError } from "../journal/errors.ts";
 import { DEFAULT_STORE } from "../runtime/create.ts";
 import { chat } from "./chat.ts";
@@ -182,10 +182,9 @@ const COMMANDS: [usage: string, summary: string, options: Option[], action: Acti
 
 /** Runs the command line, and resolves to its exit status. */
 export async function main(argv: string[]): Promise<number> {
-  const { version } = createRequire(import.meta.url)("../../package.json");
   const program = new Command("stepwell")
     .description("A durable runtime for LLM agents.")
-    .version(version)
+    .version(VERSION)
     .exitOverride();
   program.addHelpText("after", "\nIds may be shortened. Exit status: 0 done, 1 failed, 2 wrong usage, 3 paused.");
   let status = 0;

@@ -1,12 +1,16 @@
 import { join } from "node:path";
-import { StepwellError } from "../journal/errors.ts";
+import { importPeer } from "../files/package.ts";
 import type { EmbeddingModel } from "../search/embedder.ts";
 import { cacheFolder } from "./host.ts";
 
-const PACKAGE = "@huggingface/transformers";
 const REPO = "Xenova/all-MiniLM-L6-v2";
 
 type Extractor = (text: string, options: object) => Promise<{ data: Float32Array }>;
+interface Transformers {
+  env: { remoteHost: string };
+  pipeline(task: string, repo: string, options: object): Promise<Extractor>;
+}
+
 let extractor: Promise<Extractor> | undefined;
 
 /** A small English model that runs in this process. Its 90 MB are fetched on first use. */
@@ -30,12 +34,7 @@ export const localEmbedder: EmbeddingModel = {
 };
 
 async function load(): Promise<Extractor> {
-  const { env, pipeline } = await import(PACKAGE).catch((cause) => {
-    if (!String(cause.message).includes(`'${PACKAGE}'`)) throw cause;
-    throw new StepwellError("embedder_missing", `The local embedder needs a package. Run: npm install ${PACKAGE}`, {
-      cause,
-    });
-  });
+  const { env, pipeline } = await importPeer<Transformers>("@huggingface/transformers", "The local embedder");
   if (process.env.HF_ENDPOINT) env.remoteHost = process.env.HF_ENDPOINT;
   return pipeline("feature-extraction", REPO, { dtype: "fp32", cache_dir: join(cacheFolder(), "embedders") });
 }

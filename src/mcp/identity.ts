@@ -1,7 +1,7 @@
-import { createRequire } from "node:module";
+import { VERSION } from "../files/package.ts";
 
 /** What we call ourselves to the other side. */
 export const IDENTITY: { name: string; version: string } = {
   name: "stepwell",
-  version: createRequire(import.meta.url)("../../package.json").version,
+  version: VERSION,
 };

@@ -1,15 +1,19 @@
-import type { PushMetricExporter } from "@opentelemetry/sdk-metrics";
-import type { SpanExporter } from "@opentelemetry/sdk-trace-base";
 import { checkOptions } from "../agent/checks.ts";
 import type { Observer } from "../runtime/core.ts";
+
+/** An exporter of OpenTelemetry's SDK. */
+interface Exporter {
+  export(batch: never, done: never): void;
+  shutdown(): Promise<void>;
+}
 
 /** What is exported, and where to. */
 export interface OtelOptions {
   /** Whether spans carry prompts, replies, arguments and results. By default only if the environment asks for them. */
   content?: boolean;
-  /** With neither of these two, both go over OTLP as the `OTEL_*` variables say. */
-  traces?: SpanExporter;
-  metrics?: PushMetricExporter;
+  /** A `SpanExporter` and a `PushMetricExporter`. With neither, both go over OTLP as the `OTEL_*` variables say. */
+  traces?: Exporter;
+  metrics?: Exporter;
 }
 
 /** One of a runtime's `observers`. Close it after the runtime, to send what is left. */

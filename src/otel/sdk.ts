@@ -7,6 +7,7 @@ import {
   type SpanExporter,
 } from "@opentelemetry/sdk-trace-base";
 import { invalidOption } from "../agent/checks.ts";
+import type { OtelOptions } from "./otel.ts";
 
 /** A run's spans are all made when it comes to rest, so the queue has to hold those of a long one. */
 const MAX_QUEUE = 65_536;
@@ -42,10 +43,8 @@ async function metricExporter(): Promise<PushMetricExporter | undefined> {
 }
 
 /** Providers of our own, since the ids of spans have to be chosen. Nothing is registered globally. */
-export async function openProviders(
-  given: { traces?: SpanExporter; metrics?: PushMetricExporter },
-  idGenerator: IdGenerator,
-) {
+export async function openProviders(options: OtelOptions, idGenerator: IdGenerator) {
+  const given = options as { traces?: SpanExporter; metrics?: PushMetricExporter };
   const isOwn = given.traces || given.metrics;
   const [spans, points] = isOwn ? [given.traces, given.metrics] : await Promise.all([spanExporter(), metricExporter()]);
   const resource = defaultResource()

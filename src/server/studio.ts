@@ -1,7 +1,6 @@
 import { createHash } from "node:crypto";
 import { readFile } from "node:fs/promises";
-import { dirname, join } from "node:path";
-import { fileURLToPath } from "node:url";
+import { ownFile } from "../files/package.ts";
 import { StepwellError } from "../journal/errors.ts";
 
 let page: Promise<{ html: string; policy: string }> | undefined;
@@ -25,9 +24,8 @@ export async function studioPage(): Promise<Response> {
 }
 
 async function build(): Promise<{ html: string; policy: string }> {
-  const folder = join(dirname(fileURLToPath(import.meta.url)), "../../dist/studio");
   const [code = "", style = ""] = await Promise.all(
-    ["studio.js", "studio.css"].map((name) => readFile(join(folder, name), "utf8")),
+    ["studio.js", "studio.css"].map((name) => readFile(ownFile(`dist/studio/${name}`), "utf8")),
   );
   const script = code.replace(/<(\/script|!--)/gi, "\\x3c$1");
   const source = (text: string) => `'sha256-${createHash("sha256").update(text).digest("base64")}'`;

@@ -1,8 +1,7 @@
 import { mkdir, readFile, rename, writeFile } from "node:fs/promises";
-import { createRequire } from "node:module";
-import { dirname, extname, join } from "node:path";
-import { fileURLToPath } from "node:url";
+import { dirname, join } from "node:path";
 import type { Logger } from "@temporalio/worker";
+import { ownFile, resolveFile } from "../files/package.ts";
 import { hash } from "../journal/text.ts";
 import { cacheFolder } from "../local/host.ts";
 
@@ -11,9 +10,8 @@ import { cacheFolder } from "../local/host.ts";
  * it is kept in the cache folder.
  */
 export async function bundleOf(sdk: typeof import("@temporalio/worker"), logger: Logger): Promise<{ code: string }> {
-  const here = fileURLToPath(import.meta.url);
-  const workflowsPath = join(dirname(here), `workflow${extname(here)}`);
-  const { version } = createRequire(here)("@temporalio/worker/package.json");
+  const workflowsPath = ownFile("dist/temporal/workflow.js");
+  const { version } = JSON.parse(await readFile(resolveFile("@temporalio/worker/package.json"), "utf8"));
   const path = join(cacheFolder(), "temporal", `${version}-${hash(await readFile(workflowsPath, "utf8"), 12)}.js`);
   const kept = await readFile(path, "utf8").catch(() => undefined);
   if (kept) return { code: kept };

@@ -1,13 +1,6 @@
 import { messageOf, StepwellError } from "../journal/errors.ts";
 import type { Settings } from "./options.ts";
 
-/** The error for an SDK that is not installed. */
-export function missing(error: unknown): never {
-  if (!/MODULE_NOT_FOUND/.test(Object(error).code)) throw error;
-  const packages = ["client", "worker", "workflow", "activity"].map((name) => `@temporalio/${name}`).join(" ");
-  throw new StepwellError("dependency_missing", `Temporal needs its SDK. Run: npm install ${packages}`);
-}
-
 /** An error of the SDK as one line that says what to do, with no key in it. */
 export function explain(error: unknown, { address, namespace, apiKey, tls }: Settings): StepwellError {
   if (error instanceof StepwellError) return error;

@@ -1,9 +1,10 @@
 import { isOver } from "../journal/events.ts";
 import type { News, RunSummary } from "../journal/store.ts";
 import type { Schedule, Scheduler } from "../runtime/scheduler.ts";
-import { explain, missing } from "./errors.ts";
+import { explain } from "./errors.ts";
 import { type Settings, settingsOf, type TemporalOptions } from "./options.ts";
-import type { Queues } from "./worker.ts";
+import { importSdk } from "./sdk.ts";
+import { type Queues, work } from "./worker.ts";
 import type { Ticket } from "./workflow.ts";
 
 const WORKFLOW = "stepwellRun";
@@ -17,7 +18,7 @@ export function temporal(options: TemporalOptions = {}): Scheduler {
 }
 
 async function connect(settings: Settings, store: string): Promise<Schedule> {
-  const { Client, Connection, WorkflowNotFoundError } = await import("@temporalio/client").catch(missing);
+  const { Client, Connection, WorkflowNotFoundError } = await importSdk("client");
   const { namespace, ...where } = settings;
   const fail = (error: unknown) => Promise.reject(explain(error, settings));
   // With no interceptors it does not retry, so a wrong address is told at once.
@@ -61,7 +62,7 @@ async function connect(settings: Settings, store: string): Promise<Schedule> {
         const isAtIt = status?.name === "RUNNING" && (raw.pendingWorkflowTask || raw.pendingActivities?.length > 0);
         if (!isAtIt) await signal(run, "changed");
       }),
-    work: async (shift) => (await import("./worker.ts").catch(missing)).work(settings, queues, shift).catch(fail),
+    work: (shift) => work(settings, queues, shift).catch(fail),
     close: () => connection.close(),
   };
 }

@@ -1,9 +1,10 @@
-import { ApplicationFailure, Context } from "@temporalio/activity";
-import * as sdk from "@temporalio/worker";
+import type { Context } from "@temporalio/activity";
+import type { Logger, Worker, WorkerOptions } from "@temporalio/worker";
 import type { Shift } from "../runtime/scheduler.ts";
 import { onAbort } from "../runtime/signals.ts";
 import { bundleOf } from "./bundle.ts";
 import type { Settings } from "./options.ts";
+import { importSdk } from "./sdk.ts";
 import type { Activities } from "./workflow.ts";
 
 /** A third of the workflow's heartbeat timeout, in milliseconds. */
@@ -17,13 +18,14 @@ export interface Queues {
 
 /** Runs the workflows of a store, and the activities of the agents that this process knows. */
 export async function work({ namespace, ...settings }: Settings, queues: Queues, shift: Shift): Promise<void> {
-  const logger = quieten();
+  const [sdk, { ApplicationFailure, Context }] = await Promise.all([importSdk("worker"), importSdk("activity")]);
+  const logger = quieten(sdk);
   const workflowBundle = await bundleOf(sdk, logger);
   if (shift.signal.aborted) return;
   const connection = await sdk.NativeConnection.connect(settings);
   const activities: Activities = {
     async drive(runId) {
-      const standing = await beating((signal) => shift.takeUp(runId, signal));
+      const standing = await beating(Context.current(), (signal) => shift.takeUp(runId, signal));
       if (standing !== "held") return standing;
       // Unlike a timer, another attempt adds nothing to the history.
       throw ApplicationFailure.create({
@@ -34,7 +36,7 @@ export async function work({ namespace, ...settings }: Settings, queues: Queues,
     },
     cancel: shift.cancel,
   };
-  const options: sdk.WorkerOptions[] = [
+  const options: WorkerOptions[] = [
     // A history is a dozen events, so any worker can replay it, and none waits for a dead one that had it cached.
     { taskQueue: queues.workflows, workflowBundle, maxCachedWorkflows: 0, activities: { cancel: activities.cancel } },
     ...shift.agents.map((agent) => ({
@@ -44,7 +46,7 @@ export async function work({ namespace, ...settings }: Settings, queues: Queues,
       maxHeartbeatThrottleInterval: HEARTBEAT,
     })),
   ];
-  const workers: sdk.Worker[] = [];
+  const workers: Worker[] = [];
   const running: Promise<void>[] = [];
   const stop = () => {
     for (const worker of workers) if (worker.getState() === "RUNNING") worker.shutdown();
@@ -67,14 +69,13 @@ export async function work({ namespace, ...settings }: Settings, queues: Queues,
   }
 }
 
-async function beating<T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> {
-  const context = Context.current();
+async function beating<T>(context: Context, work: (signal: AbortSignal) => Promise<T>): Promise<T> {
   const timer = setInterval(() => context.heartbeat(), HEARTBEAT / 2);
   return work(context.cancellationSignal).finally(() => clearInterval(timer));
 }
 
 /** The SDK would log every change of state, and take SIGTERM for itself. A program that has set it up keeps its own way. */
-function quieten(): sdk.Logger {
+function quieten(sdk: typeof import("@temporalio/worker")): Logger {
   const logger = new sdk.DefaultLogger("ERROR", ({ message }) => process.emitWarning(message, "TemporalWarning"));
   try {
     const logging = { filter: sdk.makeTelemetryFilterString({ core: "ERROR", other: "ERROR" }), forward: {} };

@@ -1,8 +1,9 @@
 import { Worker, type WorkerOptions } from "node:worker_threads";
+import { ownFile } from "../files/package.ts";
 
 /** Starts one of this folder's workers. Node cannot run its source, so even the tests use the built file. */
 export const startWorker = (name: string, options: WorkerOptions = {}): Worker =>
-  new Worker(new URL(`../../dist/toolkits/${name}.js`, import.meta.url), { execArgv: [], env: {}, ...options });
+  new Worker(ownFile(`dist/toolkits/${name}.js`), { execArgv: [], env: {}, ...options });
 
 /** A worker's next message. Rejects if the worker fails, or with the signal's reason. */
 export function nextMessage<T>(worker: Worker, signal: AbortSignal): Promise<T> {

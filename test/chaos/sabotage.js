@@ -1,9 +1,9 @@
-import { openStore } from "../../dist/runtime/create.js";
+import { openStore } from "../../build/runtime/create.js";
 
 /** A store which, with the sabotage "no-intent", forgets that a write is about to be made. The checks must then fail. */
 export async function storeFor(location, sabotage) {
+  if (sabotage !== "no-intent") return location;
   const store = await openStore(location);
-  if (sabotage !== "no-intent") return store;
   const append = store.append.bind(store);
   const forget = (event) => (event.effect === "write" ? { type: "noted", kind: "gap", path: "", at: event.at } : event);
   return Object.assign(store, { append: (commit) => append({ ...commit, events: commit.events.map(forget) }) });

@@ -1,9 +1,9 @@
 import { spawn } from "node:child_process";
 import { existsSync } from "node:fs";
 import { mkdir, rename, rm, writeFile } from "node:fs/promises";
-import { createRequire } from "node:module";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
+import { importLate, resolveFile } from "../../files/package.ts";
 import { StepwellError } from "../../journal/errors.ts";
 import { cacheFolder } from "../host.ts";
 import { withLock } from "../lock.ts";
@@ -19,7 +19,7 @@ export const ENGINE = { name: "node-llama-cpp", version: "3.21.1" };
 const engineFolder = () => join(cacheFolder(), "engine", `${ENGINE.version}-${process.platform}-${process.arch}`);
 
 /** The engine's entry file: the one that resolves from the module `from`, else the one in the cache folder. */
-export function findEngine(from: string = import.meta.url): string | undefined {
+export function findEngine(from?: string): string | undefined {
   const manifest = join(engineFolder(), "package.json");
   return resolveFrom(from) ?? (existsSync(manifest) ? resolveFrom(manifest) : undefined);
 }
@@ -27,7 +27,7 @@ export function findEngine(from: string = import.meta.url): string | undefined {
 /** Imports the engine. It is never installed unasked. */
 export async function importEngine(from?: string): Promise<Engine> {
   const entry = findEngine(from);
-  if (entry) return import(pathToFileURL(entry).href);
+  if (entry) return importLate(pathToFileURL(entry).href);
   throw new StepwellError(
     "engine_missing",
     `Local models need the engine ${ENGINE.name}, which is not installed. Run \`npx stepwell pull\` to fetch it.`,
@@ -62,9 +62,9 @@ export async function installEngine(signal?: AbortSignal, from?: string): Promis
   }
 }
 
-function resolveFrom(module: string): string | undefined {
+function resolveFrom(module?: string): string | undefined {
   try {
-    return createRequire(module).resolve(ENGINE.name);
+    return resolveFile(ENGINE.name, module);
   } catch {
     return undefined;
   }

@@ -1,5 +1,6 @@
 import { setTimeout as delay } from "node:timers/promises";
 import type { Client, Pool, PoolClient, PoolConfig } from "pg";
+import { importPeer } from "../../files/package.ts";
 import { StepwellError } from "../../journal/errors.ts";
 import type { Location } from "../location.ts";
 import { explain, isAway, isPassing } from "./errors.ts";
@@ -49,9 +50,7 @@ export class Postgres {
   static async open(location: Location): Promise<Postgres> {
     if (typeof location !== "string") return new Postgres(location as Pool, "stepwell", false);
     const { schema, config } = readUrl(location);
-    const { default: pg } = await import("pg").catch(() => {
-      throw new StepwellError("dependency_missing", "A PostgreSQL store needs a package. Run: npm install pg");
-    });
+    const { default: pg } = await importPeer<typeof import("pg")>("pg", "A PostgreSQL store");
     // An idle connection that is cut is dropped, and the next query opens another.
     const pool = new pg.Pool(config).on("error", () => {});
     try {

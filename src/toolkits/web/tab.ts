@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import type { Page } from "playwright-core";
+import { importPeer } from "../../files/package.ts";
 import { ToolError } from "../../index.ts";
 import { messageOf } from "../../journal/errors.ts";
 import { openGate } from "./proxy.ts";
@@ -31,11 +32,9 @@ export async function openTab(
   executablePath = findChromium(),
   timeout: number,
 ): Promise<Tab> {
-  const { chromium } = await import("playwright-core").catch(() => {
-    throw new ToolError("The browser needs a package. Run: npm install playwright-core", {
-      code: "dependency_missing",
-    });
-  });
+  const { chromium } = await importPeer<typeof import("playwright-core")>("playwright-core", "The browser").catch(
+    (cause) => Promise.reject(new ToolError(cause.message, { code: cause.code, cause })),
+  );
   const browser = await chromium
     .launch({
       ...(executablePath ? { executablePath } : { channel: "chrome" }),
