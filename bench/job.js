@@ -35,6 +35,16 @@ export function jobFor({ turns, latency = 0, tokens = 0 }) {
   return job;
 }
 
+/** The size of a run's messages as JSON, in the AI SDK's shape. */
+export function transcriptBytes(turns) {
+  const call = { toolCallId: `call_${turns - 1}`, toolName: "work" };
+  const turn = [
+    { role: "assistant", content: [{ type: "tool-call", ...call, input: { n: turns - 1 } }] },
+    { role: "tool", content: [{ type: "tool-result", ...call, output: { type: "text", value: "" } }] },
+  ];
+  return turns * (JSON.stringify(turn).length + SIZE);
+}
+
 /** The job's model, as an AI SDK provider gives one. */
 export function modelOf(job) {
   const usage = { inputTokens: { total: 10 }, outputTokens: { total: 5 } };

@@ -1,0 +1,103 @@
+// Stepwell beside other runtimes: CPU a turn, disk, many runs at once, start-up and streaming. `PLOT=<file.svg>` draws the first.
+import { readdirSync, statSync, writeFileSync } from "node:fs";
+import { basename, dirname, join } from "node:path";
+import { transcriptBytes } from "../job.js";
+import { barChart } from "../plot.js";
+import { contend, median, newStorePath, report, reportAtLeast } from "../support.js";
+
+const [OURS, OUR_WRITES, OURS_IN_MEMORY] = ["Stepwell", 'Stepwell, "write"', "Stepwell, in memory"];
+const CONTENDERS = {
+  "Bare loop": { name: "bare", isDurable: true },
+  'Bare loop, "write"': { name: "bare", isDurable: true, effect: "write" },
+  "Bare loop, in memory": { name: "bare" },
+  [OURS]: { name: "stepwell", isDurable: true },
+  [OUR_WRITES]: { name: "stepwell", isDurable: true, effect: "write" },
+  [OURS_IN_MEMORY]: { name: "stepwell" },
+  pi: { name: "pi" },
+  "AI SDK": { name: "ai-sdk" },
+  "OpenAI Agents": { name: "openai-agents" },
+  "LangGraph, delta": { name: "langgraph", isDurable: true, delta: true },
+  LangGraph: { name: "langgraph", isDurable: true },
+  "pi-durable": { name: "pi-durable", isDurable: true },
+  Mastra: { name: "mastra", isDurable: true },
+};
+const DURABLE_PEERS = ["LangGraph, delta", "LangGraph", "pi-durable", "Mastra"];
+/** The other two write all messages again at each step, which for a long run takes gigabytes. */
+const LEAN_PEERS = ["LangGraph, delta", "pi-durable"];
+
+function once(label, job) {
+  const store = CONTENDERS[label].isDurable ? newStorePath() : undefined;
+  const figures = contend({ ...CONTENDERS[label], ...job, store });
+  const files = store ? readdirSync(dirname(store)).filter((name) => name.startsWith(basename(store))) : [];
+  return { ...figures, bytes: files.reduce((sum, name) => sum + statSync(join(dirname(store), name)).size, 0) };
+}
+
+/** The median of each figure, by contender. They take turns, so that a slow minute falls on all alike. */
+function race(labels, job, rounds) {
+  const results = Array.from({ length: rounds }, () => labels.map((label) => once(label, job)));
+  const medians = (place) =>
+    Object.keys(results[0][place]).map((key) => [key, median(results.map((round) => round[place][key]))]);
+  return Object.fromEntries(labels.map((label, place) => [label, Object.fromEntries(medians(place))]));
+}
+
+/** Prints one figure of each contender, and returns them. */
+function list(title, results, unit, figureOf) {
+  console.log(` ${title}`);
+  const figures = Object.entries(results).map(([label, result]) => [label, figureOf(result)]);
+  for (const [label, figure] of figures) report(label, figure, unit);
+  return Object.fromEntries(figures);
+}
+
+const best = (figures) => Math.min(...DURABLE_PEERS.map((label) => figures[label] ?? Infinity));
+
+function turns(title, job, rounds) {
+  const results = race(Object.keys(CONTENDERS), { turns: 100, ...job }, rounds);
+  const cpu = list(`CPU a turn, 100 turns, ${title}`, results, "ms", ({ cpu }) => cpu / 100 / job.runs);
+  reportAtLeast("the best durable peer against Stepwell", best(cpu) / cpu[OURS], "×", 10);
+  reportAtLeast('the same with a "write" tool', best(cpu) / cpu[OUR_WRITES], "×", 5);
+  reportAtLeast("the AI SDK, with no storage, against Stepwell", cpu["AI SDK"] / cpu[OURS], "×", 1);
+  reportAtLeast("pi against Stepwell in memory", cpu.pi / cpu[OURS_IN_MEMORY], "×", 1);
+  return cpu;
+}
+
+const PARTS = {
+  turns() {
+    const [first, later] = [turns("a process's first run", { runs: 1 }, 5), turns("warm", { warmUp: 5, runs: 5 }, 3)];
+    if (!process.env.PLOT) return;
+    const series = { "A process's first run": first, Warm: later };
+    writeFileSync(process.env.PLOT, barChart("CPU a turn, in milliseconds", series, /^Stepwell/));
+  },
+  length() {
+    const labels = ["Bare loop", OURS, ...LEAN_PEERS];
+    // Both lengths come after 1,000 turns of warming up, and then measure 1,000.
+    const short = race(labels, { turns: 100, warmUp: 10, runs: 10 }, 1);
+    const long = race(labels, { turns: 1000, warmUp: 1 }, 1);
+    const ours = (job) => race([OURS], job, 5)[OURS];
+    [short[OURS], long[OURS]] = [ours({ turns: 100, warmUp: 10, runs: 10 }), ours({ turns: 1000, warmUp: 1 })];
+    console.log(" CPU a turn at 1,000 turns against 100");
+    for (const label of labels)
+      report(label, long[label].cpu / short[label].cpu, "×", label === OURS ? 1.2 : undefined);
+    console.log(" Disk against the raw transcript, 1,000 turns");
+    for (const label of labels)
+      report(label, long[label].bytes / 2 / transcriptBytes(1000), "×", label === OURS ? 2 : undefined);
+  },
+  crowd() {
+    const job = { turns: 10, runs: 1000, lanes: 1000, latency: 50 };
+    const results = { ...race(["Bare loop", OURS], job, 3), ...race(["LangGraph", ...LEAN_PEERS], job, 1) };
+    const cpu = list("1,000 runs of 10 turns at once: CPU", results, "s", ({ cpu }) => cpu / 1000);
+    reportAtLeast("the best durable peer against Stepwell", best(cpu) / cpu[OURS], "×", 10);
+    report("Stepwell's, again", list("Peak memory", results, "MB", ({ memory }) => memory)[OURS], "MB", 250);
+  },
+  start() {
+    const results = race(["Bare loop", OURS, ...DURABLE_PEERS], { turns: 2 }, 9);
+    const time = list("From the start to a first durable run's end", results, "ms", ({ sinceStart }) => sinceStart);
+    report("Stepwell against the bare loop", time[OURS] / time["Bare loop"], "×", 1.4);
+  },
+  stream() {
+    const job = { turns: 1, tokens: 2000, warmUp: 3, runs: 10 };
+    const cpu = list("CPU a streamed token", race([OURS, "AI SDK"], job, 3), "µs", ({ cpu }) => cpu / 20);
+    reportAtLeast("the AI SDK against Stepwell", cpu["AI SDK"] / cpu[OURS], "×", 1);
+  },
+};
+
+for (const [name, part] of Object.entries(PARTS)) if (name === (process.argv[2] ?? name)) part();
