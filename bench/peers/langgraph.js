@@ -17,7 +17,9 @@ async function saverOf(store) {
 /** The two-node agent of LangGraph's quick start. With `delta`, its checkpoints hold only the new messages. */
 export async function open(job, { store, delta }) {
   class Scripted extends BaseChatModel {
-    _llmType = () => "bench";
+    _llmType() {
+      return "bench";
+    }
     async _generate(messages) {
       const n = await job.next(messages.length > 1 ? messages.at(-1).content : undefined);
       const tool_calls = n === undefined ? [] : [{ id: `call_${n}`, name: "work", args: { n } }];

@@ -1,8 +1,7 @@
-import { isDeepStrictEqual } from "node:util";
 import type { CallResult } from "../context/results.ts";
 import type { TurnRecord } from "../context/transcript.ts";
 import { StepwellError } from "../journal/errors.ts";
-import { asText } from "../journal/json.ts";
+import { asText, isSame } from "../journal/json.ts";
 import { clip } from "../journal/text.ts";
 import { textOf } from "../model/messages.ts";
 import { callsInText } from "../model/text-calls.ts";
@@ -105,8 +104,9 @@ function roundsOf(turns: TurnRecord[], period: number, { tools }: Activation["ag
   const isRepeat = (turn: TurnRecord, index: number) => {
     const earlier = turns[index - period];
     if (!earlier || turn.calls.length === 0 || turn.calls.length !== earlier.calls.length) return false;
+    if (!isSame(turn.calls[0]?.input, earlier.calls[0]?.input)) return false;
     if (turn.calls.some(({ toolName }) => tools.get(toolName)?.tool.polling)) return false;
-    return isDeepStrictEqual(describeCalls(turn), describeCalls(earlier));
+    return isSame(describeCalls(turn), describeCalls(earlier));
   };
   return 1 + streak(turns, isRepeat, period * STOP) / period;
 }

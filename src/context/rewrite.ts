@@ -1,5 +1,4 @@
-import { isDeepStrictEqual } from "node:util";
-import { asText } from "../journal/json.ts";
+import { asText, isSame } from "../journal/json.ts";
 import { clip } from "../journal/text.ts";
 import { portable } from "../model/encode.ts";
 import type { FilePart, Message, TextPart, ToolOutput } from "../model/messages.ts";
@@ -12,7 +11,7 @@ const KEPT = 2000;
 export function unsign(message: Message): Message {
   if (message.role !== "assistant") return message;
   const content = portable(message.content, true);
-  return isDeepStrictEqual(content, message.content) ? message : freeze({ ...message, content });
+  return isSame(content, message.content) ? message : freeze({ ...message, content });
 }
 
 /** A message without the files and the long texts that a provider may have refused it for. */

@@ -6,27 +6,39 @@ export const FILE_TOKENS = 1500;
 /** The markers that a provider puts around a message or a part. */
 const FRAME = 4;
 
-const [SPACE, LOWER, UPPER, DIGIT, SIGN] = [0, 1, 2, 3, 4];
-const COSTS = [0.25, 0.25, 0.3, 0.5, 0.55];
+/** The kinds of character. The last two take two and three bytes in UTF-8. */
+const [SPACE, LOWER, UPPER, DIGIT, SIGN, NEAR, FAR] = [0, 1, 2, 3, 4, 5, 6];
+/** What a character of each kind costs, in twentieths of a token. */
+const COSTS = [5, 5, 6, 10, 11, 10, 20];
+const [TOKEN, CHANGE] = [20, 14];
+
 const KINDS = Uint8Array.from({ length: 128 }, (_, code) => {
   const char = String.fromCharCode(code);
   return char <= " " ? SPACE : /[a-z]/.test(char) ? LOWER : /[A-Z]/.test(char) ? UPPER : /\d/.test(char) ? DIGIT : SIGN;
 });
 
+/** The cost of each kind after each kind. Hashes and base64 change between letters and digits all the time, and each change begins a token. */
+const stepsFor = (wordStart: number[]) =>
+  Uint8Array.from({ length: 64 }, (_, index) => {
+    const pair = [index >> 3, index & 7] as const;
+    const isChange = pair[0] !== pair[1] && pair.every((kind) => kind >= LOWER && kind <= DIGIT);
+    return (COSTS[pair[1]] ?? 0) + (isChange && pair.join() !== wordStart.join() ? CHANGE : 0);
+  });
+const [FORWARDS, BACKWARDS] = [stepsFor([UPPER, LOWER]), stepsFor([LOWER, UPPER])];
+
 /** Walks a text from one end until it has cost more than `most` tokens. A real tokenizer would cost 400 ms to load. */
 function scan(text: string, most: number, backwards = false): { length: number; tokens: number } {
-  let [tokens, before] = [0, SPACE];
-  for (let length = 0; length < text.length; length++) {
+  const steps = backwards ? BACKWARDS : FORWARDS;
+  const limit = most * TOKEN;
+  let [cost, before, length] = [0, SPACE, 0];
+  for (; length < text.length; length++) {
     const code = text.charCodeAt(backwards ? text.length - 1 - length : length);
-    const kind = KINDS[code] ?? SPACE;
-    tokens += code < 128 ? (COSTS[kind] as number) : code < 0x800 ? 0.5 : 1;
-    // Hashes and base64 change between letters and digits all the time, and each change begins a token.
-    const isWordStart = backwards ? before === LOWER && kind === UPPER : before === UPPER && kind === LOWER;
-    if (kind !== before && !isWordStart && kind % SIGN !== 0 && before % SIGN !== 0) tokens += 0.7;
-    if (tokens > most) return { length, tokens };
+    const kind = code < 128 ? (KINDS[code] as number) : code < 0x800 ? NEAR : FAR;
+    cost += steps[8 * before + kind] as number;
+    if (cost > limit) break;
     before = kind;
   }
-  return { length: text.length, tokens };
+  return { length, tokens: cost / TOKEN };
 }
 
 /** An estimate of a text's tokens. Counting stops just past `most`. */

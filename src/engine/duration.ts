@@ -45,3 +45,20 @@ export function after(ms: number, callback: () => void): () => void {
   if (ms !== Number.POSITIVE_INFINITY) wait(Math.max(0, ms));
   return () => clearTimeout(timer);
 }
+
+/** Calls back once it has not been fed for some milliseconds. Feeding costs far less than a new timer. */
+export class Watchdog {
+  readonly #timer: NodeJS.Timeout | undefined;
+
+  constructor(ms: number, callback: () => void) {
+    this.#timer = ms <= LONGEST_TIMER ? setTimeout(callback, ms) : undefined;
+  }
+
+  feed(): void {
+    this.#timer?.refresh();
+  }
+
+  stop(): void {
+    clearTimeout(this.#timer);
+  }
+}

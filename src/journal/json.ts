@@ -71,20 +71,33 @@ function convert(value: unknown, parents: object[]): Json | undefined {
 
 function convertObject(value: object, parents: object[]): Json | undefined {
   if (Array.isArray(value) || value instanceof Set) return Array.from(value, (item) => convert(item, parents) ?? null);
-  if (value instanceof Uint8Array || value instanceof ArrayBuffer) return toBase64(value);
-  if (value instanceof Error) return convert({ name: value.name, message: value.message }, parents);
-  if (value instanceof RegExp) return String(value);
-  if (value instanceof Map) {
-    const named = [...value.keys()].every((key) => typeof key === "string");
-    return convertObject(named ? Object.fromEntries(value) : [...value], parents);
+  if (value.constructor !== Object) {
+    if (value instanceof Uint8Array || value instanceof ArrayBuffer) return toBase64(value);
+    if (value instanceof Error) return convert({ name: value.name, message: value.message }, parents);
+    if (value instanceof RegExp) return String(value);
+    if (value instanceof Map) {
+      const named = [...value.keys()].every((key) => typeof key === "string");
+      return convertObject(named ? Object.fromEntries(value) : [...value], parents);
+    }
   }
   if ("toJSON" in value && typeof value.toJSON === "function") return convert(value.toJSON(), parents);
-  const entries: [string, Json][] = [];
-  for (const [key, item] of Object.entries(value)) {
-    const json = convert(item, parents);
-    if (json !== undefined) entries.push([key.toWellFormed(), json]);
+  let copy: JsonObject = {};
+  for (const key of Object.keys(value)) {
+    const json = convert((value as JsonObject)[key], parents);
+    if (json === undefined) continue;
+    // Assigning to this one key would set the prototype.
+    if (key === "__proto__") copy = { ...copy, [key]: json };
+    else copy[key.toWellFormed()] = json;
   }
-  return Object.fromEntries(entries);
+  return copy;
+}
+
+/** Whether two JSON values are equal, whatever the order of their keys. */
+export function isSame(a: unknown, b: unknown): boolean {
+  if (a === b || typeof a !== "object" || typeof b !== "object" || !a || !b) return a === b;
+  const keys = Object.keys(a);
+  if (Array.isArray(a) !== Array.isArray(b) || keys.length !== Object.keys(b).length) return false;
+  return keys.every((key) => Object.hasOwn(b, key) && isSame(Object(a)[key], Object(b)[key]));
 }
 
 /** Bytes as base64 text. */

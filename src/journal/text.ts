@@ -1,10 +1,12 @@
-import { createHash } from "node:crypto";
+import { hash as digest } from "node:crypto";
 
-const graphemes = new Intl.Segmenter();
+/** The first one takes some milliseconds to make. */
+let graphemes: Intl.Segmenter | undefined;
 
 /** Cuts text to at most `max` UTF-16 units, ending in an ellipsis, and never inside a character. */
 export function clip(text: string, max: number): string {
   if (text.length <= max) return text;
+  graphemes ??= new Intl.Segmenter();
   const end = graphemes.segment(text.slice(0, max + 1)).containing(Math.max(0, max - 1))?.index ?? 0;
   return `${text.slice(0, end)}…`;
 }
@@ -21,8 +23,7 @@ export function encodingOf(bytes: Uint8Array): "utf-8" | "utf-16le" | "utf-16be"
 }
 
 /** The first `length` hexadecimal digits of a text's SHA-256. */
-export const hash = (text: string, length = 64): string =>
-  createHash("sha256").update(text).digest("hex").slice(0, length);
+export const hash = (text: string, length = 64): string => digest("sha256", text).slice(0, length);
 
 /** The source of a regular expression that matches exactly `text`. */
 export const escapeRegExp = (text: string): string => text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");

@@ -1,6 +1,6 @@
 import { setTimeout as delay } from "node:timers/promises";
 import type { LanguageModelV3, LanguageModelV3CallOptions } from "@ai-sdk/provider";
-import { after, toMillis } from "../engine/duration.ts";
+import { toMillis, Watchdog } from "../engine/duration.ts";
 import { parseJson } from "../journal/json.ts";
 import type { Spending } from "../journal/usage.ts";
 import { withCacheMarks } from "./cache.ts";
@@ -54,6 +54,8 @@ export class ModelClient {
   readonly window: number | undefined;
   readonly #provider: LanguageModelV3;
   readonly #encoder: Encoder;
+  /** In milliseconds: until the first sign of life, and between two. */
+  readonly #timeouts: { first: number; gap: number };
   readonly #warned = new Set<string>();
 
   private constructor(model: Model, provider: LanguageModel, listing: Listing) {
@@ -65,6 +67,9 @@ export class ModelClient {
     // The two versions differ only in the shape of files, which the encoder and `partsOf` see to.
     this.#provider = provider as LanguageModelV3;
     this.#encoder = new Encoder(provider);
+    const [first, gap] = this.rules.inProcess ? [Infinity, Infinity] : [300_000, 120_000];
+    const { timeout = first, gapTimeout = gap } = model.settings;
+    this.#timeouts = { first: toMillis(timeout, "timeout"), gap: toMillis(gapTimeout, "gapTimeout") };
   }
 
   static async connect(model: Model): Promise<ModelClient> {
@@ -114,8 +119,6 @@ export class ModelClient {
   async #send(options: LanguageModelV3CallOptions, received: Received, exchange: Exchange): Promise<void> {
     const { signal, emit } = exchange;
     const { inProcess, chatCompletions } = this.rules;
-    const { timeout = inProcess ? Infinity : "5m", gapTimeout = inProcess ? Infinity : "2m" } = this.model.settings;
-    const [firstMs, gapMs] = [toMillis(timeout, "timeout"), toMillis(gapTimeout, "gapTimeout")];
     const controller = new AbortController();
     let interrupt: (reason: unknown) => void;
     const abort = (reason: unknown) => {
@@ -124,8 +127,9 @@ export class ModelClient {
     };
     const onAbort = () => abort(signal.reason);
     const watch = (ms: number) =>
-      after(ms, () => abort(new ModelError("model_timeout", this.model.name, `for ${ms} ms`)));
-    let unwatch = watch(firstMs);
+      new Watchdog(ms, () => abort(new ModelError("model_timeout", this.model.name, `for ${ms} ms`)));
+    const first = watch(this.#timeouts.first);
+    let gaps: Watchdog | undefined;
     const onProgress = (progress: object) => emit({ type: "progress", ...progress } as ModelEvent);
     const call = { ...options, abortSignal: controller.signal, ...(inProcess && { onProgress }) };
 
@@ -133,8 +137,9 @@ export class ModelClient {
       if (!exchange.stream) return void Object.assign(received, await this.#provider.doGenerate(call));
       const { stream } = await this.#provider.doStream(chatCompletions ? { ...call, includeRawChunks: true } : call);
       await gather(stream, received, controller.signal, (delta) => {
-        unwatch();
-        unwatch = watch(gapMs);
+        first.stop();
+        gaps ??= watch(this.#timeouts.gap);
+        gaps.feed();
         if (delta) emit(delta);
       });
     };
@@ -146,7 +151,8 @@ export class ModelClient {
         receive().then(resolve, reject);
       });
     } finally {
-      unwatch();
+      first.stop();
+      gaps?.stop();
       signal.removeEventListener("abort", onAbort);
     }
   }

@@ -18,12 +18,12 @@ interface Connection {
 export class Database {
   readonly #connection: Connection;
   /** `libsql` takes a lone parameter for a set of named ones, so it gets them all in one array. */
-  readonly #asArray: boolean;
+  readonly #isLibsql: boolean;
   readonly #statements = new Map<string, Statement>();
 
-  private constructor(connection: Connection, asArray: boolean) {
+  private constructor(connection: Connection, isLibsql: boolean) {
     this.#connection = connection;
-    this.#asArray = asArray;
+    this.#isLibsql = isLibsql;
   }
 
   static async open(path: string, driver?: "libsql"): Promise<Database> {
@@ -40,12 +40,17 @@ export class Database {
   /** Runs a statement that returns no rows, and counts the rows that it changed. */
   run(sql: string, ...params: Param[]): number {
     const statement = this.#prepare(sql);
-    return Number((this.#asArray ? statement.run(params) : statement.run(...params)).changes);
+    return Number((this.#isLibsql ? statement.run(params) : statement.run(...params)).changes);
+  }
+
+  /** The same, as a transaction of its own. Without an explicit one, a busy store would break `libsql`'s next commit. */
+  runAlone(sql: string, ...params: Param[]): number {
+    return this.#isLibsql ? this.transaction(() => this.run(sql, ...params)) : this.run(sql, ...params);
   }
 
   all<Row>(sql: string, ...params: Param[]): Row[] {
     const statement = this.#prepare(sql);
-    return (this.#asArray ? statement.all(params) : statement.all(...params)) as Row[];
+    return (this.#isLibsql ? statement.all(params) : statement.all(...params)) as Row[];
   }
 
   /** The rows of a query, one at a time. */

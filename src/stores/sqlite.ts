@@ -11,11 +11,14 @@ import type {
   Store,
 } from "../journal/store.ts";
 import { isIndexed, releaseOf, summarise, winsClaim } from "../journal/summary.ts";
-import { pack, unpack } from "./blobs.ts";
+import { type Packed, pack, unpack } from "./blobs.ts";
 import type { Database, Param } from "./sqlite-driver.ts";
 import { explain, openDatabase, type SqliteOptions } from "./sqlite-schema.ts";
 
 const json = JSON.stringify;
+
+const touchesIndex = (event: JournalEvent): boolean =>
+  isIndexed(event) || Boolean(Object(event).claim ?? Object(event).fulfils ?? releaseOf(event));
 
 /** A store in one SQLite file, which any number of processes on one machine may share. */
 export class SqliteStore implements Store {
@@ -36,14 +39,25 @@ export class SqliteStore implements Store {
     return this.#use((db) => {
       if (commit.flush) db.exec("PRAGMA synchronous = FULL");
       try {
-        return db.transaction(() => this.#append(commit));
+        const packed = pack(commit.events);
+        return this.#appendPlain(commit, packed) ? "ok" : db.transaction(() => this.#append(commit, packed));
       } finally {
         if (commit.flush) db.exec("PRAGMA synchronous = NORMAL");
       }
     });
   }
 
-  #append({ runId, after, events, fence }: Commit): AppendResult {
+  /** Most commits touch no index, and take one statement. False if this is not one of them, or is refused. */
+  #appendPlain({ runId, after, events, fence }: Commit, { body, holes }: Packed): boolean {
+    if (!fence || holes || events.some(touchesIndex)) return false;
+    const sql = `INSERT OR IGNORE INTO commits VALUES (?, (
+      SELECT ? FROM leases WHERE thread = ? AND token = ? AND (SELECT max(until) FROM commits WHERE run = ?) = ?
+    ), ?, NULL)`;
+    const until = after + events.length;
+    return this.#db.runAlone(sql, runId, until, json(fence.threadId), fence.token, runId, after, body) > 0;
+  }
+
+  #append({ runId, after, events, fence }: Commit, { body, holes, blobs }: Packed): AppendResult {
     const db = this.#db;
     const [{ token, length }] = db.all(
       `SELECT (SELECT token FROM leases WHERE thread = ?) AS token,
@@ -60,7 +74,6 @@ export class SqliteStore implements Store {
     for (const event of indexed) this.#indexRequests(runId, event);
     for (const event of events) this.#indexClaims(runId, event);
 
-    const { body, holes, blobs } = pack(events);
     db.run("INSERT INTO commits VALUES (?, ?, ?, ?)", runId, after + events.length, body, holes);
     for (const [hash, text] of blobs) {
       db.run("INSERT OR IGNORE INTO blobs VALUES (?, ?)", hash, text);
