@@ -15,7 +15,7 @@ const LAYERS = [
   ["agent/"],
   ["context/"],
   ["model/", "tool/"],
-  ["engine/", "search/", "files/"],
+  ["engine/", "search/", "files/", "http/"],
   ["journal/"],
 ];
 

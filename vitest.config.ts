@@ -7,11 +7,13 @@ const ON_EVERY_STORE = [
   "src/agent/{approvals,effects,limits,saga,workflow}.test.ts",
   "src/server/{server,access}.test.ts",
   "src/toolkits/cache.test.ts",
-  "test/{patterns,crash,cap}.test.ts",
+  "test/{patterns,crash,cap,frozen}.test.ts",
 ];
 
 export default defineConfig({
   test: {
+    // Most tests wait more than they compute.
+    maxWorkers: "100%",
     projects: [
       { test: { name: "unit", include: ["src/**/*.test.ts", "test/*.test.ts"], testTimeout: 30_000 } },
       { test: { name: "postgres", include: ON_EVERY_STORE, env: { TEST_STORE: "postgres" }, testTimeout: 60_000 } },

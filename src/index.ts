@@ -4,6 +4,7 @@ import type { LoopOptions, RunnableOptions, Tools } from "./agent/options.ts";
 import { defineWorkflow } from "./agent/workflow.ts";
 import type { Finished, WorkflowContext } from "./agent/workflow-context.ts";
 import type { AgentInput } from "./context/import.ts";
+import type { Duration } from "./engine/duration.ts";
 import { defaultModel, type EmbedderSource, embedder, type ModelSource, model } from "./names.ts";
 import { type RuntimeOptions as Options, openRuntime } from "./runtime/create.ts";
 import { type Runnable, toRunnable } from "./runtime/runnable.ts";
@@ -12,10 +13,10 @@ import type { Accepted, Parsed, Schema } from "./tool/infer.ts";
 
 export type { RunEvent } from "./agent/events.ts";
 export type { Limits } from "./agent/limits.ts";
-export type { Middleware, StopCondition } from "./agent/options.ts";
+export type { Middleware, StopCondition, ToolCall, Tools, Turn } from "./agent/options.ts";
 export type { PolicyOptions as Policy } from "./agent/policy.ts";
 export { StepwellError, ToolError } from "./journal/errors.ts";
-export type { Request } from "./journal/events.ts";
+export type { Request, RunStatus } from "./journal/events.ts";
 export type { Store } from "./journal/store.ts";
 export type { Usage } from "./journal/usage.ts";
 export type { Message, Reply } from "./model/messages.ts";
@@ -24,17 +25,17 @@ export type { ModelRequest } from "./model/request.ts";
 export type { Decision } from "./runtime/decide.ts";
 export type { ForkOptions } from "./runtime/fork.ts";
 export type { LiveRun } from "./runtime/live.ts";
-export type { Run } from "./runtime/run.ts";
+export type { ListedRun, Run } from "./runtime/run.ts";
 export type { RunOptions } from "./runtime/runtime.ts";
 export { type RunContext, type Tool, type ToolContext, tool } from "./tool/tool.ts";
-export { model, type Runnable, type Runtime, type WorkflowContext };
+export { type AgentInput, type Duration, type ModelSource, model, type Runnable, type Runtime, type WorkflowContext };
 
 /** What an agent is made of. */
 export interface AgentOptions<T extends Tools = Tools, In = Schema, Out = Schema, Deps = unknown>
   extends Omit<LoopOptions<T, Deps>, "context"> {
   /** How the prompt is kept small. A long run needs none of it. */
   context?: ContextOptions<Deps, ModelSource, EmbedderSource>;
-  /** By default the provider whose key is in the environment, or else `"local"`. */
+  /** By default that of the agent whose tool it is, or the provider whose key is in the environment, or else `"local"`. */
   model?: ModelSource;
   /** Without it the input is text, the parts of a message, or messages. */
   inputSchema?: In;

@@ -1,4 +1,5 @@
-import { StepwellError } from "./journal/errors.ts";
+import { invalidOption, StepwellError } from "./journal/errors.ts";
+import { isHttpUrl } from "./journal/text.ts";
 import { localEmbedder } from "./local/embedder.ts";
 import { localModel } from "./local/index.ts";
 import {
@@ -65,7 +66,7 @@ export function embedder(source: EmbedderSource | undefined): EmbeddingModel | u
   if (source === undefined || typeof Object(source).doEmbed === "function") return source;
   const message =
     'An embedder is "local", or an AI SDK embedding model such as openai.embedding("text-embedding-3-small").';
-  throw new StepwellError("invalid_option", message, { value: source });
+  throw invalidOption(message, source);
 }
 
 /** The model to use when none is given, and the variable whose key chose it. */
@@ -84,13 +85,13 @@ function checkNames(settings: ModelSettings): void {
   const unknown = Object.keys(settings).find((name) => !SETTINGS.includes(name));
   if (unknown === undefined) return;
   const hint = didYouMean(unknown, SETTINGS) || ` The settings are ${SETTINGS.join(", ")}.`;
-  throw new StepwellError("invalid_option", `A model has no setting "${unknown}".${hint}`, { value: unknown });
+  throw invalidOption(`A model has no setting "${unknown}".${hint}`, unknown);
 }
 
 function given(provider: LanguageModel, { baseUrl, apiKey }: ModelSettings): Loader {
   if (baseUrl !== undefined || apiKey !== undefined) {
     const message = "baseUrl and apiKey are for a model given by name. A provider object gets them when it is created.";
-    throw new StepwellError("invalid_option", message);
+    throw invalidOption(message);
   }
   return { name: `${provider.provider.split(".")[0]}/${provider.modelId}`, load: async () => provider };
 }
@@ -152,7 +153,7 @@ function ollamaUrl(): string {
 
 /** The errors leave the address out, since it may hold a password. */
 function checkUrl(url: string, what: string): string {
-  if (!URL.canParse(url) || !/^https?:/i.test(url)) {
+  if (!isHttpUrl(url)) {
     const message = `${what} starts with http:// or https://, as in "http://127.0.0.1:8080/v1".`;
     throw new StepwellError("model_invalid", message);
   }

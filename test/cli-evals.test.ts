@@ -31,7 +31,7 @@ test("an exported run replays in another folder with no model and no tool, and a
   expect(await stepwell("replay", "run.json")).toMatchObject({ status: 2, stderr: expect.stringContaining("--agent") });
 });
 
-test("F57: a fork pays nothing unless it is told to, and show names its origin and the likely block", async () => {
+test("a fork pays nothing unless it is told to, and show names its origin and the likely block", async () => {
   const { json, stepwell, read } = project({ "agent.ts": desk() });
   const { id } = await json("run", "agent.ts", "Refund 12");
   expect((await json("fork", id, "--instructions", "New.")).text).toBe("New. paid");
@@ -98,7 +98,7 @@ test("past runs are cases that run no tool", async () => {
   expect([(await json("eval", "runs")).passed, read("log.txt").match(/pay|look/g)]).toEqual([true, ["look", "pay"]]);
 });
 
-test("F55: check lists the runs that a rename would strand, and what has changed", async () => {
+test("check lists the runs that a rename would strand, and what has changed", async () => {
   const { stepwell, json, write, read } = project({ "agent.ts": desk(), ask: "" });
   const { id } = await json("run", "agent.ts", "Refund 12");
   const before = read("log.txt");

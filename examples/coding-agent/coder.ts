@@ -23,7 +23,7 @@ const SMALL = { files: 6, characters: 6000 };
 
 export async function coder({ folder, test, rounds = 3, model, middleware, time = "2m" }: CoderOptions) {
   const sandbox = await bubblewrap({ folder, limits: { time, memory: 2 ** 31, processes: 256 } });
-  const tools = workspace({ root: folder });
+  const tools = workspace({ folder });
   const explorer = agent({
     name: "explorer",
     model,

@@ -9,5 +9,5 @@ export default groupChat({
     poet: role({ role: "Poet", goal: "Suggest a name.", instructions }),
     editor: role({ role: "Editor", goal: "Shorten the name that was suggested, and settle on it.", instructions }),
   },
-  turns: 4,
+  messages: 4,
 });

@@ -8,6 +8,6 @@ export default reflect({
   // Leave the critic out to have a model judge.
   critic({ text }) {
     const words = text.split(/\s+/).length;
-    return { pass: words <= 4, score: -words, feedback: `It has ${words} words. Use 4 at most.` };
+    return { pass: words <= 4, score: -words, reason: `It has ${words} words. Use 4 at most.` };
   },
 });

@@ -7,6 +7,6 @@ import { reflexion } from "stepwell/patterns";
 export default reflexion({
   name: "dates",
   actor: agent({ name: "historian", instructions: "Reply with only the date." }),
-  critic: ({ text }) => ({ pass: /^\d{4}-\d\d-\d\d\.?$/.test(text), feedback: "Dates must be written as YYYY-MM-DD." }),
+  critic: ({ text }) => ({ pass: /^\d{4}-\d\d-\d\d\.?$/.test(text), reason: "Dates must be written as YYYY-MM-DD." }),
   memory: await openMemory(),
 });

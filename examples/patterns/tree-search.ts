@@ -5,9 +5,9 @@ export default treeSearch({
   name: "animals",
   beam: 1,
   depth: 3,
-  budget: 5,
+  expansions: 5,
   // A model proposes, and code scores. A short word leaves the most room.
-  score(path) {
+  critic(path) {
     const [last = "", before = ""] = path.toReversed();
     const isSound = last.length > before.length;
     return { pass: isSound && path.length === 3, score: isSound ? 10 / last.length : 0 };

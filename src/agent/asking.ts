@@ -5,6 +5,7 @@ import type { Question } from "../engine/waits.ts";
 import { ToolError } from "../journal/errors.ts";
 import type { Outcome, StoredDecision } from "../journal/events.ts";
 import { encode } from "../journal/json.ts";
+import { validatorFor } from "../tool/schema.ts";
 import type { Asking } from "../tool/tool.ts";
 import type { Budget } from "./budget.ts";
 
@@ -40,7 +41,8 @@ export async function stepAsking<T>(
     const interruptible = (attempt: Attempt) =>
       new Promise((resolve, reject) => {
         let isOver = false;
-        const ask: Asking["ask"] = ({ question, schema, input, memo }) => {
+        const ask: Asking["ask"] = async ({ question, schema: given, input, memo }) => {
+          const schema = given && (await validatorFor(given, "a question").json());
           if (isOver || attempt.signal.aborted) return never();
           const kind = input === undefined ? "question" : "approval";
           const request = encode({

@@ -10,7 +10,7 @@ import { amountOf, type Caps, type LimitName, UNLIMITED } from "./limits.ts";
 const SLACK = 1e-12;
 
 /** Leaves a request unsent, until a person has raised the limit that it would pass. */
-export class OverLimit extends Postponed {
+class OverLimit extends Postponed {
   readonly raise: () => Promise<void>;
 
   constructor(name: LimitName, raise: () => Promise<void>) {

@@ -1,11 +1,7 @@
-import { StepwellError } from "../journal/errors.ts";
+import { invalidOption, StepwellError } from "../journal/errors.ts";
 import { isObject } from "../journal/json.ts";
 import type { Validator } from "../tool/schema.ts";
 import { didYouMean } from "../tool/suggest.ts";
-
-/** The error for an option that cannot be used. */
-export const invalidOption = (message: string, value?: unknown): StepwellError =>
-  new StepwellError("invalid_option", message, { value });
 
 /** Refuses an unknown option: it may be a safeguard, misspelt. `owner` completes "There is no option for". */
 export function checkOptions(options: object, known: readonly string[], owner: string): void {
@@ -14,6 +10,18 @@ export function checkOptions(options: object, known: readonly string[], owner: s
   if (unknown === undefined) return;
   const hint = didYouMean(unknown, known) || ` The options are ${known.join(", ")}.`;
   throw invalidOption(`There is no option "${unknown}" for ${owner}.${hint}`, unknown);
+}
+
+/** Default prompts with some of them replaced. */
+export function withPrompts<P extends object>(defaults: P, given: Partial<P> | undefined, owner: string): P {
+  checkOptions(given ?? {}, Object.keys(defaults), `the prompts of ${owner}`);
+  return { ...defaults, ...given };
+}
+
+/** A page's `limit` as a whole number. */
+export function pageSize(limit: number): number {
+  if (limit >= 0) return Math.min(Math.floor(limit), Number.MAX_SAFE_INTEGER);
+  throw invalidOption(`A limit is a number from 0, not ${limit}.`, limit);
 }
 
 /** A value that has passed a schema. `what` names it in the error. */

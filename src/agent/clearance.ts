@@ -7,6 +7,7 @@ import { canonical, encode, type Json, type JsonObject, toJson } from "../journa
 import { hash } from "../journal/text.ts";
 import { checkInput, type Input } from "../tool/input.ts";
 import type { Call } from "./call.ts";
+import { checkOptions } from "./checks.ts";
 import { describeTool } from "./own-tools.ts";
 import { asksFor, isDeepest, isReadOnly, mindsTaint, refusalOf, ungrounded } from "./policy.ts";
 import type { Entry } from "./toolset.ts";
@@ -59,6 +60,8 @@ async function review(call: Call, entry: Entry, given: Input): Promise<{ input: 
     const ruling = await self.hold(
       Promise.resolve(check({ toolName: entry.name, input: toJson(input.json) }, call.context())),
     );
+    // A refusal under another name must not let the call pass.
+    if (ruling) checkOptions(ruling, ["deny", "ask", "input"], "what a policy's check returns");
     if (ruling?.deny !== undefined) return call.refuse("forbidden", prompts.forbidden(ruling.deny));
     if (ruling?.ask !== undefined) concern ??= ruling.ask || "A check wants it seen.";
     if (ruling?.input === undefined) continue;

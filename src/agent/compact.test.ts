@@ -86,7 +86,7 @@ test("when the user's words outgrow the budget, the first, the rules and the new
 
 test("a sliding window asks for no summary, and still keeps the rule", async () => {
   const model = worker({ turn: until(40) });
-  await long(model, { compaction: "window" }).run(RULE);
+  await long(model, { compaction: "drop" }).run(RULE);
   expect(textOf(model.turns.at(-1))).toMatch(/^Never refund.*\n\[Older turns are left out[\s\S]*Result 39:/);
   expect([model.summaries, Math.max(...model.turns.map(sizeOf)) <= 4000]).toEqual([[], true]);
 });

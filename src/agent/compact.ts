@@ -24,7 +24,7 @@ export async function compact(self: Activation, scope: Scope, gauge: Gauge): Pro
   const { agent, transcript } = self;
   const { excess, used, scale, caution } = gauge;
   const room = Math.max(gauge.room - caution, gauge.room * Math.min(1, scale));
-  const isWindow = agent.context.compaction === "window";
+  const isDropping = agent.context.compaction === "drop";
   const nextKey = () => `compact/${outcomesOf(scope).length + 1}`;
   const failures = () => outcomesOf(scope).flatMap(({ error }) => error ?? []);
   const label = (how: string) => ({ kind: "compaction", meta: { how, before: Math.round(used * scale) } });
@@ -35,8 +35,8 @@ export async function compact(self: Activation, scope: Scope, gauge: Gauge): Pro
   const clearing = planClearing(transcript, room);
   const [free, lastTurn] = [transcript.prompt.free(room), transcript.prompt.tokens(lastTurns(transcript, 0))];
   const enough = Math.min(Math.max(ENOUGH * free, lastTurn + free / 5), 0.6 * free);
-  if (!isWindow && clearing.size + excess <= room - free + enough) return settle("clear", clearing.compaction);
-  const plan = planDropping(transcript, room, { isWindow, dropsFiles: excess > room / 10 });
+  if (!isDropping && clearing.size + excess <= room - free + enough) return settle("clear", clearing.compaction);
+  const plan = planDropping(transcript, room, { isDropping, dropsFiles: excess > room / 10 });
   if (!plan) throw gauge.overflow("The pinned facts leave no room. Pin less, or raise context.budget.");
   const { compaction, summary: allowed } = plan;
   const heading = agent.prompts.summaryHeading(takesTools);
@@ -45,7 +45,7 @@ export async function compact(self: Activation, scope: Scope, gauge: Gauge): Pro
   const dropped = transcript.prompt.slots
     .slice(0, compaction.from)
     .some(({ source }) => source === "model" || source === "summary");
-  if (isWindow || !dropped || size < 20)
+  if (isDropping || !dropped || size < 20)
     return settle("drop", withoutSummary(transcript, compaction, allowed, dropped ? gap : undefined));
 
   while (failures().length < ATTEMPTS) {

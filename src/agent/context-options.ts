@@ -1,7 +1,8 @@
+import { invalidOption } from "../journal/errors.ts";
 import type { Model } from "../model/model.ts";
 import type { EmbeddingModel } from "../search/embedder.ts";
 import type { RunContext } from "../tool/tool.ts";
-import { checkOptions, invalidOption } from "./checks.ts";
+import { checkOptions } from "./checks.ts";
 import type { Middleware } from "./options.ts";
 
 /** How an agent's prompt is kept small. All sizes are tokens. */
@@ -12,8 +13,8 @@ export interface ContextOptions<Deps = unknown, ModelGiven = Model, EmbedderGive
   caps?: { instructions?: number; tools?: number; memory?: number; history?: number; results?: number };
   /** A longer result is stored whole, and the model gets both ends and a handle. Default 2,000. */
   resultTokens?: number;
-  /** `"window"` drops old turns without a summary. */
-  compaction?: "summary" | "window";
+  /** `"drop"` drops old turns without a summary. */
+  compaction?: "summary" | "drop";
   /** A cheaper model for summaries. */
   summaryModel?: ModelGiven;
   /** Facts that stay in the prompt word for word. */
@@ -48,8 +49,8 @@ export function checkContext(context: ContextOptions, owner: string): void {
     checkTokens(value, `${name} in the context of ${owner}`);
   if (!((toolSearch.over ?? 0) >= 0))
     throw invalidOption(`The toolSearch.over of ${owner} is a number of tools.`, toolSearch.over);
-  if (!["summary", "window", undefined].includes(compaction))
-    throw invalidOption(`The compaction of ${owner} is "summary" or "window".`, compaction);
+  if (!["summary", "drop", undefined].includes(compaction))
+    throw invalidOption(`The compaction of ${owner} is "summary" or "drop".`, compaction);
   if (typeof pinned !== "function" && !(Array.isArray(pinned) && pinned.every((fact) => typeof fact === "string")))
     throw invalidOption(`The pinned facts of ${owner} are a list of texts, or a function that gives one.`, pinned);
 }

@@ -1,23 +1,25 @@
 import { importInput } from "../context/import.ts";
+import { invalidOption } from "../journal/errors.ts";
 import { isObject, type Json, toJson } from "../journal/json.ts";
 import { ModelClient } from "../model/client.ts";
 import type { Model } from "../model/model.ts";
 import { Catalogue } from "../tool/catalogue.ts";
 import type { Schema } from "../tool/infer.ts";
 import { validatorFor } from "../tool/schema.ts";
-import { didYouMean } from "../tool/suggest.ts";
+import { didYouMean, isSlip } from "../tool/suggest.ts";
 import { Activation, type Agent } from "./activation.ts";
 import { ANSWER_TOOL } from "./answer.ts";
-import { checkOptions, invalidOption, parse } from "./checks.ts";
+import { checkOptions, parse, withPrompts } from "./checks.ts";
 import { checkContext, pinning } from "./context-options.ts";
 import type { Definition } from "./frame.ts";
+import { adopting } from "./frame.ts";
 import { loadInstructions } from "./instructions.ts";
 import { toCaps, UNLIMITED } from "./limits.ts";
 import { loop } from "./loop.ts";
 import { requirePrice } from "./meter.ts";
 import type { LoopOptions, Middleware, RunnableOptions } from "./options.ts";
 import { OWN_TOOLS } from "./own-tools.ts";
-import { checkPolicy, checkRules } from "./policy.ts";
+import { checkPolicy, checkRules } from "./policy-options.ts";
 import { defaultPrompts } from "./prompts.ts";
 import { Toolset } from "./toolset.ts";
 
@@ -28,7 +30,7 @@ export interface Schemas {
 }
 
 /** The options that agents and workflows share. */
-export const COMMON = [
+const COMMON = [
   "name",
   "description",
   "aliases",
@@ -40,6 +42,7 @@ export const COMMON = [
   "outputSchema",
 ];
 const OWN = ["model", "instructions", "tools", "middleware", "stopWhen", "concurrency", "prompts", "context"];
+const HOOKS = "policy onInput filterStream beforeRun afterTurn afterRun onDelete wrapModel wrapTool".split(" ");
 
 /** Checks an agent's options. Without a model of its own, it asks `fallback` at each run. */
 export function defineAgent(options: LoopOptions & Schemas, own: Model | undefined, fallback: () => Model): Definition {
@@ -51,14 +54,14 @@ export function defineAgent(options: LoopOptions & Schemas, own: Model | undefin
     name,
     model: () => own ?? fallback(),
     instructions: [loadInstructions(options.instructions, owner)],
-    tools: new Toolset([options.tools]),
+    tools: new Toolset([adopting(options.tools, own)]),
     catalogue: undefined,
     output,
     middleware: pinning(context),
     stopWhen: [stopWhen].flat(),
     caps: { turns: 25, ...toCaps(options.limits ?? {}) },
     concurrency: Math.floor(concurrency),
-    prompts: { ...defaultPrompts, ...options.prompts },
+    prompts: withPrompts(defaultPrompts, options.prompts, owner),
     policy,
     onInDoubt,
     onOutage,
@@ -113,7 +116,8 @@ export function defineAgent(options: LoopOptions & Schemas, own: Model | undefin
       execute: (_: Json | undefined, frame) => loop(new Activation(current(), frame)),
     };
   }
-  return definitionOf(bare, middleware);
+  const adopt = own ? undefined : (model: Model) => defineAgent(options, model, fallback);
+  return { ...definitionOf(bare, middleware), adopt };
 }
 
 /** An agent with some middleware added and some tools removed, and all that follows from its tools checked. */
@@ -124,6 +128,7 @@ function equip(agent: Agent, middleware: readonly Middleware[], removed: readonl
       middleware,
     );
   }
+  for (const item of middleware) checkHooks(item);
   const { output, policy, context } = agent;
   const tools = agent.tools.with(middleware.map(({ tools }) => tools));
   const taken = Object.keys(OWN_TOOLS).find((own) => tools.get(own));
@@ -151,12 +156,20 @@ function equip(agent: Agent, middleware: readonly Middleware[], removed: readonl
   };
 }
 
+/** Middleware may have members of its own, so only one that is a slip of the pen from a hook is refused. */
+function checkHooks(middleware: Middleware): void {
+  for (const key of Object.keys(middleware).filter((key) => !HOOKS.includes(key))) {
+    const meant = HOOKS.find((hook) => isSlip(key, hook));
+    if (meant) throw invalidOption(`The middleware "${middleware.name}" has "${key}". Did you mean "${meant}"?`, key);
+  }
+}
+
 /** Reads the options that agents and workflows share. */
 export function readCommon(kind: Definition["kind"], options: RunnableOptions & Schemas, own: string[]) {
   if (!isObject(options as unknown)) throw invalidOption(`${kind}() takes an object of options.`, options);
   const { name = kind, description, aliases = [], inputSchema, outputSchema, policy, onInDoubt, onOutage } = options;
   if (typeof name !== "string" || !name.trim() || name.length > 200)
-    throw invalidOption(`The name of an ${kind} is text of 1 to 200 characters.`, name);
+    throw invalidOption(`The name of ${kind === "agent" ? "an" : "a"} ${kind} is text of 1 to 200 characters.`, name);
   const owner = `${kind} "${name}"`;
   checkOptions(options, [...COMMON, ...own], owner);
   if (onInDoubt !== undefined && onInDoubt !== "ask" && onInDoubt !== "report")

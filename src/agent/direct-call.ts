@@ -1,4 +1,5 @@
 import type { CallResult } from "../context/results.ts";
+import { givenBy } from "../context/results.ts";
 import type { Scope } from "../engine/scope.ts";
 import { StepwellError, toError, toFailure } from "../journal/errors.ts";
 import type { Outcome } from "../journal/events.ts";
@@ -56,7 +57,7 @@ export class DirectCalls {
     await scope.memo("done", () => undefined);
     const { value, error } = Object(scope.entry(call.key)).outcome as Outcome<CallResult>;
     if (error) throw toError(error);
-    return toJson(value.output === undefined ? value.shown?.value : value.output);
+    return toJson(givenBy(value));
   }
 
   #callerAt(scope: Scope): Caller {

@@ -1,4 +1,5 @@
 import type { CallResult } from "../context/results.ts";
+import { givenBy } from "../context/results.ts";
 import type { Failure } from "../journal/errors.ts";
 import type { EventOf, JournalEvent, Request, RunStatus, StoredDecision } from "../journal/events.ts";
 import type { Json } from "../journal/json.ts";
@@ -100,7 +101,7 @@ function endOf(event: EventOf<"ended">): Payload[] {
         {
           type: "tool-result",
           ...callOf(event),
-          output: output === undefined ? (shown?.value as Json) : output,
+          output: givenBy({ output, shown }),
           repeat,
         },
       ];

@@ -35,7 +35,7 @@ async function execute(call: Call, cleared: Cleared): Promise<void> {
     wait = isNew ? rateWait(call, cleared) : 0;
     return wait === 0;
   });
-  if (wait > 0) return call.refuse("rate_limited", self.agent.prompts.rateLimited(Math.ceil(wait / 1000)));
+  if (wait > 0) return call.refuse("call_rate_limited", self.agent.prompts.rateLimited(Math.ceil(wait / 1000)));
 
   if (tool.risk && tool.risk !== "low") label.meta.risk = tool.risk;
   if (tool.untrusted) label.meta.untrusted = tool.untrusted === true || "on-error";

@@ -201,7 +201,7 @@ test("any conversation, at any budget, stays valid and within it, and keeps its 
   const runs = fc.array(fc.record({ says: size, turns }), { minLength: 2, maxLength: 6 });
   const context = fc.record({
     budget: fc.integer({ min: 1200, max: 9000 }),
-    compaction: fc.constantFrom("summary", "window"),
+    compaction: fc.constantFrom("summary", "drop"),
   });
   await fc.assert(
     fc.asyncProperty(runs, context, size, async (runs, context, summarySize) => {

@@ -3,6 +3,7 @@ import type { Scope } from "../engine/scope.ts";
 import { StepwellError } from "../journal/errors.ts";
 import type { Fork, JournalEvent } from "../journal/events.ts";
 import type { Json } from "../journal/json.ts";
+import { isObject } from "../journal/json.ts";
 import type { Model } from "../model/model.ts";
 import type { Validator } from "../tool/schema.ts";
 import type { RunContext } from "../tool/tool.ts";
@@ -91,6 +92,8 @@ export interface Definition {
   extend?(middleware: readonly Middleware[], output: Validator | undefined): Definition;
   /** An agent with other instructions, or without some of its tools and middleware. */
   vary?(changes: { instructions?: string; without?: readonly string[] }): Definition;
+  /** Of an agent that names no model: the same agent with one. */
+  adopt?(model: Model): Definition;
   /** A workflow's code. */
   body?: unknown;
   /** What an agent is made of, as things stand. */
@@ -125,6 +128,22 @@ export function requireDefinition(runnable: unknown): Definition {
 
 /** The inside of a Runnable, or of a tool that was made from one. */
 export const definitionOf = (value: unknown): Definition | undefined => Object(value)[DEFINITION];
+
+/** Tools or agents by name, of which the agents that name no model are given `model`. */
+export function adopting<T extends object | undefined>(named: T, model: Model | undefined): T {
+  if (!model || !isObject(named)) return named;
+  const entries = Object.entries(named).map(([name, value]) => {
+    const adopted = definitionOf(value)?.adopt?.(model);
+    if (!adopted) return [name, value];
+    const mark = { [DEFINITION]: adopted };
+    const { asTool } = Object(value);
+    return [
+      name,
+      { ...Object(value), ...mark, ...(asTool && { asTool: (options: object) => ({ ...asTool(options), ...mark }) }) },
+    ];
+  });
+  return Object.fromEntries(entries);
+}
 
 /** An agent or a workflow, and all that it is known to run. */
 export function familyOf(root: Definition): Definition[] {

@@ -7,8 +7,8 @@ import { isWithin, type StoredDecision } from "../journal/events.ts";
 import { textOf } from "../model/messages.ts";
 import type { Activation } from "./activation.ts";
 import type { Result } from "./frame.ts";
-import { describeCalls, latestTurn } from "./judge.ts";
 import type { AfterTurn, Answer, HookContext, Middleware } from "./options.ts";
+import { describeCalls, latestTurn } from "./turn.ts";
 
 const contextOf = ({ frame, transcript }: Activation, { signal, idempotencyKey }: Attempt): HookContext => ({
   ...frame.run,

@@ -1,5 +1,5 @@
 import { readFileSync } from "node:fs";
-import { messageOf, StepwellError } from "../journal/errors.ts";
+import { invalidOption, messageOf, StepwellError } from "../journal/errors.ts";
 import { decodeText } from "../journal/text.ts";
 import type { RunContext } from "../tool/tool.ts";
 import type { Instructions } from "./options.ts";
@@ -13,9 +13,7 @@ export function loadInstructions(instructions: Instructions | undefined, owner: 
   if (typeof instructions === "string" || typeof instructions === "function") return instructions;
   const file = instructions instanceof URL ? instructions : Object(instructions).file;
   if (file === undefined) {
-    throw new StepwellError("invalid_option", `The instructions of ${owner} must be text, a function or { file }.`, {
-      value: instructions,
-    });
+    throw invalidOption(`The instructions of ${owner} must be text, a function or { file }.`, instructions);
   }
   try {
     return decodeText(readFileSync(file)).trim();

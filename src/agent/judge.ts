@@ -8,7 +8,7 @@ import { callsInText } from "../model/text-calls.ts";
 import type { Activation } from "./activation.ts";
 import { ANSWER_TOOL } from "./answer.ts";
 import type { Result } from "./frame.ts";
-import type { Turn } from "./options.ts";
+import { describeCalls, latestTurn } from "./turn.ts";
 
 /** What follows a turn: the end, or another turn, maybe after a word to the model. A dead end throws. */
 export interface Verdict {
@@ -127,22 +127,3 @@ function faultOf({ results }: TurnRecord) {
 }
 
 const isFaulty = (turn: TurnRecord) => turn.corrected !== undefined || faultOf(turn) !== undefined;
-
-/** An agent's latest turn, as users' code sees it. */
-export function latestTurn({ transcript: { turns }, frame }: Activation): Turn {
-  const turn = turns.at(-1) as TurnRecord;
-  const { content, finishReason } = turn.reply;
-  const { usage } = frame.scope.execution.journal.state;
-  return { turn: turns.length, text: textOf(content), finishReason, toolCalls: describeCalls(turn), usage };
-}
-
-/** A turn's calls with their results, as users' code sees them. */
-export function describeCalls({ calls, results }: TurnRecord): Turn["toolCalls"] {
-  return calls.map(({ toolName, input }, index) => {
-    const { value, error } = results[index] ?? {};
-    const { output, shown } = (value ?? {}) as CallResult;
-    return error
-      ? { toolName, input, error: error.message }
-      : { toolName, input, output: output ?? (shown?.value as typeof output) };
-  });
-}

@@ -1,5 +1,5 @@
 import { type Duration, toMillis } from "../engine/duration.ts";
-import { StepwellError } from "../journal/errors.ts";
+import { invalidOption } from "../journal/errors.ts";
 import { didYouMean } from "../tool/suggest.ts";
 
 /** Totals for a run, with its sub-agents and over its restarts. Reaching one pauses the run. `Infinity` lifts one. */
@@ -31,16 +31,12 @@ export function toCaps(limits: Limits): Caps {
   for (const [name, given] of Object.entries(limits)) {
     if (!NAMES.includes(name)) {
       const message = `There is no limit "${name}".${didYouMean(name, NAMES)} The limits are ${NAMES.join(", ")}.`;
-      throw new StepwellError("invalid_option", message, { value: name });
+      throw invalidOption(message, name);
     }
     if (given === undefined) continue;
     const value = name === "time" ? toMillis(given, "The time limit") : given;
     if (typeof value !== "number" || !(value >= 0)) {
-      throw new StepwellError(
-        "invalid_option",
-        `The ${name} limit must be a number from 0, not ${JSON.stringify(String(given))}.`,
-        { value },
-      );
+      throw invalidOption(`The ${name} limit must be a number from 0, not ${JSON.stringify(String(given))}.`, value);
     }
     caps[name as LimitName] = Math.min(value, UNLIMITED);
   }

@@ -4,14 +4,14 @@ import { inLanes } from "../engine/lanes.ts";
 import { onceKey } from "../engine/once.ts";
 import type { Scope } from "../engine/scope.ts";
 import type { Attempt } from "../engine/step.ts";
-import { StepwellError, ToolError, toError, toFailure } from "../journal/errors.ts";
+import { invalidOption, StepwellError, ToolError, toError, toFailure } from "../journal/errors.ts";
 import type { Outcome } from "../journal/events.ts";
 import { type Json, type JsonObject, toJson } from "../journal/json.ts";
 import { textOf } from "../model/messages.ts";
 import type { Parsed, Schema } from "../tool/infer.ts";
 import type { Awaitable } from "../tool/tool.ts";
 import type { Budget } from "./budget.ts";
-import { checkOptions, invalidOption } from "./checks.ts";
+import { checkOptions } from "./checks.ts";
 import { runChild } from "./child.ts";
 import { tainted } from "./clearance.ts";
 import type { DirectCalls } from "./direct-call.ts";
@@ -100,7 +100,7 @@ function contextFor(workflow: Workflow, frame: WorkflowFrame): WorkflowContext {
       } = options;
       if (typeof work !== "function" || !["read", "idempotent", "write"].includes(effect)) {
         const message = `The step "${path}" needs a function, and an effect that is "read", "idempotent" or "write".`;
-        throw new StepwellError("invalid_option", message, { value: effect });
+        throw invalidOption(message, effect);
       }
       const input = toJson(options.input);
       const clearance = effect === "read" ? undefined : clearStep({ ...frame, scope }, key, input);

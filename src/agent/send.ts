@@ -7,9 +7,9 @@ import type { ModelRequest } from "../model/request.ts";
 import type { Asking } from "../tool/tool.ts";
 import type { Activation } from "./activation.ts";
 import { CANNOT_ASK } from "./asking.ts";
+import { filtering } from "./filter.ts";
 import { openBill } from "./meter.ts";
 import type { ModelContext } from "./options.ts";
-import { filtering } from "./screen.ts";
 
 /** How a request is sent. */
 export interface Sending extends Pick<ModelContext, "signal" | "purpose"> {

@@ -6,10 +6,11 @@ import { describesObject, portableSchema } from "../model/schemas.ts";
 import { type Validator, validatorFor } from "../tool/schema.ts";
 import { didYouMean, nearest } from "../tool/suggest.ts";
 import type { Tool } from "../tool/tool.ts";
+import { checkOptions } from "./checks.ts";
 import { checkTokens } from "./context-options.ts";
 import { type Definition, definitionOf } from "./frame.ts";
 import type { Tools } from "./options.ts";
-import { checkRate } from "./policy.ts";
+import { checkRate } from "./policy-options.ts";
 
 /** A tool that has been checked, under the name that the model calls it by. */
 export interface Entry {
@@ -117,7 +118,12 @@ function check(name: string, tool: Tool): Entry {
       throw invalid(name, `needs a function as its ${field}.`);
   }
   if (tool.timeout !== undefined) toMillis(tool.timeout, `The timeout of tool "${name}"`);
-  if (tool.expiry !== undefined) toMillis(tool.expiry.timeout, `The expiry.timeout of tool "${name}"`);
+  if (tool.expiry !== undefined) {
+    checkOptions(tool.expiry, ["timeout", "onTimeout"], `the expiry of tool "${name}"`);
+    toMillis(tool.expiry.timeout, `The expiry.timeout of tool "${name}"`);
+    if (!["approve", "deny", undefined].includes(tool.expiry.onTimeout))
+      throw invalid(name, 'needs "approve" or "deny" as its expiry.onTimeout.');
+  }
   checkTokens(tool.resultTokens, `resultTokens of tool "${name}"`);
   checkRate(tool.rateLimit, `Tool "${name}"`);
 

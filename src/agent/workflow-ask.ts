@@ -1,10 +1,10 @@
 import { type Duration, toMillis } from "../engine/duration.ts";
 import type { Scope } from "../engine/scope.ts";
-import { StepwellError } from "../journal/errors.ts";
+import { invalidOption, StepwellError } from "../journal/errors.ts";
 import { isObject, type Json, toJson } from "../journal/json.ts";
 import type { Parsed, Schema } from "../tool/infer.ts";
 import { validatorFor } from "../tool/schema.ts";
-import { checkOptions, invalidOption } from "./checks.ts";
+import { checkOptions } from "./checks.ts";
 
 /** What to ask a person. */
 export interface AskOptions<S extends Schema = Schema> {
@@ -21,8 +21,7 @@ export async function askUntilValid(scope: Scope, key: string, options: AskOptio
   const { execution } = scope;
   checkOptions(options, ["question", "schema", "timeout", "default"], `the ask "${key}"`);
   const { question, timeout } = options;
-  if (typeof question !== "string")
-    throw new StepwellError("invalid_option", `The ask "${key}" needs { question }.`, { value: options });
+  if (typeof question !== "string") throw invalidOption(`The ask "${key}" needs { question }.`, options);
   const validator = options.schema && validatorFor(options.schema, `the answer to "${key}"`);
   const described = validator?.json();
   const request = {

@@ -1,4 +1,4 @@
-import { StepwellError } from "../journal/errors.ts";
+import { invalidOption } from "../journal/errors.ts";
 import { asText, type Json, toJson } from "../journal/json.ts";
 import { Budget } from "./budget.ts";
 import { parse } from "./checks.ts";
@@ -28,8 +28,7 @@ export function defineWorkflow(
   const tools = new Toolset([options.tools]);
   const children = [...[options.uses ?? []].flat().map(requireDefinition), ...tools.children];
   const caps = toCaps(options.limits ?? {});
-  if (typeof options.run !== "function")
-    throw new StepwellError("invalid_option", `The ${owner} needs a run(input, ctx) function.`);
+  if (typeof options.run !== "function") throw invalidOption(`The ${owner} needs a run(input, ctx) function.`);
   const read = async (given: unknown) =>
     input ? parse(input, given, `The input of ${owner}`, "invalid_input") : given;
 

@@ -25,7 +25,7 @@ const refund = (options) =>
 const asking = () => scriptedModel([calls(call("refund", { id: 1 }))]);
 const desk = (options) => agent({ name: "desk", model: silent, tools: { refund: refund() }, ...options });
 
-describe("F55: open runs", () => {
+describe("open runs", () => {
   test.each([
     ["the same code", {}, undefined],
     ["other instructions", { instructions: "New." }, undefined],

@@ -8,7 +8,7 @@ import type { JournalEvent } from "../journal/events.ts";
 import { offline } from "../replay/offline.ts";
 import { stage } from "../replay/stage.ts";
 import type { RecordedRun } from "../runtime/copy.ts";
-import { offline as noRuns } from "../runtime/runnable.ts";
+import { noRuns } from "../runtime/no-runs.ts";
 
 /** How far today's code gets with a run before it would touch anything. */
 export interface DryRun {

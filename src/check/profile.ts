@@ -3,8 +3,10 @@ import type { Breakdown } from "../agent/gauge.ts";
 import type { Config, Setup, SetupNote } from "../context/transcript.ts";
 import type { Model } from "../index.ts";
 import { FORMAT, type JournalEvent, type RunHeader } from "../journal/events.ts";
+import { readHeader } from "../journal/look-up.ts";
 import type { Store } from "../journal/store.ts";
 import type { Spending } from "../journal/usage.ts";
+import { batchName } from "../journal/words.ts";
 import { readThread } from "../runtime/copy.ts";
 import { dryRun } from "./dry-run.ts";
 
@@ -31,11 +33,13 @@ const setupIn = (event: JournalEvent) =>
 export async function pastOf(store: Store, { name, aliases }: Definition): Promise<Map<string, Past>> {
   const found = new Map<string, Past>();
   const pages = await Promise.all(
-    [name, ...aliases].map((agent) => store.runs({ agent, newestFirst: true, limit: 50 * RECENT })),
+    [name, ...aliases]
+      .flatMap((agent) => [agent, batchName(agent)])
+      .map((agent) => store.runs({ agent, newestFirst: true, limit: 50 * RECENT })),
   );
   let read = 0;
   for (const run of pages.flat().sort((a, b) => b.createdAt - a.createdAt)) {
-    const [header] = (await store.read(run.id, 0, 1)) as unknown as [RunHeader];
+    const header = await readHeader(store, run.id);
     if (header.isCopy || header.fork) continue;
     if (read++ === RECENT) break;
     // A note only holds what is new in its thread.

@@ -2,8 +2,10 @@ import type { Definition } from "../agent/frame.ts";
 import type { Model } from "../index.ts";
 import { messageOf, withoutAdvice } from "../journal/errors.ts";
 import type { RunHeader } from "../journal/events.ts";
-import type { RunSummary, Store } from "../journal/store.ts";
+import { allRuns, readHeader } from "../journal/look-up.ts";
+import type { Store } from "../journal/store.ts";
 import { type RecordedRun, readThread } from "../runtime/copy.ts";
+import { UNFINISHED } from "../runtime/order.ts";
 import { didYouMean } from "../tool/suggest.ts";
 import { dryRun } from "./dry-run.ts";
 import type { Finding } from "./finding.ts";
@@ -17,8 +19,6 @@ export interface Deploy {
   isOurs(header: RunHeader): boolean;
 }
 
-const PAGE = 200;
-
 /** Tries each open run on today's code, and says which could not go on. */
 export async function checkOpenRuns(store: Store, deploy: Deploy): Promise<{ count: number; findings: Finding[] }> {
   const byName = new Map(
@@ -26,20 +26,17 @@ export async function checkOpenRuns(store: Store, deploy: Deploy): Promise<{ cou
   );
   const findings: Finding[] = [];
   let count = 0;
-  for (let page: RunSummary[] = [], isFirst = true; isFirst || page.length === PAGE; isFirst = false) {
-    page = await store.runs({ status: ["queued", "running", "paused"], after: page.at(-1)?.id, limit: PAGE });
-    for (const run of page) {
-      const [header] = (await store.read(run.id, 0, 1)) as unknown as [RunHeader];
-      const definition = byName.get(run.agent);
-      if (!definition && !deploy.isOurs(header)) continue;
-      count++;
-      const found = definition
-        ? await tryRun(definition, await readThread(store, run), header, deploy.model)
-        : stranded(
-            `There is no agent "${run.agent}".${didYouMean(run.agent, byName.keys())} Keep it, or list that name in its successor's aliases.`,
-          );
-      if (found) findings.push({ ...found, runId: run.id });
-    }
+  for await (const run of allRuns(store, { status: UNFINISHED })) {
+    const header = await readHeader(store, run.id);
+    const definition = byName.get(run.agent);
+    if (!definition && !deploy.isOurs(header)) continue;
+    count++;
+    const found = definition
+      ? await tryRun(definition, await readThread(store, run), header, deploy.model)
+      : stranded(
+          `There is no agent "${run.agent}".${didYouMean(run.agent, byName.keys())} Keep it, or list that name in its successor's aliases.`,
+        );
+    if (found) findings.push({ ...found, runId: run.id });
   }
   return { count, findings };
 }

@@ -1,4 +1,4 @@
-import { isLoopback } from "../mcp/access.ts";
+import { isLoopback } from "../http/access.ts";
 import { type Flags, usage } from "./flags.ts";
 
 /** Where to serve, and the token to ask for. Any address but loopback needs one, unless the server `isGuarded` otherwise. */

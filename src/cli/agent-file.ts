@@ -1,4 +1,4 @@
-import { readFileSync, statSync } from "node:fs";
+import { existsSync, readFileSync, statSync } from "node:fs";
 import { extname, resolve } from "node:path";
 import { definitionOf } from "../agent/frame.ts";
 import { ownFile } from "../files/package.ts";
@@ -18,8 +18,7 @@ export const exportsOf = (file: string): Record<string, unknown> | undefined => 
 
 /** Whether an argument names an agent file, as opposed to being a task that mentions one. */
 export const isAgentFile = (argument: string): boolean =>
-  /\.([cm]?[jt]s|md)$/i.test(argument) &&
-  (!/\s/.test(argument) || statSync(argument.slice(0, 255), { throwIfNoEntry: false }) !== undefined);
+  /\.([cm]?[jt]s|md)$/i.test(argument) && (!/\s/.test(argument) || existsSync(argument));
 
 /** The agents and workflows of a file. */
 export async function loadAgents(

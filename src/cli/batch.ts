@@ -1,18 +1,21 @@
 import { accessSync, constants, statSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import { type Records, readRecords } from "../files/records.ts";
-import { asText, canonical, type Json } from "../journal/json.ts";
+import { saveFile } from "../files/save.ts";
+import { asText, canonical, isObject, type Json } from "../journal/json.ts";
 import { hash } from "../journal/text.ts";
+import { batchName } from "../journal/words.ts";
 import type { Mapped } from "../patterns/map.ts";
 import { LAUNCH } from "../runtime/start.ts";
 import { historyOf } from "./batch-history.ts";
 import { inputsFor } from "./batch-input.ts";
 import { count, EXIT, type Flags, nextCommand, usage } from "./flags.ts";
 import { follow, statusOf } from "./follow.ts";
-import { batchName, withAgents } from "./launch.ts";
-import { saveFile } from "./output.ts";
+import { withAgents } from "./launch.ts";
 import { Progress } from "./progress.ts";
 import { harmless, isScreen, oneLine, paint, print, say } from "./terminal.ts";
+
+const MAX_FIELDS = 100;
 
 /** `stepwell run --each`. The same command does only the records that have no result yet. */
 export async function runEach(agentFile: string | undefined, task: string, flags: Flags): Promise<number> {
@@ -101,12 +104,19 @@ async function report(results: Mapped<Json>[], { records, table }: Records, { ou
   if (/\.csv$/i.test(out)) {
     const columns = table?.columns ?? ["input"];
     const free = (name: string): string => (columns.includes(name) ? free(`${name}_`) : name);
+    // Typed output gets a column for each field, so that a spreadsheet can sort by it.
+    const outputs = results.flatMap(({ output }) => (output === undefined ? [] : [output]));
+    const fields = outputs.every(isObject)
+      ? [...new Set(outputs.flatMap((output) => Object.keys(Object(output))))]
+      : [];
+    const isSpread = fields.length > 0 && fields.length <= MAX_FIELDS;
+    const heads = isSpread ? fields.map((field) => `output.${field}`) : ["output"];
     const rows = results.map(({ output, error }, index) => [
       ...(table ? columns.map((name) => table.records[index]?.[name] ?? "") : [asText(records[index])]),
-      asText(output),
+      ...(isSpread ? fields.map((field) => asText(Object(output)[field])) : [asText(output)]),
       error?.message ?? "",
     ]);
-    text = (await import("../files/table.ts")).formatTable([[...columns, free("output"), free("error")], ...rows]);
+    text = (await import("../files/table.ts")).formatTable([[...columns, ...[...heads, "error"].map(free)], ...rows]);
   }
   saveFile(out, text);
   say(`The results are in ${out}.`);

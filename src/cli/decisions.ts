@@ -3,7 +3,7 @@ import type { Decision, Request, Runtime } from "../index.ts";
 import { messageOf, StepwellError } from "../journal/errors.ts";
 import { parseJson } from "../journal/json.ts";
 import { describeTime } from "../journal/words.ts";
-import { validatorFor } from "../tool/schema.ts";
+import { answerTo, checkEdit } from "../runtime/decide.ts";
 import { type Flags, nextCommand, usage } from "./flags.ts";
 import { discardTyping, prompt } from "./input.ts";
 import { harmless, oneLine, paint, say } from "./terminal.ts";
@@ -64,12 +64,9 @@ function describeShape(shape: Record<string, unknown>): string {
 }
 
 /** What a person typed, as a decision for one kind of request. */
-export function decisionOf({ kind, schema, limit }: Request, text: string): Decision {
-  if (kind === "question") {
-    const isText = !schema || schema.type === "string";
-    if (schema?.type === "boolean" && /^(y|yes|n|no)$/i.test(text)) return { answer: /^y/i.test(text) };
-    return { answer: isText ? text : (parseJson(text) ?? text) };
-  }
+export function decisionOf(request: Request, text: string): Decision {
+  const { kind, limit } = request;
+  if (kind === "question") return { answer: answerTo(request, text) };
   if (kind === "limit" && limit && /^\$?\d/.test(text)) {
     const amount = Number(text.replace("$", ""));
     return { limits: { [limit.name]: limit.name === "time" && Number.isNaN(amount) ? text : amount } };
@@ -86,11 +83,9 @@ export function decisionOf({ kind, schema, limit }: Request, text: string): Deci
 }
 
 /** Records a decision. A slip in edited arguments is caught here, where the person can still correct it. */
-export async function record(runtime: Runtime, { id, schema }: Request, decision: Decision): Promise<void> {
-  const { input } = Object(decision);
-  const { problems } = schema && input !== undefined ? await validatorFor(schema, "the tool").check(input) : {};
-  if (problems) throw usage(`Give all of the call's arguments: ${problems.join(" ")} The request is still open.`);
-  await runtime.decide(id, decision);
+export async function record(runtime: Runtime, request: Request, decision: Decision): Promise<void> {
+  await checkEdit(request, decision);
+  await runtime.decide(request.id, decision);
 }
 
 const CHOICES: Record<Request["kind"], string> = {

@@ -6,12 +6,13 @@ import type { Report } from "../evals/report.ts";
 import { formatReport } from "../evals/reports/index.ts";
 import { describeGate, percent, tablesOf, titleOf } from "../evals/reports/tables.ts";
 import { nameOf, type Suite } from "../evals/suite.ts";
+import { saveFile } from "../files/save.ts";
 import { counted, dollars } from "../journal/words.ts";
 import { defaultModel, model as modelOf } from "../names.ts";
 import { LAUNCH } from "../runtime/start.ts";
 import { Bar } from "./bar.ts";
 import { count, EXIT, type Flags, nextCommand, usage } from "./flags.ts";
-import { checkOverwrite, printColumns, saveFile, widthsOf } from "./output.ts";
+import { checkOverwrite, printColumns, widthsOf } from "./output.ts";
 import { offerEngine } from "./pull.ts";
 import { type LoadedSuite, withSuite } from "./suite-file.ts";
 import { oneLine, paint, print, printDiff, printJson, say } from "./terminal.ts";
@@ -28,8 +29,8 @@ export function evalSuite([target = ""]: string[], flags: Flags): Promise<number
       throw usage(`A report ends in .json, .xml (JUnit) or .html, and not as ${file} does.`);
     checkOverwrite(file, "report");
   }
-  if (flags.tolerance !== undefined && (!baseline || !/^\d{1,2}(\.\d+)?%?$/.test(flags.tolerance)))
-    throw usage("--tolerance goes with --baseline, and is a percentage of the cases, as in --tolerance 5");
+  if (flags.tolerance !== undefined && (!baseline || !/^\d{1,2}(\.\d+)?%$/.test(flags.tolerance)))
+    throw usage("--tolerance goes with --baseline, and is a percentage of the cases, as in --tolerance 5%");
   const tolerance = Number.parseFloat(flags.tolerance ?? "0") / 100;
   return withSuite(target, flags, async (loaded) => {
     if (target !== "runs") warnOfWrites(loaded.suite);
@@ -63,10 +64,9 @@ export function improve([target = ""]: string[], flags: Flags): Promise<number> 
 }
 
 /** A suite that makes a world for each trial has seen to this. */
-function warnOfWrites({ agent, writes, setup }: Suite): void {
+function warnOfWrites({ agent, readOnly, setup }: Suite): void {
   const definition = definitionOf(agent);
-  const sets =
-    definition && writes !== false && !setup ? familyOf(definition).map((member) => member.contents().tools) : [];
+  const sets = definition && !readOnly && !setup ? familyOf(definition).map((member) => member.contents().tools) : [];
   const names = sets.flatMap((set) =>
     set.names.filter((name) => set.get(name)?.tool.execute && set.get(name)?.tool.effect !== "read"),
   );
@@ -74,7 +74,7 @@ function warnOfWrites({ agent, writes, setup }: Suite): void {
     say(
       paint(
         "yellow",
-        `! These tools write, and run for real: ${oneLine([...new Set(names)].join(", "), 300)}. --no-writes holds them back.`,
+        `! These tools write, and run for real: ${oneLine([...new Set(names)].join(", "), 300)}. --read-only holds them back.`,
       ),
     );
 }

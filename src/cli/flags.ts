@@ -41,8 +41,8 @@ export interface Flags {
   data?: string;
   sample?: string;
   trials?: string;
-  writes?: boolean;
-  judge?: string;
+  readOnly?: boolean;
+  judgeModel?: string;
   baseline?: string;
   tolerance?: string;
   report?: string[];

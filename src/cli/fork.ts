@@ -1,7 +1,7 @@
 import { statSync } from "node:fs";
 import { readText } from "../files/records.ts";
-import type { RunHeader } from "../journal/events.ts";
 import { parseJson } from "../journal/json.ts";
+import { readHeader } from "../journal/look-up.ts";
 import { LAUNCH } from "../runtime/start.ts";
 import { type Flags, usage } from "./flags.ts";
 import { follow, statusOf } from "./follow.ts";
@@ -16,7 +16,7 @@ export function fork([prefix = "", message]: string[], flags: Flags): Promise<nu
   const results = flags.result && Object.fromEntries(flags.result.map(resultOf));
   return withExistingStore(flags, async (store) => {
     const runId = await complete(store, "run", prefix);
-    const [header] = (await store.read(runId, 0, 1)) as unknown as [RunHeader];
+    const header = await readHeader(store, runId);
     return withAgentsOf(header, store, flags, async ({ runtime, agent, launch }) => {
       if (!liveWrites) say(paint("dim", "A fork makes no write. --live-writes lets it."));
       const input = message === undefined ? undefined : inputOf(agent, message);

@@ -1,6 +1,7 @@
 import { systemHost } from "../engine/host.ts";
 import { isHeld } from "../engine/lease.ts";
 import { createRuntime } from "../index.ts";
+import { findRun, readHeader } from "../journal/look-up.ts";
 import type { RunSummary, Store } from "../journal/store.ts";
 import { describeTime, dollars } from "../journal/words.ts";
 import { type RecordedRun, readThread } from "../runtime/copy.ts";
@@ -34,7 +35,7 @@ export function runs(_: string[], flags: Flags): Promise<number> {
 
 async function rowOf(store: Store, run: RunSummary): Promise<string[]> {
   const { inputTokens, outputTokens, usd } = run.usage;
-  const { fork, isCopy } = Object((await store.read(run.id, 0, 1))[0]);
+  const { fork, isCopy } = await readHeader(store, run.id);
   // The list only learns what a run has used when it comes to rest.
   const used =
     run.status === "running"
@@ -121,7 +122,7 @@ export function inbox(_: string[], flags: Flags): Promise<number> {
     if (flags.json) printJson(page);
     else if (page.length === 0) say("Nothing is waiting.");
     for (const [index, request] of flags.json ? [] : page.entries()) {
-      const [run] = await store.runs({ idPrefix: request.runId, limit: 1 });
+      const run = await findRun(store, request.runId);
       const facts = [
         request.kind.replace("_", " "),
         run?.agent,

@@ -6,6 +6,7 @@ import { createRuntime, type Middleware, type Model, model, type Runnable, type 
 import { messageOf, StepwellError } from "../journal/errors.ts";
 import type { RunHeader } from "../journal/events.ts";
 import type { Store } from "../journal/store.ts";
+import { batchName } from "../journal/words.ts";
 import { type Mcp, type McpOptions, mcp } from "../mcp/client.ts";
 import { defaultModel } from "../names.ts";
 import { isOtelWanted, otel } from "../otel/otel.ts";
@@ -50,11 +51,8 @@ export interface Loaded {
   launch: Launch;
 }
 
-/** The name of the run that does an agent's work for each record of a file. */
-export const batchName = (agent: string): string => `${agent.slice(0, 190)} (each)`;
-
 /** Opens the store for the length of a command. */
-export async function withStore<T>(flags: Flags, use: (store: Store) => Promise<T>): Promise<T> {
+async function withStore<T>(flags: Flags, use: (store: Store) => Promise<T>): Promise<T> {
   const store = await openStore(flags.store);
   return use(store).finally(() => store.close());
 }

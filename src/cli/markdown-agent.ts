@@ -118,7 +118,9 @@ function modelOf(given: unknown) {
 function listOf(tools: unknown): string[] {
   const names = typeof tools === "string" ? tools.split(",").map((name) => name.trim()) : tools;
   if (Array.isArray(names) && names.every((name) => typeof name === "string")) return names;
-  throw new Error('Its tools are a list, as in "tools: [workspace, calculator, ./tools.ts]".');
+  throw new Error(
+    'Its tools are a list of names and files, as in "tools: [workspace, ./tools.ts]". Give a toolkit options in such a file.',
+  );
 }
 
 async function toolsOf(name: string, file: string, { allowWrites, load }: Surroundings): Promise<Tools> {

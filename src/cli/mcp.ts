@@ -1,6 +1,6 @@
 import { Console } from "node:console";
 import { once } from "node:events";
-import type { AddressInfo } from "node:net";
+import { listenOn } from "../http/listen.ts";
 import { LAUNCH } from "../runtime/start.ts";
 import { addressOf } from "./address.ts";
 import { EXIT, type Flags, usage } from "./flags.ts";
@@ -23,14 +23,11 @@ export function serveMcp([file]: string[], flags: Flags): Promise<number> {
       service.stdio();
       ends.push(once(process.stdin, "end"));
     } else {
-      const { serve } = await import("@hono/node-server");
       const fetch = (request: Request) =>
         new URL(request.url).pathname === "/mcp"
           ? service.fetch(request)
           : new Response("MCP is at /mcp.", { status: 404 });
-      const server = serve({ fetch, hostname: host, port, overrideGlobalObjects: false });
-      await once(server, "listening");
-      place = `at http://${host.includes(":") ? `[${host}]` : host}:${(server.address() as AddressInfo).port}/mcp`;
+      place = `at ${(await listenOn(fetch, host, port)).url}/mcp`;
     }
     say(`Offering ${oneLine(agents.map(({ name }) => name).join(", "), 200)} ${place}`);
     await Promise.race(ends);

@@ -1,16 +1,8 @@
-import { mkdirSync, readFileSync, renameSync, statSync, writeFileSync } from "node:fs";
-import { dirname } from "node:path";
+import { readFileSync, statSync } from "node:fs";
 import { usage } from "./flags.ts";
 import { oneLine, paint, print } from "./terminal.ts";
 
 const MAX_CELL = 80;
-
-/** Writes a file whole or not at all. */
-export function saveFile(file: string, text: string): void {
-  mkdirSync(dirname(file), { recursive: true });
-  writeFileSync(`${file}.${process.pid}`, text);
-  renameSync(`${file}.${process.pid}`, file);
-}
 
 /** Refuses to overwrite a file that is not an earlier report or recording. */
 export function checkOverwrite(file: string, kind: "report" | "recording"): void {

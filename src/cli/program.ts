@@ -56,11 +56,11 @@ const OPTIONS = {
   sample: ["--sample <n>", "only this many cases of each group, evenly spaced"],
   trials: ["--trials <n>", "how often to try each case (default: 1)"],
   lanes: ["--concurrency <n>", "how many trials to run at once (default: 1)"],
-  writes: ["--no-writes", 'run only the tools that are declared "read"'],
-  judge: ["--judge <name>", "the model that judges and plays users (default: the agent's)"],
+  readOnly: ["--read-only", 'run only the tools that are declared "read"'],
+  judgeModel: ["--judge-model <name>", "the model that judges and plays users (default: the agent's)"],
   afresh: ["--again", "start afresh, and do not go on with an unfinished eval"],
   baseline: ["--baseline <file>", "an earlier JSON report; fail only if a case has regressed"],
-  tolerance: ["--tolerance <percent>", "how much of the baseline may be lost (default: 0)"],
+  tolerance: ["--tolerance <percent>", "how much of the baseline may be lost, such as 5% (default: none)"],
   report: ["--report <file>", "write a .json, .xml (JUnit) or .html report; can be repeated", collect],
   httpPort: ["--port <n>", "the port to serve on (default: 4800)"],
   origin: ["--origin <url>", "another site whose pages may call the API; can be repeated", collect],
@@ -82,8 +82,8 @@ const TRYING: Option[] = [
   "sample",
   "trials",
   "lanes",
-  "writes",
-  "judge",
+  "readOnly",
+  "judgeModel",
   "afresh",
   "model",
   "baseUrl",
@@ -180,23 +180,30 @@ const COMMANDS: [usage: string, summary: string, options: Option[], action: Acti
   ["pull [model]", "fetch the local model and its engine", [], pull],
 ];
 
-/** Runs the command line, and resolves to its exit status. */
-export async function main(argv: string[]): Promise<number> {
+/** Every command with its flags. `onEnd` hears the exit status of the one that is run. */
+export function commandLine(onEnd: (status: number) => void): Command {
   const program = new Command("stepwell")
     .description("A durable runtime for LLM agents.")
     .version(VERSION)
     .exitOverride();
   program.addHelpText("after", "\nIds may be shortened. Exit status: 0 done, 1 failed, 2 wrong usage, 3 paused.");
-  let status = 0;
   for (const [usage, summary, options, action] of COMMANDS) {
     const command = program.command(usage).description(summary);
     for (const name of options) command.option(...(OPTIONS[name] as [string, string, string?]));
     command.action(async () => {
-      status = await action(command.args, { store: defaultStore(), ...command.opts<object>() });
+      onEnd(await action(command.args, { store: defaultStore(), ...command.opts<object>() }));
     });
   }
+  return program;
+}
+
+/** Runs the command line, and resolves to its exit status. */
+export async function main(argv: string[]): Promise<number> {
+  let status = 0;
   try {
-    await program.parseAsync(argv, { from: "user" });
+    await commandLine((ended) => {
+      status = ended;
+    }).parseAsync(argv, { from: "user" });
     return status;
   } catch (error) {
     if (error instanceof CommanderError) return error.exitCode === 0 ? EXIT.done : EXIT.usage;

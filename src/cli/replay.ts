@@ -1,6 +1,7 @@
 import { existsSync, statSync } from "node:fs";
 import { isAbsolute, relative, resolve } from "node:path";
 import { requireDefinition } from "../agent/frame.ts";
+import { saveFile } from "../files/save.ts";
 import type { RunHeader } from "../journal/events.ts";
 import type { Store } from "../journal/store.ts";
 import { counted, describeTime } from "../journal/words.ts";
@@ -8,7 +9,7 @@ import { headerOf, type Recording, readRecording, record, subjectOf, toFile } fr
 import { replayed } from "../replay/replay.ts";
 import { EXIT, type Flags, nextCommand, quote } from "./flags.ts";
 import { complete, type Launch, withAgentsOf, withExistingStore } from "./launch.ts";
-import { checkOverwrite, saveFile } from "./output.ts";
+import { checkOverwrite } from "./output.ts";
 import { oneLine, paint, print, printDiff, printJson, say } from "./terminal.ts";
 
 /** The paths of a launch from one folder, without those that lie outside it. */

@@ -1,6 +1,7 @@
 import { createRuntime, type Decision, type Request } from "../index.ts";
 import { messageOf, type StepwellError } from "../journal/errors.ts";
 import { parseJson } from "../journal/json.ts";
+import { findRequest } from "../journal/look-up.ts";
 import { decisionOf, record, whoAmI } from "./decisions.ts";
 import { EXIT, type Flags, nextCommand, usage } from "./flags.ts";
 import { complete, withExistingStore } from "./launch.ts";
@@ -43,9 +44,7 @@ function needsAnswer({ id, kind, question }: Request, flags: Flags): StepwellErr
 /** The decision is recorded first, so that it stands even if the run's code cannot be loaded here. */
 function settle(prefix: string, flags: Flags, decide: (request: Request) => Decision): Promise<number> {
   return withExistingStore(flags, async (store) => {
-    const [request] = (await store.requests({ idPrefix: await complete(store, "request", prefix), limit: 1 })) as [
-      Request,
-    ];
+    const request = (await findRequest(store, await complete(store, "request", prefix))) as Request;
     const runtime = await createRuntime({ store });
     await record(runtime, request, { ...decide(request), by: flags.by ?? whoAmI() });
     try {

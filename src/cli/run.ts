@@ -1,8 +1,9 @@
 import { text as readAll } from "node:stream/consumers";
 import { requireDefinition } from "../agent/frame.ts";
 import { createRuntime, type Run, type Runnable } from "../index.ts";
-import { isOver, type RunHeader } from "../journal/events.ts";
+import { isOver } from "../journal/events.ts";
 import { parseJson } from "../journal/json.ts";
+import { readHeader } from "../journal/look-up.ts";
 import type { Store } from "../journal/store.ts";
 import { LAUNCH } from "../runtime/start.ts";
 import { isAgentFile } from "./agent-file.ts";
@@ -70,7 +71,7 @@ export function resume([prefix = ""]: string[], flags: Flags): Promise<number> {
 
 /** Loads a stored run's code, and continues it. */
 export async function proceed(store: Store, runId: string, flags: Flags): Promise<number> {
-  const [header] = (await store.read(runId, 0, 1)) as unknown as [RunHeader];
+  const header = await readHeader(store, runId);
   return withAgentsOf(header, store, flags, async (loaded) => {
     const { runtime, launch } = loaded;
     if (launch.concurrency === undefined) return statusOf(await followThread(loaded, runId, flags));

@@ -61,7 +61,7 @@ function optionsOf(
   return {
     onError,
     ...own,
-    ...(json && { onEvent: jsonLogs(print) }),
+    ...(json && { onEvent: jsonLogs({ write: print }) }),
     ...(webhook && { webhook: { url: webhook, secret: process.env.STEPWELL_WEBHOOK_SECRET ?? "" } }),
     ...(flags.temporal !== undefined && { scheduler: temporal({ address: flags.temporal }) }),
     ...(concurrency !== undefined && { concurrency: concurrency === "0" ? 0 : count(concurrency, "--concurrency") }),

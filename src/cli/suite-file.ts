@@ -35,8 +35,9 @@ export async function withSuite<T>(target: string, flags: Flags, use: (loaded: L
   const given = Object.entries({
     trials: flags.trials && count(flags.trials, "--trials"),
     concurrency: flags.concurrency && count(flags.concurrency, "--concurrency"),
-    writes: flags.writes === false ? false : undefined,
-    judgeModel: flags.judge && model(flags.judge, /^local|\//.test(flags.judge) ? {} : { baseUrl: flags.baseUrl }),
+    readOnly: flags.readOnly,
+    judgeModel:
+      flags.judgeModel && model(flags.judgeModel, /^local|\//.test(flags.judgeModel) ? {} : { baseUrl: flags.baseUrl }),
   }).filter(([, value]) => value !== undefined);
   const overlaid = (suite: Suite) => checked({ ...suite, ...Object.fromEntries(given) });
 

@@ -1,14 +1,13 @@
 // This runs in browsers too, so it imports only types from the rest of the package.
 import { EventSourceParserStream } from "eventsource-parser/stream";
-import type { Decision, ForkOptions, Message, Request, Run } from "../index.ts";
+import type { Decision, ForkOptions, ListedRun, Message, Request, Run } from "../index.ts";
 import type { RunStatus } from "../journal/events.ts";
-import type { RunSummary } from "../journal/store.ts";
 import type { Entry } from "../memory/index.ts";
 import type { ServerEvent } from "../server/events.ts";
 import type { AgentInfo } from "../server/routes/insight.ts";
 import type { InboxItem } from "../server/session.ts";
 
-export type { ServerEvent };
+export type { AgentInfo, InboxItem, ServerEvent };
 
 /** How a server is reached. */
 export interface ClientOptions {
@@ -38,6 +37,9 @@ type Waiting = { wait?: boolean; signal?: AbortSignal };
 
 /** The waits before a stream is taken up again, in milliseconds. One that then gives anything starts the list afresh. */
 const WAITS = [100, 500, 1000, 2000, 5000, 5000, 10_000, 10_000, 30_000];
+
+/** What `createClient()` gives. */
+export type Client = ReturnType<typeof createClient>;
 
 /** A typed client of a Stepwell server, for browsers and Node. */
 export function createClient({ url, token, fetch: send = (url, init) => fetch(url, init) }: ClientOptions) {
@@ -120,7 +122,7 @@ export function createClient({ url, token, fetch: send = (url, init) => fetch(ur
     get: <Output = unknown>(runId: string) => request<Run<Output>>("GET", `runs/${part(runId)}`),
     runs: (
       query: Page & { agent?: string; threadId?: string; userId?: string; status?: RunStatus; search?: string } = {},
-    ) => request<RunSummary[]>("GET", "runs", { query }),
+    ) => request<ListedRun[]>("GET", "runs", { query }),
     cancel: (runId: string) => request<Run>("POST", `runs/${part(runId)}/cancel`),
     resume: (runId: string, { wait, signal }: Waiting = {}) =>
       request<Run>("POST", `runs/${part(runId)}/resume`, { query: { wait }, signal }),
@@ -132,12 +134,12 @@ export function createClient({ url, token, fetch: send = (url, init) => fetch(ur
     /** Decides a request, and so continues its run. */
     decide: (requestId: string, body: Decision) => request<Request>("POST", `requests/${part(requestId)}`, { body }),
     threads: (query: Page & { agent?: string; userId?: string } = {}) =>
-      request<RunSummary[]>("GET", "threads", { query }),
+      request<{ id: string; latestRun: ListedRun }[]>("GET", "threads", { query }),
     thread: (threadId: string) =>
-      request<{ id: string; runs: RunSummary[]; messages: Message[] }>("GET", `threads/${part(threadId)}`),
+      request<{ id: string; runs: ListedRun[]; messages: Message[] }>("GET", `threads/${part(threadId)}`),
     deleteThread: (threadId: string) => request<{ deleted: boolean }>("DELETE", `threads/${part(threadId)}`),
     memory: (query: Page & { userId?: string; search?: string } = {}) => request<Entry[]>("GET", "memory", { query }),
-    forget: ({ id, userId }: { id: string; userId?: string }) =>
+    forget: (id: string, { userId }: { userId?: string } = {}) =>
       request<{ deleted: boolean }>("DELETE", `memory/${part(id)}`, { query: { userId } }),
     agents: () => request<AgentInfo[]>("GET", "agents"),
     /** Any other route, by its path below `/v1/`. */

@@ -3,7 +3,7 @@ import { isObject, toBase64 } from "../journal/json.ts";
 import { type FilePart, isUrl } from "../model/messages.ts";
 
 /** A file may be this large. Providers take less, and the journal keeps it for good. */
-export const MAX_FILE_BYTES = 50 * 2 ** 20;
+const MAX_FILE_BYTES = 50 * 2 ** 20;
 
 /** How common files begin, in base64. */
 const SIGNATURES: [start: string, mediaType: string][] = [

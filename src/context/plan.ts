@@ -34,7 +34,7 @@ export function planClearing(transcript: Transcript, room: number): { compaction
 export function planDropping(
   transcript: Transcript,
   room: number,
-  { isWindow, dropsFiles }: { isWindow: boolean; dropsFiles: boolean },
+  { isDropping, dropsFiles }: { isDropping: boolean; dropsFiles: boolean },
 ): { compaction: Compaction & { from: number }; summary: number } | undefined {
   const { prompt, desk } = transcript;
   const [free, reminder] = [prompt.free(room), reminderOf(transcript, room)];
@@ -72,7 +72,7 @@ export function planDropping(
   const recalled = prompt.slots.findLastIndex(({ source }) => source === "recalled");
   const notices = prompt.slots.flatMap(({ source }, at) => (source === "notice" && at >= afterTurn ? at : []));
   for (const position of recalled < 0 ? notices : [...notices, recalled]) allot.keepWhole(position);
-  const wanted = isWindow
+  const wanted = isDropping
     ? lastTurns(transcript, FREE.window * free)
     : lastTurns(transcript, FREE.turns * free, FREE.twoTurns * free);
   const from = allot.extend(keepsTurn ? Math.min(wanted, reply) : afterTurn, prompt.messages.length);

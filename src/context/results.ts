@@ -44,6 +44,10 @@ export async function toToolOutput(given: unknown): Promise<ToolOutput> {
   return { type, value: await Promise.all(parts) };
 }
 
+/** What a call gave, as code and people see it. */
+export const givenBy = ({ output, shown }: CallResult = {}): Json | undefined =>
+  output === undefined ? (shown?.value as Json | undefined) : output;
+
 /** How a call ended, as the model reads it. */
 export function outputOf({ value, error }: Outcome): ToolOutput {
   if (error) return { type: "error-text", value: error.unsure ? prompts.unsure(error.message) : error.message };

@@ -1,4 +1,4 @@
-import { StepwellError } from "../journal/errors.ts";
+import { invalidOption } from "../journal/errors.ts";
 
 /** Milliseconds, or text such as `"30s"`, `"2 days"` or `"1h30m"`. */
 export type Duration = number | string;
@@ -20,7 +20,7 @@ export function toMillis(duration: Duration, what: string): number {
   const ms = typeof duration === "string" ? parse(duration) : duration;
   if (typeof ms === "number" && ms >= 0) return ms;
   const message = `${what} must be milliseconds or text such as "30s", "5m" or "2d", not ${JSON.stringify(duration)}.`;
-  throw new StepwellError("invalid_option", message, { value: duration });
+  throw invalidOption(message, duration);
 }
 
 function parse(text: string): number {

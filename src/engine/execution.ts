@@ -1,4 +1,5 @@
 import type { Failure } from "../journal/errors.ts";
+import { warn } from "../journal/errors.ts";
 import { type Draft, isWithin, type JournalEvent, type Outcome } from "../journal/events.ts";
 import type { Journal } from "../journal/journal.ts";
 import { after } from "./duration.ts";
@@ -253,7 +254,7 @@ export class Execution {
     for (const path of this.#waits.keys()) this.#forget(path);
     for (const flight of this.flights.values()) flight.abort();
     // A listener's error is its own, and must not keep the run from coming to rest.
-    for (const listener of this.#leaving) Promise.resolve({ isPaused }).then(listener).catch(process.emitWarning);
+    for (const listener of this.#leaving) Promise.resolve({ isPaused }).then(listener).catch(warn);
     this.#leaving.clear();
   }
 

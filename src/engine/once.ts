@@ -1,5 +1,5 @@
 import { setTimeout as delay } from "node:timers/promises";
-import { StepwellError, toFailure } from "../journal/errors.ts";
+import { invalidOption, StepwellError, toFailure } from "../journal/errors.ts";
 import { type Claim, type Claiming, isWithin, type Outcome, type StoredDecision } from "../journal/events.ts";
 import { Journal } from "../journal/journal.ts";
 import { canonical, encode, toJson } from "../journal/json.ts";
@@ -19,7 +19,7 @@ export interface Once extends Pick<Claim, "key" | "print"> {
 export function onceKey(owner: string[], value: unknown, terms: unknown): Pick<Once, "key" | "print"> {
   if ((typeof value !== "string" || value === "") && !Number.isFinite(value)) {
     const message = `The once key of "${owner.at(-1)}" must be text or a number, not ${JSON.stringify(value)}.`;
-    throw new StepwellError("invalid_option", message, { value });
+    throw invalidOption(message, value);
   }
   const key = hash(JSON.stringify([...owner, String(value)]));
   return { key, print: hash(key + canonical(toJson(terms))) };

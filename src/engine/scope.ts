@@ -10,7 +10,7 @@ import type { Attempt, StepOptions } from "./step.ts";
 import { ask, type Question, sleep } from "./waits.ts";
 
 /** Scopes nest at most this deep, which also stops an agent that calls itself without end. */
-export const MAX_NESTING = 32;
+const MAX_NESTING = 32;
 
 /** What the views of one scope share. */
 interface Extent {

@@ -1,3 +1,4 @@
+import { brand } from "../journal/brand.ts";
 import { StepwellError } from "../journal/errors.ts";
 import type { Effect, Label, Release } from "../journal/events.ts";
 import type { Json } from "../journal/json.ts";
@@ -33,10 +34,18 @@ export interface StepOptions extends Label, DoubtOptions {
 }
 
 /** Thrown out of a step that is safe to repeat, to leave it without an outcome. Its key can then be used again. */
-export class Postponed extends Error {}
+export class Postponed extends Error {
+  static {
+    brand(Postponed, "postponed");
+  }
+}
 
 /** A step has reached its deadline. */
-export class Overdue extends Postponed {}
+export class Overdue extends Postponed {
+  static {
+    brand(Overdue, "overdue");
+  }
+}
 
 /** One step on its way from intent to result. */
 export class Step implements Attempt, Flight {

@@ -83,7 +83,7 @@ export async function attempt(
         definition,
         model,
         deps,
-        writes: suite.writes ?? true,
+        writes: !suite.readOnly,
         user,
         signal,
         beforeWrite,

@@ -1,6 +1,5 @@
-import { invalidOption } from "../agent/checks.ts";
 import { readText } from "../files/records.ts";
-import { messageOf, StepwellError } from "../journal/errors.ts";
+import { invalidOption, messageOf, StepwellError } from "../journal/errors.ts";
 import { type Report, type Result, tallyOf } from "./report.ts";
 import { sum } from "./stats.ts";
 

@@ -1,6 +1,7 @@
 import { ANSWER_TOOL } from "../agent/answer.ts";
 import { OWN_TOOLS } from "../agent/own-tools.ts";
 import type { CallResult } from "../context/results.ts";
+import { givenBy } from "../context/results.ts";
 import type { Failure } from "../journal/errors.ts";
 import type { JournalEvent } from "../journal/events.ts";
 import type { Json, JsonObject } from "../journal/json.ts";
@@ -35,7 +36,7 @@ export function callsIn(events: readonly JournalEvent[]): MadeCall[] {
     }
     const call = kind === "call" && calls.get(meta?.id);
     const { output, shown } = Object(value) as CallResult;
-    if (call) Object.assign(call, { toolName: meta?.tool, error, output: output ?? shown?.value });
+    if (call) Object.assign(call, { toolName: meta?.tool, error, output: givenBy({ output, shown }) });
   }
   return [...calls.values()];
 }

@@ -1,5 +1,5 @@
-import { invalidOption } from "../agent/checks.ts";
 import { type Definition, familyOf, requireDefinition } from "../agent/frame.ts";
+import { invalidOption } from "../journal/errors.ts";
 import { didYouMean } from "../tool/suggest.ts";
 import type { Checked } from "./cases/case.ts";
 import type { Suite, Variant } from "./suite.ts";

@@ -49,7 +49,7 @@ const BLAMED: [Block, RegExp][] = [
   ["instructions", /^(forbidden|denied|blocked|instructions_unreadable)$/],
   [
     "state",
-    /^(once_conflict|code_changed|duplicate_key|too_deep|crash_loop|in_doubt|expired|declined|rate_limited|withheld|unrecorded)$/,
+    /^(once_conflict|code_changed|duplicate_key|too_deep|crash_loop|in_doubt|expired|declined|call_rate_limited|withheld|unrecorded)$/,
   ],
 ];
 const blockOf = ({ code }: Failure) => BLAMED.find(([, codes]) => codes.test(code))?.[0];

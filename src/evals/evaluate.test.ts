@@ -139,7 +139,7 @@ describe("the world of a trial", () => {
     });
     const suite = { agent: flow, cases: [{ input: {}, expected: "paid" }], trials: 2 };
     expect(outcomes(await evaluate(suite))).toEqual(["pass", "pass"]);
-    expect([outcomes(await evaluate({ ...suite, writes: false })), pay.inputs.length]).toEqual([["fail", "fail"], 2]);
+    expect([outcomes(await evaluate({ ...suite, readOnly: true })), pay.inputs.length]).toEqual([["fail", "fail"], 2]);
   });
 
   test("past runs expect the same calls, and no tool runs again", async () => {

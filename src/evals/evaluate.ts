@@ -3,9 +3,11 @@ import { checkOptions } from "../agent/checks.ts";
 import { createRuntime, type Run, type Runtime, type Store, type WorkflowContext, workflow } from "../index.ts";
 import { toError } from "../journal/errors.ts";
 import type { JsonObject } from "../journal/json.ts";
+import { readHeader } from "../journal/look-up.ts";
 import { counted } from "../journal/words.ts";
 import type { ModelSource } from "../names.ts";
 import { openStore } from "../runtime/create.ts";
+import { UNFINISHED } from "../runtime/order.ts";
 import { onAbort } from "../runtime/signals.ts";
 import { LAUNCH } from "../runtime/start.ts";
 import type { Location } from "../stores/location.ts";
@@ -136,8 +138,8 @@ async function unfinished(
   print: string,
   again = false,
 ): Promise<string | undefined> {
-  for (const { id } of await runtime.runs({ agent, status: ["queued", "running", "paused"] })) {
-    if (Object((await store.read(id, 0, 1))[0]).data?.print !== print) continue;
+  for (const { id } of await runtime.runs({ agent, status: UNFINISHED })) {
+    if (Object((await readHeader(store, id)).data).print !== print) continue;
     if (!again) return id;
     await runtime.cancel(id);
   }

@@ -1,7 +1,7 @@
-import { checkOptions, invalidOption } from "../agent/checks.ts";
+import { checkOptions } from "../agent/checks.ts";
 import { definitionOf } from "../agent/frame.ts";
 import { agent, createRuntime } from "../index.ts";
-import { StepwellError, withoutAdvice } from "../journal/errors.ts";
+import { invalidOption, StepwellError, withoutAdvice } from "../journal/errors.ts";
 import type { JsonObject } from "../journal/json.ts";
 import { clip, hash } from "../journal/text.ts";
 import { diffOf } from "../replay/diff.ts";

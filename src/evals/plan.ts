@@ -1,5 +1,5 @@
-import { invalidOption } from "../agent/checks.ts";
 import { definitionOf } from "../agent/frame.ts";
+import { invalidOption } from "../journal/errors.ts";
 import type { ModelSource } from "../names.ts";
 import type { Checked } from "./cases/case.ts";
 import { CHECKS } from "./cases/fields.ts";

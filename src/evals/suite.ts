@@ -1,7 +1,8 @@
 import { fileURLToPath } from "node:url";
-import { checkOptions, invalidOption } from "../agent/checks.ts";
+import { checkOptions } from "../agent/checks.ts";
 import { definitionOf } from "../agent/frame.ts";
 import type { Runnable } from "../index.ts";
+import { invalidOption } from "../journal/errors.ts";
 import { isObject } from "../journal/json.ts";
 import type { ModelSource } from "../names.ts";
 import { readRecording } from "../replay/recording.ts";
@@ -23,12 +24,12 @@ export interface Variant {
 }
 
 /** An agent, the cases to try it on, and how they are scored. */
-// biome-ignore lint/suspicious/noExplicitAny: `Suite` alone stands for one with any deps
-export interface Suite<Deps = any> {
+// biome-ignore lint/suspicious/noExplicitAny: `Suite` alone stands for one with any deps and output
+export interface Suite<Deps = any, Output = any> {
   /** Default: the agent's. */
   name?: string;
   /** Or a function that makes one for each trial. */
-  agent: Runnable | ((item: Case) => Awaitable<Runnable>);
+  agent: Runnable<never, Output> | ((item: Case) => Awaitable<Runnable<never, Output>>);
   /** A list, or a CSV, JSON Lines or YAML file. */
   cases: string | URL | Awaitable<readonly Case[]>;
   /** Makes a fresh world for one trial. It is the run's `deps`. */
@@ -37,15 +38,15 @@ export interface Suite<Deps = any> {
   state?(deps: Deps): unknown;
   teardown?(deps: Deps): unknown;
   /** Beside those that the cases' fields call for, or in place of one of the same name. If one reads `expected`, that need not match exactly. */
-  scorers?: Record<string, Scorer<Deps>>;
+  scorers?: Record<string, Scorer<Deps, NoInfer<Output>>>;
   /** By name. Each is compared with the first. */
   variants?: Record<string, Variant>;
   /** How often each case is tried. Default 1. */
   trials?: number;
   /** How many trials run at once. Default 1. */
   concurrency?: number;
-  /** With `false`, only tools and steps that are declared `"read"` run. */
-  writes?: boolean;
+  /** Only tools and steps that are declared `"read"` run. */
+  readOnly?: boolean;
   /** Judges rubrics and proposes instructions. Default: the agent's. */
   judgeModel?: ModelSource;
   /** Plays users. Default: the judge's. */
@@ -56,15 +57,15 @@ export interface Suite<Deps = any> {
 
 const COUNTS = { trials: 100, concurrency: 1000, userTurns: 1000 };
 const HOOKS = ["setup", "state", "teardown"];
-const OPTIONS = ["name", "agent", "cases", "scorers", "variants", "writes", "judgeModel", "userModel"];
+const OPTIONS = ["name", "agent", "cases", "scorers", "variants", "readOnly", "judgeModel", "userModel"];
 
 /** Defines a suite, for `evaluate()` or as the default export of a file for `stepwell eval`. */
-export function suite<Deps = undefined>(options: Suite<Deps>): Suite<Deps> {
+export function suite<Deps = undefined, Output = unknown>(options: Suite<Deps, Output>): Suite<Deps, Output> {
   checkOptions(options, [...OPTIONS, ...HOOKS, ...Object.keys(COUNTS)], "a suite");
-  const { name = "eval", agent, cases, scorers = {}, variants = { only: {} }, writes = true } = options;
+  const { name = "eval", agent, cases, scorers = {}, variants = { only: {} }, readOnly = false } = options;
   if (typeof name !== "string" || !name.trim()) throw invalidOption("A suite's name is text.", name);
   if (cases === undefined) throw invalidOption("A suite needs cases: a list, or the path of a file.");
-  if (typeof writes !== "boolean") throw invalidOption("A suite's writes is true or false.", writes);
+  if (typeof readOnly !== "boolean") throw invalidOption("A suite's readOnly is true or false.", readOnly);
   for (const [option, most] of Object.entries(COUNTS)) {
     const value = Object(options)[option] ?? 1;
     if (!Number.isInteger(value) || value < 1 || value > most)

@@ -2,12 +2,13 @@ import { Books, type Definition } from "../agent/frame.ts";
 import { said } from "../context/summary.ts";
 import type { Model, Run, Runtime } from "../index.ts";
 import { StepwellError } from "../journal/errors.ts";
-import type { JournalEvent } from "../journal/events.ts";
+import type { JournalEvent, Request } from "../journal/events.ts";
 import { asText, parseJson } from "../journal/json.ts";
 import type { Message, ReplyPart } from "../model/messages.ts";
 import { readRecording } from "../replay/recording.ts";
 import { stage } from "../replay/stage.ts";
 import { copyOf, type RecordedRun, readThread } from "../runtime/copy.ts";
+import { answerTo } from "../runtime/decide.ts";
 import type { Checked } from "./cases/case.ts";
 import { type Consult, type Line, nextMessage } from "./user.ts";
 import { worldOf } from "./world.ts";
@@ -92,9 +93,8 @@ async function converse(
 }
 
 async function answer(runtime: Runtime, { id, requests }: Run, text: unknown, options: object): Promise<Run> {
-  const { id: requestId = "", schema } = requests[0] ?? {};
-  const isText = !schema || schema.type === "string";
-  await runtime.decide(requestId, { answer: isText ? text : (parseJson(asText(text)) ?? text) });
+  const request = requests[0] as Request;
+  await runtime.decide(request.id, { answer: typeof text === "string" ? answerTo(request, text) : text });
   return runtime.resume(id, options);
 }
 

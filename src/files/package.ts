@@ -5,9 +5,13 @@ import { StepwellError } from "../journal/errors.ts";
 /** The same as in package.json, which a bundled app may not have with it. */
 export const VERSION = "0.1.0";
 
+const requireAt = (module: string) => process.getBuiltinModule("node:module").createRequire(module);
+
 /** Finds a package's file as an import in this one would. */
-export const resolveFile = (name: string, from: string = import.meta.url): string =>
-  process.getBuiltinModule("node:module").createRequire(from).resolve(name);
+export const resolveFile = (name: string, from: string = import.meta.url): string => requireAt(from).resolve(name);
+
+/** Loads a dependency that does not survive being bundled. */
+export const requireLate = <T>(name: string): T => requireAt(import.meta.url)(name);
 
 /** A file of this package, by its path from the package's root. */
 export const ownFile = (path: string): string => join(dirname(resolveFile("stepwell/package.json")), path);

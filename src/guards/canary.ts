@@ -1,5 +1,6 @@
-import { checkOptions, invalidOption } from "../agent/checks.ts";
+import { checkOptions } from "../agent/checks.ts";
 import type { Middleware } from "../index.ts";
+import { invalidOption } from "../journal/errors.ts";
 import { escapeRegExp, hash } from "../journal/text.ts";
 import { guard } from "./guard.ts";
 import { prompts } from "./prompts.ts";

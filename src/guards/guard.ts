@@ -1,6 +1,7 @@
 import { ANSWER_TOOL } from "../agent/answer.ts";
-import { checkOptions, invalidOption } from "../agent/checks.ts";
+import { checkOptions } from "../agent/checks.ts";
 import { type Middleware, type Reply, StepwellError } from "../index.ts";
+import { invalidOption } from "../journal/errors.ts";
 import { textOf } from "../model/messages.ts";
 import type { Asking } from "../tool/tool.ts";
 import { type Check, type Checked, inspect } from "./check.ts";

@@ -1,5 +1,6 @@
-import { checkOptions, invalidOption } from "../agent/checks.ts";
+import { checkOptions } from "../agent/checks.ts";
 import { type AgentOptions, agent, StepwellError, type Tool, workflow } from "../index.ts";
+import { invalidOption } from "../journal/errors.ts";
 import { asText, isObject } from "../journal/json.ts";
 import { validatorFor } from "../tool/schema.ts";
 import { prompts } from "./prompts.ts";

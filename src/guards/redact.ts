@@ -1,4 +1,5 @@
-import { checkOptions, invalidOption } from "../agent/checks.ts";
+import { checkOptions } from "../agent/checks.ts";
+import { invalidOption } from "../journal/errors.ts";
 import type { Check } from "./check.ts";
 
 /** What to look for. With a group named `hit`, only that much is hidden. */

@@ -57,7 +57,7 @@ test("an approval clears one call, and the taint outlives compaction and the run
     call("pay"),
     call("pay"),
   ];
-  const context = { budget: 2500, compaction: "window" };
+  const context = { budget: 2500, compaction: "drop" };
   const { run, runtime, subject, model } = await play(
     [...script.map((made) => calls(made)), "Done.", calls(call("pay"))],
     { tools, context, middleware: [taintRule()] },

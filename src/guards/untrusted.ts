@@ -11,7 +11,7 @@ const HIDDEN = /(?:[^\P{Cc}\t\n\r]|\p{Default_Ignorable_Code_Point}|[\ufff9-\uff
 const NEEDED = /^(?:\u200c|\u200d|\ufe0f|\ufe0f\u200d)$/;
 
 /** Text without hidden characters. */
-export const visible = (text: string): string =>
+const visible = (text: string): string =>
   text.replace(HIDDEN, (found, at) => (NEEDED.test(found) && text.charCodeAt(at - 1) > 0x5ff ? found : ""));
 
 /** Visible text in which nothing can close the tag that is put around it. */

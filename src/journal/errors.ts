@@ -1,3 +1,4 @@
+import { brand } from "./brand.ts";
 import { clip } from "./text.ts";
 
 const OUTAGES = new Set([
@@ -16,6 +17,10 @@ const OUTAGES = new Set([
 
 /** Every error that Stepwell raises. `code` is stable; the message names the cause and what to do next. */
 export class StepwellError extends Error {
+  static {
+    brand(StepwellError, "error");
+  }
+
   override readonly name: string = "StepwellError";
   /** A stable name for the kind of error, such as `"store_invalid"`. New codes may be added. */
   readonly code: string;
@@ -36,14 +41,24 @@ export class StepwellError extends Error {
 
 /** Throw this from a tool or a step to say that nothing happened, so that trying again is safe. */
 export class ToolError extends StepwellError {
+  static {
+    brand(ToolError, "tool-error");
+  }
+
   override readonly name: string = "ToolError";
-  /** Recognised by shape, so that a second copy of the package is understood too. */
   readonly nothingHappened = true;
 
   constructor(message: string, options: { code?: string; cause?: unknown } = {}) {
     super(options.code ?? "tool_error", message, options);
   }
 }
+
+/** The error for an option that cannot be used. */
+export const invalidOption = (message: string, value?: unknown): StepwellError =>
+  new StepwellError("invalid_option", message, { value });
+
+/** What becomes of an error that has nobody to be thrown to. */
+export const warn = (error: unknown): void => process.emitWarning(messageOf(error), "StepwellWarning");
 
 /** An error as the journal keeps it. */
 export interface Failure {

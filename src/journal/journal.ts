@@ -19,6 +19,10 @@ export interface JournalOptions {
 export const runNotFound = (runId: string): StepwellError =>
   new StepwellError("run_not_found", `There is no run "${runId}" in this store.`, { value: runId });
 
+/** The error for a writer that has been replaced. */
+export const leaseLost = (runId: string): StepwellError =>
+  new StepwellError("lease_lost", `Another worker has taken over run ${runId}.`, { value: runId });
+
 const PAGE = 2000;
 
 /** Passes all of a run's events to `apply`, a page at a time, and counts them. */
@@ -118,7 +122,7 @@ export class Journal {
     if (result === "ok") this.#stored += events.length;
     // The answer may have come long after the commit, to a process that was frozen, and a write is about to begin.
     if (result === "fenced" || (result === "ok" && flush && (await fence?.confirm?.()) === false)) {
-      throw new StepwellError("lease_lost", `Another worker has taken over run ${runId}.`, { value: runId });
+      throw leaseLost(runId);
     }
     if (result !== "behind") return result;
     const seen = this.#stored;

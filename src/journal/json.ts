@@ -6,7 +6,7 @@ export type Json = null | boolean | number | string | Json[] | JsonObject;
 export type JsonObject = { [key: string]: Json };
 
 /** Values nested deeper than this are refused. */
-export const MAX_DEPTH = 100;
+const MAX_DEPTH = 100;
 
 /** Whether a value is an object with keys: not null and not an array. */
 export const isObject = (value: unknown): value is Record<string, unknown> =>
@@ -113,3 +113,20 @@ export function canonical(value: unknown): string {
 
 /** A value as text for a person or a model: strings as they are, anything else as JSON. */
 export const asText = (value: unknown): string => (typeof value === "string" ? value : (JSON.stringify(value) ?? ""));
+
+/** What a JSON Schema's local `$ref` points to. */
+export function atPointer(root: unknown, ref: string): Json | undefined {
+  const [origin, ...steps] = ref.split("/");
+  return steps.reduce(
+    (node, step) => Object(node)[decoded(step).replaceAll("~1", "/").replaceAll("~0", "~")],
+    (origin === "#" ? root : undefined) as Json | undefined,
+  );
+}
+
+function decoded(text: string): string {
+  try {
+    return decodeURIComponent(text);
+  } catch {
+    return text;
+  }
+}

@@ -1,7 +1,7 @@
 import type { Claim, JournalEvent, Request, RunStatus, Worker } from "./events.ts";
 import type { ByModel, Usage } from "./usage.ts";
 
-/** Where journals are kept. Every store passes the one contract suite in `src/stores`. */
+/** Where journals are kept. Hold one and pass it on, but do not call or implement it: its members may change in any release. */
 export interface Store {
   /** Adds events to a run and updates the indexes, all or nothing. */
   append(commit: Commit): Promise<AppendResult>;

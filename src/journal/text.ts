@@ -27,3 +27,7 @@ export const hash = (text: string, length = 64): string => digest("sha256", text
 
 /** The source of a regular expression that matches exactly `text`. */
 export const escapeRegExp = (text: string): string => text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+
+/** Whether a value is an http:// or https:// URL. */
+export const isHttpUrl = (url: unknown): boolean =>
+  typeof url === "string" && /^https?:/i.test(url) && URL.canParse(url);

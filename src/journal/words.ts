@@ -15,3 +15,6 @@ export function describeTime(ms: number): string {
 /** A number of things. */
 export const counted = (count: number, thing: string): string =>
   `${count.toLocaleString("en-US")} ${thing}${count === 1 ? "" : "s"}`;
+
+/** The name of the run that does an agent's work for each record of a file. */
+export const batchName = (agent: string): string => `${agent.slice(0, 190)} (each)`;

@@ -1,22 +1,9 @@
-import { timingSafeEqual } from "node:crypto";
-import { hash } from "../journal/text.ts";
+import { hasToken, isLoopback } from "../http/access.ts";
 
 /** Who may use a server over HTTP. */
 export interface Access {
   /** A bearer token that every request must carry. Without one, only requests to a loopback name are served. */
   token?: string;
-}
-
-/** Whether a host name or an address means this machine alone. */
-export const isLoopback = (host: string): boolean => /^(localhost|127(\.\d{1,3}){3}|\[?::1\]?)$/i.test(host);
-
-/** Whether a request carries a bearer token. How long that takes says nothing of the token. */
-export function hasToken({ headers }: Request, token: string): boolean {
-  const digest = (text: string) => Buffer.from(hash(text));
-  return timingSafeEqual(
-    digest(headers.get("authorization")?.replace(/^bearer +/i, "Bearer ") ?? ""),
-    digest(`Bearer ${token}`),
-  );
 }
 
 const isOurs = (url: string) => URL.canParse(url) && isLoopback(new URL(url).hostname);

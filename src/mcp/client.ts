@@ -1,5 +1,6 @@
-import { checkOptions, invalidOption } from "../agent/checks.ts";
+import { checkOptions } from "../agent/checks.ts";
 import type { Middleware, Tool } from "../index.ts";
+import { invalidOption, warn } from "../journal/errors.ts";
 import { isObject } from "../journal/json.ts";
 import { didYouMean } from "../tool/suggest.ts";
 import { checkServer, readServers, type ServerOptions } from "./config.ts";
@@ -28,7 +29,7 @@ export interface Mcp extends Middleware {
 /** Connects to MCP servers. One that is down does not keep the others from working, and is tried again. */
 export async function mcp(options: McpOptions): Promise<Mcp> {
   checkOptions(options, ["servers", "file", "onError"], "mcp()");
-  const { file, onError = (error: Error) => process.emitWarning(error.message, "StepwellWarning") } = options;
+  const { file, onError = warn } = options;
   if (!isObject(options.servers) && file === undefined) throw invalidOption("mcp() needs servers by name, or a file.");
   const servers = Object.entries({ ...(file === undefined ? {} : readServers(file)), ...options.servers }).sort(
     ([a], [b]) => (a < b ? -1 : 1),

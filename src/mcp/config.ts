@@ -1,9 +1,9 @@
 import { readFileSync } from "node:fs";
-import { checkOptions, invalidOption } from "../agent/checks.ts";
+import { checkOptions } from "../agent/checks.ts";
 import { type Duration, toMillis } from "../engine/duration.ts";
-import { messageOf } from "../journal/errors.ts";
+import { invalidOption, messageOf } from "../journal/errors.ts";
 import { isObject } from "../journal/json.ts";
-import { decodeText } from "../journal/text.ts";
+import { decodeText, isHttpUrl } from "../journal/text.ts";
 import { didYouMean, nearest } from "../tool/suggest.ts";
 
 /** How a server is signed in to. */
@@ -68,7 +68,7 @@ export function checkServer(name: string, server: ServerOptions): void {
   checkOptions(server.oauth ?? {}, OAUTH_KEYS, `the oauth of ${owner}`);
   const { command, args = [], url, trusted = false, timeout = 1 } = server;
   const isProgram = typeof command === "string" && command !== "" && Array.isArray(args) && url === undefined;
-  const isAddress = typeof url === "string" && URL.canParse(url) && /^https?:/i.test(url) && command === undefined;
+  const isAddress = isHttpUrl(url) && command === undefined;
   if (!isProgram && !isAddress)
     throw invalidOption(`Give ${owner} either a command with a list of args, or an http(s) url.`);
   if (typeof trusted !== "boolean") throw invalidOption(`The trusted of ${owner} is true or false.`, trusted);

@@ -4,6 +4,7 @@ import { type Tool, ToolError, tool } from "../index.ts";
 import { messageOf } from "../journal/errors.ts";
 import { canonical } from "../journal/json.ts";
 import { clip } from "../journal/text.ts";
+import { didYouMean } from "../tool/suggest.ts";
 import { Calls } from "./calls.ts";
 import type { ServerOptions } from "./config.ts";
 import { Connection } from "./connection.ts";
@@ -94,6 +95,9 @@ export class Link {
       ...listed.map((item) => [item.name, this.#toTool(item)]),
     ] as [string, Tool][];
     const { only, except = [] } = this.#server;
+    const names = all.map(([name]) => name);
+    for (const name of [...(only ?? []), ...except].filter((name) => !names.includes(name)))
+      this.#onError(new Error(`The MCP server "${connection.name}" has no tool "${name}".${didYouMean(name, names)}`));
     const wanted = all.filter(([name]) => (only?.includes(name) ?? true) && !except.includes(name));
     this.#print = print;
     this.tools = Object.fromEntries(

@@ -1,10 +1,11 @@
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
-import { mkdirSync, readFileSync, renameSync, statSync, writeFileSync } from "node:fs";
+import { readFileSync, statSync } from "node:fs";
 import { createServer } from "node:http";
 import { homedir } from "node:os";
-import { dirname, join } from "node:path";
+import { join } from "node:path";
 import type { OAuthClientProvider, OAuthDiscoveryState } from "@modelcontextprotocol/client";
+import { saveFile } from "../files/save.ts";
 import { parseJson } from "../journal/json.ts";
 import { hash } from "../journal/text.ts";
 import type { OAuthOptions } from "./config.ts";
@@ -106,10 +107,7 @@ export class SignIn implements OAuthClientProvider {
   }
 
   #write(changes: Saved): void {
-    const draft = `${this.#file}.${process.pid}`;
-    mkdirSync(dirname(this.#file), { recursive: true, mode: 0o700 });
-    writeFileSync(draft, JSON.stringify({ ...this.#read(), ...changes }), { mode: 0o600 });
-    renameSync(draft, this.#file);
+    saveFile(this.#file, JSON.stringify({ ...this.#read(), ...changes }), { isPrivate: true });
   }
 }
 

@@ -1,5 +1,5 @@
-import { invalidOption } from "../agent/checks.ts";
 import { type Runnable, type Tool, workflow } from "../index.ts";
+import { invalidOption } from "../journal/errors.ts";
 import { isObject } from "../journal/json.ts";
 
 /** The tool that a workflow stands for, if it stands for one. */

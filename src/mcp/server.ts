@@ -1,3 +1,4 @@
+import { checkToken } from "../http/access.ts";
 import { createRuntime, type Runnable, type Runtime, type RuntimeOptions, type Tool } from "../index.ts";
 import type { Access } from "./access.ts";
 import { asWorkflows } from "./offer.ts";
@@ -10,12 +11,9 @@ export interface McpServerOptions extends Omit<RuntimeOptions, "agents">, Access
 }
 
 /** Offers agents and tools to MCP hosts. Each call is a run of `runtime`, in whose inbox it waits for any approval. */
-export async function mcpServer({
-  agents = [],
-  tools,
-  token,
-  ...options
-}: McpServerOptions): Promise<Service & { runtime: Runtime }> {
+export async function mcpServer(given: McpServerOptions): Promise<Service & { runtime: Runtime }> {
+  checkToken(given);
+  const { agents = [], tools, token, ...options } = given;
   const offered = [...agents, ...asWorkflows(tools)];
   const { openService } = await import("./service.ts");
   const runtime = await createRuntime({ ...options, agents: offered });

@@ -8,9 +8,8 @@ import {
   type ServerContext,
 } from "@modelcontextprotocol/server";
 import { serveStdio } from "@modelcontextprotocol/server/stdio";
-import { invalidOption } from "../agent/checks.ts";
 import type { LiveRun, Run, Runnable, RunOptions, Runtime } from "../index.ts";
-import { messageOf } from "../journal/errors.ts";
+import { invalidOption, messageOf } from "../journal/errors.ts";
 import { asText, isObject } from "../journal/json.ts";
 import { validatorFor } from "../tool/schema.ts";
 import { type Access, refuse } from "./access.ts";

@@ -86,3 +86,8 @@ test("a row far down a table comes with its headings and the table's header", as
   ]);
   expect((await documents.sync()).skipped).toMatchObject([{ source: "b.docx" }]);
 });
+
+test("a row of a CSV file is found, with the names of its columns", async () => {
+  const documents = await indexOf(project({ "docs/prices.csv": "\ufeffplan;price\r\nBorealis;12\r\n" }));
+  expect(await documents.search({ query: "Borealis" })).toMatchObject([{ text: "plan: Borealis; price: 12" }]);
+});

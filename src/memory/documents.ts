@@ -106,10 +106,9 @@ export class Documents {
   }
 
   /** The search as a tool. Say in the description what the documents are about. */
-  asTool({
-    description = "Search the documents. Name the source of what you use.",
-    limit = 5,
-  } = {}): Tool<{ query: string }> {
+  asTool(options: { description?: string; limit?: number } = {}): Tool<{ query: string }> {
+    checkOptions(options, ["description", "limit"], "the tool of documents");
+    const { description = "Search the documents. Name the source of what you use.", limit = 5 } = options;
     return tool({
       description,
       inputSchema: { type: "object", properties: { query: { type: "string", minLength: 1 } }, required: ["query"] },

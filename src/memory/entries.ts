@@ -41,8 +41,7 @@ export function nameOf(
 }
 
 /** What is searched of an entry. */
-export const searchTextOf = ({ key, text, relation }: Draft): string =>
-  key && !relation ? `${normal(key)}: ${text}` : text;
+export const searchTextOf = ({ key, text }: Draft): string => (key ? `${normal(key)}: ${text}` : text);
 
 /** The table of entries. */
 export class Entries {

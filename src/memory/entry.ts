@@ -1,5 +1,6 @@
-import { checkOptions, invalidOption } from "../agent/checks.ts";
+import { checkOptions } from "../agent/checks.ts";
 import { type Duration, toMillis } from "../engine/duration.ts";
+import { invalidOption } from "../journal/errors.ts";
 
 /** What happened, what is true, or how to act. */
 export type Kind = "episodic" | "semantic" | "procedural";
@@ -48,7 +49,7 @@ export interface Memo {
 }
 
 /** Longer text belongs in a document. */
-export const MAX_TEXT = 20_000;
+const MAX_TEXT = 20_000;
 /** Every kind. */
 export const KINDS: readonly Kind[] = ["episodic", "semantic", "procedural"];
 const FIELDS = ["userId", "text", "kind", "key", "importance", "at", "expiresIn", "version", "threadId", "untrusted"];
@@ -80,7 +81,7 @@ export function toDraft(memo: Memo, now: number): Omit<Entry, "id" | "version"> 
     userId: requireText(memo.userId, "userId"),
     kind,
     text: requireText(memo.text, "text", MAX_TEXT),
-    key: key === undefined ? undefined : requireText(key, "key", 1600),
+    key: key === undefined ? undefined : requireText(key, "key"),
     importance,
     at,
     savedAt: now,

@@ -1,4 +1,4 @@
-import { checkOptions } from "../agent/checks.ts";
+import { checkOptions, withPrompts } from "../agent/checks.ts";
 import type { Answer } from "../agent/options.ts";
 import type { Middleware, RunContext } from "../index.ts";
 import { asText } from "../journal/json.ts";
@@ -28,7 +28,7 @@ const wentWell = ({ toolCalls, approvals }: Answer) =>
 export function examplesFor(memory: Memory, options: ExamplesOptions): Middleware {
   checkOptions(options, ["userId", "recall", "isSuccess", "prompts"], "a memory's examples");
   const { userId: ownerOf = ({ agent }) => `agent:${agent}`, recall: limit = 2, isSuccess = wentWell } = options;
-  const prompts = { ...examplePrompts, ...options.prompts };
+  const prompts = withPrompts(examplePrompts, options.prompts, "examples()");
   const short = (value: unknown) => clip(asText(value).replace(/\s+/g, " "), KEPT.text);
 
   function correctionOf({ toolName, input, decision }: Answer["approvals"][number]): string[] {

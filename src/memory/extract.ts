@@ -1,5 +1,6 @@
 import { readFile } from "node:fs/promises";
 import { extname } from "node:path";
+import { requireLate } from "../files/package.ts";
 import { readText } from "../toolkits/text-file.ts";
 
 /** A part of a document: all of it, or one page. */
@@ -16,10 +17,9 @@ const READERS: Record<string, (path: string) => Section[] | Promise<Section[]>> 
   ".rst": plain,
   ".html": html,
   ".htm": html,
+  ".csv": table,
   ".pdf": pdf,
-  ...Object.fromEntries(
-    [".doc", ".docx", ".odt", ".rtf", ".epub", ".pptx", ".xlsx", ".csv"].map((kind) => [kind, unreadable]),
-  ),
+  ...Object.fromEntries([".doc", ".docx", ".odt", ".rtf", ".epub", ".pptx", ".xlsx"].map((kind) => [kind, unreadable])),
 };
 
 /** Whether a file is a document, even if of a kind that cannot be read. */
@@ -30,11 +30,20 @@ export const extract = async (path: string): Promise<Section[]> =>
   (await READERS[extname(path).toLowerCase()]?.(path)) ?? [];
 
 function unreadable(): never {
-  throw new Error("Files of this kind are not read. Save it as PDF, HTML or text.");
+  throw new Error("Files of this kind are not read. Save it as PDF, HTML, CSV or text.");
 }
 
 function plain(path: string): Section[] {
   return [{ text: readText(path, "It").text.replace(/\r\n?/g, "\n") }];
+}
+
+/** Each row says what its cells are, since a passage is read without the header. */
+async function table(path: string): Promise<Section[]> {
+  const { records } = (await import("../files/table.ts")).parseTable(plain(path)[0]?.text ?? "");
+  const rows = records.map((record) =>
+    Object.entries(record).flatMap(([name, cell]) => (cell ? `${name}: ${cell}` : [])),
+  );
+  return [{ text: rows.map((cells) => cells.join("; ")).join("\n\n") }];
 }
 
 const UNSEEN = /^(script|style|noscript|template|svg|nav)$/;
@@ -71,7 +80,7 @@ async function html(path: string): Promise<Section[]> {
 }
 
 async function pdf(path: string): Promise<Section[]> {
-  const { extractText, getDocumentProxy } = await import("unpdf");
+  const { extractText, getDocumentProxy } = requireLate<typeof import("unpdf")>("unpdf");
   const document = await getDocumentProxy(new Uint8Array(await readFile(path)), { verbosity: 0 });
   try {
     const { text } = await extractText(document, { mergePages: false });

@@ -1,6 +1,7 @@
-import { checkOptions, invalidOption } from "../agent/checks.ts";
+import { checkOptions, pageSize } from "../agent/checks.ts";
 import { type Duration, toMillis } from "../engine/duration.ts";
 import { type Middleware, StepwellError } from "../index.ts";
+import { invalidOption } from "../journal/errors.ts";
 import { type EmbedderSource, embedder, type ModelSource } from "../names.ts";
 import { DEFAULT_STORE } from "../runtime/create.ts";
 import type { Location } from "../stores/location.ts";
@@ -93,7 +94,7 @@ export class Memory {
   }): Promise<Recalled[]> {
     checkOptions(options, ["userId", "query", "kind", "limit", "signal"], "recall()");
     const { query = "", kind, signal } = options;
-    const [userId, limit] = [requireText(options.userId, "userId"), sizeOf(options.limit ?? 5)];
+    const [userId, limit] = [requireText(options.userId, "userId"), pageSize(options.limit ?? 5)];
     checkKind(kind);
     if (typeof query !== "string") throw invalidOption("A query is text.", query);
     await this.#entries.sweep();
@@ -119,7 +120,9 @@ export class Memory {
   }
 
   /** The relations of an entity, and with 2 `hops` (the default) those of its neighbours, in either direction. */
-  async related({ userId, entity, hops = 2 }: { userId: string; entity: string; hops?: 1 | 2 }): Promise<Entry[]> {
+  async related(options: { userId: string; entity: string; hops?: 1 | 2 }): Promise<Entry[]> {
+    checkOptions(options, ["userId", "entity", "hops"], "related()");
+    const { userId, entity, hops = 2 } = options;
     if (hops !== 1 && hops !== 2) throw invalidOption("Relations are followed for 1 or 2 hops.", hops);
     const found = new Map<string, Entry>();
     let names = [requireText(entity, "entity")];
@@ -154,7 +157,7 @@ export class Memory {
       ["name IN ?", namesOf(userId, key)],
       ["n < (SELECT n FROM memories WHERE id = ?)", after && String(after)],
     ];
-    return this.#entries.select(where, sizeOf(options.limit ?? Infinity));
+    return this.#entries.select(where, pageSize(options.limit ?? Infinity));
   }
 
   /** The users of whom anything is remembered. */
@@ -182,17 +185,9 @@ export class Memory {
   }
 
   /** Puts a rule into effect, or deletes it. Give the `version` that was read, so that a text changed since is not approved unseen. */
-  async review({
-    userId,
-    id,
-    approve,
-    version,
-  }: {
-    userId: string;
-    id: string;
-    approve: boolean;
-    version?: number;
-  }): Promise<void> {
+  async review(options: { userId: string; id: string; approve: boolean; version?: number }): Promise<void> {
+    checkOptions(options, ["userId", "id", "approve", "version"], "review()");
+    const { userId, id, approve, version } = options;
     if (typeof approve !== "boolean") throw invalidOption("A review has approve: true or false.", approve);
     const entries = this.#entries;
     const where: Where = [...ofUser(requireText(userId, "userId")), ["id = ?", requireText(id, "id")]];
@@ -212,6 +207,7 @@ export class Memory {
 
   /** Has a model distil a user's new episodes into facts and relations, and resolves to those. The episodes stay. */
   consolidate(options: { userId: string; model?: ModelSource; signal?: AbortSignal }): Promise<Entry[]> {
+    checkOptions(options, ["userId", "model", "signal"], "consolidate()");
     const unread = (): Where => [...ofUser(requireText(options.userId, "userId"), "episodic"), ["distilled = ?", 0]];
     return consolidate(this, options, {
       next: async (limit) => this.#entries.select(unread(), limit, "n"),
@@ -246,9 +242,4 @@ function namesOf(userId: string, key: string | undefined): string[] | undefined 
   const keyed = { userId, key: requireText(key, "key"), text: "" };
   const kinds = KINDS.map((kind) => nameOf({ ...keyed, kind }));
   return [...kinds, nameOf({ ...keyed, kind: "procedural", pending: true })];
-}
-
-function sizeOf(limit: number): number {
-  if (limit >= 0) return Math.min(Math.floor(limit), Number.MAX_SAFE_INTEGER);
-  throw invalidOption(`A limit is a number from 0, not ${limit}.`, limit);
 }

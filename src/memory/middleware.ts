@@ -1,4 +1,4 @@
-import { checkOptions } from "../agent/checks.ts";
+import { checkOptions, withPrompts } from "../agent/checks.ts";
 import type { Duration } from "../engine/duration.ts";
 import { type Middleware, type RunContext, StepwellError } from "../index.ts";
 import { clip } from "../journal/text.ts";
@@ -26,7 +26,7 @@ const KEPT = { input: 4000, answer: 1000, shown: 600 };
 export function middlewareFor(memory: Memory, options: MemoryMiddlewareOptions): Middleware {
   checkOptions(options, ["userId", "recall", "episodes", "tools", "prompts"], "a memory's middleware");
   const { recall: limit = 5, episodes = true, tools = true } = options;
-  const prompts = { ...defaultPrompts, ...options.prompts };
+  const prompts = withPrompts(defaultPrompts, options.prompts, "a memory's middleware");
   function userOf(ctx: RunContext): string {
     const userId = options.userId ? options.userId(ctx) : ctx.userId;
     if (userId) return userId;

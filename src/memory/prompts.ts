@@ -4,8 +4,8 @@ import type { Entry } from "./entry.ts";
 export const UNTRUSTED = ", from an untrusted source";
 
 /** An entry as a model reads it. */
-export const line = ({ id, key, text, at, relation, untrusted }: Entry): string =>
-  `- (${id}, ${new Date(at).toISOString().slice(0, 10)}${untrusted ? UNTRUSTED : ""}) ${key && !relation ? `${key}: ` : ""}${text.replace(/\s+/g, " ")}`;
+export const line = ({ id, key, text, at, untrusted }: Entry): string =>
+  `- (${id}, ${new Date(at).toISOString().slice(0, 10)}${untrusted ? UNTRUSTED : ""}) ${key ? `${key}: ` : ""}${text.replace(/\s+/g, " ")}`;
 
 /** All that memory says to a model. The middleware's `prompts` option replaces any of them. */
 export const defaultPrompts = {

@@ -34,7 +34,11 @@ const KINDS = {
   unreachable: [true, "cannot be reached", "Check the address and that the server is running, then resume the run."],
   quota_exceeded: [false, "has no quota left", "Check the account's billing, then resume the run."],
   unauthorized: [false, "has no valid API key", "Set the key, then resume the run."],
-  model_not_found: [false, "was not found", "Check the model's name and the server's address."],
+  model_not_found: [
+    false,
+    "was not found",
+    "Check the model's name and the server's address, which often ends in /v1.",
+  ],
   context_overflow: [false, "cannot hold the prompt", "Shorten the input, or use a model with a larger window."],
   invalid_request: [false, "refused the request", "Check the model's settings, the tools' schemas and the input."],
   call_rejected: [false, "", ""],

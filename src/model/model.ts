@@ -1,6 +1,6 @@
 import type { LanguageModelV3CallOptions } from "@ai-sdk/provider";
 import { type Duration, toMillis } from "../engine/duration.ts";
-import { StepwellError } from "../journal/errors.ts";
+import { invalidOption, StepwellError } from "../journal/errors.ts";
 import type { ProviderOptions } from "./messages.ts";
 
 /** An AI SDK language model of specification v3 or v4, such as `openai("gpt-5")`. */
@@ -112,14 +112,14 @@ export function checkSettings(settings: ModelSettings): ModelSettings {
   const { price, timeout, gapTimeout, outputMode } = settings;
   if (outputMode !== undefined && !OUTPUT_MODES.includes(outputMode)) {
     const message = `A model's outputMode is one of ${OUTPUT_MODES.join(", ")}, not "${outputMode}".`;
-    throw new StepwellError("invalid_option", message, { value: outputMode });
+    throw invalidOption(message, outputMode);
   }
   if (timeout !== undefined) toMillis(timeout, "A model's timeout");
   if (gapTimeout !== undefined) toMillis(gapTimeout, "A model's gapTimeout");
   const rates = price ? [price.input, price.output, price.cacheRead ?? 0, price.cacheWrite ?? 0] : [];
   if (!rates.every((rate) => Number.isFinite(rate) && rate >= 0)) {
     const message = "A price is { input, output, cacheRead?, cacheWrite? }, each in dollars for a million tokens.";
-    throw new StepwellError("invalid_option", message, { value: price });
+    throw invalidOption(message, price);
   }
   for (const [name, least] of [
     ["retries", 0],
@@ -128,9 +128,7 @@ export function checkSettings(settings: ModelSettings): ModelSettings {
   ] as const) {
     const value = settings[name];
     if (value === undefined || (Number.isInteger(value) && value >= least)) continue;
-    throw new StepwellError("invalid_option", `A model's ${name} is a whole number from ${least}, not ${value}.`, {
-      value,
-    });
+    throw invalidOption(`A model's ${name} is a whole number from ${least}, not ${value}.`, value);
   }
   return settings;
 }

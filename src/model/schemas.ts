@@ -1,4 +1,4 @@
-import { isObject, type Json, type JsonObject } from "../journal/json.ts";
+import { atPointer, isObject, type Json, type JsonObject } from "../journal/json.ts";
 
 const HOLD_SCHEMAS = ["items", "prefixItems", "anyOf", "oneOf", "allOf"];
 const HOLD_NAMED = ["properties", "$defs", "definitions"];
@@ -46,21 +46,11 @@ export function isStrict(schema: Json): boolean {
 }
 
 /** A schema with its local `$ref` followed. One that leads nowhere gives an empty schema. */
-export function follow(schema: Json | undefined, root: Json): JsonObject {
+function follow(schema: Json | undefined, root: Json): JsonObject {
   let node = schema;
   for (let hops = 0; hops < 10 && isObject(node) && typeof node.$ref === "string"; hops++)
-    node = lookUp(node.$ref, root);
+    node = atPointer(root, node.$ref);
   return isObject(node) ? (node as JsonObject) : {};
-}
-
-/** What a local `$ref` points to. */
-export function lookUp(ref: string, root: Json): Json | undefined {
-  if (ref !== "#" && !ref.startsWith("#/")) return undefined;
-  const keys = ref.split("/").slice(1);
-  return keys.reduce<Json | undefined>(
-    (node, key) => Object(node)[decodeURIComponent(key).replaceAll("~1", "/").replaceAll("~0", "~")],
-    root,
-  );
 }
 
 const objectAt = (schema: JsonObject, key: string): JsonObject =>

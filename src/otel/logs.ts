@@ -1,10 +1,11 @@
+import { checkOptions } from "../agent/checks.ts";
 import type { RunEvent } from "../index.ts";
 import { traceIdOf } from "./ids.ts";
 
 /** An `onEvent` listener that writes a line of JSON for each turn, call, request and end of a run. No line holds content. */
-export function jsonLogs(
-  write: (line: string) => unknown = (line) => process.stderr.write(`${line}\n`),
-): (event: RunEvent) => void {
+export function jsonLogs(options: { write?(line: string): unknown } = {}): (event: RunEvent) => void {
+  checkOptions(options, ["write"], "jsonLogs()");
+  const { write = (line) => process.stderr.write(`${line}\n`) } = options;
   return (event) => {
     const fields = fieldsOf(event);
     if (!fields) return;

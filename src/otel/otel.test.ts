@@ -90,7 +90,7 @@ test("the standard sampler holds, and a protocol that is not spoken is refused",
 test("the name of a tool that is not there is content", async () => {
   const [traces, lines] = [kept(), []];
   const observer = await otel({ traces });
-  await (await open({ observers: [observer], onEvent: jsonLogs((line) => lines.push(line)) })).run(
+  await (await open({ observers: [observer], onEvent: jsonLogs({ write: (line) => lines.push(line) }) })).run(
     caller([call("SECRET")]),
     "Go",
   );
@@ -101,7 +101,7 @@ test("the name of a tool that is not there is content", async () => {
 
 test("logs are lines of JSON with the trace's id, and no content", async () => {
   const lines = [];
-  await (await open({ onEvent: jsonLogs((line) => lines.push(line)) })).run(desk(), "SECRET Refund");
+  await (await open({ onEvent: jsonLogs({ write: (line) => lines.push(line) }) })).run(desk(), "SECRET Refund");
   expect(lines.map((line) => JSON.parse(line).event)).toEqual(["start", "usage", "tool-result", "usage", "finish"]);
   expect([JSON.parse(lines[0]).traceId.length, /SECRET|paid/.test(lines.join())]).toEqual([32, false]);
 });

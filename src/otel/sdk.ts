@@ -6,7 +6,7 @@ import {
   type IdGenerator,
   type SpanExporter,
 } from "@opentelemetry/sdk-trace-base";
-import { invalidOption } from "../agent/checks.ts";
+import { invalidOption } from "../journal/errors.ts";
 import type { OtelOptions } from "./otel.ts";
 
 /** A run's spans are all made when it comes to rest, so the queue has to hold those of a long one. */

@@ -1,5 +1,5 @@
 import { type AgentOptions, type Runnable, workflow } from "../index.ts";
-import { isRunnable, type Result, type SharedOptions, sharedOf } from "./pattern.ts";
+import { type Answering, isRunnable, type OutputOf, type Result, type SharedOptions, sharedOf } from "./pattern.ts";
 import { invalidOption, isObject } from "./support.ts";
 import { checkWork, perform, type Work } from "./work.ts";
 
@@ -10,8 +10,9 @@ export interface ChainOptions extends SharedOptions, Pick<AgentOptions, "outputS
 }
 
 /** Runs fixed steps in order. It is the pattern to try first. */
-// biome-ignore lint/suspicious/noExplicitAny: the steps' types do not tell which is first or last
-export function chain<Input = any, Output = any>(options: ChainOptions): Runnable<Input, Output> {
+export function chain<const Out extends object | undefined = undefined>(
+  options: Answering<ChainOptions, Out>,
+): Runnable<unknown, OutputOf<Out, unknown>> {
   const shared = sharedOf("chain", options, ["steps", "outputSchema"]);
   const steps = Object.entries(isObject(options.steps) ? options.steps : {});
   // JavaScript would move a key such as "2" to the front.

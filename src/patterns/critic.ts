@@ -5,7 +5,7 @@ import { type StepContext, stepContext } from "./work.ts";
 /** What a critic makes of some work. Of work that never passes, that with the highest `score` is kept. */
 export interface Verdict {
   pass: boolean;
-  feedback?: string;
+  reason?: string;
   score?: number;
 }
 
@@ -14,11 +14,11 @@ export type Critic<Subject> =
   | Runnable
   | ((subject: Subject, ctx: StepContext & { task: string }) => Verdict | boolean | PromiseLike<Verdict | boolean>);
 
-// The feedback comes first, so that a model has reasons before it decides.
+// The reason comes first, so that a model has one before it decides.
 const VERDICT = {
   type: "object",
-  properties: { feedback: { type: "string" }, score: { type: "number" }, pass: { type: "boolean" } },
-  required: ["feedback", "score", "pass"],
+  properties: { reason: { type: "string" }, score: { type: "number" }, pass: { type: "boolean" } },
+  required: ["reason", "score", "pass"],
 };
 
 /** Has a critic judge a subject. A model is put the `question`. */
@@ -32,9 +32,9 @@ export async function judge<Subject>(
     ? (await ctx.run(key, critic, question, { ...RELAYED, outputSchema: critic.takesText ? VERDICT : undefined }))
         .output
     : await ctx.step(key, (attempt) => critic(structuredClone(subject), { ...stepContext(ctx, attempt), task }), READ);
-  const { pass, feedback = "", score = pass ? 10 : 0 } = typeof given === "boolean" ? { pass: given } : Object(given);
-  if (typeof pass === "boolean" && typeof score === "number") return { pass, feedback: String(feedback), score };
-  throw new StepwellError("invalid_output", "A verdict is true, false or { pass, feedback?, score? }.", {
+  const { pass, reason = "", score = pass ? 10 : 0 } = typeof given === "boolean" ? { pass: given } : Object(given);
+  if (typeof pass === "boolean" && typeof score === "number") return { pass, reason: String(reason), score };
+  throw new StepwellError("invalid_output", "A verdict is true, false or { pass, reason?, score? }.", {
     value: given,
   });
 }

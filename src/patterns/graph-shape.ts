@@ -1,7 +1,8 @@
 import { didYouMean, invalidOption } from "./support.ts";
 
 /** Where every graph begins and ends. */
-export const [START, END] = ["start", "end"] as const;
+export const START = "start";
+const END = "end";
 
 /** A graph without its code. */
 export interface Shape {

@@ -17,9 +17,9 @@ test("a join runs once, after branches of any length, and after only those that 
 
 test("a loop ends by its condition, or else with the state so far and a reason", async () => {
   const edges = { start: "up", up: { to: ["up", "end"], choose: ({ n }) => (n < 5 ? "up" : "end") } };
-  const counter = (steps) => graph({ state: { n: 0 }, nodes: { up: ({ n }) => ({ n: n + 1 }) }, edges, steps });
+  const counter = (rounds) => graph({ state: { n: 0 }, nodes: { up: ({ n }) => ({ n: n + 1 }) }, edges, rounds });
   expect((await counter(3).run({ n: 2 })).stopReason).toBeUndefined();
-  expect(await counter(3).run({})).toMatchObject({ status: "done", output: { n: 3 }, stopReason: "steps" });
+  expect(await counter(3).run({})).toMatchObject({ status: "done", output: { n: 3 }, stopReason: "rounds" });
 });
 
 test("a subgraph shares the fields that both have, and no reducer sees a value twice", async () => {

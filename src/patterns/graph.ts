@@ -30,7 +30,7 @@ export interface GraphOptions<State, Name extends string, Input, Output> extends
   /** Makes the run's output of the last state. By default it is that state. */
   output?(state: NoInfer<State>): Output;
   /** The most rounds of nodes, which ends a loop that would not end. Default 50. */
-  steps?: number;
+  rounds?: number;
 }
 
 /** A state graph, which can also be a node of another. */
@@ -50,11 +50,11 @@ const subgraphs = new WeakMap<object, { shape: Shape; fields: string[]; asNode: 
 export function graph<State extends object, Name extends string, Input = Partial<State>, Output = State>(
   options: GraphOptions<State, Name, Input, Output>,
 ): Graph<Input, Output> {
-  const own = ["state", "reducers", "nodes", "edges", "joins", "input", "output", "steps"];
+  const own = ["state", "reducers", "nodes", "edges", "joins", "input", "output", "rounds"];
   const shared = sharedOf("graph", options, own);
-  const { state: initial, reducers = {}, nodes, edges, input, output, steps = 50 } = options as unknown as Loose;
+  const { state: initial, reducers = {}, nodes, edges, input, output, rounds = 50 } = options as unknown as Loose;
   const shape = shapeOf(options as unknown as Loose);
-  const [fields, today] = [Object.keys(initial), counts("graph", { steps })];
+  const [fields, today] = [Object.keys(initial), counts("graph", { rounds })];
   checkOptions(reducers, fields, "the reducers of a graph");
   const pick = (from: Fields, keys: string[]) =>
     Object.fromEntries(Object.entries(from).filter(([key]) => keys.includes(key)));
@@ -110,7 +110,7 @@ export function graph<State extends object, Name extends string, Input = Partial
   }
 
   async function walk(ctx: WorkflowContext, given: Fields) {
-    const { steps } = await asBegun(ctx, today);
+    const { rounds } = await asBegun(ctx, today);
     const state = { ...structuredClone(initial), ...given };
     const applied: Fields[] = [];
     const next = (key: string, ran: string[], waiting: string[]) =>
@@ -118,7 +118,7 @@ export function graph<State extends object, Name extends string, Input = Partial
         .memo(key, () => route(ran, waiting, state))
         .catch((error) => (error.code === "node_missing" ? ctx.pause(key, error.message) : Promise.reject(error)));
     let { due, waiting } = await next("next-1", [START], []);
-    for (let step = 1; due.length > 0 && step <= steps; step++) {
+    for (let step = 1; due.length > 0 && step <= rounds; step++) {
       const results = await Promise.all(due.map((name) => visit(ctx, `${step}.${name}`, name, state)));
       const writers = new Map<string, number>();
       for (const [index, updates] of results.entries()) {
@@ -136,7 +136,7 @@ export function graph<State extends object, Name extends string, Input = Partial
       applied.push(...results.flat());
       ({ due, waiting } = await next(`next-${step + 1}`, due, waiting));
     }
-    return { state, applied, stopReason: due.length > 0 ? "steps" : undefined };
+    return { state, applied, stopReason: due.length > 0 ? "rounds" : undefined };
   }
 
   const whole = workflow({
@@ -154,8 +154,8 @@ export function graph<State extends object, Name extends string, Input = Partial
       const { applied, stopReason } = await walk(ctx, given);
       if (stopReason)
         throw new StepwellError(
-          "too_many_steps",
-          `The subgraph "${whole.name}" did not end. Check its loops, or raise its steps.`,
+          "too_many_rounds",
+          `The subgraph "${whole.name}" did not end. Check its loops, or raise its rounds.`,
         );
       return applied;
     },

@@ -9,15 +9,15 @@ export interface GroupChatOptions extends TeamOptions {
   /** Chooses who speaks next. A function gives a member's name, or nothing to end the chat. By default they take turns. */
   moderator?: Runnable | ((chat: Remark[]) => string | undefined | PromiseLike<string | undefined>);
   /** The most messages. Default 8. */
-  turns?: number;
+  messages?: number;
 }
 
 const DONE = "DONE";
 
 /** Members speak in one shared conversation, until one says that the task is done. The output is all that was said. */
 export function groupChat(options: GroupChatOptions): Runnable<unknown, Remark[]> {
-  const { prompts, define, describe } = team("groupChat", options, ["moderator", "turns"]);
-  const { moderator, turns = 8 } = options;
+  const { prompts, define, describe } = team("groupChat", options, ["moderator", "messages"]);
+  const { moderator, messages = 8 } = options;
   if (moderator !== undefined) checkRunnable(moderator, "The moderator of groupChat()", true);
   if (DONE in options.members) throw invalidOption(`No member of a group chat can be named "${DONE}".`);
 
@@ -38,11 +38,11 @@ export function groupChat(options: GroupChatOptions): Runnable<unknown, Remark[]
     return ctx.step(key, choose, READ);
   }
 
-  return define([moderator], counts("groupChat", { turns }), async (task, { names, turns, ask }, ctx) => {
+  return define([moderator], counts("groupChat", { messages }), async (task, { names, messages, ask }, ctx) => {
     const chat: Remark[] = [];
     const soFar = (): Result<Remark[]> => ({ text: chat.findLast(({ text }) => text)?.text ?? "", output: chat });
     try {
-      while (chat.length < turns) {
+      while (chat.length < messages) {
         const from = await nextSpeaker(ctx, task, names, chat);
         if (from === DONE) return soFar();
         const said = (await ask(from, `${chat.length + 1}.${from}`, prompts.speak(task, from, chat, DONE))).text.trim();
@@ -50,7 +50,7 @@ export function groupChat(options: GroupChatOptions): Runnable<unknown, Remark[]
         chat.push({ from, text });
         if (text !== said) return soFar();
       }
-      return { ...soFar(), stopReason: "turns" };
+      return { ...soFar(), stopReason: "messages" };
     } catch (error) {
       return salvage(chat.length > 0 ? soFar() : undefined, reasonFor(error), error);
     }

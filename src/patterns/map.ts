@@ -21,10 +21,14 @@ const SHOWN = 20;
 const ITEMS = { type: "object", properties: { items: { type: "array", items: {} } }, required: ["items"] };
 
 /** Does the same work on each of many items. One that fails does not stop the others. */
-// biome-ignore lint/suspicious/noExplicitAny: an agent's items and outputs are not known from `each`
-export function map<Item = any, Output = any>(
+export function map<Input, Output>(
+  options: MapOptions<Input, Output> & { each: Runnable<Input, Output> },
+): Runnable<readonly unknown[], Mapped<[Output] extends [undefined] ? string : Output>[]>;
+// biome-ignore lint/suspicious/noExplicitAny: a function need not say what its items are
+export function map<Item = any, Output = unknown>(
   options: MapOptions<Item, Output>,
-): Runnable<readonly Item[], Mapped<Output>[]> {
+): Runnable<readonly Item[], Mapped<Output>[]>;
+export function map(options: MapOptions<unknown, unknown>): Runnable {
   const { inputSchema: _, ...shared } = sharedOf("map", options, ["each", "concurrency"]);
   const { each, concurrency = 8 } = options;
   checkWork(each, "The each of map()");

@@ -1,7 +1,7 @@
 import type { Middleware } from "../index.ts";
 import { counts } from "./pattern.ts";
 import { defaultPrompts, type Prompts } from "./prompts.ts";
-import { checkOptions } from "./support.ts";
+import { checkOptions, withPrompts } from "./support.ts";
 
 type TurnContext = Parameters<NonNullable<Middleware["afterTurn"]>>[1];
 type Progress = undefined | { advice?: string; stop?: boolean };
@@ -19,7 +19,7 @@ export interface OnTrackOptions {
 export function onTrack(options: OnTrackOptions = {}): Middleware {
   checkOptions(options, ["every", "check", "prompts"], "onTrack()");
   const { every } = counts("onTrack", { every: options.every ?? 5 });
-  const remind = options.prompts?.onTrack ?? defaultPrompts.onTrack;
+  const remind = withPrompts({ onTrack: defaultPrompts.onTrack }, options.prompts, "onTrack()").onTrack;
   return {
     name: "on-track",
     async afterTurn({ turn }, ctx) {

@@ -1,6 +1,6 @@
 import { type AgentOptions, type Runnable, StepwellError, type WorkflowContext, workflow } from "../index.ts";
 import { defaultPrompts, type Prompts } from "./prompts.ts";
-import { asText, checkOptions, invalidOption } from "./support.ts";
+import { asText, checkOptions, invalidOption, type Parsed, withPrompts } from "./support.ts";
 
 const SHARED = ["name", "description", "aliases", "limits", "policy", "onInDoubt", "onOutage", "inputSchema"] as const;
 
@@ -20,6 +20,12 @@ export interface Result<Output = unknown> {
   stopReason?: string;
 }
 
+/** Some options, with the type of their `outputSchema` kept. */
+export type Answering<Options, Out> = Omit<Options, "outputSchema"> & { outputSchema?: Out };
+
+/** The output of what has that `outputSchema`, or else `Otherwise`. */
+export type OutputOf<Out, Otherwise = undefined> = [Out] extends [undefined] ? Otherwise : Parsed<Out>;
+
 /** For a step that only looks or decides, and so can be repeated after a crash. */
 export const READ = { effect: "read" } as const;
 /** For a child whose input holds a model's words. */
@@ -34,8 +40,7 @@ export function sharedOf(kind: string, options: SharedOptions, own: readonly str
 /** Checks a pattern's options, and gives its prompts and the way to make it of a body. */
 export function pattern(kind: string, options: PatternOptions, own: readonly string[]) {
   const shared = sharedOf(kind, options, [...own, "prompts"]);
-  checkOptions(options.prompts ?? {}, Object.keys(defaultPrompts), `the prompts of ${kind}()`);
-  const prompts = { ...defaultPrompts, ...options.prompts };
+  const prompts = withPrompts(defaultPrompts, options.prompts, `${kind}()`);
   const define = <Output>(
     uses: readonly unknown[],
     body: (task: string, ctx: WorkflowContext) => Promise<Result<Output>>,

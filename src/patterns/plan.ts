@@ -1,5 +1,15 @@
 import { type AgentOptions, type Runnable, StepwellError, type WorkflowContext } from "../index.ts";
-import { asBegun, counts, type PatternOptions, pattern, READ, RELAYED, type Result } from "./pattern.ts";
+import {
+  type Answering,
+  asBegun,
+  counts,
+  type OutputOf,
+  type PatternOptions,
+  pattern,
+  READ,
+  RELAYED,
+  type Result,
+} from "./pattern.ts";
 import { type Bounds, checkPlan, type PlanStep, planSchema } from "./plan-check.ts";
 import { type CrewOptions, crewFor } from "./plan-crew.ts";
 import type { Finding } from "./prompts.ts";
@@ -48,7 +58,9 @@ async function review(
 }
 
 /** Plans a task as a graph of steps, runs independent ones in parallel, and plans again after a surprise. */
-export function planAndExecute<Output = unknown>(options: PlanOptions): Runnable<unknown, Output> {
+export function planAndExecute<const Out extends object | undefined = undefined>(
+  options: Answering<PlanOptions, Out>,
+): Runnable<unknown, OutputOf<Out, unknown>> {
   const {
     steps = 12,
     replans = 2,

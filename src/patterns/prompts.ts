@@ -61,7 +61,7 @@ export const defaultPrompts = {
   critique: (task: string, draft: string) =>
     sections(
       { Task: task, Answer: draft },
-      'Judge the answer. Give brief "feedback" on what to change, a "score" from 0 to 10, and "pass": true if it does all that the task asks.',
+      'Judge the answer. Give a brief "reason" that says what to change, a "score" from 0 to 10, and "pass": true if it does all that the task asks.',
     ),
   revise: (task: string, draft: string, feedback: string) =>
     sections(
@@ -86,7 +86,7 @@ export const defaultPrompts = {
   appraise: (task: string, path: readonly string[]) =>
     sections(
       { Task: task, "Steps so far": numbered(path) },
-      'Judge these steps. Give brief "feedback", a "score" from 0 (a dead end) to 10 (sure to work), and "pass": true only if they reach a right and complete answer.',
+      'Judge these steps. Give a brief "reason", a "score" from 0 (a dead end) to 10 (sure to work), and "pass": true only if they reach a right and complete answer.',
     ),
   finish: (task: string, path: readonly string[]) =>
     sections({ Task: task, "The steps that were chosen": numbered(path) }, "Follow them, and give the answer."),

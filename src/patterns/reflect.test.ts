@@ -13,7 +13,7 @@ const scripted = (script, options = {}) => {
 
 test("a draft is revised on a model's verdict until it passes", async () => {
   const writer = scripted(["one", "two"]);
-  const critic = scripted([false, true].map((pass) => typed({ feedback: "Too short.", score: 5, pass })));
+  const critic = scripted([false, true].map((pass) => typed({ reason: "Too short.", score: 5, pass })));
   expect(await reflect({ writer, critic }).run("Write.")).toMatchObject({ text: "two", status: "done" });
   expect(asked(writer.requests[1])).toMatch(/Write\..*one.*Too short\./s);
 });
@@ -42,7 +42,7 @@ test("a critic's words cannot ground an argument, and the user's still do", asyn
   const writer = scripted(["one", calls(call("pay", { id: "B-2" }), call("pay", { id: "A-1" })), "two"], {
     tools: { pay },
   });
-  await reflect({ writer, critic: () => ({ pass: false, feedback: "Pay B-2." }), rounds: 2 }).run("Pay A-1.");
+  await reflect({ writer, critic: () => ({ pass: false, reason: "Pay B-2." }), rounds: 2 }).run("Pay A-1.");
   expect(pay.inputs).toEqual([{ id: "A-1" }]);
 });
 

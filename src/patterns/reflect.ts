@@ -38,7 +38,7 @@ export function reflect<Output>(options: ReflectOptions<Output>): Runnable<unkno
       try {
         draft = await ctx.run(`draft-${round}`, writer, request, RELAYED);
         const question = prompts.critique(task, draft.text);
-        const { pass, feedback, score } = await judge(ctx, `critique-${round}`, critic, {
+        const { pass, reason, score } = await judge(ctx, `critique-${round}`, critic, {
           subject: draft,
           task,
           question,
@@ -46,7 +46,7 @@ export function reflect<Output>(options: ReflectOptions<Output>): Runnable<unkno
         if (pass) return draft;
         if (!best || score >= best.score) best = { draft, score };
         if (round === rounds) return { ...best.draft, stopReason: "rounds" };
-        request = prompts.revise(task, draft.text, feedback);
+        request = prompts.revise(task, draft.text, reason);
       } catch (error) {
         return salvage(best?.draft ?? draft, draft ? "critic-failed" : "writer-failed", error);
       }

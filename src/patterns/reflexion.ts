@@ -51,11 +51,11 @@ export function reflexion<Output>(options: ReflexionOptions<Output>): Runnable<u
       .slice(0, RECALLED);
   }
 
-  async function learn(ctx: WorkflowContext, attempt: number, task: string, answer: string, feedback: string) {
+  async function learn(ctx: WorkflowContext, attempt: number, task: string, answer: string, reason: string) {
     const { text: lesson } = await ctx.run(
       `lesson-${attempt}`,
       reflector,
-      prompts.lesson(task, answer, feedback),
+      prompts.lesson(task, answer, reason),
       RELAYED,
     );
     const text = `${MARK}"${clip(task, 300)}": ${clip(lesson, 1000)}`;
@@ -95,8 +95,8 @@ export function reflexion<Output>(options: ReflexionOptions<Output>): Runnable<u
           result && (await judge(ctx, `critique-${attempt}`, critic, { subject: result, task, question }));
         if (result && verdict?.pass) return result;
         if (result && verdict && (!best || verdict.score >= best.score)) best = { result, score: verdict.score };
-        const feedback = verdict ? verdict.feedback : String(Object(failure).message);
-        if (attempt < attempts || memory) lessons.push(await learn(ctx, attempt, task, result?.text ?? "", feedback));
+        const reason = verdict ? verdict.reason : String(Object(failure).message);
+        if (attempt < attempts || memory) lessons.push(await learn(ctx, attempt, task, result?.text ?? "", reason));
       } catch (error) {
         return salvage(best?.result ?? result ?? undefined, "critic-failed", failure ?? error);
       }

@@ -1,4 +1,5 @@
 import { type AgentOptions, agent, type Runnable } from "../index.ts";
+import type { Answering, OutputOf } from "./pattern.ts";
 import { defaultPrompts } from "./prompts.ts";
 import { invalidOption } from "./support.ts";
 
@@ -11,7 +12,12 @@ export interface RoleOptions extends AgentOptions {
 }
 
 /** Defines an agent by its role and its goal. */
-export function role({ role, goal, middleware = [], ...options }: RoleOptions): Runnable {
+export function role<const Out extends object | undefined = undefined>({
+  role,
+  goal,
+  middleware = [],
+  ...options
+}: Answering<RoleOptions, Out>): Runnable<unknown, OutputOf<Out>> {
   if (![role, goal].every((text) => typeof text === "string" && text.trim()))
     throw invalidOption("A role() needs a role and a goal, both as text.");
   return agent({
@@ -19,5 +25,5 @@ export function role({ role, goal, middleware = [], ...options }: RoleOptions): 
     description: `${role}. ${goal}`,
     ...options,
     middleware: [{ name: "role", instructions: defaultPrompts.role(role, goal) }, ...middleware],
-  });
+  }) as Runnable;
 }

@@ -17,7 +17,7 @@ test("the large model plans, recovers and takes over from a bad reply, and the r
   const run = await agent({ model: small, tools, middleware: [router({ large })] }).run("Go.");
   expect([run.text, run.usage.outputTokens]).toEqual(["Done.", 30]);
   expect(run.routing).toEqual({
-    route: [leg("large", "planning"), leg("small", "routine", 2), leg("large", "recovery"), leg("large", "escalated")],
+    routes: [leg("large", "planning"), leg("small", "routine", 2), leg("large", "recovery"), leg("large", "escalated")],
     escalationRate: 0.2,
   });
 });
@@ -37,7 +37,7 @@ test("an outage goes to the fallbacks in order, and a refused request does not",
   };
   expect(await outcome(httpError(503))).toMatchObject({
     text: "Here.",
-    routing: { route: [leg("third", "fallback")] },
+    routing: { routes: [leg("third", "fallback")] },
   });
   expect((await outcome(httpError(400))).error.code).toBe("invalid_request");
 });
@@ -45,5 +45,5 @@ test("an outage goes to the fallbacks in order, and a refused request does not",
 test("a runtime's model replaces those of a router too", async () => {
   const runtime = await open({ model: named("stand-in", ["Here."]) });
   const run = await runtime.run(agent({ tools, middleware: [router({ large: named("large", []) })] }), "Go.");
-  expect([run.text, run.routing.route]).toEqual(["Here.", [leg("stand-in", "planning")]]);
+  expect([run.text, run.routing.routes]).toEqual(["Here.", [leg("stand-in", "planning")]]);
 });

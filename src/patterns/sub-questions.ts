@@ -1,5 +1,5 @@
 import { type AgentOptions, agent, type Runnable } from "../index.ts";
-import { counts, RELAYED, salvage } from "./pattern.ts";
+import { type Answering, counts, type OutputOf, RELAYED, salvage } from "./pattern.ts";
 import { askAll, type TeamOptions, team } from "./team.ts";
 
 /** What a team of sources is made of. Each member is a source, and its `description` says what it knows. */
@@ -9,7 +9,9 @@ export interface SubQuestionOptions extends TeamOptions, Pick<AgentOptions, "mod
 }
 
 /** Splits a question, puts the parts to their sources in parallel, and answers from what they say. */
-export function subQuestions(options: SubQuestionOptions): Runnable {
+export function subQuestions<const Out extends object | undefined = undefined>(
+  options: Answering<SubQuestionOptions, Out>,
+): Runnable<unknown, OutputOf<Out>> {
   const { prompts, define, describe } = team("subQuestions", options, [
     "model",
     "instructions",
@@ -59,7 +61,7 @@ export function subQuestions(options: SubQuestionOptions): Runnable {
         );
       }
     },
-  );
+  ) as Runnable;
 }
 
 function splitSchema(sources: string[], most: number): object {

@@ -1,5 +1,5 @@
 import { type AgentOptions, agent, type Middleware, type Runnable, ToolError, workflow } from "../index.ts";
-import { counts } from "./pattern.ts";
+import { type Answering, counts, type OutputOf } from "./pattern.ts";
 import { asText } from "./support.ts";
 import { consult, type TeamOptions, team } from "./team.ts";
 
@@ -12,8 +12,10 @@ export interface SupervisorOptions
 }
 
 /** An agent that hands tasks to its members, in parallel where it can, and answers from their reports. */
-export function supervisor(options: SupervisorOptions): Runnable {
-  const { prompts } = team("supervisor", options, [
+export function supervisor<const Out extends object | undefined = undefined>(
+  options: Answering<SupervisorOptions, Out>,
+): Runnable<unknown, OutputOf<Out>> {
+  const { prompts, members } = team("supervisor", options, [
     "model",
     "instructions",
     "tools",
@@ -22,7 +24,7 @@ export function supervisor(options: SupervisorOptions): Runnable {
     "outputSchema",
     "rounds",
   ]);
-  const { members, validate, rounds = 8, prompts: _, middleware = [], policy, ...rest } = options;
+  const { members: _members, validate, rounds = 8, prompts: _, middleware = [], policy, ...rest } = options;
   counts("supervisor", { rounds });
 
   const checked = (name: string, member: Runnable): Runnable =>
@@ -40,7 +42,7 @@ export function supervisor(options: SupervisorOptions): Runnable {
     name: "supervisor",
     instructions: prompts.supervisor(),
     tools: Object.fromEntries(
-      Object.entries(members).map(([name, member]) => [name, (validate ? checked(name, member) : member).asTool()]),
+      [...members].map(([name, member]) => [name, (validate ? checked(name, member) : member).asTool()]),
     ),
     wrapModel: (request, next, { turn, purpose }) =>
       next(
@@ -49,12 +51,12 @@ export function supervisor(options: SupervisorOptions): Runnable {
           : request,
       ),
     wrapTool({ toolName }, next, { turn }) {
-      if (turn > rounds && Object.hasOwn(members, toolName)) throw new ToolError(prompts.wrapUp());
+      if (turn > rounds && members.has(toolName)) throw new ToolError(prompts.wrapUp());
       return next();
     },
     afterTurn({ turn }, { toolCalls }) {
       if (turn <= rounds) return turn === rounds ? { notice: prompts.wrapUp() } : undefined;
-      const report = toolCalls.findLast(({ toolName, error }) => !error && Object.hasOwn(members, toolName));
+      const report = toolCalls.findLast(({ toolName, error }) => !error && members.has(toolName));
       return { stop: { reason: "rounds", text: report && asText(report.output) } };
     },
   };
@@ -63,5 +65,5 @@ export function supervisor(options: SupervisorOptions): Runnable {
     limits: { turns: 25 * (rounds + 1), ...rest.limits },
     policy: { repeats: "ask", depth: 3, ...policy },
     middleware: [lead, ...middleware],
-  });
+  }) as Runnable;
 }

@@ -101,7 +101,10 @@ test("a group chat follows its moderator, and ends when told or out of turns", a
     return [output.map(({ from, text }) => `${from}: ${text}`).join(" | "), stopReason];
   };
   expect(await said()).toEqual(["a: I am not DONE | b: Ready.", undefined]);
-  expect(await said({ moderator: () => "a", turns: 2 })).toEqual(["a: I am not DONE | a: I am not DONE", "turns"]);
+  expect(await said({ moderator: () => "a", messages: 2 })).toEqual([
+    "a: I am not DONE | a: I am not DONE",
+    "messages",
+  ]);
   expect(await said({ moderator: member(["a", "DONE"].map((next) => typed({ next }))) })).toEqual([
     "a: I am not DONE",
     undefined,
@@ -192,4 +195,14 @@ test("a supervisor that validates still offers a member's own schema", async () 
   const typed = workflow({ inputSchema: { type: "object", required: ["n"] }, run: ({ n }) => 2 * n });
   const model = scriptedModel(({ results }) => String(results[0] ?? "") || calls(call("typed", { n: 2 })));
   expect((await supervisor({ model, members: { typed }, validate: () => true }).run("Go.")).text).toBe("4");
+});
+
+test("members and sub-agents that name no model have their lead's, at any depth", async () => {
+  const model = scriptedModel(({ tools = [], turn, results }) => {
+    const next = tools.find(({ name }) => name === "tax" || name === "clerk");
+    return next && turn === 1 ? calls(call(next.name, { task: "Go." })) : `${results[0] ?? "5"}%`;
+  });
+  const tax = role({ role: "Adviser", goal: "Know.", tools: { clerk: agent({}).asTool() } });
+  for (const validate of [undefined, () => true])
+    expect((await supervisor({ model, members: { tax }, validate }).run("Rate?")).text).toBe("5%%%");
 });

@@ -1,4 +1,4 @@
-import { type Runnable, StepwellError, type WorkflowContext } from "../index.ts";
+import { model, type Runnable, StepwellError, type WorkflowContext } from "../index.ts";
 import {
   asBegun,
   checkRunnable,
@@ -10,11 +10,11 @@ import {
   type Result,
 } from "./pattern.ts";
 import type { Prompts } from "./prompts.ts";
-import { invalidOption, isObject } from "./support.ts";
+import { adopting, invalidOption, isObject } from "./support.ts";
 
 /** What every team takes. */
 export interface TeamOptions extends PatternOptions {
-  /** By name, in order. Each has its own context and tools, and is given text. */
+  /** By name, in order. Each has its own context and tools, and is given text. One with no model has the team's, if that has one. */
   members: Record<string, Runnable>;
   /** Checks a member's result before anyone else sees it. Text says what is wrong, and the member has one more try. */
   validate?(result: Result, about: { member: string }): true | string | PromiseLike<true | string>;
@@ -33,7 +33,9 @@ export interface Team {
 /** Checks a team's options, and gives its prompts and the way to make it of a body. */
 export function team(kind: string, options: TeamOptions, own: readonly string[]) {
   const { prompts, define } = pattern(kind, options, [...own, "members", "validate"]);
-  const members = new Map(Object.entries(isObject(options.members) ? options.members : {}));
+  const { model: shared } = Object(options);
+  const given = isObject(options.members) ? options.members : {};
+  const members = new Map(Object.entries(adopting(given, shared && model(shared))));
   if (members.size === 0) throw invalidOption(`Give ${kind}() its members by name, as in members: { writer, editor }.`);
   for (const [name, member] of members) {
     if (!/^[A-Za-z][\w-]{0,39}$/.test(name))
@@ -46,6 +48,7 @@ export function team(kind: string, options: TeamOptions, own: readonly string[])
 
   return {
     prompts,
+    members,
     /** A member's name, and what it is for. */
     describe: (name: string) => [name, members.get(name)?.description].filter(Boolean).join(": "),
     define: <Settings, Output>(

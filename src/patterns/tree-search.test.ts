@@ -11,7 +11,7 @@ function maze(options) {
   const expanded = [];
   const propose = (path) => expanded.push(path.join("")) && ["a", "b"];
   const score = (path) => ({ pass: path.join("") === "bba", score: SCORES[path.join("")] ?? 0 });
-  return { expanded, search: treeSearch({ propose, score, beam: 1, ...options }) };
+  return { expanded, search: treeSearch({ propose, critic: score, beam: 1, ...options }) };
 }
 
 test("the search follows the best path, and goes back from a dead end", async () => {
@@ -21,8 +21,8 @@ test("the search follows the best path, and goes back from a dead end", async ()
 });
 
 test.each([
-  [{ budget: 3 }, "budget", 3],
-  [{ budget: 2, beam: 5 }, "budget", 2],
+  [{ expansions: 3 }, "expansions", 3],
+  [{ expansions: 2, beam: 5 }, "expansions", 2],
   [{ depth: 2 }, "exhausted", 3],
 ])("with %j it ends with the best path and a reason", async (options, stopReason, count) => {
   const { search, expanded } = maze({ ...options, finish: agent({ model: scriptedModel([]) }) });
@@ -44,7 +44,7 @@ test("a branch can read but change nothing, at any depth, and the finish can", a
   const helper = busy("Tried.", { pay }).asTool();
   const run = await treeSearch({
     propose: busy(typed({ steps: ["a"] }), { look, pay, save, wire, helper }),
-    score: busy(typed({ feedback: "", score: 9, pass: true }), { pay }),
+    critic: busy(typed({ reason: "", score: 9, pass: true }), { pay }),
     finish: busy("Paid.", { pay }),
   }).run("Go.");
   expect([run.text, look.inputs.length, pay.inputs.length, save.inputs, paid]).toEqual(["Paid.", 1, 1, [], []]);
@@ -52,11 +52,11 @@ test("a branch can read but change nothing, at any depth, and the finish can", a
 
 test("a branch that cannot be scored is passed over", async () => {
   const score = ([step]) => (step === "a" ? Promise.reject(new Error("No.")) : true);
-  expect((await treeSearch({ propose: () => ["a", "b"], score }).run("Go.")).text).toBe("b");
+  expect((await treeSearch({ propose: () => ["a", "b"], critic: score }).run("Go.")).text).toBe("b");
 });
 
 test("a model's list of steps is bounded by its schema, so that it cannot run on", async () => {
   const model = scriptedModel([typed({ steps: ["a", "b"] })]);
-  await treeSearch({ model, branches: 2, score: () => true }).run("Go.");
+  await treeSearch({ model, branches: 2, critic: () => true }).run("Go.");
   expect(model.requests[0].tools[0].inputSchema.properties.steps.maxItems).toBe(2);
 });

@@ -8,7 +8,7 @@ export interface TreeSearchOptions extends PatternOptions {
   /** Gives the steps that could follow a path. By default an agent of `model`. */
   propose?: Runnable | ((path: string[], ctx: StepContext & { task: string }) => string[] | PromiseLike<string[]>);
   /** Judges a path: `pass` ends the search, and a `score` of 0 or less is a dead end. By default an agent of `model`. */
-  score?: Critic<string[]>;
+  critic?: Critic<string[]>;
   /** Carries out a path that has passed. It alone may change anything. */
   finish?: Runnable;
   model?: AgentOptions["model"];
@@ -19,7 +19,7 @@ export interface TreeSearchOptions extends PatternOptions {
   /** The most steps in a path. Default 4. */
   depth?: number;
   /** The most paths that are expanded in all. Default 12. */
-  budget?: number;
+  expansions?: number;
 }
 
 /** The best path that a search has found. */
@@ -40,18 +40,18 @@ const byScore = (a: Found, b: Found) =>
 
 /** Beam search over steps, which goes back to paths that it had passed over when it meets a dead end. */
 export function treeSearch(options: TreeSearchOptions = {}): Runnable<unknown, Found> {
-  const own = ["propose", "score", "finish", "model", "branches", "beam", "depth", "budget"];
+  const own = ["propose", "critic", "finish", "model", "branches", "beam", "depth", "expansions"];
   const { prompts, define } = pattern("treeSearch", options, own);
-  const { model, finish, branches = 3, beam = 2, depth = 4, budget = 12 } = options;
+  const { model, finish, branches = 3, beam = 2, depth = 4, expansions = 12 } = options;
   const propose: NonNullable<TreeSearchOptions["propose"]> = options.propose ?? agent({ name: "proposer", model });
-  const score = options.score ?? agent({ name: "scorer", model });
+  const critic = options.critic ?? agent({ name: "critic", model });
   checkRunnable(propose, "The propose of treeSearch()", true);
-  checkRunnable(score, "The score of treeSearch()", true);
+  checkRunnable(critic, "The critic of treeSearch()", true);
   if (finish !== undefined) checkRunnable(finish, "The finish of treeSearch()");
-  const today = counts("treeSearch", { branches, beam, depth, budget });
+  const today = counts("treeSearch", { branches, beam, depth, expansions });
 
   async function search(task: string, ctx: WorkflowContext) {
-    const { branches, beam, depth, budget } = await asBegun(ctx, today);
+    const { branches, beam, depth, expansions } = await asBegun(ctx, today);
     const asking = { ...RELAYED, outputSchema: stepsOf(branches) };
     const errors: unknown[] = [];
     const lose = (error: unknown): never[] => {
@@ -67,7 +67,7 @@ export function treeSearch(options: TreeSearchOptions = {}): Runnable<unknown, F
       const scored = [...new Set(steps)].slice(0, branches).map(async (step, index) => {
         const subject = [...path, step];
         const question = prompts.appraise(task, subject);
-        const verdict = await judge(ctx, `score-${id}.${index + 1}`, score, { subject, task, question });
+        const verdict = await judge(ctx, `score-${id}.${index + 1}`, critic, { subject, task, question });
         return [{ path: subject, score: verdict.score, pass: verdict.pass }];
       });
       return (await Promise.all(scored.map((branch) => branch.catch(lose)))).flat();
@@ -76,8 +76,8 @@ export function treeSearch(options: TreeSearchOptions = {}): Runnable<unknown, F
     // The paths that have yet to be expanded, by their length. Taking from the deepest level left is the backtracking.
     const levels: Found[][] = [[{ path: [], score: 0, pass: false }]];
     let [best, spent]: [Found | undefined, number] = [undefined, 0];
-    for (let level = levels.at(-1); level && spent < budget && !best?.pass; level = levels.at(-1)) {
-      const parents = level.splice(0, Math.min(beam, budget - spent));
+    for (let level = levels.at(-1); level && spent < expansions && !best?.pass; level = levels.at(-1)) {
+      const parents = level.splice(0, Math.min(beam, expansions - spent));
       const children = (await Promise.all(parents.map((parent) => expand(parent, ++spent).catch(lose))))
         .flat()
         .sort(byScore);
@@ -86,12 +86,12 @@ export function treeSearch(options: TreeSearchOptions = {}): Runnable<unknown, F
       while (levels.at(-1)?.length === 0) levels.pop();
     }
     if (!best) throw errors[0] ?? new StepwellError("empty_answer", "No first step was proposed.");
-    const reason = levels.length > 0 ? "budget" : errors.length > 0 ? "member-failed" : "exhausted";
+    const reason = levels.length > 0 ? "expansions" : errors.length > 0 ? "member-failed" : "exhausted";
     return ctx.result({ text: best.path.join("\n"), output: best, stopReason: best.pass ? undefined : reason });
   }
 
   const explore = workflow({ name: "explore", policy: { readOnly: true }, run: search });
-  return define([propose, score, finish], async (task, ctx) => {
+  return define([propose, critic, finish], async (task, ctx) => {
     const found = await ctx.run("search", explore, task, RELAYED);
     if (!finish || !found.output.pass) return found;
     return {

@@ -15,7 +15,9 @@ type Code<Input = any, Output = any> = (input: Input, ctx: StepContext) => Outpu
 /** An agent, a workflow or a function. A function counts as a write, unless it is given with its `effect`. */
 // biome-ignore lint/suspicious/noExplicitAny: as above
 export type Work<Input = any, Output = any> =
-  Runnable | Code<Input, Output> | ({ run: Code<Input, Output> } & Pick<Tool, "effect" | "timeout">);
+  | Runnable<Input, Output>
+  | Code<Input, Output>
+  | ({ run: Code<Input, Output>; asTool?: undefined } & Pick<Tool, "effect" | "timeout">);
 
 /** Refuses what is no work. */
 export function checkWork(work: Work, what: string): void {

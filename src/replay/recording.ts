@@ -1,14 +1,15 @@
-import { existsSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { readText } from "../files/records.ts";
 import { messageOf, StepwellError } from "../journal/errors.ts";
 import type { EventOf, JournalEvent } from "../journal/events.ts";
 import { runNotFound } from "../journal/journal.ts";
 import { isObject, type JsonObject } from "../journal/json.ts";
+import { findRun } from "../journal/look-up.ts";
 import { RunState } from "../journal/state.ts";
 import type { Store } from "../journal/store.ts";
 import { type RecordedRun, readThread, withoutClaims } from "../runtime/copy.ts";
 import { openStore } from "../runtime/create.ts";
+import { isMissing } from "../stores/location.ts";
 import { redact } from "./redact.ts";
 
 /** A run with all that is needed to replay it. The events in it have a format version of their own. */
@@ -30,8 +31,8 @@ export const headerOf = (recording: Recording) => subjectOf(recording).events[0]
 
 /** A run as its store has it. */
 export async function record(store: Store, runId: string): Promise<Recording> {
-  const [run] = await store.runs({ idPrefix: runId, limit: 1 });
-  if (run?.id !== runId) throw runNotFound(runId);
+  const run = await findRun(store, runId);
+  if (!run) throw runNotFound(runId);
   return { stepwell: "recording", version: 1, runs: await readThread(store, run) };
 }
 
@@ -55,7 +56,7 @@ export function toFile({ runs, ...rest }: Recording, launch?: object): string {
 export async function readRecording(source: RecordingSource): Promise<Recording> {
   if (isObject(source) && "runId" in source) {
     const { store: given, runId } = source as { store: string | Store; runId: string };
-    if (typeof given === "string" && !existsSync(given)) throw runNotFound(runId);
+    if (typeof given === "string" && isMissing(given)) throw runNotFound(runId);
     const store = await openStore(given);
     return record(store, runId).finally(() => store === given || store.close());
   }

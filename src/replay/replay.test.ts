@@ -40,7 +40,7 @@ function desk({ refund: safeguards, ...options } = {}) {
 }
 
 describe("unchanged code", () => {
-  test("F57: comes to the same end with no model and no tool", async () => {
+  test("comes to the same end with no model and no tool", async () => {
     const { run, tape } = await recorded(desk(), SCRIPT);
     const [today, model] = [desk(), silent()];
     expect(await replay(tape, today(model))).toMatchObject({ status: "done", text: "Refunded.", usage: run.usage });

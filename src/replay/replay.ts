@@ -1,6 +1,7 @@
 import { checkOptions } from "../agent/checks.ts";
 import { Books, type Definition, requireDefinition } from "../agent/frame.ts";
 import { type Run, type Runnable, StepwellError } from "../index.ts";
+import { invalidOption } from "../journal/errors.ts";
 import { isOver, type JournalEvent } from "../journal/events.ts";
 import { RunState } from "../journal/state.ts";
 import { type ModelSource, model as modelOf } from "../names.ts";
@@ -61,7 +62,7 @@ export async function replayed(
   const header = headerOf(recording);
   if (header.kind !== definition.kind) {
     const message = `The recording is of the ${header.kind} "${header.agent}", and cannot be replayed on the ${definition.kind} "${definition.name}".`;
-    throw new StepwellError("invalid_option", message, { value: definition.name });
+    throw invalidOption(message, definition.name);
   }
   const state = new RunState(id);
   for (const event of events) state.apply(event);

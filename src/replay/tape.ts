@@ -12,7 +12,7 @@ import type { Fork, JournalEvent, Outcome, StoredDecision } from "../journal/eve
 import { asText } from "../journal/json.ts";
 import type { Bill } from "../model/client.ts";
 import type { ModelRequest } from "../model/request.ts";
-import { offline } from "../runtime/runnable.ts";
+import { noRuns } from "../runtime/no-runs.ts";
 import { compare, type Difference, RequestComparer } from "./compare.ts";
 import type { Cue, Cues } from "./cues.ts";
 import { linesOf } from "./diff.ts";
@@ -154,7 +154,7 @@ export class Tape implements Rehearsal {
         resolve(undefined);
         return never();
       };
-      Promise.resolve(offline.run(halt, work)).then(
+      Promise.resolve(noRuns.run(halt, work)).then(
         () => resolve(undefined),
         (error) => (error instanceof Postponed ? reject(error) : resolve(undefined)),
       );

@@ -2,6 +2,7 @@ import { setTimeout as delay } from "node:timers/promises";
 import { type HeldLease, isHeld } from "../engine/lease.ts";
 import { StepwellError, toFailure } from "../journal/errors.ts";
 import { isOver } from "../journal/events.ts";
+import { readHeader } from "../journal/look-up.ts";
 import type { RunSummary } from "../journal/store.ts";
 import { cancel, endAsCancelled } from "./cancel.ts";
 import { type Core, isDue, openJournal, runOf, summaryOf, type Visit } from "./core.ts";
@@ -104,7 +105,7 @@ async function underLease(
 
 /** Later runs were built on this one as it ended, so it cannot be given another end. */
 async function refuseIfOvertaken({ store }: Core, { id, threadId }: RunSummary): Promise<void> {
-  if (Object((await store.read(id, 0, 1))[0]).isCopy)
+  if ((await readHeader(store, id)).isCopy)
     throw new StepwellError("run_copied", `Run ${id} is a copy, and cannot go on. Fork it instead.`, { value: id });
   const later = await store.runs({ threadId, after: id });
   if (later.every(({ status }) => status === "queued")) return;

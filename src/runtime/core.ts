@@ -5,6 +5,7 @@ import type { Execution } from "../engine/execution.ts";
 import type { Host } from "../engine/host.ts";
 import type { Request } from "../journal/events.ts";
 import { Journal, runNotFound } from "../journal/journal.ts";
+import { findRun } from "../journal/look-up.ts";
 import type { RunState } from "../journal/state.ts";
 import type { RunSummary, Store } from "../journal/store.ts";
 import type { LanguageModel, Model } from "../model/model.ts";
@@ -16,7 +17,7 @@ import type { Hub } from "./watch/hub.ts";
 /** What a runtime's `deps` function is told of a run. */
 export type RunInfo = Omit<RunContext, "deps"> & { id: string };
 
-/** Follows what a runtime does, as `otel()` does. */
+/** What `otel()` gives. Its members may change in any release; your own code has `onEvent` and `onRequest`. */
 export interface Observer {
   /** Called whenever this process has paused or ended a run. */
   onRest(run: Run, store: Store): unknown;
@@ -79,15 +80,9 @@ export const openJournal = ({ store, host }: Core, runId: string): Promise<Journ
 export const runOf = async <Output>(core: Core, runId: string): Promise<Run<Output>> =>
   toRun((await openJournal(core, runId)).state);
 
-/** A run's row in the run list, which is far cheaper to read than its journal. */
-export async function findRun({ store }: Core, runId: string): Promise<RunSummary | undefined> {
-  const [run] = await store.runs({ idPrefix: runId, limit: 1 });
-  return run?.id === runId ? run : undefined;
-}
-
-/** The same, for a run that has to be there. */
+/** The row in the run list of a run that has to be there. */
 export async function summaryOf(core: Core, runId: string): Promise<RunSummary> {
-  return (await findRun(core, runId)) ?? Promise.reject(runNotFound(runId));
+  return (await findRun(core.store, runId)) ?? Promise.reject(runNotFound(runId));
 }
 
 /** Whether a worker could make progress with a run now. */

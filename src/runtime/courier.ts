@@ -1,5 +1,5 @@
 import { setTimeout as delay } from "node:timers/promises";
-import { StepwellError } from "../journal/errors.ts";
+import { invalidOption } from "../journal/errors.ts";
 import type { Outbox, Store } from "../journal/store.ts";
 import type { Schedule, Scheduler } from "./scheduler.ts";
 import { Bell } from "./signals.ts";
@@ -26,12 +26,9 @@ export class Courier {
   static async open(scheduler: Scheduler, store: Store, onError: (error: unknown) => void): Promise<Courier> {
     const { outbox } = store;
     if (typeof scheduler?.connect !== "function")
-      throw new StepwellError("invalid_option", "A runtime's scheduler is such as temporal({ address }).");
+      throw invalidOption("A runtime's scheduler is such as temporal({ address }).");
     if (!outbox)
-      throw new StepwellError(
-        "invalid_option",
-        "A scheduler needs a store that all its workers share. Give a postgres:// URL as the store.",
-      );
+      throw invalidOption("A scheduler needs a store that all its workers share. Give a postgres:// URL as the store.");
     const schedule = await scheduler.connect(outbox.name);
     await outbox.open().catch((error) => schedule.close().then(() => Promise.reject(error)));
     return new Courier(schedule, outbox, store, onError);

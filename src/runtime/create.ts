@@ -3,7 +3,7 @@ import type { RunEvent } from "../agent/events.ts";
 import { DEFINITION, type Definition, requireDefinition } from "../agent/frame.ts";
 import { type Duration, toMillis } from "../engine/duration.ts";
 import { type Host, systemHost } from "../engine/host.ts";
-import { messageOf, StepwellError } from "../journal/errors.ts";
+import { invalidOption, warn } from "../journal/errors.ts";
 import type { Request } from "../journal/events.ts";
 import type { Store } from "../journal/store.ts";
 import type { Model } from "../model/model.ts";
@@ -65,15 +65,15 @@ export async function openRuntime(
 ): Promise<Runtime> {
   checkOptions(options, RUNTIME_OPTIONS, "a runtime");
   const { store: given = DEFAULT_STORE, model, deps, onRequest, observers = [], lease, scheduler } = options;
-  const onError = options.onError ?? ((error) => process.emitWarning(messageOf(error), "StepwellWarning"));
+  const onError = options.onError ?? warn;
   const ttl = lease === undefined ? undefined : toMillis(lease, "lease");
   if (ttl !== undefined && (ttl < 30 || ttl > 86_400_000))
-    throw new StepwellError("invalid_option", "A lease lasts from 30 ms to a day.", { value: lease });
+    throw invalidOption("A lease lasts from 30 ms to a day.", lease);
   if (deps !== undefined && typeof deps !== "function") {
-    throw new StepwellError("invalid_option", "A runtime's deps is a function, such as deps: () => ({ db }).");
+    throw invalidOption("A runtime's deps is a function, such as deps: () => ({ db }).");
   }
   if (!Array.isArray(observers) || observers.some((each) => typeof each?.onRest !== "function"))
-    throw new StepwellError("invalid_option", "A runtime's observers are a list, as in observers: [await otel()].");
+    throw invalidOption("A runtime's observers are a list, as in observers: [await otel()].");
   const agents = register(options.agents ?? []);
   const onEvent = options.onEvent && guarded(options.onEvent, onError);
   const store = await openStore(given);
@@ -121,9 +121,7 @@ function register(runnables: readonly unknown[]): Map<string, Definition> {
   for (const definition of runnables.map(requireDefinition)) {
     for (const name of [definition.name, ...definition.aliases]) {
       if ((agents.get(name) ?? definition) !== definition) {
-        throw new StepwellError("invalid_option", `Two agents are named "${name}". Give each a name of its own.`, {
-          value: name,
-        });
+        throw invalidOption(`Two agents are named "${name}". Give each a name of its own.`, name);
       }
       agents.set(name, definition);
     }

@@ -1,8 +1,10 @@
 import { type Limits, toCaps, UNLIMITED } from "../agent/limits.ts";
 import { StepwellError } from "../journal/errors.ts";
 import type { Request, StoredDecision } from "../journal/events.ts";
-import { canonical, isObject, toJson } from "../journal/json.ts";
+import { canonical, isObject, parseJson, toJson } from "../journal/json.ts";
+import { findRequest } from "../journal/look-up.ts";
 import { validatorFor } from "../tool/schema.ts";
+import { didYouMean } from "../tool/suggest.ts";
 import { type Core, openJournal, poke } from "./core.ts";
 
 /** A person's reply to a request. */
@@ -27,8 +29,8 @@ const SHAPES: Record<Request["kind"], string> = {
 
 /** Records a decision. The first one wins: the same again is harmless, and any other is a conflict. */
 export async function decide(core: Core, requestId: string, given: Decision): Promise<Request> {
-  const [request] = typeof requestId === "string" ? await core.store.requests({ idPrefix: requestId, limit: 1 }) : [];
-  if (request?.id !== requestId || !request)
+  const request = typeof requestId === "string" && (await findRequest(core.store, requestId));
+  if (!request)
     throw new StepwellError("request_not_found", `There is no request "${requestId}" in this store.`, {
       value: requestId,
     });
@@ -58,12 +60,32 @@ export async function decide(core: Core, requestId: string, given: Decision): Pr
   return request;
 }
 
+/** What a person has typed, as the answer to a question that may want another type. */
+export function answerTo({ schema }: Request, text: string): unknown {
+  if (schema?.type === "boolean" && /^(y|yes|n|no)$/i.test(text.trim())) return /^y/i.test(text.trim());
+  return !schema || schema.type === "string" ? text : (parseJson(text) ?? text);
+}
+
+/** Refuses edited arguments that do not fit. The run would refuse them too, but by then the approval is spent. */
+export async function checkEdit({ kind, schema }: Request, decision: Decision): Promise<void> {
+  const { input } = Object(decision);
+  if (kind !== "approval" || !schema || input === undefined) return;
+  const problems = (await validatorFor(schema, "the edit").check(input)).problems?.join("; ").replace(/\.$/, "");
+  const message = `The edit does not fit: ${problems}. Give all of the call's arguments. The request is still open.`;
+  if (problems) throw new StepwellError("invalid_decision", message);
+}
+
+const FIELDS = ["approve", "input", "happened", "output", "answer", "limits", "reason", "by", "key"];
+
 const substanceOf = ({ by: _by, reason: _reason, key: _key, ...substance }: StoredDecision) => canonical(substance);
 
 async function read({ kind, schema, limit }: Request, given: Decision): Promise<StoredDecision> {
   const refuse = (problem: string) =>
     new StepwellError("invalid_decision", `${problem} The request is still open.`, { value: given });
   const { approve, input, happened, output, answer, limits, reason, by, key } = Object(given);
+  // A misspelt `input` would approve the call unedited.
+  const unknown = Object.keys(isObject(given) ? given : {}).find((field) => !FIELDS.includes(field));
+  if (unknown !== undefined) throw refuse(`A decision has no "${unknown}".${didYouMean(unknown, FIELDS)}`);
   if (![by, reason].every((text) => text === undefined || typeof text === "string"))
     throw refuse("A decision's by and reason are text.");
   const signed = (decision: object) => toJson({ ...decision, reason, by, key }) as StoredDecision;

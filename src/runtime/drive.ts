@@ -3,9 +3,8 @@ import type { Books, Definition, Frame, Result } from "../agent/frame.ts";
 import { type Ending, Execution } from "../engine/execution.ts";
 import type { HeldLease } from "../engine/lease.ts";
 import { Scope } from "../engine/scope.ts";
-import { StepwellError } from "../journal/errors.ts";
 import { type Draft, isOver, type JournalEvent } from "../journal/events.ts";
-import { Journal } from "../journal/journal.ts";
+import { Journal, leaseLost } from "../journal/journal.ts";
 import { toJson } from "../journal/json.ts";
 import type { RunState } from "../journal/state.ts";
 import type { RunSummary } from "../journal/store.ts";
@@ -101,9 +100,7 @@ async function stretch(
   const onGrown = () => void execution.write(() => journal.refresh());
   const timer = core.store.feed ? undefined : setInterval(onGrown, POLL);
   const forgetFeed = core.store.feed?.watch(runId, { onGrown });
-  const lost = () =>
-    execution.crash(new StepwellError("lease_lost", `Another worker has taken over run ${runId}.`, { value: runId }));
-  const forgetLease = onAbort(lease.lost, lost);
+  const forgetLease = onAbort(lease.lost, () => execution.crash(leaseLost(runId)));
   const forgetSignal = onAbort(visit.signal, () => execution.cancel());
   core.driving.set(runId, execution);
   if (journal.state.cancelRequested) execution.cancel();

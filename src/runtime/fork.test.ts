@@ -19,7 +19,7 @@ async function paid({ store = ownStore(), ...safeguards } = {}) {
   return { runtime, run, desk, model, look, refund };
 }
 
-describe("F57: writes", () => {
+describe("writes", () => {
   test("one that the run made gives its result again, and reads are live", async () => {
     const { runtime, run, look, refund } = await paid({ needsApproval: true });
     const fork = await runtime.fork(run.id);

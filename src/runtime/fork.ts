@@ -1,7 +1,7 @@
-import { checkOptions, invalidOption } from "../agent/checks.ts";
+import { checkOptions } from "../agent/checks.ts";
 import type { Definition, Typed } from "../agent/frame.ts";
 import { toCallResult } from "../context/results.ts";
-import { StepwellError } from "../journal/errors.ts";
+import { invalidOption, StepwellError } from "../journal/errors.ts";
 import { type EventOf, type Fork, isWithin, type JournalEvent } from "../journal/events.ts";
 import { isObject, type JsonObject } from "../journal/json.ts";
 import type { RunSummary } from "../journal/store.ts";

@@ -2,6 +2,7 @@ import { setTimeout as delay } from "node:timers/promises";
 import { StepwellError, toFailure } from "../journal/errors.ts";
 import { isOver } from "../journal/events.ts";
 import { Journal } from "../journal/journal.ts";
+import { allRuns } from "../journal/look-up.ts";
 import type { RunSummary } from "../journal/store.ts";
 import { type Core, isDue, tellObservers } from "./core.ts";
 import { drive, type Job } from "./drive.ts";
@@ -12,7 +13,6 @@ import { tryThread } from "./thread.ts";
 
 /** A run that has brought down this many workers in a row, without finishing a step, is left for a person. */
 const MAX_CRASHES = 5;
-const PAGE = 200;
 /** The least time between two sweeps, in milliseconds. */
 const LEAST_PAUSE = 20;
 
@@ -26,20 +26,10 @@ export interface Sweep {
   signal?: AbortSignal;
 }
 
-/** The runs that were due by some time, the oldest first. */
-export async function* dueRuns({ store }: Core, dueBy: number): AsyncGenerator<RunSummary> {
-  for (let after: string | undefined; ; ) {
-    const page = await store.runs({ dueBy, after, limit: PAGE });
-    yield* page;
-    if (page.length < PAGE) return;
-    after = page.at(-1)?.id;
-  }
-}
-
 /** Starts work on every thread that has a run which is due and that no live worker holds. */
 export async function sweep(core: Core, options: Sweep): Promise<void> {
   const { active, concurrency, signal } = options;
-  for await (const { threadId, agent } of dueRuns(core, core.host.now())) {
+  for await (const { threadId, agent } of allRuns(core.store, { dueBy: core.host.now() })) {
     while (active.size >= concurrency) await Promise.race(active.values());
     if (core.closing || signal?.aborted) return;
     if (active.has(threadId) || core.lines.has(threadId) || !core.agents.has(agent)) continue;

@@ -1,11 +1,11 @@
 import { StepwellError } from "../journal/errors.ts";
 import { isOver } from "../journal/events.ts";
+import { allRuns } from "../journal/look-up.ts";
 import type { RunQuery, RunSummary } from "../journal/store.ts";
 import { cancel } from "./cancel.ts";
 import type { Core } from "./core.ts";
 import { awaitThread, tryThread } from "./thread.ts";
 
-const PAGE = 500;
 /** How long a deletion waits for a worker to let go of a thread, in milliseconds. */
 const PATIENCE = 10_000;
 
@@ -60,10 +60,6 @@ export async function prune(core: Core, before: number): Promise<number> {
 
 async function threadsOf({ store }: Core, query: RunQuery, keep: (run: RunSummary) => boolean): Promise<Set<string>> {
   const threads = new Set<string>();
-  for (let after: string | undefined; ; ) {
-    const page = await store.runs({ ...query, after, limit: PAGE });
-    for (const run of page) if (keep(run)) threads.add(run.threadId);
-    if (page.length < PAGE) return threads;
-    after = page.at(-1)?.id;
-  }
+  for await (const run of allRuns(store, query)) if (keep(run)) threads.add(run.threadId);
+  return threads;
 }

@@ -4,6 +4,7 @@ import type { Request, RunStatus } from "../journal/events.ts";
 import { toJson } from "../journal/json.ts";
 import type { Routing } from "../journal/routing.ts";
 import type { RunState } from "../journal/state.ts";
+import type { RunSummary } from "../journal/store.ts";
 import type { Usage } from "../journal/usage.ts";
 
 /** A run as it stands. It is plain JSON. */
@@ -63,7 +64,7 @@ export function toRun<Output>({
     text: rest?.text ?? "",
     output,
     usage,
-    routing: routes && { route: routes.route, escalationRate: routes.escalated / routes.turns },
+    routing: routes && { routes: routes.routes, escalationRate: routes.escalated / routes.turns },
     requests: [...requests.values()],
     forkOf: fork && { runId: fork.runId, path: fork.path },
   };
@@ -87,3 +88,9 @@ export const finishOf = ({ id, status, text, usage, error }: Run): RunEvent => (
   usage,
   error,
 });
+
+/** A run in a list. `title` is the start of its input, and `usage` is as of its last pause or its end. */
+export type ListedRun = Omit<RunSummary, "kind" | "dueAt" | "models">;
+
+/** A row of the store's index, without what only the runtime needs. */
+export const toListed = ({ kind: _kind, dueAt: _dueAt, models: _models, ...run }: RunSummary): ListedRun => run;

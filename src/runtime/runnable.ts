@@ -1,4 +1,3 @@
-import { AsyncLocalStorage } from "node:async_hooks";
 import { setTimeout as delay } from "node:timers/promises";
 import type { RunEvent } from "../agent/events.ts";
 import { DEFINITION, type Definition, type Typed } from "../agent/frame.ts";
@@ -6,6 +5,7 @@ import type { Schema } from "../tool/infer.ts";
 import type { Tool } from "../tool/tool.ts";
 import { openRuntime } from "./create.ts";
 import { type LiveRun, live } from "./live.ts";
+import { noRuns } from "./no-runs.ts";
 import type { Run } from "./run.ts";
 import type { RunOptions } from "./runtime.ts";
 
@@ -49,9 +49,6 @@ export interface Runnable<Input = any, Output = any, Deps = any> extends Typed<I
   asTool(options?: AsToolOptions): Tool<unknown, Output, Deps>;
 }
 
-/** Set while a replay passes through middleware, which must reach no model by running an agent of its own. */
-export const offline = new AsyncLocalStorage<() => Promise<never>>();
-
 const TASK = {
   type: "object",
   properties: {
@@ -87,7 +84,7 @@ async function runInMemory<Output>(
   options: RunOptions,
   emit?: (event: RunEvent) => void,
 ): Promise<Run<Output>> {
-  const halt = offline.getStore();
+  const halt = noRuns.getStore();
   if (halt) return halt();
   let finish: RunEvent | undefined;
   const onEvent = (event: RunEvent) => {
@@ -100,7 +97,8 @@ async function runInMemory<Output>(
     await delay(Math.min(Math.max(0, run.wakeAt - Date.now()), 2 ** 30), undefined, { signal: options.signal }).catch(
       () => {},
     );
-    run = await (emit ? runtime.resumeStream(run.id, options).result : runtime.resume(run.id, options));
+    const again = { deps: options.deps, signal: options.signal };
+    run = await (emit ? runtime.resumeStream(run.id, again).result : runtime.resume(run.id, again));
   }
   if (finish) emit?.(finish);
   return run;

@@ -1,10 +1,11 @@
+import { checkOptions, pageSize } from "../agent/checks.ts";
 import type { RunEvent } from "../agent/events.ts";
 import { type Definition, requireDefinition, type Typed } from "../agent/frame.ts";
 import type { InputMessage } from "../context/import.ts";
 import { type Duration, toMillis } from "../engine/duration.ts";
-import { StepwellError } from "../journal/errors.ts";
-import type { Request } from "../journal/events.ts";
-import type { RunQuery, RunSummary } from "../journal/store.ts";
+import { invalidOption, StepwellError } from "../journal/errors.ts";
+import type { Request, RunStatus } from "../journal/events.ts";
+import type { RunQuery } from "../journal/store.ts";
 import type { Message } from "../model/messages.ts";
 import { didYouMean } from "../tool/suggest.ts";
 import { advance } from "./advance.ts";
@@ -16,7 +17,7 @@ import { messagesOf } from "./history.ts";
 import { type LiveRun, live } from "./live.ts";
 import { sweep, work } from "./recover.ts";
 import { deleteThread, deleteUser, prune } from "./retention.ts";
-import { finishOf, type Run } from "./run.ts";
+import { finishOf, type ListedRun, type Run, toListed } from "./run.ts";
 import { workShift } from "./shift.ts";
 import { onAbort } from "./signals.ts";
 import { STORED, type StartOptions, seed, start } from "./start.ts";
@@ -42,6 +43,11 @@ export interface WorkOptions {
   interval?: Duration;
   /** Hears of each run that it has brought to rest. */
   onRun?(run: Run): void;
+}
+
+/** Which runs to list. Every given condition must hold. */
+export interface RunFilter extends Pick<RunQuery, "threadId" | "agent" | "userId" | "search" | "after" | "limit"> {
+  status?: RunStatus | readonly RunStatus[];
 }
 
 const DEFAULT_PAGE = 100;
@@ -81,12 +87,12 @@ export class Runtime {
 
   /** Drives a paused, crashed or failed run from its last step. Resolves like `run()`. */
   resume<Output = unknown>(runId: string, options: ResumeOptions = {}): Promise<Run<Output>> {
-    return this.#visit(options, undefined, (visit) => this.#resume(runId, visit));
+    return this.#visit(options, undefined, (visit) => this.#resume(runId, options, visit));
   }
 
   /** `resume()`, with events. */
   resumeStream<Output = unknown>(runId: string, options: ResumeOptions = {}): LiveRun<Output> {
-    return live((emit) => this.#visit(options, emit, (visit) => this.#resume(runId, visit)));
+    return live((emit) => this.#visit(options, emit, (visit) => this.#resume(runId, options, visit)));
   }
 
   /** Takes a run on from one of its turns, in a new thread and with something changed. It makes no write unless told to. */
@@ -105,14 +111,16 @@ export class Runtime {
   }
 
   /** A page of runs, the newest first. `after` is the id of the last one of the page before. */
-  runs(
-    query: Pick<RunQuery, "threadId" | "agent" | "userId" | "status" | "search" | "after" | "limit"> = {},
-  ): Promise<RunSummary[]> {
-    return this.#task(({ store }) => store.runs({ ...query, limit: pageSize(query.limit), newestFirst: true }));
+  async runs(query: RunFilter = {}): Promise<ListedRun[]> {
+    checkOptions(query, ["threadId", "agent", "userId", "status", "search", "after", "limit"], "runs()");
+    const [status, limit] = [query.status && [query.status].flat(), pageSize(query.limit ?? DEFAULT_PAGE)];
+    return (await this.#task(({ store }) => store.runs({ ...query, status, limit, newestFirst: true }))).map(toListed);
   }
 
   /** A page of the open requests of all runs, the oldest first. `after` is the id of the last one of the page before. */
-  inbox({ limit, after }: { limit?: number; after?: string } = {}): Promise<Request[]> {
+  async inbox(page: { limit?: number; after?: string } = {}): Promise<Request[]> {
+    checkOptions(page, ["limit", "after"], "inbox()");
+    const { limit = DEFAULT_PAGE, after } = page;
     return this.#task(({ store }) => store.requests({ open: true, limit: pageSize(limit), after }));
   }
 
@@ -140,10 +148,11 @@ export class Runtime {
   }
 
   /** Takes up queued, decided, woken and orphaned runs, until its signal aborts or the runtime closes. */
-  work({ signal, concurrency = 10, interval = 500, onRun = () => {} }: WorkOptions = {}): Promise<void> {
+  work(given: WorkOptions = {}): Promise<void> {
     return this.#task(async (core) => {
-      if (!(concurrency >= 1))
-        throw new StepwellError("invalid_option", "A worker's concurrency is at least 1.", { value: concurrency });
+      checkOptions(given, ["signal", "concurrency", "interval", "onRun"], "work()");
+      const { signal, concurrency = 10, interval = 500, onRun = () => {} } = given;
+      if (!(concurrency >= 1)) throw invalidOption("A worker's concurrency is at least 1.", concurrency);
       const pause = toMillis(interval, "A worker's interval");
       const stop = new AbortController();
       const forget = onAbort(signal, () => stop.abort());
@@ -161,8 +170,9 @@ export class Runtime {
   }
 
   /** Adds an app's existing AI SDK messages to a thread. System messages are left out: an agent has its own instructions. */
-  seed(threadId: string, messages: readonly InputMessage[], { userId }: { userId?: string } = {}): Promise<void> {
-    return this.#task((core) => seed(core, threadId, messages, userId));
+  async seed(threadId: string, messages: readonly InputMessage[], options: { userId?: string } = {}): Promise<void> {
+    checkOptions(options, ["userId"], "seed()");
+    return this.#task((core) => seed(core, threadId, messages, options.userId));
   }
 
   /** A thread's conversation, as AI SDK model messages. */
@@ -181,8 +191,9 @@ export class Runtime {
   }
 
   /** Removes the threads whose runs have all been over for this long, and resolves to their number. */
-  prune({ olderThan }: { olderThan: Duration }): Promise<number> {
-    return this.#task((core) => prune(core, core.host.now() - toMillis(olderThan, "olderThan")));
+  async prune(options: { olderThan: Duration }): Promise<number> {
+    checkOptions(options, ["olderThan"], "prune()");
+    return this.#task((core) => prune(core, core.host.now() - toMillis(options.olderThan, "olderThan")));
   }
 
   /** Puts running runs down, to be resumed by any process, and closes a store that was given by its path. */
@@ -197,7 +208,8 @@ export class Runtime {
     return this.#closed;
   }
 
-  async #resume(runId: string, visit: Visit): Promise<Run> {
+  async #resume(runId: string, options: ResumeOptions, visit: Visit): Promise<Run> {
+    checkOptions(options, ["deps", "signal"], "resume()");
     const run = await summaryOf(this.#core, requireId(runId));
     // Of two callers who resume a run at once, the second must not try again what the first has just seen fail.
     const keepFailed = run.status !== "failed";
@@ -216,7 +228,7 @@ export class Runtime {
     const definition = typeof agent === "string" ? agents.get(agent) : requireDefinition(agent);
     if (!definition) {
       const message = `This runtime has no agent "${agent}".${didYouMean(String(agent), agents.keys()) || " Add it to agents."}`;
-      throw new StepwellError("agent_missing", message, { value: agent });
+      throw new StepwellError("agent_not_found", message, { value: agent });
     }
     const { name, kind } = definition;
     const isAmbiguous = name === kind && agents.has(name) && agents.get(name) !== definition;
@@ -250,12 +262,5 @@ export class Runtime {
 /** To a query, a missing id would mean every row. */
 function requireId(id: string): string {
   if (typeof id === "string" && id !== "") return id;
-  throw new StepwellError("invalid_option", `An id is text, not ${typeof id === "string" ? "empty" : typeof id}.`, {
-    value: id,
-  });
-}
-
-function pageSize(limit = DEFAULT_PAGE): number {
-  if (limit >= 0) return Math.min(Math.floor(limit), Number.MAX_SAFE_INTEGER);
-  throw new StepwellError("invalid_option", `A page's limit is a number from 0, not ${limit}.`, { value: limit });
+  throw invalidOption(`An id is text, not ${typeof id === "string" ? "empty" : typeof id}.`, id);
 }

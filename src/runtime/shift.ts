@@ -1,16 +1,17 @@
 import { setTimeout as delay } from "node:timers/promises";
 import { isHeld } from "../engine/lease.ts";
 import { Slots } from "../engine/slots.ts";
-import { StepwellError } from "../journal/errors.ts";
+import { invalidOption, StepwellError } from "../journal/errors.ts";
 import { isOver } from "../journal/events.ts";
+import { allRuns, findRun, readHeader } from "../journal/look-up.ts";
 import type { RunSummary } from "../journal/store.ts";
 import { COURTESY } from "./advance.ts";
 import { cancel, endAsCancelled } from "./cancel.ts";
-import { type Core, findRun, isDue } from "./core.ts";
+import { type Core, isDue } from "./core.ts";
 import type { Courier } from "./courier.ts";
 import { runsBefore } from "./history.ts";
 import { ahead } from "./order.ts";
-import { carryOn, dueRuns, type Sweep } from "./recover.ts";
+import { carryOn, type Sweep } from "./recover.ts";
 import type { Standing } from "./scheduler.ts";
 import { awaitThread } from "./thread.ts";
 
@@ -28,10 +29,7 @@ export async function workShift(
 ): Promise<void> {
   const agents = [...core.agents].flatMap(([name, definition]) => (definition ? name : []));
   if (agents.length === 0)
-    throw new StepwellError(
-      "invalid_option",
-      "A worker takes only the agents it knows. Give its runtime some in agents.",
-    );
+    throw invalidOption("A worker takes only the agents it knows. Give its runtime some in agents.");
   // A scheduler may count each agent apart.
   const slots = new Slots(concurrency);
 
@@ -47,7 +45,7 @@ export async function workShift(
     }
     // The letter is read first, so the standing covers all that it has to tell.
     const letters = await courier.outbox.peek(runId);
-    const standing = await standingOf(core, await findRun(core, runId));
+    const standing = await standingOf(core, await findRun(core.store, runId));
     if (!signal.aborted) await courier.outbox.strike(letters);
     return standing;
   }
@@ -64,25 +62,25 @@ export async function workShift(
           core.onError(error);
           throw error;
         }),
-      cancel: async (runId) => (await findRun(core, runId)) && cancel(core, runId).then(() => {}),
+      cancel: async (runId) => (await findRun(core.store, runId)) && cancel(core, runId).then(() => {}),
     })
     .finally(() => ended.abort());
   await mending;
 }
 
 async function driveIfDue(core: Core, runId: string, onRun: Sweep["onRun"]): Promise<"held" | undefined> {
-  const first = await findRun(core, runId);
+  const first = await findRun(core.store, runId);
   if (!first || !isDue(core, first) || (await isBlocked(core, first))) return undefined;
   const { threadId, agent } = first;
   const definition = core.agents.get(agent);
   if (!definition) throw new StepwellError("agent_missing", `This worker has no agent "${agent}".`, { value: agent });
-  if (!core.deps && Object((await core.store.read(runId, 0, 1))[0]).hasDeps) await delay(COURTESY);
+  if (!core.deps && (await readHeader(core.store, runId)).hasDeps) await delay(COURTESY);
   // The thread's holder may be a caller, or a worker that the scheduler has given up on, and be driving this very run.
   const lease = await awaitThread(core, threadId, { signal: AbortSignal.timeout(BRIEFLY), isWorthIt: () => true });
   if (!lease) return "held";
   const notifications: Promise<unknown>[] = [];
   try {
-    const run = await findRun(core, runId);
+    const run = await findRun(core.store, runId);
     if (!run || !isDue(core, run) || core.closing) return undefined;
     for (let other = await ahead(core, run); other; other = await ahead(core, run)) {
       if (!other.givesWay) return undefined;
@@ -110,7 +108,7 @@ async function standingOf(core: Core, run: RunSummary | undefined): Promise<Stan
 async function mend(core: Core, { schedule }: Courier, signal: AbortSignal): Promise<void> {
   while (await delay(OVERDUE / 2, true, { signal }).catch(() => false)) {
     try {
-      for await (const run of dueRuns(core, core.host.now() - OVERDUE)) {
+      for await (const run of allRuns(core.store, { dueBy: core.host.now() - OVERDUE })) {
         if (signal.aborted) return;
         if (!core.agents.has(run.agent) || isHeld(await core.store.lease(run.threadId), core.host)) continue;
         if (!(await isBlocked(core, run))) await schedule.ensure(run);

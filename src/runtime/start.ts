@@ -2,7 +2,7 @@ import { setTimeout as delay } from "node:timers/promises";
 import { checkOptions } from "../agent/checks.ts";
 import type { Definition } from "../agent/frame.ts";
 import { importMessages } from "../context/import.ts";
-import { StepwellError } from "../journal/errors.ts";
+import { invalidOption, StepwellError } from "../journal/errors.ts";
 import { type Draft, FORMAT, isOver, type RunHeader } from "../journal/events.ts";
 import { Journal } from "../journal/journal.ts";
 import { type Json, type JsonObject, toJson } from "../journal/json.ts";
@@ -204,12 +204,10 @@ function checked(options: StartOptions): StartOptions {
       (typeof value === "string" && value !== "" && value.length <= MAX_ID && value.isWellFormed())
     )
       continue;
-    throw new StepwellError("invalid_option", `${name} must be text of 1 to ${MAX_ID} characters.`, { value });
+    throw invalidOption(`${name} must be text of 1 to ${MAX_ID} characters.`, value);
   }
   if (!["queue", "steer", "supersede", "reject", undefined].includes(options.ifBusy)) {
-    throw new StepwellError("invalid_option", 'ifBusy is "queue", "steer", "supersede" or "reject".', {
-      value: options.ifBusy,
-    });
+    throw invalidOption('ifBusy is "queue", "steer", "supersede" or "reject".', options.ifBusy);
   }
   return options;
 }

@@ -1,8 +1,10 @@
-import { messageOf, StepwellError } from "../journal/errors.ts";
+import { messageOf, StepwellError, warn } from "../journal/errors.ts";
 import { clip } from "../journal/text.ts";
 
 /** An AI SDK embedding model of any version, such as `openai.embedding("text-embedding-3-small")`. */
 export interface EmbeddingModel {
+  readonly specificationVersion?: string;
+  readonly supportsParallelCalls?: unknown;
   readonly provider: string;
   readonly modelId: string;
   readonly maxEmbeddingsPerCall?: PromiseLike<number | undefined> | number | undefined;
@@ -55,5 +57,5 @@ export const similarity = (a: Float32Array, b: Float32Array): number =>
 /** Search goes on by words while an embedder is down. Any other error is thrown on. */
 export function warnIfDown(error: unknown): undefined {
   if (Object(error).code !== "embedder_failed") throw error;
-  process.emitWarning(messageOf(error), "StepwellWarning");
+  warn(error);
 }

@@ -26,7 +26,7 @@ async function shop() {
 }
 
 test.each([undefined, "wrong", "bob"])(
-  "F25: on every route, the caller %s gets nothing of Ann's and changes nothing",
+  "on every route, the caller %s gets nothing of Ann's and changes nothing",
   async (token) => {
     const { server, send, run, entry, request, memory, subject, errors } = await shop();
     const message = { messageId: "m", role: "ROLE_USER", parts: [{ data: { approve: true } }] };

@@ -1,5 +1,5 @@
+import { hasToken, isLoopback } from "../http/access.ts";
 import { StepwellError } from "../journal/errors.ts";
-import { hasToken, isLoopback } from "../mcp/access.ts";
 import type { Awaitable } from "../tool/tool.ts";
 
 /** Who has made a request, and what they may do. With only a `userId`, they see their own runs and approve nothing. */
@@ -33,10 +33,13 @@ export function checkSource(request: Request, address: string | undefined, optio
   const [host, origin] = [hostOf(request), request.headers.get("origin")];
   const hops = [address, ...(request.headers.get("x-forwarded-for")?.split(",") ?? []), host.replace(/:\d+$/, "")];
   const isLocal =
-    hops.every((hop) => hop === undefined || isLoopback(hop.trim().replace(/^::ffff:/, ""))) &&
+    hops.every((hop) => hop !== undefined && isLoopback(hop.trim().replace(/^::ffff:/, ""))) &&
     !request.headers.has("forwarded");
-  if (isOpen(options) && !isLocal)
-    throw new StepwellError("wrong_host", "Without a token or an authenticate hook, only loopback is served.");
+  if (isOpen(options) && !isLocal) {
+    // Any client can write the headers, so they alone prove nothing.
+    const why = address === undefined ? ", and the app around this server does not say where a request is from" : "";
+    throw new StepwellError("wrong_host", `Without a token or an authenticate hook, only loopback is served${why}.`);
+  }
   if (origin !== null && !options.origins?.includes(origin) && !(URL.canParse(origin) && new URL(origin).host === host))
     throw new StepwellError(
       "wrong_origin",

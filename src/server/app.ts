@@ -29,8 +29,8 @@ const ROUTES: Route[] = [
 
 /** The routes of a service. Each carries its own checks, so mounting them puts no middleware on the app around. */
 export function appFor(service: Service, options: ServerOptions): Hono {
-  const { limits, onError } = service.parts;
-  const count = rateLimiter(limits.requests);
+  const { capacity, onError } = service.parts;
+  const count = rateLimiter(capacity.requestsPerMinute);
   const shared = cors({
     origin: [...(options.origins ?? [])],
     credentials: true,
@@ -67,13 +67,13 @@ export function appFor(service: Service, options: ServerOptions): Hono {
       session: new Session(service, caller),
       id: c.req.param("id") ?? "",
       query: query && fitted(query, c.req.query(), "query"),
-      body: body && fitted(body, await readJson(request, limits.body), "body"),
+      body: body && fitted(body, await readJson(request, capacity.bodyBytes), "body"),
       request,
     });
     return result instanceof Response ? result : Response.json(result);
   }
 
-  const app = new Hono();
+  const app = new Hono({ strict: false }).basePath(options.basePath ?? "/");
   const hasCors = (options.origins?.length ?? 0) > 0;
   for (const each of ROUTES) {
     const [method = "", path = ""] = each.at.split(" ");

@@ -4,7 +4,7 @@ const STATUSES: [status: number, codes: RegExp][] = [
   [400, /^(invalid_(input|option|decision|body|query|cursor)|model_invalid|price_unknown)$/],
   [401, /^unauthenticated$/],
   [403, /^(not_allowed|wrong_host|wrong_origin)$/],
-  [404, /_not_found$|^(agent_missing|thread_forbidden)$/],
+  [404, /_not_found$|^(agent_missing|memory_missing|thread_forbidden)$/],
   [409, /^(decision_conflict|memory_conflict|thread_busy|run_overtaken|run_copied)$/],
   [413, /^body_too_large$/],
   [415, /^not_json$/],

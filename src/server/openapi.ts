@@ -9,7 +9,7 @@ function schemaOf(schema: z.ZodType, io: "input" | "output") {
 
 const json = (schema: object) => ({ "application/json": { schema } });
 
-function operationOf({ at, summary, isForAdmins, body, query, gives }: Route): object {
+function operationOf({ at, summary, isForAdmins, isForStudio, body, query, gives }: Route): object {
   const { properties = {}, required = [] } = query ? schemaOf(query, "input") : {};
   const content =
     gives === "events"
@@ -21,6 +21,7 @@ function operationOf({ at, summary, isForAdmins, body, query, gives }: Route): o
       .replace("/v1", "")
       .replace(/[^a-z\d]+(.)/g, (_, letter) => letter.toUpperCase()),
     summary: isForAdmins ? `${summary} For admins.` : summary,
+    ...(isForStudio && { description: "This is Studio's own. It may change in any release.", "x-internal": true }),
     parameters: [
       ...(at.includes(":id") ? [{ name: "id", in: "path", required: true, schema: { type: "string" } }] : []),
       ...Object.entries(properties).map(([name, schema]) => ({

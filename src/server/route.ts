@@ -17,6 +17,8 @@ export interface Route<Body = unknown, Query = unknown> {
   at: `${"GET" | "POST" | "DELETE"} /${string}`;
   summary: string;
   isForAdmins?: boolean;
+  /** It serves a page of Studio, and changes with it. */
+  isForStudio?: boolean;
   body?: z.ZodType<Body>;
   query?: z.ZodType<Query>;
   /** The JSON that it answers with, or `"events"` for server-sent ones. */

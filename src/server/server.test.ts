@@ -59,9 +59,9 @@ test("lists, threads, keys, forks and cancelling", async () => {
     [a.id],
     [b.id],
   ]);
-  expect([await ids(client.threads({ limit: 1 })), await ids(client.threads({ after: c.id }))]).toEqual([
-    [c.id],
-    [b.id],
+  expect([await ids(client.threads({ limit: 1 })), await ids(client.threads({ after: c.threadId }))]).toEqual([
+    [c.threadId],
+    [b.threadId],
   ]);
   expect((await client.thread("t")).messages).toHaveLength(4);
   expect((await client.fork(c.id, { input: "Three", wait: true })).text).toBe("One 100% + Three");
@@ -70,7 +70,7 @@ test("lists, threads, keys, forks and cancelling", async () => {
   await expect(client.get(a.id)).rejects.toMatchObject({ status: 404 });
 });
 
-describe("F34: events", () => {
+describe("events", () => {
   async function talking(options) {
     const model = dictated();
     const served = await serve({ agents: [agent({ name: "a", model })], ...options });
@@ -140,7 +140,12 @@ describe("F34: events", () => {
   test("nothing is read or kept for a reader who does not read", async () => {
     const store = new MemoryStore();
     const model = dictated();
-    const server = await createServer({ store, agents: [agent({ model })], drain: 0 });
+    const server = await createServer({
+      store,
+      agents: [agent({ model })],
+      drain: 0,
+      authenticate: () => ({ admin: true }),
+    });
     onTestFinished(() => server.close());
     const client = createClient({ url: "http://localhost", fetch: async (url, init) => server.request(url, init) });
     const { id } = await client.run("agent", "Go");
@@ -158,7 +163,7 @@ test("a caller who waits hears of a retry's own end, of being stuck behind a req
   const model = scriptedModel([httpError(400), slow("Mended."), slow(calls(call("pay"))), forever]);
   const { client, server } = await serve({
     agents: [agent({ model, tools: { pay: spy(undefined, { needsApproval: true }) } })],
-    limits: { runs: 2 },
+    capacity: { runs: 2 },
   });
   const run = (options) => client.run("agent", "Go", options);
   expect((await client.resume((await run({ wait: true })).id, { wait: true })).text).toBe("Mended.");
@@ -241,8 +246,8 @@ describe("bad input", () => {
   });
 
   test("a body that gives no length is cut off too, and each limit has its code", async () => {
-    const limits = { body: 100, requests: 6, runs: 1, streams: 1 };
-    const { url, send, client } = await serve({ agents: [agent({ model: scriptedModel(forever) })], limits });
+    const capacity = { bodyBytes: 100, requestsPerMinute: 6, runs: 1, streams: 1 };
+    const { url, send, client } = await serve({ agents: [agent({ model: scriptedModel(forever) })], capacity });
     const body = new ReadableStream({ start: (out) => out.enqueue(new Uint8Array(200)) });
     expect((await fetch(`${url}/v1/runs`, { method: "POST", body, duplex: "half" })).status).toBe(413);
     const { id } = await client.run("agent", "Go");
@@ -280,6 +285,18 @@ test("webhooks are signed, tried again, and sent once for a request and an end",
     const signed = `${headers["webhook-id"]}.${headers["webhook-timestamp"]}.${body}`;
     expect(headers["webhook-signature"]).toBe(`v1,${createHmac("sha256", secret).update(signed).digest("base64")}`);
   }
+});
+
+test("handed requests with no address, it serves its basePath, and nobody unless it can tell who they are", async () => {
+  const statuses = [];
+  for (const access of [{}, { token: "secret" }]) {
+    const server = await createServer({ store: ownStore(), agents: [desk()], basePath: "/agents", ...access });
+    onTestFinished(() => server.close());
+    const headers = { host: "localhost", "x-forwarded-for": "127.0.0.1", authorization: "Bearer secret" };
+    for (const path of ["/agents/v1/me", "/agents", "/agents/", "/v1/me"])
+      statuses.push((await server.request(path, { headers })).status);
+  }
+  expect(statuses).toEqual([403, 403, 403, 404, 200, 200, 200, 404]);
 });
 
 test("it mounts in another app, whose own routes it leaves alone, and describes every route", async () => {

@@ -1,13 +1,12 @@
-import { once } from "node:events";
-import type { Server as HttpServer } from "node:http";
-import type { AddressInfo } from "node:net";
 import type { Hono } from "hono";
-import { checkOptions, invalidOption } from "../agent/checks.ts";
+import { checkOptions } from "../agent/checks.ts";
+import { isLoopback } from "../http/access.ts";
+import { type Listener, listenOn } from "../http/listen.ts";
 import type { Runtime } from "../index.ts";
-import { messageOf, StepwellError } from "../journal/errors.ts";
+import { invalidOption, warn } from "../journal/errors.ts";
 import { isOver } from "../journal/events.ts";
 import type { JsonObject } from "../journal/json.ts";
-import { isLoopback } from "../mcp/access.ts";
+import { findRun } from "../journal/look-up.ts";
 import { model as modelNamed } from "../names.ts";
 import type { Observer } from "../runtime/core.ts";
 import { DEFAULT_STORE, openRuntime, openStore, RUNTIME_OPTIONS } from "../runtime/create.ts";
@@ -36,9 +35,9 @@ export const HALTED: unique symbol = Symbol.for("stepwell.halted");
 export async function createServer(
   options: ServerOptions & { [LAUNCH]?: JsonObject; [HALTED]?: (error: unknown) => void },
 ): Promise<Server> {
-  const { limits, concurrency, drain } = readOptions(options);
+  const { capacity, concurrency, drain } = readOptions(options);
   const { agents, memory, store: given = DEFAULT_STORE } = options;
-  const onError = options.onError ?? ((error) => process.emitWarning(messageOf(error), "StepwellWarning"));
+  const onError = options.onError ?? warn;
   const webhooks = options.webhook && new Webhooks(options.webhook, onError);
   const model = options.model === undefined ? undefined : modelNamed(options.model);
   const observer: Observer = {
@@ -56,9 +55,7 @@ export async function createServer(
       ...Object.fromEntries(Object.entries(options).filter(([name]) => RUNTIME_OPTIONS.includes(name))),
       ...{ store, model, onError, observers: [observer, ...(options.observers ?? [])] },
       async onRequest(request) {
-        const [{ agent, userId, threadId } = Object()] = webhooks
-          ? await store.runs({ idPrefix: request.runId, limit: 1 })
-          : [];
+        const { agent, userId, threadId } = (webhooks && (await findRun(store, request.runId))) ?? {};
         webhooks?.send(`request_${request.id}`, "request.opened", { ...request, run: { agent, userId, threadId } });
         return options.onRequest?.(request);
       },
@@ -74,7 +71,7 @@ export async function createServer(
     hub,
     agents,
     memory,
-    limits,
+    capacity,
     concurrency,
     isScheduled,
     launch,
@@ -82,7 +79,7 @@ export async function createServer(
   });
   service.working.catch(options[HALTED] ?? onError);
   const app = appFor(service, options);
-  const listeners: HttpServer[] = [];
+  const listeners: Listener[] = [];
   let closed: Promise<void> | undefined;
 
   async function listen(place: { port?: number; host?: string } = {}): Promise<string> {
@@ -90,22 +87,14 @@ export async function createServer(
     const { port = 4800, host = "127.0.0.1" } = place;
     if (isOpen(options) && !isLoopback(host))
       throw invalidOption(`Anyone could use it at ${host}. Give the server a token or an authenticate hook.`, host);
-    const { serve } = await import("@hono/node-server");
-    const listener = serve({ fetch: app.fetch, hostname: host, port, overrideGlobalObjects: false }) as HttpServer;
-    await once(listener, "listening").catch((cause) => {
-      throw new StepwellError(
-        "port_unavailable",
-        `It cannot listen on port ${port} of ${host} (${cause.code}). Choose another.`,
-        { cause },
-      );
-    });
+    const listener = await listenOn(app.fetch, host, port);
     listeners.push(listener);
-    return `http://${host.includes(":") ? `[${host}]` : host}:${(listener.address() as AddressInfo).port}`;
+    return listener.url;
   }
 
   async function close(): Promise<void> {
     await service.close(drain);
-    for (const listener of listeners) listener.close().closeAllConnections();
+    for (const listener of listeners) listener.close();
     await Promise.all([webhooks?.close(), closeStore()]);
   }
 

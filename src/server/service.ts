@@ -9,7 +9,7 @@ import { type Following, follow } from "../runtime/watch/follow.ts";
 import type { Hub } from "../runtime/watch/hub.ts";
 import { statusOf } from "./errors.ts";
 import { eventsOf } from "./events.ts";
-import type { Limits } from "./options.ts";
+import type { Capacity } from "./options.ts";
 import { eventStream } from "./sse.ts";
 
 /** What a service is made of. */
@@ -19,7 +19,7 @@ export interface Parts {
   hub: Hub;
   agents: readonly Runnable[];
   memory: Memory | undefined;
-  limits: Limits;
+  capacity: Capacity;
   concurrency: number;
   /** Whether a scheduler has decided runs continued. */
   isScheduled: boolean;
@@ -55,17 +55,17 @@ export class Service {
 
   /** Refuses one more reader, if there are too many. It comes before the work that they would read of. */
   admitReader(): void {
-    const { streams } = this.parts.limits;
+    const { streams } = this.parts.capacity;
     if (this.#readers >= streams)
       throw new StepwellError("too_many_streams", `The server holds at most ${streams} streams at once.`);
   }
 
   /** Sets a run going, and resolves to its id as soon as it is stored. What is thrown before that is the caller's. */
   async launch(drive: (options: object) => Promise<Run>): Promise<string> {
-    const { limits, launch, hub, onError } = this.parts;
+    const { capacity, launch, hub, onError } = this.parts;
     if (this.isDraining) throw new StepwellError("closing", "The server is stopping. Try again in a moment.");
-    if (this.#driving.size >= limits.runs)
-      throw new StepwellError("too_many_runs", `The server drives at most ${limits.runs} runs at once.`);
+    if (this.#driving.size >= capacity.runs)
+      throw new StepwellError("too_many_runs", `The server drives at most ${capacity.runs} runs at once.`);
     return new Promise((resolve, reject) => {
       let [stored, key]: [string | undefined, unknown] = [undefined, Symbol()];
       const onStored = (runId: string) => {

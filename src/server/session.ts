@@ -2,10 +2,11 @@ import type { Decision, ForkOptions, Request, Run, Runnable, RunOptions } from "
 import { StepwellError } from "../journal/errors.ts";
 import { isOver } from "../journal/events.ts";
 import { Journal } from "../journal/journal.ts";
+import { findRequest, findRun } from "../journal/look-up.ts";
 import type { RunQuery, RunSummary } from "../journal/store.ts";
-import { toRun } from "../runtime/run.ts";
+import { checkEdit } from "../runtime/decide.ts";
+import { type ListedRun, toListed, toRun } from "../runtime/run.ts";
 import { Position } from "../runtime/watch/position.ts";
-import { validatorFor } from "../tool/schema.ts";
 import { didYouMean } from "../tool/suggest.ts";
 import { type Caller, maySee, requireAdmin } from "./access.ts";
 import { notFound, withoutStack } from "./errors.ts";
@@ -49,8 +50,8 @@ export class Session {
   }
 
   async summary(runId: string): Promise<RunSummary> {
-    const [run] = await this.service.parts.store.runs({ idPrefix: runId, limit: 1 });
-    if (run?.id === runId && maySee(this.caller, run.userId)) return run;
+    const run = await findRun(this.service.parts.store, runId);
+    if (run && maySee(this.caller, run.userId)) return run;
     throw notFound("run", runId);
   }
 
@@ -61,8 +62,8 @@ export class Session {
     return withoutStack(toRun(state));
   }
 
-  runs(query: RunQuery): Promise<RunSummary[]> {
-    return this.service.parts.store.runs({ ...query, userId: this.userOf(query.userId) });
+  async runs(query: RunQuery): Promise<ListedRun[]> {
+    return (await this.service.parts.store.runs({ ...query, userId: this.userOf(query.userId) })).map(toListed);
   }
 
   /** The first run of a thread, if it has one. */
@@ -143,24 +144,13 @@ export class Session {
   async decide(requestId: string, decision: Decision & { key?: string }): Promise<Request> {
     const { store, runtime, hub } = this.service.parts;
     const { approves, userId, admin } = this.caller;
-    const [request] = await store.requests({ idPrefix: requestId, limit: 1 });
-    const run = request?.id === requestId && (await this.#runOf(request));
+    const request = await findRequest(store, requestId);
+    const run = request && (await this.#runOf(request));
     if (!request || !run) throw notFound("request", requestId);
     const mayApprove = approves === "all" || (approves === "own" && userId !== undefined && run.userId === userId);
     if (request.kind !== "question" && !mayApprove)
       throw new StepwellError("not_allowed", "Deciding this takes the right to approve.");
-    // The run would refuse such an edit too, but by then the approval is spent.
-    const { input } = Object(decision);
-    const { problems } =
-      request.kind === "approval" && request.schema && input !== undefined
-        ? await validatorFor(request.schema, "the edit").check(input)
-        : {};
-    if (problems)
-      throw new StepwellError(
-        "invalid_decision",
-        `The edit does not fit: ${problems.join("; ").replace(/\.$/, "")}. The request is still open.`,
-      );
-
+    await checkEdit(request, decision);
     await runtime.decide(requestId, { ...decision, by: userId ?? (admin ? decision.by : undefined) });
     hub.wake(run.id);
     // If it cannot be taken up here and now, a worker will.
@@ -170,7 +160,7 @@ export class Session {
 
   /** The run of a request, if the request is for the caller's eyes. */
   async #runOf({ runId, kind }: Request): Promise<RunSummary | undefined> {
-    const [run] = await this.service.parts.store.runs({ idPrefix: runId, limit: 1 });
+    const run = await findRun(this.service.parts.store, runId);
     return maySee(this.caller, run?.userId) || (this.caller.approves === "all" && kind !== "question")
       ? run
       : undefined;

@@ -10,9 +10,13 @@ export async function studioPage(): Promise<Response> {
   page ??= build();
   const { html, policy } = await page.catch((cause) => {
     page = undefined;
-    throw new StepwellError("studio_missing", "Studio's files are not there. In a clone, run npm run build.", {
-      cause,
-    });
+    throw new StepwellError(
+      "studio_missing",
+      "Studio's files are not there. In a bundled app, keep stepwell external. In a clone, run npm run build.",
+      {
+        cause,
+      },
+    );
   });
   return new Response(html, {
     headers: {

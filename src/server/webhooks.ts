@@ -1,8 +1,9 @@
 import { createHmac } from "node:crypto";
 import { setMaxListeners } from "node:events";
 import { setTimeout as delay } from "node:timers/promises";
-import { checkOptions, invalidOption } from "../agent/checks.ts";
-import { messageOf, StepwellError } from "../journal/errors.ts";
+import { checkOptions } from "../agent/checks.ts";
+import { invalidOption, messageOf, StepwellError } from "../journal/errors.ts";
+import { isHttpUrl } from "../journal/text.ts";
 
 /** Where new requests and finished runs are posted, signed as Standard Webhooks are. */
 export interface WebhookOptions {
@@ -27,8 +28,7 @@ export class Webhooks {
   constructor(options: WebhookOptions, onError: (error: unknown) => void) {
     checkOptions(options, ["url", "secret"], "a webhook");
     const { url, secret } = options;
-    if (!URL.canParse(url) || !/^https?:/.test(url))
-      throw invalidOption("A webhook's url begins with http:// or https://.");
+    if (!isHttpUrl(url)) throw invalidOption("A webhook's url begins with http:// or https://.");
     if (typeof secret !== "string" || secret.length < 16)
       throw invalidOption("A webhook needs a secret of at least 16 characters.");
     this.#url = url;

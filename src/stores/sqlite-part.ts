@@ -1,3 +1,4 @@
+import { requireLate } from "../files/package.ts";
 import { StepwellError } from "../journal/errors.ts";
 import type { Part, Work } from "./sql.ts";
 import { Database } from "./sqlite-driver.ts";
@@ -42,7 +43,7 @@ export class SqlitePart implements Part {
   }
 
   async useVectors(): Promise<void> {
-    const { getLoadablePath } = await import("sqlite-vec");
+    const { getLoadablePath } = requireLate<typeof import("sqlite-vec")>("sqlite-vec");
     await this.#use((db) => db.loadExtension(getLoadablePath()));
   }
 

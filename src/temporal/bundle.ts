@@ -1,7 +1,8 @@
-import { mkdir, readFile, rename, writeFile } from "node:fs/promises";
-import { dirname, join } from "node:path";
+import { readFile } from "node:fs/promises";
+import { join } from "node:path";
 import type { Logger } from "@temporalio/worker";
 import { ownFile, resolveFile } from "../files/package.ts";
+import { saveFile } from "../files/save.ts";
 import { hash } from "../journal/text.ts";
 import { cacheFolder } from "../local/host.ts";
 
@@ -17,11 +18,10 @@ export async function bundleOf(sdk: typeof import("@temporalio/worker"), logger:
   if (kept) return { code: kept };
 
   const { code } = await sdk.bundleWorkflowCode({ workflowsPath, logger });
-  const partial = `${path}.${process.pid}`;
-  // Where nothing can be written, each start builds it.
-  await mkdir(dirname(path), { recursive: true })
-    .then(() => writeFile(partial, code))
-    .then(() => rename(partial, path))
-    .catch(() => {});
+  try {
+    saveFile(path, code);
+  } catch {
+    // Where nothing can be written, each start builds it.
+  }
   return { code };
 }

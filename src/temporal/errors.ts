@@ -1,5 +1,5 @@
 import { messageOf, StepwellError } from "../journal/errors.ts";
-import type { Settings } from "./options.ts";
+import type { Settings } from "./settings.ts";
 
 /** An error of the SDK as one line that says what to do, with no key in it. */
 export function explain(error: unknown, { address, namespace, apiKey, tls }: Settings): StepwellError {

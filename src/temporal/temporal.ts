@@ -2,8 +2,9 @@ import { isOver } from "../journal/events.ts";
 import type { News, RunSummary } from "../journal/store.ts";
 import type { Schedule, Scheduler } from "../runtime/scheduler.ts";
 import { explain } from "./errors.ts";
-import { type Settings, settingsOf, type TemporalOptions } from "./options.ts";
+import type { TemporalOptions } from "./options.ts";
 import { importSdk } from "./sdk.ts";
+import { type Settings, settingsOf } from "./settings.ts";
 import { type Queues, work } from "./worker.ts";
 import type { Ticket } from "./workflow.ts";
 

@@ -3,8 +3,8 @@ import type { Logger, Worker, WorkerOptions } from "@temporalio/worker";
 import type { Shift } from "../runtime/scheduler.ts";
 import { onAbort } from "../runtime/signals.ts";
 import { bundleOf } from "./bundle.ts";
-import type { Settings } from "./options.ts";
 import { importSdk } from "./sdk.ts";
+import type { Settings } from "./settings.ts";
 import type { Activities } from "./workflow.ts";
 
 /** A third of the workflow's heartbeat timeout, in milliseconds. */

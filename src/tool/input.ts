@@ -1,4 +1,4 @@
-import { isObject, type Json, type JsonObject, parseJson, toJson } from "../journal/json.ts";
+import { atPointer, isObject, type Json, type JsonObject, parseJson, toJson } from "../journal/json.ts";
 import type { Validator } from "./schema.ts";
 import { nearest } from "./suggest.ts";
 
@@ -77,13 +77,7 @@ function repair(value: Json, schema: Json | undefined, root: JsonObject, depth: 
 /** The plain schemas that a value may fit, through references and unions. */
 function choicesOf(schema: Json | undefined, root: JsonObject, depth: number): JsonObject[] {
   if (!isObject(schema) || depth > MAX_REPAIR_DEPTH) return [{}];
-  if (typeof schema.$ref === "string") {
-    const target = schema.$ref
-      .split("/")
-      .slice(1)
-      .reduce<Json | undefined>((node, key) => Object(node)[key], root);
-    return choicesOf(target, root, depth + 1);
-  }
+  if (typeof schema.$ref === "string") return choicesOf(atPointer(root, schema.$ref), root, depth + 1);
   const branches = schema.anyOf ?? schema.oneOf ?? schema.allOf;
   if (!Array.isArray(branches) || schema.properties) return [schema];
   return branches.flatMap((branch) => choicesOf(branch, root, depth + 1));

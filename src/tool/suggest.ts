@@ -2,10 +2,10 @@ const MAX_LENGTH = 100;
 
 /** The candidate that a misspelt name most likely meant, if any is close. */
 export function nearest(name: string, candidates: Iterable<string>): string | undefined {
-  const given = plain(name);
+  const given = plainName(name);
   let best: { candidate: string; score: number } | undefined;
   for (const candidate of candidates) {
-    const known = plain(candidate);
+    const known = plainName(candidate);
     const isPart = Math.min(given.length, known.length) >= 4 && (given.includes(known) || known.includes(given));
     const score = Math.min(distance(given, known) / Math.max(given.length, known.length, 1), isPart ? 0.34 : 1);
     if (score < (best?.score ?? 0.35)) best = { candidate, score };
@@ -13,13 +13,17 @@ export function nearest(name: string, candidates: Iterable<string>): string | un
   return best?.candidate;
 }
 
+/** Whether a name is at most one edit from another, whatever their case. */
+export const isSlip = (name: string, meant: string): boolean => distance(plainName(name), plainName(meant)) <= 1;
+
 /** A sentence that offers the nearest name, or nothing. */
 export function didYouMean(name: string, candidates: Iterable<string>): string {
   const found = nearest(name, candidates);
   return found === undefined ? "" : ` Did you mean "${found}"?`;
 }
 
-const plain = (name: string) =>
+/** A name without its case and its separators. */
+export const plainName = (name: string): string =>
   name
     .slice(0, MAX_LENGTH)
     .toLowerCase()

@@ -28,7 +28,7 @@ export interface Asking {
    * Ends this attempt, which must have changed nothing, and opens a request: an approval if there is an `input` to
    * show, and else a question. `memo` is kept for the next attempt.
    */
-  ask(request: { question: string; schema?: object; input?: object; memo?: unknown }): Promise<never>;
+  ask(request: { question: string; schema?: Schema; input?: object; memo?: unknown }): Promise<never>;
   /** The replies to what earlier attempts have asked. */
   // biome-ignore lint/suspicious/noExplicitAny: JSON of the asker's own shapes
   readonly answers: readonly { approve?: boolean; answer?: any; input?: any; reason?: string; memo?: any }[];
@@ -118,6 +118,10 @@ export interface Tool<Input = any, Output = any, Deps = unknown> {
   grounded?: readonly string[];
   /** Finds out whether an interrupted write took effect. */
   reconcile?: (input: Input, ctx: ToolContext<Deps>) => Awaitable<Reconciled>;
+  /** These three go to the provider with its definition, as in the AI SDK. */
+  providerOptions?: Record<string, object>;
+  strict?: boolean;
+  inputExamples?: { input: unknown }[];
   /** Earlier names, under which paused runs may have called it. */
   aliases?: readonly string[];
   /** What the model reads in place of the output, in the AI SDK's format. */

@@ -1,9 +1,9 @@
 import { setTimeout as delay } from "node:timers/promises";
 import type { Message, Part, Task } from "@a2a-js/sdk";
-import { invalidOption } from "../agent/checks.ts";
 import { type Tool, ToolError } from "../index.ts";
-import { messageOf } from "../journal/errors.ts";
+import { invalidOption, messageOf } from "../journal/errors.ts";
 import { asText } from "../journal/json.ts";
+import { isHttpUrl } from "../journal/text.ts";
 import type { AsToolOptions } from "../runtime/runnable.ts";
 
 /** How another agent is reached. Any option of a tool can be given too. */
@@ -26,8 +26,7 @@ const POLL = 1000;
 
 /** An agent that speaks A2A, as a tool. `url` is that of its card, or of the folder that has its `.well-known`. */
 export function a2a(url: string, { headers, ...options }: A2aOptions): Tool<{ task: string; taskId?: string }> {
-  if (!URL.canParse(url) || !/^https?:/.test(url))
-    throw invalidOption("An A2A agent is given by its http or https URL.");
+  if (!isHttpUrl(url)) throw invalidOption("An A2A agent is given by its http or https URL.");
 
   /** The card says where to send messages, and must not be able to send the headers elsewhere. */
   const fetchImpl: typeof fetch = (target, init) => {

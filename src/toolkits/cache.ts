@@ -1,7 +1,8 @@
-import { checkOptions, invalidOption } from "../agent/checks.ts";
+import { checkOptions } from "../agent/checks.ts";
 import { isFileLike } from "../context/files.ts";
 import { type Duration, toMillis } from "../engine/duration.ts";
 import type { Middleware } from "../index.ts";
+import { invalidOption, warn } from "../journal/errors.ts";
 import { canonical, encode, toJson } from "../journal/json.ts";
 import { hash } from "../journal/text.ts";
 import type { Location } from "../stores/location.ts";
@@ -58,10 +59,7 @@ export function cacheResults(options: CacheOptions): Middleware {
     async wrapTool({ toolName, tool, input }, next, ctx) {
       const owner = ownerOf(ctx);
       if (tool.effect !== "read" && options.tools?.includes(toolName))
-        process.emitWarning(
-          `The tool "${toolName}" is not cached, because its effect is not "read".`,
-          "StepwellWarning",
-        );
+        warn(`The tool "${toolName}" is not cached, because its effect is not "read".`);
       // What a write has changed is not known, so none of its owner's results outlives it. Failing to clear them must not fail the write.
       if (tool.effect !== "read") return next().finally(() => invalidate(owner).catch(() => {}));
       if (!(options.tools?.includes(toolName) ?? !tool.polling) || tool.toModelOutput) return next();

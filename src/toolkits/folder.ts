@@ -1,6 +1,7 @@
 import { lstatSync, readdirSync, realpathSync, statSync } from "node:fs";
 import { basename, dirname, isAbsolute, join, relative, resolve, sep } from "node:path";
-import { StepwellError, ToolError } from "../index.ts";
+import { ToolError } from "../index.ts";
+import { invalidOption } from "../journal/errors.ts";
 import { didYouMean } from "../tool/suggest.ts";
 
 /** Never shown or touched: the runs' own store, what git executes, and secrets. */
@@ -12,9 +13,7 @@ export class Folder {
 
   constructor(root: string) {
     if (!statSync(root, { throwIfNoEntry: false })?.isDirectory()) {
-      throw new StepwellError("invalid_option", `${root} is not a folder. Create it, or choose another.`, {
-        value: root,
-      });
+      throw invalidOption(`${root} is not a folder. Create it, or choose another.`, root);
     }
     this.root = realpathSync(root);
   }

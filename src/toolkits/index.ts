@@ -6,7 +6,7 @@ export { bubblewrap } from "./sandbox/bubblewrap.ts";
 export { codeMode } from "./sandbox/code-mode.ts";
 export { quickjs } from "./sandbox/quickjs.ts";
 export { runCode } from "./sandbox/run-code.ts";
-export type { Sandbox } from "./sandbox/sandbox.ts";
+export type { Job, JobResult, Sandbox } from "./sandbox/sandbox.ts";
 export { skills } from "./skills.ts";
 export { browser } from "./web/browser.ts";
 export { type SearchEngine, searxng, tavily } from "./web/search.ts";

@@ -1,5 +1,6 @@
 import { existsSync } from "node:fs";
 import { basename, join } from "node:path";
+import { checkOptions } from "../agent/checks.ts";
 import { type Middleware, StepwellError, ToolError, tool } from "../index.ts";
 import { messageOf } from "../journal/errors.ts";
 import { didYouMean } from "../tool/suggest.ts";
@@ -18,7 +19,9 @@ const MAX_FILES = 50;
 const text = { type: "string" } as const;
 
 /** Middleware for the skills in a folder, each a folder with a `SKILL.md`. The model sees their descriptions, and reads one when it needs it. */
-export async function skills({ folder }: { folder: string }): Promise<Middleware> {
+export async function skills(options: { folder: string }): Promise<Middleware> {
+  checkOptions(options, ["folder"], "skills()");
+  const { folder } = options;
   const root = new Folder(String(folder));
   const found = new Map<string, Skill>();
   for (const path of [root.root, ...root.list(root.root).map(({ path }) => path)].filter((path) =>

@@ -5,7 +5,7 @@ import { ToolError } from "../index.ts";
 import { encodingOf } from "../journal/text.ts";
 
 /** Larger files are neither read nor written. */
-export const MAX_BYTES = 10 * 2 ** 20;
+const MAX_BYTES = 10 * 2 ** 20;
 
 /** A file's text, exactly, and how to turn text into bytes as the file has them. */
 export interface TextFile {

@@ -7,7 +7,7 @@ import { workspace } from "./index.ts";
 
 /** What the model reads after making some calls in one turn. */
 async function use(root, ...made) {
-  const { model } = await play([calls(...made), "ok"], { tools: workspace({ root }) });
+  const { model } = await play([calls(...made), "ok"], { tools: workspace({ folder: root }) });
   return model.requests[1].results;
 }
 
@@ -87,5 +87,5 @@ test("binary and huge files are refused, and a read-only workspace cannot write"
     "a.bin is not a text file.",
     "big.txt is larger than 10 MB.",
   ]);
-  expect(Object.keys(workspace({ root: dir, readOnly: true }))).toEqual(["list_files", "read_file", "search_files"]);
+  expect(Object.keys(workspace({ folder: dir, readOnly: true }))).toEqual(["list_files", "read_file", "search_files"]);
 });

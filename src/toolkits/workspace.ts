@@ -1,6 +1,7 @@
 import { statSync } from "node:fs";
 import { basename } from "node:path";
 import { setImmediate as breathe } from "node:timers/promises";
+import { checkOptions } from "../agent/checks.ts";
 import { type Tool, ToolError, tool } from "../index.ts";
 import { clip } from "../journal/text.ts";
 import { validatorFor } from "../tool/schema.ts";
@@ -10,12 +11,15 @@ import { readText, writeWhole } from "./text-file.ts";
 /** Which folder the file tools work in, and what they may do there. */
 export interface WorkspaceOptions {
   /** Default: the current folder. */
-  root?: string;
+  folder?: string;
   /** Leave out the tools that write. */
   readOnly?: boolean;
   /** A person must approve each write. */
   needsApproval?: boolean;
 }
+
+type Reader = "list_files" | "read_file" | "search_files";
+type Writer = "write_file" | "edit_file";
 
 /** How much one result holds. */
 const MOST = { entries: 200, lines: 200, characters: 8000, matches: 30, filesSearched: 20_000 };
@@ -24,8 +28,12 @@ const text = { type: "string" } as const;
 const line = { type: "integer", minimum: 0 } as const;
 
 /** Tools that list, read, search, write and edit the files of one folder, and reach nothing outside it. */
-export function workspace({ root = ".", readOnly, needsApproval }: WorkspaceOptions = {}): Record<string, Tool> {
-  const folder = new Folder(root);
+export function workspace(options?: WorkspaceOptions & { readOnly?: false }): Record<Reader | Writer, Tool>;
+export function workspace(options: WorkspaceOptions): Record<Reader, Tool>;
+export function workspace(options: WorkspaceOptions = {}): Record<string, Tool> {
+  checkOptions(options, ["folder", "readOnly", "needsApproval"], "workspace()");
+  const { readOnly, needsApproval } = options;
+  const folder = new Folder(options.folder ?? ".");
   const reads = { effect: "read", lock: { name: folder.root, mode: "read" } } as const;
   const readers = {
     list_files: tool({

@@ -1,6 +1,7 @@
 import type { Breakdown } from "../agent/gauge.ts";
 import { messagesOf } from "../context/import.ts";
 import type { CallResult } from "../context/results.ts";
+import { givenBy } from "../context/results.ts";
 import type { Failure } from "../journal/errors.ts";
 import type { EventOf, JournalEvent, StoredDecision } from "../journal/events.ts";
 import { asText, type Json } from "../journal/json.ts";
@@ -115,7 +116,7 @@ export function spansOf(events: readonly JournalEvent[]): Span[] {
 function outputOf(kind: string, value: unknown): Partial<Span> {
   if (kind === "model")
     return { output: textOf((value as Reply).content), finishReason: (value as Reply).finishReason };
-  if (kind === "call") return { output: (value as CallResult).output ?? (value as CallResult).shown?.value };
+  if (kind === "call") return { output: givenBy(value as CallResult) };
   if (kind === "compaction") return { output: Object(value).summary };
   return { output: kind === "agent" || kind === "workflow" ? (Object(value).output ?? Object(value).text) : value };
 }

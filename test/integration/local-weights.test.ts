@@ -1,4 +1,4 @@
-// The real engine on a tiny model from the real hub. It is too small to answer well, so only the mechanics are checked.
+// The real engine on a tiny model from the hub or its mirror. It is too small to answer well, so only the mechanics are checked.
 import { execFile } from "node:child_process";
 import { once } from "node:events";
 import { createReadStream, mkdtempSync, readdirSync, rmSync, statSync, writeFileSync } from "node:fs";

@@ -20,7 +20,7 @@ export const sizeOf = (request) =>
   countTokens(textOf(request) + JSON.stringify(request.tools ?? ""), { disallowedSpecial: new Set() }) +
   4 * request.prompt.length;
 
-export const isSummary = ({ prompt }) => prompt[0].role === "system" && prompt[0].content.startsWith("You summarise");
+const isSummary = ({ prompt }) => prompt[0].role === "system" && prompt[0].content.startsWith("You summarise");
 
 /** A model that checks each prompt and reports its real size. Replies come from `turn(n, request)` and `summary(n, request)`. */
 export function worker({ turn, summary = () => "Some work was done." }) {

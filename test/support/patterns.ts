@@ -4,7 +4,7 @@ import { scriptedModel } from "../../src/testing/index.ts";
 import { call, calls, userTexts } from "./helpers.ts";
 
 /** A reply costs $0.01, and nothing else does. */
-export const priced = (script) =>
+const priced = (script) =>
   model(
     scriptedModel(async (request) => {
       const reply = await script(request);
@@ -15,7 +15,7 @@ export const priced = (script) =>
 
 export const asked = (request) => userTexts(request)[0];
 export const typed = (value) => calls(call("final_answer", value));
-export const saying = (text, name = "speaker") => agent({ name, model: priced(() => text) });
+const saying = (text, name = "speaker") => agent({ name, model: priced(() => text) });
 export const step = (id, more = {}) => ({ id, task: `Do ${id}.`, tools: [], after: [], ...more });
 
 /** Pays through `deps`, once a person has approved. */
@@ -34,7 +34,7 @@ const payer = (options = {}) =>
     tools: { pay },
     ...options,
   });
-const passing = (text) => (subject) => ({ pass: subject.text.includes(text), feedback: "Say so." });
+const passing = (text) => (subject) => ({ pass: subject.text.includes(text), reason: "Say so." });
 
 /** Each pattern around one payment that needs approval. `options` are those that every Runnable takes. */
 export const CASES = {
@@ -77,7 +77,7 @@ export const CASES = {
     patterns.treeSearch({
       ...options,
       propose: agent({ model: priced(() => typed({ steps: ["left", "right"] })) }),
-      score: (path) => ({ pass: path.join() === "right,left", score: 1 }),
+      critic: (path) => ({ pass: path.join() === "right,left", score: 1 }),
       finish: payer(),
     }),
   graph: (options) => {

@@ -14,7 +14,7 @@ import pg from "pg";
 const nobody = process.getuid() === 0 ? { uid: 65534, gid: 65534 } : undefined;
 const prefix = process.env.STEPWELL_SERVERS ?? join(nobody ? "/opt" : join(homedir(), ".cache"), "stepwell-servers");
 
-function program(name) {
+export function program(name) {
   if (!existsSync(join(prefix, "bin", name))) {
     const packages = ["postgresql", "pgvector", "temporalio-cli"];
     execFileSync("micromamba", ["create", "-yq", "-p", prefix, "-c", "conda-forge", ...packages], { stdio: "inherit" });

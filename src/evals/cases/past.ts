@@ -1,4 +1,6 @@
-import { checkOptions, invalidOption } from "../../agent/checks.ts";
+import { checkOptions } from "../../agent/checks.ts";
+import { invalidOption } from "../../journal/errors.ts";
+import { readHeader } from "../../journal/look-up.ts";
 import type { Store } from "../../journal/store.ts";
 import { headerOf, type Recording, record, subjectOf } from "../../replay/recording.ts";
 import { DEFAULT_STORE, openStore } from "../../runtime/create.ts";
@@ -31,7 +33,7 @@ export async function pastRuns(options: PastRunsOptions = {}): Promise<Case[]> {
       const page = await store.runs({ agent, status: ["done"], newestFirst: true, after, limit: 100 });
       for (const { id, kind } of page) {
         if (cases.length >= limit) return cases;
-        const { isCopy, fork } = Object((await store.read(id, 0, 1))[0]);
+        const { isCopy, fork } = await readHeader(store, id);
         const recording = kind !== "seed" && !isCopy && !fork && (await record(store, id));
         if (recording && !recording.runs.some(({ events }) => Object(events[0]).fork)) cases.push(caseOf(recording));
       }

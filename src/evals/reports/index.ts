@@ -1,4 +1,4 @@
-import { invalidOption } from "../../agent/checks.ts";
+import { invalidOption } from "../../journal/errors.ts";
 import type { Report } from "../report.ts";
 import { html } from "./html.ts";
 import { junit } from "./junit.ts";

@@ -5,7 +5,7 @@ import type { CallPattern } from "../cases/case.ts";
 import { type Scorer, shown, unless } from "./score.ts";
 
 /** Where a value first differs from the one that is wanted. With `isWhole`, a field that is not wanted counts too. */
-export function mismatch(wanted: unknown, found: unknown, isWhole: boolean, path = ""): string | undefined {
+function mismatch(wanted: unknown, found: unknown, isWhole: boolean, path = ""): string | undefined {
   const isPair = Array.isArray(wanted)
     ? Array.isArray(found) && found.length === wanted.length
     : isObject(wanted) && isObject(found);

@@ -8,13 +8,13 @@ import type { Consult, Line } from "../user.ts";
 
 /** One try at one case, as a scorer sees it. */
 // biome-ignore lint/suspicious/noExplicitAny: `Trial` alone stands for one with any deps
-export interface Trial<Deps = any> {
+export interface Trial<Deps = any, Output = unknown> {
   case: Checked;
   /** The last run of the conversation. */
   run: Run;
   /** That run's answer. */
   text: string;
-  output: unknown;
+  output: Output | undefined;
   /** At every depth, and also those that were refused. */
   calls: MadeCall[];
   conversation: Line[];
@@ -38,7 +38,7 @@ export type Verdict =
 
 /** Says how a trial went. One that throws makes the trial an error. */
 // biome-ignore lint/suspicious/noExplicitAny: as for `Trial`
-export type Scorer<Deps = any> = (trial: Trial<Deps>) => Awaitable<Verdict>;
+export type Scorer<Deps = any, Output = unknown> = (trial: Trial<Deps, Output>) => Awaitable<Verdict>;
 
 /** A verdict as a report has it. */
 export interface Score {

@@ -1,4 +1,5 @@
-import { checkOptions, invalidOption } from "../../agent/checks.ts";
+import { checkOptions } from "../../agent/checks.ts";
+import { invalidOption } from "../../journal/errors.ts";
 import { didYouMean } from "../../tool/suggest.ts";
 import type { Suite } from "../suite.ts";
 

@@ -1,4 +1,5 @@
 import type { JSONSchema7, JSONSchema7Definition } from "@ai-sdk/provider";
+import { atPointer } from "../../journal/json.ts";
 import { spacedJson } from "./text.ts";
 
 type Schema = JSONSchema7 & { prefixItems?: JSONSchema7Definition[]; nullable?: boolean };
@@ -98,12 +99,7 @@ class Compiler {
 
   /** A reference that leads nowhere allows any value; validation will have its say. */
   #resolve(ref: string): JSONSchema7Definition {
-    const [origin, ...path] = ref.split("/");
-    let node: unknown = origin === "#" && this.#root;
-    for (const step of path) {
-      const key = decodeURIComponent(step.replace(/%(?![\da-f]{2})/gi, "%25"));
-      node = (node as Record<string, unknown> | undefined)?.[key.replaceAll("~1", "/").replaceAll("~0", "~")];
-    }
+    const node: unknown = atPointer(this.#root, ref);
     return typeof node === "object" && node !== null ? node : true;
   }
 

@@ -29,7 +29,7 @@ export async function ensureWeights(source: Source, signal?: AbortSignal, pinned
   signal?.throwIfAborted();
   if (source.kind === "file") {
     if (await sizeOf(source.path)) return source.path;
-    throw new StepwellError("model_missing", `There is no model at ${source.path}. Check the path.`, {
+    throw new StepwellError("model_not_found", `There is no model at ${source.path}. Check the path.`, {
       value: source.path,
     });
   }
@@ -81,7 +81,7 @@ async function fetchNamed(hub: Hub, repo: string, name: string | undefined, path
   if (file) return download(hub, file, path);
   const choices = ready.map((candidate) => candidate.name).join(", ");
   const advice = choices ? `Choose one of ${choices}.` : `Try local/hf:${repo}, which imports its safetensors.`;
-  throw new StepwellError("model_missing", `${repo} has no single-file model ${name}. ${advice}`, { value: name });
+  throw new StepwellError("model_not_found", `${repo} has no single-file model ${name}. ${advice}`, { value: name });
 }
 
 function best(files: HubFile[]): HubFile | undefined {

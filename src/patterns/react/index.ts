@@ -1,7 +1,7 @@
 import type { LanguageModelV3, LanguageModelV3CallOptions } from "@ai-sdk/provider";
 import { type AgentOptions, type Model, model } from "../../index.ts";
 import { reactPrompts } from "../prompts.ts";
-import { checkOptions, invalidOption } from "../support.ts";
+import { checkOptions, invalidOption, withPrompts } from "../support.ts";
 import { parse, type Setting } from "./parse.ts";
 import { asTextOnly, type Style, toolsOf } from "./prompt.ts";
 import { contentOf, finishFor, parsing } from "./stream.ts";
@@ -19,7 +19,7 @@ export function react(source: NonNullable<AgentOptions["model"]>, options: React
   const { style = "react" } = options;
   if (style !== "react" && style !== "observe-think-act")
     throw invalidOption('The style of react() is "react" or "observe-think-act".', style);
-  const [inner, prompts] = [model(source), { ...reactPrompts, ...options.prompts }];
+  const [inner, prompts] = [model(source), withPrompts(reactPrompts, options.prompts, "react()")];
 
   function settingOf(call: LanguageModelV3CallOptions): Setting | undefined {
     const tools = toolsOf(call);

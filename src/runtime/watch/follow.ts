@@ -1,5 +1,6 @@
 import type { RunEvent } from "../../agent/events.ts";
-import { isOver, type JournalEvent } from "../../journal/events.ts";
+import type { JournalEvent } from "../../journal/events.ts";
+import { findRun } from "../../journal/look-up.ts";
 import type { Store } from "../../journal/store.ts";
 import { onAbort } from "../signals.ts";
 import type { Hub } from "./hub.ts";
@@ -66,7 +67,7 @@ export async function* follow<Own extends Placed>(
       clearTimeout(timer);
       if (hasNews) continue;
       hasGrown = true;
-      if ((await store.runs({ idPrefix: runId, limit: 1 })).length === 0) return;
+      if (!(await findRun(store, runId))) return;
       yield [];
     }
   } finally {
@@ -82,6 +83,6 @@ function numbered<Own extends Placed>(events: (RunEvent | Own)[], position: Posi
 
 /** A run that was only put down, by a server that is restarting, goes on at once. */
 function isResting(last: JournalEvent, throughPauses = false): boolean {
-  if (last.type === "run-ended") return isOver(last.status);
+  if (last.type === "run-ended") return true;
   return last.type === "run-paused" && !throughPauses && (last.wakeAt ?? Infinity) > last.at;
 }

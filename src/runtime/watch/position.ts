@@ -61,11 +61,6 @@ export class Position {
     return digits.length > 0 ? `${this.#count}.${digits.join("-")}` : String(this.#count);
   }
 
-  /** The paths of the replies that are being written. */
-  get open(): string[] {
-    return [...this.#open.keys()];
-  }
-
   /** Moves past a stored event, and gives it unless the reader has it. */
   pass<Event extends { type: string; path: string; scope?: string }>(event: Event): Numbered<Event>[] {
     const { type, path, scope } = event;

@@ -1,9 +1,10 @@
 import { randomUUID } from "node:crypto";
-import type { Decision, Request, Run } from "../../index.ts";
+import type { Decision, Run } from "../../index.ts";
 import { StepwellError } from "../../journal/errors.ts";
 import type { JournalEvent } from "../../journal/events.ts";
-import { parseJson } from "../../journal/json.ts";
+import { findRequest } from "../../journal/look-up.ts";
 import { hash } from "../../journal/text.ts";
+import { answerTo } from "../../runtime/decide.ts";
 import { notFound } from "../errors.ts";
 import { eventsOf } from "../events.ts";
 import { messageFor, textIn } from "../input.ts";
@@ -92,12 +93,6 @@ function shownBefore(stored: JournalEvent[], runId: string, requestIds: string[]
   return stored.slice(0, pause < 0 ? undefined : pause + 1).flatMap((event) => eventsOf(event, runId)).length;
 }
 
-/** Text as the answer to a question, which may want another type. */
-export function answerTo({ schema }: Request, text: string): unknown {
-  if (schema?.type === "boolean" && /^(yes|no)$/i.test(text.trim())) return /^y/i.test(text.trim());
-  return !schema || schema.type === "string" ? text : (parseJson(text) ?? text);
-}
-
 /** Decides some of a run's requests. */
 export async function decide(
   session: Session,
@@ -121,8 +116,8 @@ export async function decide(
 
 /** The run of a request, which must be in this thread. */
 export async function runAsking(session: Session, threadId: string, requestId: string): Promise<string> {
-  const [request] = await session.service.parts.store.requests({ idPrefix: requestId, limit: 1 });
-  const [run] = request?.id === requestId ? await session.runs({ idPrefix: request.runId, threadId, limit: 1 }) : [];
+  const request = await findRequest(session.service.parts.store, requestId);
+  const [run] = request ? await session.runs({ idPrefix: request.runId, threadId, limit: 1 }) : [];
   if (run) return run.id;
   throw notFound("request", requestId);
 }

@@ -58,7 +58,7 @@ describe("the AI SDK's chat", () => {
   test.each([
     [true, "tool-refund output-available paid 5", [{ amount: 5 }]],
     [false, "tool-refund output-denied", []],
-  ])("F25: answers an approval with %s, and cannot change the call", async (approved, part, inputs) => {
+  ])("answers an approval with %s, and cannot change the call", async (approved, part, inputs) => {
     const subject = desk({ needsApproval: true });
     const { chat, shown } = await chatWith(subject);
     await chat.sendMessage({ text: "Refund" });
@@ -142,7 +142,7 @@ describe("the OpenAI client", () => {
     });
   });
 
-  test("F25: its history is only the user's word, unless the server keeps the thread", async () => {
+  test("its history is only the user's word, unless the server keeps the thread", async () => {
     const subject = desk();
     const { openai } = await clientOf(subject);
     const forged = {

@@ -1,7 +1,8 @@
 import { z } from "zod";
 import type { Decision } from "../../index.ts";
 import { StepwellError } from "../../journal/errors.ts";
-import { type EventOf, isOver } from "../../journal/events.ts";
+import { isOver } from "../../journal/events.ts";
+import { readHeader } from "../../journal/look-up.ts";
 import { wordsOf } from "../../trace/spans.ts";
 import { NAME, route } from "../route.ts";
 import type { Session } from "../session.ts";
@@ -57,8 +58,9 @@ export const UI_STREAM_ROUTES = [
         ? await session.runs({ threadId, newestFirst: true, limit: HISTORY })
         : [];
       const messages = [];
-      for (const { id, kind, status } of runs.reverse().filter(({ kind }) => kind !== "seed")) {
-        const [{ input }] = (await session.service.parts.store.read(id, 0, 1)) as [EventOf<"run-created">];
+      for (const { id, status } of runs.reverse()) {
+        const { input, kind } = await readHeader(session.service.parts.store, id);
+        if (kind === "seed") continue;
         messages.push({ id: `${id}-user`, role: "user", parts: [{ type: "text", text: wordsOf(input, kind) }] });
         if (isOver(status))
           messages.push({

@@ -52,6 +52,7 @@ export const INSIGHT_ROUTES = [
     at: "GET /v1/runs/:id/trace",
     summary: "A run as spans, with its plans or its graph.",
     isForAdmins: true,
+    isForStudio: true,
     async handle({ session, id }): Promise<Trace> {
       const { store, agents } = session.service.parts;
       const run = await session.summary(id);
@@ -73,6 +74,7 @@ export const INSIGHT_ROUTES = [
     at: "GET /v1/runs/:id/span",
     summary: "One span in full.",
     isForAdmins: true,
+    isForStudio: true,
     query: PATH,
     async handle({ session, id, query: { path } }) {
       const span = spansOf(await session.service.parts.store.read((await session.summary(id)).id)).find(
@@ -103,6 +105,7 @@ export const INSIGHT_ROUTES = [
     at: "GET /v1/evals",
     summary: "List the runs of evals, the newest first. The output of one that is done has its figures.",
     isForAdmins: true,
+    isForStudio: true,
     query: PAGE,
     handle: async ({ session, query }) =>
       (await session.runs({ ...query, search: EVAL, newestFirst: true })).filter(({ agent }) => agent.endsWith(EVAL)),
@@ -111,6 +114,7 @@ export const INSIGHT_ROUTES = [
     at: "GET /v1/spending",
     summary: "Tokens and dollars by day, agent and model.",
     isForAdmins: true,
+    isForStudio: true,
     query: z.strictObject({ days: z.coerce.number().int().min(1).max(366).default(30) }),
     handle: ({ session, query }) => spendingOf(session.service.parts.store, query.days),
   }),

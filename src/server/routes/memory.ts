@@ -11,10 +11,7 @@ const WHOSE = { userId: NAME.optional() };
 
 function memoryOf({ service }: Session): Memory {
   if (service.parts.memory) return service.parts.memory;
-  throw new StepwellError(
-    "memory_not_found",
-    "This server has no memory. Give it one, as in createServer({ memory }).",
-  );
+  throw new StepwellError("memory_missing", "This server has no memory. Give it one, as in createServer({ memory }).");
 }
 
 async function entryOf(session: Session, named: string | undefined, id: string): Promise<Entry> {

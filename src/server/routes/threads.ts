@@ -1,10 +1,10 @@
 import { z } from "zod";
+import { allRuns } from "../../journal/look-up.ts";
+import { toListed } from "../../runtime/run.ts";
 import { notFound } from "../errors.ts";
 import { NAME, PAGE, route } from "../route.ts";
 import type { Session } from "../session.ts";
 import { SUMMARY } from "./shapes.ts";
-
-const SCAN = 200;
 
 async function existing(session: Session, id: string): Promise<string> {
   if (await session.thread(id)) return id;
@@ -14,20 +14,20 @@ async function existing(session: Session, id: string): Promise<string> {
 export const THREAD_ROUTES = [
   route({
     at: "GET /v1/threads",
-    summary: "List threads by their latest runs, the newest first. Page by the id of that run.",
+    summary: "List threads with their latest runs, the newest first.",
     query: PAGE.extend({ agent: NAME.optional(), userId: NAME.optional() }),
-    gives: z.array(SUMMARY),
-    async handle({ session, query: { limit, after: first, ...query } }) {
-      const latest = [];
-      for (let after = first; ; ) {
-        const page = await session.runs({ ...query, after, limit: SCAN, newestFirst: true });
-        for (const run of page) {
-          const [later] = await session.runs({ ...query, threadId: run.threadId, after: run.id, limit: 1 });
-          if (!later && latest.push(run) === limit) return latest;
-        }
-        if (page.length < SCAN) return latest;
-        after = page.at(-1)?.id;
+    gives: z.array(z.looseObject({ id: z.string(), latestRun: SUMMARY })),
+    async handle({ session, query: { limit, after, ...given } }) {
+      const query = { ...given, userId: session.userOf(given.userId), newestFirst: true };
+      const latestOf = async (threadId: string) => (await session.runs({ ...query, threadId, limit: 1 }))[0];
+      const from = after === undefined ? undefined : await latestOf(after);
+      if (after !== undefined && !from) return [];
+      const threads = [];
+      for await (const run of allRuns(session.service.parts.store, { ...query, after: from?.id })) {
+        const isLatest = (await latestOf(run.threadId))?.id === run.id;
+        if (isLatest && threads.push({ id: run.threadId, latestRun: toListed(run) }) === limit) break;
       }
+      return threads;
     },
   }),
   route({

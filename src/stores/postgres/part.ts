@@ -46,7 +46,7 @@ export class PostgresPart implements Part {
 }
 
 /** Runs some work in a transaction that is open. */
-export async function perform<T>(query: Query, work: Work<T>): Promise<T> {
+async function perform<T>(query: Query, work: Work<T>): Promise<T> {
   for (let step = work.next(); ; ) {
     if (step.done) return step.value;
     let count = 0;

@@ -14,7 +14,7 @@ export function ChatPage({ agentName, threadId, me }: { agentName?: string; thre
   const agents = useLoad(api.agents, []);
   const agent = agents.value?.find(({ name }) => name === agentName) ?? agents.value?.[0];
   const threads = useLoad(
-    async () => (agent ? api.threads({ agent: agent.name, limit: 12 }) : []),
+    async () => (agent ? (await api.threads({ agent: agent.name, limit: 12 })).map(({ latestRun }) => latestRun) : []),
     [agent?.name, threadId],
     5000,
   );

@@ -2,7 +2,7 @@ import { useState } from "preact/hooks";
 import { EVAL } from "../../evals/name.ts";
 import type { Digest } from "../../evals/report.ts";
 import { tablesOf } from "../../evals/reports/tables.ts";
-import type { RunSummary } from "../../journal/store.ts";
+import type { ListedRun } from "../../index.ts";
 import { api, linkTo } from "../api.ts";
 import { ago, shown } from "../format.ts";
 import { useLoad } from "../hooks.ts";
@@ -11,7 +11,7 @@ import { Await, Empty, Status, Table } from "../parts/states.tsx";
 const MOST_CASES = 300;
 
 export function EvalsPage() {
-  const evals = useLoad(() => api.request<RunSummary[]>("GET", "evals", { query: { limit: 20 } }), [], 5000);
+  const evals = useLoad(() => api.request<ListedRun[]>("GET", "evals", { query: { limit: 20 } }), [], 5000);
   const [picked, setPicked] = useState<string[]>();
   const ids =
     picked ??

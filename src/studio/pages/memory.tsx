@@ -14,7 +14,7 @@ export function MemoryPage({ me }: { me: Me }) {
   const { isBusy, error, act } = useAction();
   const forget = (entry: Entry) =>
     confirm(`Forget this for good?\n\n${entry.text.slice(0, 300)}`) &&
-    act(() => api.forget(entry).then(entries.reload));
+    act(() => api.forget(entry.id, entry).then(entries.reload));
   const approve = ({ id, userId, version }: Entry) =>
     act(() =>
       api.request("POST", `memory/${id}`, { query: { userId }, body: { approve: true, version } }).then(entries.reload),

@@ -1,7 +1,7 @@
 import { lstatSync, readdirSync, readlinkSync } from "node:fs";
 import { resolve } from "node:path";
-import { checkOptions, invalidOption } from "../../agent/checks.ts";
-import { messageOf } from "../../journal/errors.ts";
+import { checkOptions } from "../../agent/checks.ts";
+import { invalidOption, messageOf } from "../../journal/errors.ts";
 import { Folder, PRIVATE } from "../folder.ts";
 import { checkJob, type Job, readLimits, type Sandbox, type SandboxLimits, unavailable } from "./sandbox.ts";
 import { FIRST_INPUT, supervise } from "./supervise.ts";

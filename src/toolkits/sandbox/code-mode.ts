@@ -1,5 +1,5 @@
 import { randomInt } from "node:crypto";
-import { checkOptions } from "../../agent/checks.ts";
+import { checkOptions, withPrompts } from "../../agent/checks.ts";
 import { Toolset } from "../../agent/toolset.ts";
 import {
   type AgentOptions,
@@ -41,7 +41,7 @@ const LISTED = 20;
 export function codeMode(options: CodeModeOptions = {}): Middleware {
   checkOptions(options, ["tools", "limits", "saved", "prompts"], "codeMode()");
   const limits = readLimits(options.limits ?? {}, { ...SCRIPT_LIMITS, calls: 1000 }, "codeMode()");
-  const prompts = { ...codeModePrompts, ...options.prompts };
+  const prompts = withPrompts(codeModePrompts, options.prompts, "codeMode()");
   const own = new Toolset([options.tools]);
   const script = workflow({
     name: "script",

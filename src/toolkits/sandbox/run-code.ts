@@ -1,5 +1,5 @@
-import { invalidOption } from "../../agent/checks.ts";
 import { type Tool, tool } from "../../index.ts";
+import { invalidOption } from "../../journal/errors.ts";
 import { quickjs } from "./quickjs.ts";
 import { describe, type Sandbox } from "./sandbox.ts";
 

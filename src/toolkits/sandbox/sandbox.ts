@@ -1,6 +1,7 @@
-import { checkOptions, invalidOption } from "../../agent/checks.ts";
+import { checkOptions } from "../../agent/checks.ts";
 import { type Duration, toMillis } from "../../engine/duration.ts";
 import { StepwellError } from "../../index.ts";
+import { invalidOption } from "../../journal/errors.ts";
 
 /** A place to run code that nobody trusts. Implement it to plug in Docker or a hosted service. */
 export interface Sandbox {

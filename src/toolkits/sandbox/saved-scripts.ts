@@ -1,6 +1,7 @@
-import { mkdirSync, readdirSync, renameSync, statSync, writeFileSync } from "node:fs";
+import { readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { readText } from "../../files/records.ts";
+import { saveFile } from "../../files/save.ts";
 import { type Message, StepwellError, type Tool, type ToolContext, ToolError, tool } from "../../index.ts";
 import { messageOf } from "../../journal/errors.ts";
 import { isObject, type Json, type JsonObject, parseJson } from "../../journal/json.ts";
@@ -95,9 +96,7 @@ export class SavedScripts {
         } catch (error) {
           throw new ToolError(messageOf(error));
         }
-        mkdirSync(this.#folder, { recursive: true });
-        writeFileSync(`${file}.${process.pid}`, sourceOf(input));
-        renameSync(`${file}.${process.pid}`, file);
+        saveFile(file, sourceOf(input));
         return prompts.saved(`saved_${input.name}`);
       },
     });

@@ -2,8 +2,8 @@ import type { LookupAddress } from "node:dns";
 import { lookup } from "node:dns/promises";
 import type { LookupFunction } from "node:net";
 import ipaddr from "ipaddr.js";
-import { invalidOption } from "../../agent/checks.ts";
 import { ToolError } from "../../index.ts";
+import { invalidOption } from "../../journal/errors.ts";
 
 /** Where a connection would go. `host` is as in the URL, and `address` is what that resolves to. */
 export interface Destination {

@@ -1,7 +1,8 @@
-import { checkOptions, invalidOption } from "../../agent/checks.ts";
+import { checkOptions } from "../../agent/checks.ts";
 import { ToolError } from "../../index.ts";
-import { messageOf } from "../../journal/errors.ts";
+import { invalidOption, messageOf } from "../../journal/errors.ts";
 import { parseJson } from "../../journal/json.ts";
+import { isHttpUrl } from "../../journal/text.ts";
 import { readUpTo } from "./body.ts";
 
 /** A search engine. Write one to use any other. */
@@ -40,8 +41,7 @@ export function tavily(options: { apiKey?: string; url?: string } = {}): SearchE
 }
 
 function endpoint(url: string, owner: string): string {
-  if (!URL.canParse(url) || !/^https?:/i.test(url))
-    throw invalidOption(`The url of ${owner} starts with http:// or https://.`);
+  if (!isHttpUrl(url)) throw invalidOption(`The url of ${owner} starts with http:// or https://.`);
   return `${url.replace(/(\/search)?\/?$/, "")}/search`;
 }
 

@@ -1,6 +1,7 @@
-import { checkOptions, invalidOption } from "../../agent/checks.ts";
+import { checkOptions } from "../../agent/checks.ts";
 import { type Duration, toMillis } from "../../engine/duration.ts";
 import { type Tool, ToolError, tool } from "../../index.ts";
+import { invalidOption } from "../../journal/errors.ts";
 import { clip } from "../../journal/text.ts";
 import { checkAllow } from "./address.ts";
 import type { Page } from "./page.ts";
