@@ -1,5 +1,6 @@
 // Bundles the library, so that a program reads a few files at its start and not a hundred. Development dependencies that
 // the source imports are taken in, as only a small part of each is used. Dependencies and peers stay outside.
+import { resolve } from "node:path";
 import { defineConfig } from "rolldown";
 import license from "rollup-plugin-license";
 import manifest from "./package.json" with { type: "json" };
@@ -21,5 +22,14 @@ export default defineConfig({
   platform: "node",
   external: (id) => outside.some((name) => id === name || id.startsWith(`${name}/`)),
   plugins: [license({ thirdParty: { output: "dist/THIRD-PARTY-LICENSES.txt" } })],
-  output: { dir: "dist", chunkFileNames: "chunks/[name]-[hash].js", cleanDir: true, minifyInternalExports: false },
+  output: {
+    dir: "dist",
+    cleanDir: true,
+    chunkFileNames: "chunks/[name]-[hash].js",
+    minifyInternalExports: false,
+    // The declarations have them, and Node would only scan them at each start.
+    comments: { jsdoc: false },
+    // A group takes in all that its modules import.
+    codeSplitting: { groups: [{ name: "core", test: (id) => id === resolve("src/index.ts") }] },
+  },
 });

@@ -87,6 +87,8 @@ async function measure(path) {
     });
   }
   await store.close();
+  // That took long, and the client has yet to hear that its idle connections were closed.
+  await delay(100);
   const listing = (query, length) => timed(9, async () => assert.equal((await client.runs(query)).length, length));
   report("the list, with 100,000 runs stored", await listing({}, 50), "ms", 50);
   report("the same with a filter that no run meets", await listing({ status: "failed" }, 0), "ms", 50);

@@ -46,7 +46,10 @@ async function screen(call: Call<Activation>, { reply, calls }: TurnRecord): Pro
     if (answer.problems) return call.refuse("invalid_output", prompts.invalidAnswer(answer.problems, format.how));
     return call.succeed({ output: answer.output, shown: { type: "text", value: prompts.answerTaken() } });
   }
-  if (Object.hasOwn(OWN_TOOLS, part.toolName) && (await self.setup()).tools.some(({ name }) => name === part.toolName))
+  if (
+    Object.hasOwn(OWN_TOOLS, part.toolName) &&
+    (await self.prepare()).setup.tools.some(({ name }) => name === part.toolName)
+  )
     return answerOwn(call, calls.length);
   return { lock: await call.lock() };
 }
@@ -59,7 +62,7 @@ async function answerOwn(call: Call<Activation>, siblings: number): Promise<unde
   if (part.unparsed !== undefined) return call.refuse("invalid_input", prompts.notJson(part.unparsed));
   const input = await checkInput(validatorFor(inputSchema, part.toolName), part.input);
   if ("problems" in input) return call.refuse("invalid_input", prompts.invalidInput(input.problems));
-  const gauge = await self.gauge();
+  const { gauge } = await self.prepare();
   const tokens = Math.min(context.resultTokens ?? RESULT_TOKENS, gauge.batch / siblings);
   label.meta.own = true;
   return call.succeed(await run(input.value, self, (0.95 * tokens) / Math.max(1, gauge.scale) - 40));

@@ -41,6 +41,8 @@ export interface Agent extends Pick<LoopOptions, "policy" | "onInDoubt" | "onOut
   prompts: Prompts;
 }
 
+type Prepared = { setup: Setup; gauge: Gauge };
+
 /** One agent at work in one scope. It holds no progress of its own: that is all in the transcript. */
 export class Activation {
   readonly agent: Agent;
@@ -52,7 +54,8 @@ export class Activation {
   /** Whether it has been said that the model reads less than it is sent. */
   isWarned = false;
   #offer: Promise<Offer> | undefined;
-  #prepared: { withReaders: boolean; ready: Promise<{ setup: Setup; gauge: Gauge }> } | undefined;
+  #offered: Offer | undefined;
+  #prepared: { withReaders: boolean; ready: Promise<Prepared> } | undefined;
 
   constructor(given: Agent, frame: Frame) {
     const { books, scope } = frame;
@@ -94,24 +97,19 @@ export class Activation {
     return this.#format;
   }
 
-  /** What every request carries. Whatever is new in it is journaled before the first one is sent. */
-  async setup(): Promise<Setup> {
-    return (await this.#prepare()).setup;
-  }
-
-  async gauge(): Promise<Gauge> {
-    return (await this.#prepare()).gauge;
-  }
-
   /** The tools of this run: those that the model is told of, and those that it can search for. */
   offer(): Promise<Offer> {
-    this.#offer ??= this.hold(offerFor(this));
+    this.#offer ??= this.hold(offerFor(this).then((offer) => (this.#offered = offer)));
     return this.#offer;
   }
 
-  /** Where the tools that read what is stored are not always offered, they come once there is something to read. */
-  async #prepare(): Promise<{ setup: Setup; gauge: Gauge }> {
-    const offer = await this.offer();
+  /**
+   * What every request carries, and the gauge of the prompt. Whatever is new in them is journaled before the first is sent.
+   * Where the tools that read what is stored are not always offered, they come once there is something to read.
+   */
+  prepare(): Promise<Prepared> {
+    const offer = this.#offered;
+    if (!offer) return this.offer().then(() => this.prepare());
     const { lacks } = this.transcript.prompt;
     const withReaders = offer.hasReaders || lacks.words || (lacks.anything && offer.takesTools);
     if (this.#prepared?.withReaders === withReaders) return this.#prepared.ready;
@@ -162,7 +160,7 @@ export class Activation {
       ([key, value]) => JSON.stringify(value) !== JSON.stringify(Object(transcript.setup)[key]),
     );
     if (changes.length > 0 || canonical(fingerprint) !== canonical(transcript.fingerprint)) {
-      const isNew = canonical(config) !== canonical(transcript.config);
+      const isNew = !transcript.config || canonical(config) !== canonical(transcript.config);
       const note: SetupNote = { fingerprint, ...Object.fromEntries(changes), ...(isNew && { config }) };
       frame.scope.note("setup", "setup", note);
     }

@@ -58,9 +58,11 @@ export async function stepAsking<T>(
           reject(new Interrupted());
           return never();
         };
-        Promise.resolve(work(attempt, { ask, answers }))
-          .finally(() => (isOver = true))
-          .then(resolve, reject);
+        const end = (settle: (value: unknown) => void) => (value: unknown) => {
+          isOver = true;
+          settle(value);
+        };
+        Promise.resolve(work(attempt, { ask, answers })).then(end(resolve), end(reject));
       });
     try {
       return await budget.step<T>(scope, key, interruptible, options);

@@ -49,7 +49,7 @@ export class Budget {
 
   /** How much of a limit is left, by the tightest budget. What siblings have reserved counts as left. */
   left(name: LimitName): number {
-    return Math.min(...this.#chain.map((budget) => budget.#left(name)));
+    return this.#chain.reduce((least, budget) => Math.min(least, budget.#left(name)), Infinity);
   }
 
   /** The limit of which the smallest share is left, and a key that changes when any is raised. */
@@ -158,7 +158,8 @@ export class Budget {
   }
 
   #left(name: LimitName): number {
-    return this.#max(name) - this.#used(name);
+    const max = this.#max(name);
+    return max === Infinity ? max : max - this.#used(name);
   }
 
   /** Branches that reach a limit together share one request. */

@@ -10,6 +10,7 @@ import type { Activation, Agent } from "./activation.ts";
 import { CANNOT_ASK } from "./asking.ts";
 import type { LockQueue } from "./locks.ts";
 import type { Offer } from "./offer.ts";
+import { toolContext } from "./tool-context.ts";
 import type { Entry } from "./toolset.ts";
 
 /** Whoever makes a call: an agent at work, or a workflow. */
@@ -62,42 +63,17 @@ export class Call<Self extends Caller = Caller> {
 
   /** The lock that it takes, if any. */
   async lock(): Promise<Lock | undefined> {
-    const [input, lock] = [await this.input(), this.entry?.tool.lock];
+    const input = await this.input();
+    const lock = this.entry?.tool.lock;
     return typeof lock !== "function" ? lock : input && "value" in input ? lock(input.value) : undefined;
   }
 
-  /** Also has the fields that a tool written for the AI SDK expects. */
+  /** What its tool, and the code around that, is given. */
   context(
     attempt: Attempt = new Step(this.scope, this.key, { kind: "call", effect: "read" }),
     asking = CANNOT_ASK,
   ): ToolContext {
-    const { frame, transcript } = this.self;
-    const { path } = this.scope;
-    const context = {
-      ...frame.run,
-      ...asking,
-      onLeave: (listener: Parameters<ToolContext["onLeave"]>[0]) => this.scope.execution.onLeave(listener),
-      toolCallId: this.part.toolCallId,
-      turn: transcript.turns.length,
-      context: frame.run.deps,
-      experimental_context: frame.run.deps,
-      get tainted() {
-        return frame.books.taint.at(path) !== undefined;
-      },
-      get signal() {
-        return attempt.signal;
-      },
-      get abortSignal() {
-        return attempt.signal;
-      },
-      get idempotencyKey() {
-        return attempt.idempotencyKey;
-      },
-      get messages() {
-        return transcript.messages.slice(0, -1);
-      },
-    };
-    return context;
+    return toolContext(this, attempt, asking);
   }
 
   succeed(value: CallResult): undefined {

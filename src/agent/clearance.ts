@@ -44,7 +44,7 @@ export async function clear(call: Call): Promise<Cleared | undefined> {
   const invented = ungrounded(entry.tool.grounded ?? [], input.json, self.frame.books.evidence);
   if (invented) return call.refuse("ungrounded", prompts.ungrounded(invented.path, JSON.stringify(invented.value)));
   const why = [concern, taintOf(call, entry, input)].filter(Boolean).join(" ");
-  return why || isAgain || (await self.hold(needsApproval(call, entry, input)))
+  return why || isAgain || (await needsApproval(call, entry, input))
     ? approve(call, entry, key, input.json, { why })
     : { entry, input };
 }
@@ -53,7 +53,8 @@ export async function clear(call: Call): Promise<Cleared | undefined> {
 async function review(call: Call, entry: Entry, given: Input): Promise<{ input: Input; concern?: string } | undefined> {
   const { self } = call;
   const { prompts } = self.agent;
-  let [input, concern]: [Input, string | undefined] = [given, undefined];
+  let input = given;
+  let concern: string | undefined;
   if (isForbidden(call, entry, input)) return undefined;
   for (const { check } of self.frame.policies) {
     if (!check) continue;
@@ -117,12 +118,12 @@ export function requestFor({ part }: Call, { name, tool }: Entry, input: Json): 
   return { tool: name, toolCallId: part.toolCallId, input, ...expiry };
 }
 
-async function needsApproval(call: Call, { name, tool }: Entry, { json, value }: Input): Promise<boolean> {
+function needsApproval(call: Call, { name, tool }: Entry, { json, value }: Input): boolean | Promise<boolean> {
   const { policies, run, books } = call.self.frame;
   if (tool.risk === "high" || tool.risk === "critical" || books.unsure.has(name, call.part.input, json)) return true;
   if (asksFor(policies, { toolName: name, input: value, run })) return true;
   if (typeof tool.needsApproval !== "function") return Boolean(tool.needsApproval);
-  return Boolean(await tool.needsApproval(value, call.context()));
+  return call.self.hold(Promise.resolve(tool.needsApproval(value, call.context())));
 }
 
 async function approve(

@@ -101,7 +101,7 @@ async function perform(call: Call, cleared: Cleared, ctx: ToolContext): Promise<
     for await (last of result);
     return last;
   });
-  return resultOf(call, cleared, output);
+  return await resultOf(call, cleared, output);
 }
 
 const isAsyncIterable = (value: unknown): value is AsyncIterable<unknown> => Symbol.asyncIterator in Object(value);
@@ -112,7 +112,8 @@ async function throughMiddleware(
   ctx: ToolContext,
   run: (call: ToolCall) => Promise<unknown>,
 ): Promise<unknown> {
-  let [started, finished] = [false, false];
+  let started = false;
+  let finished = false;
   const innermost = async (toolCall: ToolCall) => {
     started = true;
     const output = await run(toolCall);
@@ -146,7 +147,8 @@ async function resultOf({ part, isUntrusted }: Call, { entry, input }: Cleared, 
     const result = await toCallResult(output);
     const { untrusted } = entry.tool;
     if (isUntrusted ?? (typeof untrusted === "function" && untrusted(output))) result.untrusted = true;
-    const shown = await entry.tool.toModelOutput?.({ toolCallId: part.toolCallId, input: input.value, output });
+    if (!entry.tool.toModelOutput) return result;
+    const shown = await entry.tool.toModelOutput({ toolCallId: part.toolCallId, input: input.value, output });
     return shown === undefined ? result : { ...result, shown: await toToolOutput(shown) };
   } catch (error) {
     throw unencodable(error);

@@ -17,7 +17,7 @@ const LEAST_ROOM = 200;
 export async function fit(self: Activation, scope: Scope): Promise<Breakdown> {
   const { transcript } = self;
   for (let compactions = 0; ; compactions++) {
-    const gauge = await self.gauge();
+    const { gauge } = await self.prepare();
     if (transcript.steers.length > 0) scope.note("model", "steer", transcript.steers.length);
     if (transcript.unscreened.length > 0) await screenInput(self);
     if (gauge.room >= LEAST_ROOM) bound(self, scope, gauge);
@@ -26,8 +26,8 @@ export async function fit(self: Activation, scope: Scope): Promise<Breakdown> {
     await compact(self, scope, gauge);
   }
   // A cut or a compaction may have brought the tools that read what is stored.
-  const gauge = await self.gauge();
-  await warnOfCompaction(self, scope, gauge);
+  const { gauge, setup } = await self.prepare();
+  if (setup.tools.some(({ name }) => name === WRITE_NOTE)) warnOfCompaction(self, scope, gauge);
   return gauge.breakdown();
 }
 
@@ -46,12 +46,10 @@ function bound({ agent, transcript }: Activation, scope: Scope, gauge: Gauge): v
 }
 
 /** One more turn like the last would bring a compaction, so this is the agent's chance to save notes. */
-async function warnOfCompaction(self: Activation, scope: Scope, { used, room }: Gauge): Promise<void> {
-  const { transcript, agent } = self;
+function warnOfCompaction({ transcript, agent }: Activation, scope: Scope, { used, room }: Gauge): void {
   if (transcript.prompt.isWarned || used < room / 3 || transcript.turns.length === 0) return;
   const notice = agent.prompts.compactingSoon(WRITE_NOTE);
   const isNear =
     used + 1.2 * transcript.prompt.tokens(lastTurns(transcript, 0)) > room && used + tokensIn(notice) + 10 < room;
-  if (isNear && (await self.setup()).tools.some(({ name }) => name === WRITE_NOTE))
-    scope.settle("soon", { kind: "notice", meta: { of: "compaction" } }, { value: notice });
+  if (isNear) scope.settle("soon", { kind: "notice", meta: { of: "compaction" } }, { value: notice });
 }

@@ -32,7 +32,7 @@ export async function beforeRun(self: Activation): Promise<void> {
     if (!middleware.beforeRun) continue;
     const brief = async (attempt: Attempt): Promise<Briefing> => {
       const { recalled, pinned, untrusted } = (await middleware.beforeRun?.(contextOf(self, attempt))) ?? {};
-      const gauge = await self.gauge();
+      const { gauge } = await self.prepare();
       const most = gauge.cap("memory", Math.min(gauge.room / 5, 4000));
       return {
         recalled: recalled ? abridge(recalled, most) : undefined,

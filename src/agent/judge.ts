@@ -38,7 +38,7 @@ export async function judge(self: Activation, turn: TurnRecord): Promise<Verdict
   const { prompts } = agent;
   const { finishReason, content, problem = "" } = turn.reply;
   const text = textOf(content);
-  const format = await self.format();
+  const format = agent.output && (await self.format());
   const correct = (code: string, notice: string | undefined, detail = ""): Verdict => {
     if (streak(transcript.turns.slice(0, -1), isFaulty, CORRECTIONS) < CORRECTIONS) return { notice, corrects: code };
     throw new StepwellError(code, `${FAULTS[code]}${detail && ` Last: ${clip(detail.replace(/\s+/g, " "), 300)}`}`);
@@ -50,7 +50,8 @@ export async function judge(self: Activation, turn: TurnRecord): Promise<Verdict
   if (turn.calls.length > 0) {
     const fault = faultOf(turn);
     if (fault) return correct(fault.code, undefined, fault.code === "invalid_output" ? fault.message : "");
-    if (!format || turn.calls[0]?.toolName !== ANSWER_TOOL || turn.calls.length > 1) return afterCalls(self, turn);
+    if (!format || turn.calls[0]?.toolName !== ANSWER_TOOL || turn.calls.length > 1)
+      return await afterCalls(self, turn);
     const { output } = (turn.results[0]?.value ?? {}) as CallResult;
     return { result: { text: text.trim() ? text : asText(output), output } };
   }
@@ -90,7 +91,7 @@ async function afterCalls(self: Activation, turn: TurnRecord): Promise<Verdict> 
     const last = clip(turn.results.at(-1)?.error?.message.replace(/\s+/g, " ") ?? "", 300);
     throw new StepwellError("too_many_errors", `Every tool call failed for ${STOP} turns in a row. Last: ${last}`);
   }
-  const rounds = Math.max(...[1, 2, 3].map((period) => roundsOf(turns, period, agent)));
+  const rounds = Math.max(roundsOf(turns, 1, agent), roundsOf(turns, 2, agent), roundsOf(turns, 3, agent));
   if (rounds >= STOP) {
     const message = `The model made the same calls with the same results ${STOP} times over. If a tool is meant to be polled, set polling on it.`;
     throw new StepwellError("repetition", message);

@@ -47,7 +47,7 @@ export const OWN_TOOLS: Record<string, OwnTool> = {
       const note = { name: name || SCRATCHPAD, text, append };
       const { notes } = self.transcript.desk;
       const whole = (append ? (notes.get(note.name) ?? "") : "") + text;
-      const most = Math.floor(Math.min(2000, (await self.gauge()).room / 5));
+      const most = Math.floor(Math.min(2000, (await self.prepare()).gauge.room / 5));
       if (note.name.length > 60 || /^(result|message)-\d/.test(note.name))
         throw new ToolError("Not saved. Choose another, short name.");
       if (note.name === SCRATCHPAD && tokensIn(whole, most) > most)

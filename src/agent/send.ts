@@ -31,7 +31,8 @@ export async function send(
   const { agent, frame, transcript } = self;
   const { signal, purpose, variant = usual, onEvent, asking = CANNOT_ASK } = sending;
   const place = scope.place(key);
-  let [sent, hasStreamed] = [0, false];
+  let sent = 0;
+  let hasStreamed = false;
   const readers = filtering(agent.middleware, (event) => {
     onEvent?.(event);
     frame.emit(Object.assign(event, place));
@@ -53,7 +54,7 @@ export async function send(
     const measured = changes || purpose !== "turn" ? undefined : transcript.measured;
     const open = () => openBill({ scope, key, budget: frame.budget, signal }, client, request, measured);
     if (frame.rehearsal?.send) return frame.rehearsal.send(place.path, request, open);
-    return client.call(request, {
+    return await client.call(request, {
       signal,
       stream: frame.stream && onEvent !== undefined,
       emit,

@@ -15,6 +15,7 @@ import type { Asking } from "../tool/tool.ts";
 import type { Activation } from "./activation.ts";
 import { stepAsking } from "./asking.ts";
 import { fit } from "./fit.ts";
+import type { Gauge } from "./gauge.ts";
 import { USE_TOOL } from "./own-tools.ts";
 import { send } from "./send.ts";
 
@@ -51,7 +52,8 @@ async function request(self: Activation, scope: Scope, { signal }: Attempt, aski
   const { frame, transcript } = self;
   // Committing this step's intent has caught up with other processes, and one may have sent a message.
   if (transcript.steers.length > 0) throw new Postponed();
-  const { instructions, tools, responseSchema } = await self.setup();
+  const { setup, gauge } = await self.prepare();
+  const { instructions, tools, responseSchema } = setup;
   const { messages } = transcript.prompt;
   const usual: ModelRequest = {
     model: self.model,
@@ -67,7 +69,7 @@ async function request(self: Activation, scope: Scope, { signal }: Attempt, aski
     else if (event.type === "retry") streamed = "";
   };
 
-  const format = await self.format();
+  const format = self.agent.output && (await self.format());
   const isFormatting =
     format?.mode === "separate" && (tools.length === 0 || transcript.turns.at(-1)?.corrected === "invalid_output");
   try {
@@ -79,14 +81,14 @@ async function request(self: Activation, scope: Scope, { signal }: Attempt, aski
       `${frame.run.runId} ${place.path}`,
       transcript.turns,
     );
-    await warnIfTruncated(self, place);
+    warnIfTruncated(self, gauge, place);
     // Middleware may have answered by itself, from a cache say, and readers of the stream still want the text.
     if (frame.stream && !streamed && textOf(content))
       frame.emit({ type: "text-delta", text: textOf(content), ...place });
     return { ...reply, content };
   } catch (error) {
     if (scope.execution.cancelled && streamed.trim()) scope.note("model", "partial", streamed.toWellFormed());
-    const { used, budget } = await self.gauge();
+    const { used, budget } = gauge;
     const mayCompact = budget < Infinity && transcript.ceiling === Infinity && used > WORTH_COMPACTING;
     if (Object(error).code !== "context_overflow" || !mayCompact) postponeOutage(self, error);
     scope.note("model", "overflow", Math.floor(0.7 * used));
@@ -95,8 +97,8 @@ async function request(self: Activation, scope: Scope, { signal }: Attempt, aski
 }
 
 /** Some servers drop the start of a prompt that is too long, and answer as if nothing had happened. */
-async function warnIfTruncated(self: Activation, place: Place): Promise<void> {
-  const { reported = 0, estimated = 0 } = (await self.gauge()).report ?? {};
+function warnIfTruncated(self: Activation, gauge: Gauge, place: Place): void {
+  const { reported = 0, estimated = 0 } = gauge.report ?? {};
   if (self.isWarned || estimated < 2000 || reported >= estimated / 2) return;
   self.isWarned = true;
   const message = `The model read ${reported} tokens of a prompt of about ${estimated}. If its server drops the rest, raise its limit or set the model's window.`;
@@ -128,9 +130,9 @@ function recover({ model, agent }: Activation, { content, finishReason }: Reply)
 /** Gives each call an id that is unique in the thread, and keeps the provider's beside it. */
 function identify(content: ReplyPart[], seed: string, earlier: TurnRecord[]): ReplyPart[] {
   const identified: ReplyPart[] = [];
-  for (const [index, part] of content.entries()) {
+  for (const part of content) {
     if (part.type === "tool-call") {
-      const toolCallId = `call_${hash(`${seed} ${index}`, 12)}`;
+      const toolCallId = `call_${hash(`${seed} ${identified.length}`, 12)}`;
       identified.push({ ...part, toolCallId, providerCallId: part.toolCallId || undefined });
     } else if (part.type === "tool-result") {
       // A provider that paused its turn gives the result in a later reply than the call.

@@ -60,7 +60,8 @@ export class Prompt {
   totals(end = this.messages.length): Record<"all" | "memory" | "lasting" | "opaque", number> {
     for (let position = this.#totals.length - 1; position < end; position++) {
       const { all, memory, lasting, opaque } = this.totals(position);
-      const [message, { source }] = [this.messages[position] as Message, this.slots[position] as Slot];
+      const message = this.messages[position] as Message;
+      const { source } = this.slots[position] as Slot;
       const tokens = tokensOf(message);
       const isMemory = source === "recalled" || source === "pinned";
       this.#totals.push({

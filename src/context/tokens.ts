@@ -30,7 +30,9 @@ const [FORWARDS, BACKWARDS] = [stepsFor([UPPER, LOWER]), stepsFor([LOWER, UPPER]
 function scan(text: string, most: number, backwards = false): { length: number; tokens: number } {
   const steps = backwards ? BACKWARDS : FORWARDS;
   const limit = most * TOKEN;
-  let [cost, before, length] = [0, SPACE, 0];
+  let cost = 0;
+  let before = SPACE;
+  let length = 0;
   for (; length < text.length; length++) {
     const code = text.charCodeAt(backwards ? text.length - 1 - length : length);
     const kind = code < 128 ? (KINDS[code] as number) : code < 0x800 ? NEAR : FAR;

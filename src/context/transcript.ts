@@ -260,8 +260,10 @@ export class Transcript {
     const calls = callsOf(content);
     const turn: TurnRecord = { reply, calls, results: [] };
     this.turns.push(turn);
-    [this.unscreened, this.#uncheckable] = [[], undefined];
-    if (textOf(content).trim()) this.text = textOf(content);
+    this.unscreened = [];
+    this.#uncheckable = undefined;
+    const text = textOf(content);
+    if (text.trim()) this.text = text;
     if (content.length > 0) this.add({ role: "assistant", content, origin });
     this.prompt.accepted = this.prompt.messages.length;
     const positions = new Map(calls.map((call, position) => [call.toolCallId, position]));

@@ -17,7 +17,8 @@ export interface Bounds {
 export function trim(prompt: Prompt, bounds: Bounds): Cut[] {
   const cuts: Cut[] = [];
   for (let position = prompt.accepted; position < prompt.messages.length; position++) {
-    const [message, size] = [prompt.messages[position], prompt.tokens(position, position + 1)];
+    const message = prompt.messages[position];
+    const size = prompt.tokens(position, position + 1);
     if (message?.role === "tool") {
       const most = message.content.map(({ toolName }) => bounds.result(toolName));
       if (size > Math.min(bounds.batch, ...most)) cuts.push(...cutsWithin(prompt, position, bounds.batch, most));

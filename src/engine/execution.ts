@@ -127,9 +127,13 @@ export class Execution {
   /** Uses the store. If that fails the run crashes and the caller never continues, so no user code can catch it. */
   write<T>(operation: () => Promise<T>): Promise<T> {
     if (this.#over) return never();
-    return this.hold(operation()).catch((error) => {
-      this.crash(error);
-      return never();
+    const leave = this.enter();
+    return new Promise((resolve) => {
+      const succeed = (result: T) => {
+        leave();
+        resolve(result);
+      };
+      operation().then(succeed, (error) => this.crash(error));
     });
   }
 
@@ -150,7 +154,9 @@ export class Execution {
 
   /** Keeps the run from parking until a promise settles. */
   hold<T>(work: Promise<T>): Promise<T> {
-    return work.finally(this.enter());
+    const leave = this.enter();
+    work.then(leave, leave);
+    return work;
   }
 
   /**
@@ -205,13 +211,11 @@ export class Execution {
   #schedule(): void {
     if (this.#ticking || this.#over) return;
     this.#ticking = true;
-    setImmediate(() => {
-      this.#ticking = false;
-      this.#tick();
-    });
+    setImmediate(this.#tick);
   }
 
-  #tick(): void {
+  readonly #tick = (): void => {
+    this.#ticking = false;
     if (this.#over) return;
     const next = this.stopped ? undefined : this.#ready.pop();
     if (next) {
@@ -219,7 +223,7 @@ export class Execution {
       this.#schedule();
     } else if (this.journal.hasPending) void this.commit();
     else if (this.#busy === 0 && this.#waits.size > 0 && !this.stopped) this.#park();
-  }
+  };
 
   #park(): void {
     const waits = [...this.#waits.values()];

@@ -4,7 +4,7 @@ import { encode } from "../journal/json.ts";
 import { without } from "../journal/turnover.ts";
 import { afterCrash, afterThrow } from "./doubt.ts";
 import { never } from "./execution.ts";
-import { awaitHolder } from "./once.ts";
+import { awaitHolder, type Once } from "./once.ts";
 import type { Scope } from "./scope.ts";
 import { type Attempt, Overdue, Postponed, Step, type StepOptions } from "./step.ts";
 
@@ -26,12 +26,13 @@ export async function runStep(
   try {
     // Whether it was a write when it started counts as much as whether it is one today.
     if (intent && (intent.effect === "write" || step.isWrite)) outcome = await afterCrash(step, intent.worker);
-    outcome ??= await claimAndAttempt(step, place, work);
+    outcome ??= await (options.once ? claimAndAttempt(step, place, work, options.once) : attempt(step, place, work));
     if (outcome?.error) outcome = { error: execution.failure(outcome.error, place.path) };
     const isDone = !outcome?.error || outcome.error.code === "result_unencodable";
     const release = isDone ? options.releases : outcome?.error?.unsure ? undefined : releaseOf(step);
-    const [label, fulfils] = [{ kind: options.kind, meta: options.meta }, isDone ? options.once?.key : undefined];
-    if (outcome) execution.record({ type: "ended", ...place, ...label, ...outcome, release, fulfils });
+    const { kind, meta } = options;
+    const fulfils = isDone ? options.once?.key : undefined;
+    if (outcome) execution.record({ type: "ended", ...place, kind, meta, ...outcome, release, fulfils });
   } catch (error) {
     if (error instanceof Postponed) scope.release(key);
     throw error;
@@ -47,34 +48,33 @@ export async function runStep(
 
 const releaseOf = ({ options: { once }, path }: Step) => once && { key: once.key, path };
 
-/** Gives no outcome if the step was called off. */
-async function claimAndAttempt(step: Step, place: Place, work: Work): Promise<Outcome | undefined> {
-  const { once } = step.options;
+/** The attempts of a step that has to hold a `once` key first. */
+async function claimAndAttempt(step: Step, place: Place, work: Work, once: Once): Promise<Outcome | undefined> {
   let from: Claiming["from"];
   for (;;) {
     const attempts = (step.scope.entry(step.key)?.attempts ?? 0) + 1;
-    const claim = once && { key: once.key, print: once.print, attempts, from };
-    const result = await step.scope.execution.hold(attempt(step, place, work, claim));
-    if (result !== "claimed") return result;
-    const next = once && (await awaitHolder(step, once));
+    const result = await attempt(step, place, work, { key: once.key, print: once.print, attempts, from });
+    if (result !== CLAIMED) return result;
+    const next = await awaitHolder(step, once);
     if (!next || "outcome" in next) return next?.outcome;
     from = next.from;
   }
 }
 
-async function attempt(
-  step: Step,
-  place: Place,
-  work: Work,
-  claim?: Claiming,
-): Promise<Outcome | "claimed" | undefined> {
+/** What an attempt gives whose key another step holds. */
+const CLAIMED: Outcome = { value: "claimed" };
+
+/** Gives no outcome if the step was called off. */
+async function attempt(step: Step, place: Place, work: Work, claim?: Claiming): Promise<Outcome | undefined> {
   const { scope, options } = step;
   const { execution, slots } = scope;
   const { kind, meta, effect, input } = options;
   const abandon = () => execution.record({ type: "abandoned", ...place, kind, meta, release: releaseOf(step) });
-  await slots?.take();
-  if (scope.isOpen && (options.deadline ?? Infinity) <= execution.host.now()) {
+  const leave = execution.enter();
+  if (slots) await slots.take();
+  if (scope.isOpen && options.deadline !== undefined && options.deadline <= execution.host.now()) {
     slots?.give();
+    leave();
     throw new Overdue();
   }
   try {
@@ -83,8 +83,7 @@ async function attempt(
     if (!claim) {
       execution.record(intent);
       await execution.commit();
-    } else if (!(await execution.write(() => execution.journal.transact(() => [intent], step.isWrite))))
-      return "claimed";
+    } else if (!(await execution.write(() => execution.journal.transact(() => [intent], step.isWrite)))) return CLAIMED;
     if (scope.isOpen) return encode(await step.perform(work));
     abandon();
     return undefined;
@@ -98,5 +97,6 @@ async function attempt(
     return step.isWrite ? await afterThrow(step, toFailure(error)) : { error: toFailure(error) };
   } finally {
     slots?.give();
+    leave();
   }
 }

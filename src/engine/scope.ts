@@ -217,7 +217,7 @@ export class Scope {
       const message = `"${place.path}" is new in a scope that has finished. Resume the run with the code that ran it.`;
       return this.block(key, toFailure(new StepwellError("code_changed", message)));
     }
-    if (!entry?.outcome) return perform(place) as Promise<Outcome<T>>;
+    if (!entry?.outcome) return (await perform(place)) as Outcome<T>;
     await this.execution.inTurn(entry.order);
     return entry.outcome as Outcome<T>;
   }

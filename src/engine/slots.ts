@@ -21,7 +21,7 @@ export class Slots {
   async take(): Promise<void> {
     if (this.#free > 0) this.#free--;
     else await new Promise<void>((resolve) => this.#queue.push(resolve));
-    await this.#outer?.take();
+    if (this.#outer) await this.#outer.take();
   }
 
   give(): void {

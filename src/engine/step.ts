@@ -47,6 +47,8 @@ export class Overdue extends Postponed {
   }
 }
 
+const LANDED = Promise.resolve();
+
 /** One step on its way from intent to result. */
 export class Step implements Attempt, Flight {
   readonly scope: Scope;
@@ -54,8 +56,8 @@ export class Step implements Attempt, Flight {
   readonly path: string;
   readonly options: StepOptions;
   readonly isWrite: boolean;
-  readonly landed: Promise<void>;
-  land!: () => void;
+  #landed: Promise<void> | undefined;
+  #onLanded: (() => void) | undefined;
   /** Rejects the attempt in progress, whether or not its work heeds the signal. */
   #interrupt: ((reason: unknown) => void) | undefined;
   #controller: AbortController | undefined;
@@ -66,9 +68,19 @@ export class Step implements Attempt, Flight {
     this.path = scope.place(key).path;
     this.options = options;
     this.isWrite = options.effect === "write";
-    this.landed = new Promise((resolve) => {
-      this.land = resolve;
+  }
+
+  /** Few steps are ever waited for, so this is made on demand. */
+  get landed(): Promise<void> {
+    this.#landed ??= new Promise((resolve) => {
+      this.#onLanded = resolve;
     });
+    return this.#landed;
+  }
+
+  land(): void {
+    this.#landed ??= LANDED;
+    this.#onLanded?.();
   }
 
   get signal(): AbortSignal {
@@ -88,28 +100,42 @@ export class Step implements Attempt, Flight {
   }
 
   /** Runs user code under the step's time limits. */
-  async perform<T>(work: (attempt: Attempt) => T): Promise<Awaited<T>> {
-    const { timeout, deadline } = this.options;
-    const left = deadline === undefined || this.isWrite ? undefined : deadline - this.scope.execution.host.now();
-    const cut = (reason: Error) => {
-      this.abort(reason);
-      this.#interrupt?.(reason);
-    };
+  perform<T>(work: (attempt: Attempt) => T): Promise<Awaited<T>> {
     if (this.#controller?.signal.aborted && this.scope.isOpen) this.#controller = undefined;
-    const timers = [
-      timeout !== undefined &&
-        after(timeout, () => cut(new StepwellError("timeout", `Timed out after ${timeout} ms.`))),
-      left !== undefined && after(left, () => this.abort(new Overdue())),
+    const stopTimers = this.#startTimers();
+    return new Promise((resolve, reject) => {
+      const fail = (error: unknown) => {
+        stopTimers?.();
+        reject(this.#controller?.signal.reason instanceof Postponed ? this.#controller.signal.reason : error);
+      };
+      const succeed = (result: Awaited<T>) => {
+        stopTimers?.();
+        resolve(result);
+      };
+      this.#interrupt = fail;
+      try {
+        Promise.resolve(work(this)).then(succeed, fail);
+      } catch (error) {
+        fail(error);
+      }
+    });
+  }
+
+  /** Gives the way to stop them, if there are any. */
+  #startTimers(): (() => void) | undefined {
+    const { timeout = Infinity, deadline = Infinity } = this.options;
+    const left = this.isWrite ? Infinity : deadline - this.scope.execution.host.now();
+    if (timeout === Infinity && left === Infinity) return undefined;
+    const stops = [
+      after(timeout, () => {
+        const reason = new StepwellError("timeout", `Timed out after ${timeout} ms.`);
+        this.abort(reason);
+        this.#interrupt?.(reason);
+      }),
+      after(left, () => this.abort(new Overdue())),
     ];
-    try {
-      return await new Promise<Awaited<T>>((resolve, reject) => {
-        this.#interrupt = reject;
-        Promise.resolve(work(this)).then(resolve, reject);
-      });
-    } catch (error) {
-      throw this.#controller?.signal.reason instanceof Postponed ? this.#controller.signal.reason : error;
-    } finally {
-      for (const clear of timers) if (clear) clear();
-    }
+    return () => {
+      for (const stop of stops) stop();
+    };
   }
 }

@@ -44,6 +44,8 @@ export class Journal {
   readonly store: Store;
   /** Called for each event that somebody else appended. */
   onNews: ((event: JournalEvent) => void) | undefined;
+  /** Called after each of its own commits. */
+  onStored: (() => void) | undefined;
   readonly #options: JournalOptions;
   #stored = 0;
   #pending: JournalEvent[] = [];
@@ -111,6 +113,7 @@ export class Journal {
     this.#pending = [];
     const flush = events.some((event) => event.type === "started" && event.effect === "write");
     while ((await this.#append(events, flush)) === "behind");
+    this.onStored?.();
     for (const event of events) this.#options.onCommit?.(event);
   }
 

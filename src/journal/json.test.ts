@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { canonical, toJson } from "./json.ts";
+import { atPointer, canonical, isSame, toJson } from "./json.ts";
 import { clip } from "./text.ts";
 
 const anything = fc.anything({
@@ -29,6 +29,28 @@ test("any value is the same live as after being stored", () => {
 test("canonical text does not depend on the order of keys", () => {
   expect(canonical({ b: [{ y: 1, x: 2 }], a: 0 })).toBe(canonical({ a: 0, b: [{ x: 2, y: 1 }] }));
   expect(canonical({ a: [1, 2] })).not.toBe(canonical({ a: [2, 1] }));
+});
+
+test("values are the same exactly when their canonical texts are", () => {
+  const small = fc.jsonValue({ maxDepth: 2, stringUnit: fc.constantFrom("a", "0") }).map((value) => toJson(value));
+  fc.assert(
+    fc.property(small, small, (a, b) => {
+      expect([isSame(a, b), isSame(a, JSON.parse(canonical(a)))]).toEqual([canonical(a) === canonical(b), true]);
+    }),
+    { seed: 1, numRuns: 500 },
+  );
+  expect(isSame([], {})).toBe(false);
+});
+
+test("a key named __proto__ stays a key", () => {
+  const text = '{"a":1,"__proto__":{"b":2},"c":3}';
+  expect(JSON.stringify(toJson(JSON.parse(text)))).toBe(text);
+});
+
+test("a reference is followed through its escapes, and a broken one leads nowhere", () => {
+  const root = { $defs: { "a/b c": 1, "100%": 2 } };
+  const refs = ["#/$defs/a~1b%20c", "#/$defs/100%", "#/none/more", "other#/$defs", "#"];
+  expect(refs.map((ref) => atPointer(root, ref))).toEqual([1, 2, undefined, undefined, root]);
 });
 
 test("text is cut within its limit, and only between characters", () => {

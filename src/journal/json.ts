@@ -70,10 +70,11 @@ function convert(value: unknown, parents: object[]): Json | undefined {
 }
 
 function convertObject(value: object, parents: object[]): Json | undefined {
-  if (Array.isArray(value) || value instanceof Set) return Array.from(value, (item) => convert(item, parents) ?? null);
+  if (Array.isArray(value)) return [...value].map((item) => convert(item, parents) ?? null);
   if (value.constructor !== Object) {
     if (value instanceof Uint8Array || value instanceof ArrayBuffer) return toBase64(value);
     if (value instanceof Error) return convert({ name: value.name, message: value.message }, parents);
+    if (value instanceof Set) return convertObject([...value], parents);
     if (value instanceof RegExp) return String(value);
     if (value instanceof Map) {
       const named = [...value.keys()].every((key) => typeof key === "string");

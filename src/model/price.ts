@@ -64,10 +64,13 @@ export function spendingOf(usage: LanguageModelV3Usage | undefined, tariff: Tari
   const inputTokens = Math.max(count(input?.total) ?? 0, parts);
   const outputTokens = count(output?.total);
   const tokens = { inputTokens, outputTokens: outputTokens ?? 0, cacheReadTokens, cacheWriteTokens };
+  const reasoningTokens = count(output?.reasoning);
   const spending: Spending = {};
-  for (const [name, value] of Object.entries({ ...tokens, reasoningTokens: count(output?.reasoning) })) {
-    if (value) spending[name as keyof Tokens] = value;
-  }
+  if (inputTokens) spending.inputTokens = inputTokens;
+  if (outputTokens) spending.outputTokens = outputTokens;
+  if (cacheReadTokens) spending.cacheReadTokens = cacheReadTokens;
+  if (cacheWriteTokens) spending.cacheWriteTokens = cacheWriteTokens;
+  if (reasoningTokens) spending.reasoningTokens = reasoningTokens;
   // No prompt is empty, and some packages turn a missing figure into zero.
   if (inputTokens === 0 || outputTokens === undefined) {
     spending.unreported = 1;

@@ -12,6 +12,7 @@ import type { LanguageModel, Model } from "../model/model.ts";
 import type { RunContext } from "../tool/tool.ts";
 import type { Courier } from "./courier.ts";
 import { type Run, toRun } from "./run.ts";
+import type { Turnstile } from "./turnstile.ts";
 import type { Hub } from "./watch/hub.ts";
 
 /** What a runtime's `deps` function is told of a run. */
@@ -51,6 +52,7 @@ export interface Core {
   driving: Map<string, Execution>;
   /** By thread, the last caller in this process that wants it. */
   lines: Map<string, Promise<void>>;
+  turnstile: Turnstile;
   closing: boolean;
 }
 

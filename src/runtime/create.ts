@@ -14,6 +14,7 @@ import type { Core, Observer, RunInfo } from "./core.ts";
 import { Courier } from "./courier.ts";
 import { Runtime } from "./runtime.ts";
 import type { Scheduler } from "./scheduler.ts";
+import { Turnstile } from "./turnstile.ts";
 import { Hub } from "./watch/hub.ts";
 
 /** What a runtime is made of. */
@@ -101,6 +102,7 @@ export async function openRuntime(
     onError,
     driving: new Map(),
     lines: new Map(),
+    turnstile: new Turnstile(),
     closing: false,
   };
   return new Runtime(core, async () => {

@@ -44,6 +44,7 @@ async function driveToRest(core: Core, job: Job, visit: Visit): Promise<RunState
     visit.notifications.push(Promise.resolve(structuredClone(event.request)).then(core.onRequest).catch(core.onError));
   };
 
+  await core.turnstile.pass();
   // A decision or a message that arrives just as the run comes to rest calls for another stretch.
   for (let isAtRest = false; ; ) {
     const books = await booksAfter(store, job.earlier);
@@ -99,6 +100,8 @@ async function stretch(
 
   const onGrown = () => void execution.write(() => journal.refresh());
   const timer = core.store.feed ? undefined : setInterval(onGrown, POLL);
+  // A commit has looked as well.
+  journal.onStored = () => timer?.refresh();
   const forgetFeed = core.store.feed?.watch(runId, { onGrown });
   const forgetLease = onAbort(lease.lost, () => execution.crash(leaseLost(runId)));
   const forgetSignal = onAbort(visit.signal, () => execution.cancel());
@@ -110,6 +113,7 @@ async function stretch(
   } finally {
     core.driving.delete(runId);
     clearInterval(timer);
+    journal.onStored = undefined;
     forgetFeed?.();
     forgetLease();
     forgetSignal();

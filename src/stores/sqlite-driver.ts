@@ -20,6 +20,7 @@ export class Database {
   /** `libsql` takes a lone parameter for a set of named ones, so it gets them all in one array. */
   readonly #isLibsql: boolean;
   readonly #statements = new Map<string, Statement>();
+  #isInTransaction = false;
 
   private constructor(connection: Connection, isLibsql: boolean) {
     this.#connection = connection;
@@ -58,9 +59,11 @@ export class Database {
     return this.#prepare(sql).iterate() as Iterable<Row>;
   }
 
-  /** Takes the write lock at the start, so that a busy store is met before any work is done. */
+  /** Takes the write lock at the start, so that a busy store is met before any work is done. One inside another joins it. */
   transaction<T>(work: () => T): T {
+    if (this.#isInTransaction) return work();
     this.exec("BEGIN IMMEDIATE");
+    this.#isInTransaction = true;
     try {
       const result = work();
       this.exec("COMMIT");
@@ -74,6 +77,8 @@ export class Database {
         // SQLite has rolled back on its own, as it does when the disk is full.
       }
       throw error;
+    } finally {
+      this.#isInTransaction = false;
     }
   }
 

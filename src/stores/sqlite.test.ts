@@ -1,7 +1,7 @@
 import { mkdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { expect, test } from "vitest";
-import { call, calls, open, spy, tempDir } from "../../test/support/helpers.ts";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { call, calls, gate, open, spy, tempDir } from "../../test/support/helpers.ts";
 import { agent } from "../index.ts";
 import { scriptedModel } from "../testing/index.ts";
 import { SqliteStore } from "./sqlite.ts";
@@ -55,6 +55,30 @@ test("a locked store fails the step before its tool runs, and the run goes on on
   expect(await runtime.resume((await runtime.runs())[0].id)).toMatchObject({ status: "done", text: "Paid." });
   expect(pay.inputs).toHaveLength(1);
 });
+
+test.each([undefined, "libsql"])(
+  "on %s, runs at work together share flushes, and one's refusal is its own",
+  async (driver) => {
+    const store = await SqliteStore.open(join(tempDir(), "runs.db"), { driver });
+    const exec = vi.spyOn(Database.prototype, "exec");
+    onTestFinished(() => exec.mockRestore());
+    const [runtime, pay, all] = [await open({ store }), spy(), gate()];
+    const model = scriptedModel(async ({ turn }) => {
+      if (model.requests.length === 20)
+        await store.swapLease("t0", (await store.lease("t0")).token, undefined).then(all.release);
+      return turn === 1 ? all.then(() => calls(call("pay"))) : "Paid.";
+    });
+    const subject = agent({ model, tools: { pay } });
+    const runs = await Promise.all(
+      Array.from({ length: 20 }, (_, n) => runtime.run(subject, "go", { threadId: `t${n}` })),
+    );
+    // The run that lost its lease was refused its intent, took the thread again, and asked the model anew.
+    expect([runs.filter(({ text }) => text === "Paid.").length, pay.inputs.length, model.requests.length]).toEqual([
+      20, 20, 41,
+    ]);
+    expect(exec.mock.calls.filter(([sql]) => sql.endsWith("FULL")).length).toBeLessThanOrEqual(3);
+  },
+);
 
 test("stored bytes grow with new content, a large value is stored once, and deleting wipes it", async () => {
   const path = join(tempDir(), "runs.db");

@@ -1,3 +1,4 @@
+import { setImmediate } from "node:timers/promises";
 import { StepwellError } from "../journal/errors.ts";
 import type { Claim, JournalEvent, Request } from "../journal/events.ts";
 import type {
@@ -24,6 +25,9 @@ const touchesIndex = (event: JournalEvent): boolean =>
 export class SqliteStore implements Store {
   readonly #db: Database;
   readonly #path: string;
+  /** The threads that were leased through this connection. */
+  readonly #leased = new Set<string>();
+  #batch: { commits: Commit[]; results: Promise<AppendResult[]> } | undefined;
   #closed = false;
 
   private constructor(db: Database, path: string) {
@@ -35,16 +39,35 @@ export class SqliteStore implements Store {
     return new SqliteStore(await openDatabase(path, options), path);
   }
 
+  /** While several runs are at work, what they append in one turn of the event loop shares a transaction and a flush. */
   append(commit: Commit): Promise<AppendResult> {
-    return this.#use((db) => {
-      if (commit.flush) db.exec("PRAGMA synchronous = FULL");
-      try {
-        const packed = pack(commit.events);
-        return this.#appendPlain(commit, packed) ? "ok" : db.transaction(() => this.#append(commit, packed));
-      } finally {
-        if (commit.flush) db.exec("PRAGMA synchronous = NORMAL");
-      }
-    });
+    const isAlone = !this.#batch && (!commit.fence || this.#leased.size < 2);
+    if (isAlone) return this.#use(() => this.#appendAll([commit])[0] as AppendResult);
+    if (!this.#batch) {
+      const commits: Commit[] = [];
+      const results = setImmediate().then(() => {
+        this.#batch = undefined;
+        return this.#use(() => this.#appendAll(commits));
+      });
+      this.#batch = { commits, results };
+    }
+    const place = this.#batch.commits.push(commit) - 1;
+    return this.#batch.results.then((results) => results[place] as AppendResult);
+  }
+
+  #appendAll(commits: Commit[]): AppendResult[] {
+    const db = this.#db;
+    const isFlushed = commits.some(({ flush }) => flush);
+    const one = (commit: Commit): AppendResult => {
+      const packed = pack(commit.events);
+      return this.#appendPlain(commit, packed) ? "ok" : db.transaction(() => this.#append(commit, packed));
+    };
+    if (isFlushed) db.exec("PRAGMA synchronous = FULL");
+    try {
+      return commits.length > 1 ? db.transaction(() => commits.map(one)) : commits.map(one);
+    } finally {
+      if (isFlushed) db.exec("PRAGMA synchronous = NORMAL");
+    }
   }
 
   /** Most commits touch no index, and take one statement. False if this is not one of them, or is refused. */
@@ -215,6 +238,7 @@ export class SqliteStore implements Store {
     return this.#use((db) =>
       db.transaction(() => {
         const [held] = db.all<{ token: string }>("SELECT token FROM leases WHERE thread = ?", thread);
+        this.#leased[next && held?.token === expected ? "add" : "delete"](threadId);
         if (held?.token !== expected) return false;
         if (next) db.run("INSERT OR REPLACE INTO leases VALUES (?, ?, ?)", thread, next.token, json(next));
         else db.run("DELETE FROM leases WHERE thread = ?", thread);
@@ -224,6 +248,7 @@ export class SqliteStore implements Store {
   }
 
   async close(): Promise<void> {
+    if (this.#batch) await this.#batch.results.catch(() => {});
     if (this.#closed) return;
     this.#closed = true;
     this.#db.close();

@@ -62,7 +62,8 @@ test("an approval two agents deep goes from end to end, with a worker driving an
   const payloads = all("activityTaskCompleted").flatMap(({ result }) =>
     result.payloads.map(({ data }) => String(data)),
   );
-  expect([payloads[0], payloads.at(-1)]).toEqual(['{"isOver":false}', '{"isOver":true}']);
+  // The decision may come so soon that the first activity sees it, and asks for no wait.
+  expect(payloads.join(" ")).toMatch(/^(\{"isOver":false(,"wait":\d+)?\} )+\{"isOver":true\}$/);
 });
 
 test("a caller who streams gets a worker's events, and one who brings deps drives the run itself", async () => {
