@@ -70,10 +70,11 @@ export function defineAgent(options: LoopOptions & Schemas, own: Model | undefin
 
   function definitionOf(base: Agent, added: readonly Middleware[], removed: readonly string[] = []): Definition {
     const toolsNow = () => added.map(({ tools }) => tools);
-    let [agent, equippedWith] = [equip(base, added, removed, owner), toolsNow()];
+    const equipped = () => equip(base, added, removed, { owner, own });
+    let [agent, equippedWith] = [equipped(), toolsNow()];
     function current(): Agent {
       if (toolsNow().some((tools, index) => tools !== equippedWith[index]))
-        [agent, equippedWith] = [equip(base, added, removed, owner), toolsNow()];
+        [agent, equippedWith] = [equipped(), toolsNow()];
       return agent;
     }
     return {
@@ -121,7 +122,12 @@ export function defineAgent(options: LoopOptions & Schemas, own: Model | undefin
 }
 
 /** An agent with some middleware added and some tools removed, and all that follows from its tools checked. */
-function equip(agent: Agent, middleware: readonly Middleware[], removed: readonly string[], owner: string): Agent {
+function equip(
+  agent: Agent,
+  middleware: readonly Middleware[],
+  removed: readonly string[],
+  { owner, own }: { owner: string; own: Model | undefined },
+): Agent {
   if (!Array.isArray(middleware) || !middleware.every((item) => isObject(item) && typeof item.name === "string")) {
     throw invalidOption(
       `The middleware of ${owner} must be a list of objects that each have a name. Is an await or a call, as of memory.middleware(), missing?`,
@@ -130,8 +136,8 @@ function equip(agent: Agent, middleware: readonly Middleware[], removed: readonl
   }
   for (const item of middleware) checkHooks(item);
   const { output, policy, context } = agent;
-  const tools = agent.tools.with(middleware.map(({ tools }) => tools));
-  const taken = Object.keys(OWN_TOOLS).find((own) => tools.get(own));
+  const tools = agent.tools.with(middleware.map(({ tools }) => adopting(tools, own)));
+  const taken = Object.keys(OWN_TOOLS).find((name) => tools.get(name));
   if (taken) throw invalidOption(`The tool name "${taken}" is one of Stepwell's own. Choose another.`, taken);
   for (const rules of [policy, ...middleware.map(({ policy }) => policy)].filter((rules) => rules !== undefined)) {
     checkPolicy(rules);

@@ -202,7 +202,11 @@ test("members and sub-agents that name no model have their lead's, at any depth"
     const next = tools.find(({ name }) => name === "tax" || name === "clerk");
     return next && turn === 1 ? calls(call(next.name, { task: "Go." })) : `${results[0] ?? "5"}%`;
   });
-  const tax = role({ role: "Adviser", goal: "Know.", tools: { clerk: agent({}).asTool() } });
+  const tax = role({
+    role: "Adviser",
+    goal: "Know.",
+    middleware: [{ name: "staff", tools: { clerk: agent({}).asTool() } }],
+  });
   for (const validate of [undefined, () => true])
     expect((await supervisor({ model, members: { tax }, validate }).run("Rate?")).text).toBe("5%%%");
 });

@@ -59,7 +59,7 @@ test("lists, threads, keys, forks and cancelling", async () => {
     [a.id],
     [b.id],
   ]);
-  expect([await ids(client.threads({ limit: 1 })), await ids(client.threads({ after: c.threadId }))]).toEqual([
+  expect([await ids(client.threads({ limit: 1 })), await ids(client.threads({ after: c.id }))]).toEqual([
     [c.threadId],
     [b.threadId],
   ]);

@@ -80,6 +80,21 @@ test.each([undefined, "libsql"])(
   },
 );
 
+test("a commit that cannot be stored fails alone", async () => {
+  const store = await SqliteStore.open(join(tempDir(), "runs.db"));
+  const ids = ["a", "b", "c"];
+  for (const id of ids) {
+    await store.swapLease(id, undefined, { token: id });
+    await store.append({ runId: id, after: 0, events: [{ type: "run-created", threadId: id, agent: "x", at: 0 }] });
+  }
+  const note = (id) => ({ type: "noted", value: id === "b" ? 1n : 1 });
+  const results = await Promise.allSettled(
+    ids.map((id) => store.append({ runId: id, after: 1, events: [note(id)], fence: { threadId: id, token: id } })),
+  );
+  expect(results.map(({ value }) => value)).toEqual(["ok", undefined, "ok"]);
+  expect(await store.read("a")).toHaveLength(2);
+});
+
 test("stored bytes grow with new content, a large value is stored once, and deleting wipes it", async () => {
   const path = join(tempDir(), "runs.db");
   const photo = new Blob([Buffer.alloc(1e6, "a private photo")], { type: "image/png" });

@@ -21,13 +21,15 @@ const json = JSON.stringify;
 const touchesIndex = (event: JournalEvent): boolean =>
   isIndexed(event) || Boolean(Object(event).claim ?? Object(event).fulfils ?? releaseOf(event));
 
+type Batch = { commits: Commit[]; results: Promise<AppendResult[]> };
+
 /** A store in one SQLite file, which any number of processes on one machine may share. */
 export class SqliteStore implements Store {
   readonly #db: Database;
   readonly #path: string;
   /** The threads that were leased through this connection. */
   readonly #leased = new Set<string>();
-  #batch: { commits: Commit[]; results: Promise<AppendResult[]> } | undefined;
+  #batch: Batch | undefined;
   #closed = false;
 
   private constructor(db: Database, path: string) {
@@ -41,18 +43,24 @@ export class SqliteStore implements Store {
 
   /** While several runs are at work, what they append in one turn of the event loop shares a transaction and a flush. */
   append(commit: Commit): Promise<AppendResult> {
-    const isAlone = !this.#batch && (!commit.fence || this.#leased.size < 2);
-    if (isAlone) return this.#use(() => this.#appendAll([commit])[0] as AppendResult);
-    if (!this.#batch) {
-      const commits: Commit[] = [];
-      const results = setImmediate().then(() => {
-        this.#batch = undefined;
-        return this.#use(() => this.#appendAll(commits));
-      });
-      this.#batch = { commits, results };
-    }
+    const alone = () => this.#use(() => this.#appendAll([commit])[0] as AppendResult);
+    if (!this.#batch && (!commit.fence || this.#leased.size < 2)) return alone();
+    this.#batch ??= this.#nextBatch();
     const place = this.#batch.commits.push(commit) - 1;
-    return this.#batch.results.then((results) => results[place] as AppendResult);
+    return this.#batch.results.then(
+      (results) => results[place] as AppendResult,
+      // One commit that is too large must not take the others with it. A lock would only be waited for again.
+      (error) => (error.code === "store_locked" ? Promise.reject(error) : alone()),
+    );
+  }
+
+  #nextBatch(): Batch {
+    const commits: Commit[] = [];
+    const results = setImmediate().then(() => {
+      this.#batch = undefined;
+      return this.#use(() => this.#appendAll(commits));
+    });
+    return { commits, results };
   }
 
   #appendAll(commits: Commit[]): AppendResult[] {

@@ -27,6 +27,9 @@ export interface Loaded {
   window: number;
 }
 
+/** More than the KV cache of a model that a CPU can run takes for one token. */
+const BYTES_A_TOKEN = 200_000;
+
 // A model takes gigabytes and every core, so a process holds one, and calls take turns.
 const queue = new Queue();
 let llama: Llama | undefined;
@@ -53,15 +56,24 @@ async function load(target: Target, call: LocalCallOptions): Promise<Loaded> {
   llama ??= await start(engine);
   let model: LlamaModel | undefined;
   try {
+    const { size, mtimeMs } = await stat(path);
+    // The engine checks memory by trial loads, which take seconds. Where there is plainly room they are left out.
+    const isRoomy = !llama.gpu && process.availableMemory() > 2 * size + target.window * BYTES_A_TOKEN;
+    const unchecked = isRoomy ? { ignoreMemorySafetyChecks: true } : {};
     model = await llama.loadModel({
       modelPath: path,
+      ...unchecked,
+      gpuLayers: isRoomy ? 0 : "auto",
       loadSignal: call.abortSignal,
       onLoadProgress: (share) => call.onProgress?.({ phase: "load", done: Math.round(share * 100), total: 100 }),
     });
     // The engine drops old tokens unasked when its last slot fills, so it gets one to spare.
-    const context = await model.createContext({ contextSize: windowOf(model) + 1, threads: llama.maxThreads });
+    const context = await model.createContext({
+      contextSize: windowOf(model) + 1,
+      threads: llama.maxThreads,
+      ...unchecked,
+    });
     const sequence = context.getSequence();
-    const { size, mtimeMs } = await stat(path);
     const states = new States(sequence, [path, size, mtimeMs, llama.llamaCppRelease.release, llama.gpu].join());
     resident = { path, engine, model, sequence, states, template: templateFor(engine, model) };
     return { ...resident, window: windowOf(model) };

@@ -14,16 +14,14 @@ async function existing(session: Session, id: string): Promise<string> {
 export const THREAD_ROUTES = [
   route({
     at: "GET /v1/threads",
-    summary: "List threads with their latest runs, the newest first.",
+    summary: "List threads with their latest runs, the newest first. As threads move, `after` is the id of such a run.",
     query: PAGE.extend({ agent: NAME.optional(), userId: NAME.optional() }),
     gives: z.array(z.looseObject({ id: z.string(), latestRun: SUMMARY })),
     async handle({ session, query: { limit, after, ...given } }) {
       const query = { ...given, userId: session.userOf(given.userId), newestFirst: true };
       const latestOf = async (threadId: string) => (await session.runs({ ...query, threadId, limit: 1 }))[0];
-      const from = after === undefined ? undefined : await latestOf(after);
-      if (after !== undefined && !from) return [];
       const threads = [];
-      for await (const run of allRuns(session.service.parts.store, { ...query, after: from?.id })) {
+      for await (const run of allRuns(session.service.parts.store, { ...query, after })) {
         const isLatest = (await latestOf(run.threadId))?.id === run.id;
         if (isLatest && threads.push({ id: run.threadId, latestRun: toListed(run) }) === limit) break;
       }
