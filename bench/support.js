@@ -36,10 +36,17 @@ const QUIET = {
   LANGSMITH_TRACING: "false",
 };
 
+/** LangGraph's SQLite driver may have to be compiled, and then for this very Node. */
+function installPeers() {
+  const home = join(process.execPath, "../..");
+  const headers = existsSync(join(home, "include/node/node.h")) && { npm_config_nodedir: home };
+  execFileSync("npm", ["ci"], { cwd: PEERS, stdio: "inherit", env: { ...process.env, ...headers } });
+}
+
 /** Has a contender do a job in a fresh process, and gives its `cpu`, `time` and `sinceStart` in ms, and its peak `memory` in MB. */
 export function contend(settings) {
   if (Number.parseInt(process.versions.node, 10) < 22) throw new Error("The peers need Node 22 or later.");
-  if (!existsSync(join(PEERS, "node_modules"))) execFileSync("npm", ["ci"], { cwd: PEERS, stdio: "inherit" });
+  if (!existsSync(join(PEERS, "node_modules"))) installPeers();
   const args = ["--no-warnings", fileURLToPath(new URL("contender.js", import.meta.url)), JSON.stringify(settings)];
   return JSON.parse(
     execFileSync(process.execPath, args, { env: { ...process.env, ...QUIET }, stdio: ["ignore", "pipe", "inherit"] }),
