@@ -1,5 +1,5 @@
 // The docs' code, against the packed package.
-import { copyFileSync, mkdirSync, writeFileSync } from "node:fs";
+import { chmodSync, copyFileSync, mkdirSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import manifest from "../../package.json" with { type: "json" };
@@ -15,8 +15,9 @@ const UNRUNNABLE =
 const asTested = (name) => `${name}@${manifest.devDependencies[name]}`;
 const { dir, here } = installed(
   fromTarball,
-  ...["ai", "openai", "@ag-ui/client", "@ai-sdk/anthropic", "@types/node", "typescript"].map(asTested),
-  ...["@ai-sdk/react", "next@16", "react@19", "react-dom@19", "@types/react@19"],
+  ...["openai", "@ag-ui/client", "@ai-sdk/anthropic", "@types/node", "typescript"].map(asTested),
+  // The first brings the very version of `ai` that it needs.
+  ...["@ai-sdk/react@4", "next@16", "react@19", "react-dom@19", "@types/react@19"],
 );
 
 function write(name, content) {
@@ -33,7 +34,9 @@ describe("the samples", () => {
     for (const name of ["inference.ts", "doc-globals.d.ts", "doc-globals.js"])
       copyFileSync(join(ROOT, "test/fixtures", name), join(dir, "samples", name.replace(/js$/, "mjs")));
     write("lamp.png", Buffer.from("89504e470d0a1a0a", "hex"));
-    write("handbook/leave.md", "# Leave");
+    for (const folder of ["handbook", "notes"]) write(`${folder}/leave.md`, "# Leave");
+    // Under root, the sandbox runs as "nobody".
+    chmodSync(dir, 0o755);
     write("skills/greet/SKILL.md", "---\nname: greet\ndescription: Greets.\n---\nSay hello.");
   });
   const tsc = (...args) => here("npx", "--no", "--", "tsc", "--noEmit", "--strict", "--module", "nodenext", ...args);
