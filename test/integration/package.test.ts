@@ -21,8 +21,9 @@ describe.each(WAYS.filter(([name]) => name.includes(process.env.INSTALL_FROM ?? 
 
     test("the README's program pays its refund on the local model", async () => {
       writeFileSync(join(dir, "readme.js"), samplesOf("README.md")[0]);
-      expect((await here(process.execPath, "readme.js")).stdout).toMatch(/^done /);
-      const [{ id }] = JSON.parse((await stepwell("runs", "--store", "runs.db", "--json")).stdout);
+      expect((await here(process.execPath, "readme.js")).stdout).toMatch(/refund/i);
+      const [{ id, status }] = JSON.parse((await stepwell("runs", "--store", "runs.db", "--json")).stdout);
+      expect(status).toBe("done");
       expect((await stepwell("show", id, "--store", "runs.db")).stdout).toMatch(/approved by ops.*\n.*← Refunded A-17/);
     });
 
