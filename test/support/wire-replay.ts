@@ -50,7 +50,8 @@ export async function replay(recording, packageName, { restart = false, settings
     runtime = await boot();
   };
 
-  const options = { threadId: "t", signal: stop.signal };
+  const { signal } = stop;
+  const options = { threadId: "t", signal };
   for (const [index, { history }] of steps.entries()) {
     if (!opensRun(steps, index)) continue;
     if (restart) await reopen();
@@ -61,7 +62,7 @@ export async function replay(recording, packageName, { restart = false, settings
     while (run.status === "paused") {
       await reopen();
       for (const { id } of run.requests) await runtime.decide(id, { approve: true });
-      run = await (isStreamed ? runtime.resumeStream(run.id, options).result : runtime.resume(run.id, options));
+      run = await (isStreamed ? runtime.resumeStream(run.id, { signal }).result : runtime.resume(run.id, { signal }));
     }
     runs.push(run);
   }
