@@ -231,6 +231,17 @@ describe.each(["directly", "behind a transaction pooler"])("processes that share
   });
 });
 
+test("words that are told twice in one batch are heard twice", async () => {
+  const [url, heard] = [newPostgresUrl(), []];
+  const [here, there] = [await PostgresStore.open(url), await PostgresStore.open(url)];
+  onTestFinished(() => Promise.all([here.close(), there.close()]));
+  there.feed.watch("run", { onGrown() {}, onLive: (value) => heard.push(value[0]) });
+  await until(() => expect(here.feed.tell("run", "?") ?? heard).toContain("?"));
+  for (const letter of "ababa!") here.feed.tell("run", letter.repeat(5000));
+  await until(() => expect(heard).toContain("!"));
+  expect(heard.join("")).toMatch(/^\?+ababa!$/);
+});
+
 test("deleting a thread leaves none of its words, and no value that two deletions at once have shared", async () => {
   const store = newPostgresUrl();
   const runtime = await open({ store });

@@ -53,7 +53,7 @@ export class Channel<Message> {
     client.on("error", again).on("end", again);
     client.on("notification", ({ channel, payload = "" }) => {
       if (channel !== this.#name || payload.startsWith(`[${this.#sender}`)) return;
-      for (const message of JSON.parse(payload).slice(1)) this.#onMessage(message);
+      for (const message of JSON.parse(payload).slice(2)) this.#onMessage(message);
     });
     client
       .connect()
@@ -83,6 +83,7 @@ export class Channel<Message> {
     this.#sending = undefined;
   }
 
+  /** Each is numbered, since PostgreSQL drops a payload that repeats another in the same transaction. */
   #payloadsOf(messages: string[]): string[] {
     const batches: string[][] = [];
     let bytes = MAX_BYTES;
@@ -90,7 +91,7 @@ export class Channel<Message> {
       const size = Buffer.byteLength(message) + 1;
       if (size > MAX_BYTES) continue;
       if (bytes + size > MAX_BYTES) bytes = 0;
-      if (bytes === 0) batches.push([this.#sender]);
+      if (bytes === 0) batches.push([this.#sender, String(batches.length)]);
       batches.at(-1)?.push(message);
       bytes += size;
     }
