@@ -27,11 +27,16 @@ describe.each(WAYS.filter(([name]) => name.includes(process.env.INSTALL_FROM ?? 
       expect((await stepwell("show", id, "--store", "runs.db")).stdout).toMatch(/approved by ops.*\n.*← Refunded A-17/);
     });
 
-    test("the agent that init writes answers on the local model, and passes its test", async () => {
+    test("the agent that init writes passes its test", async () => {
       await stepwell("init");
-      expect((await stepwell("run", "agent.ts", "When will order A-1001 arrive?")).stdout).toContain("Friday");
       await here("npx", "--no", "jiti", "agent.test.ts");
     });
+
+    // A minute of the model's time, which the second way to install would only repeat.
+    if (locate === fromTarball)
+      test("and it answers on the local model", async () => {
+        expect((await stepwell("run", "agent.ts", "When will order A-1001 arrive?")).stdout).toContain("Friday");
+      });
 
     test("it serves Studio", async () => {
       const code = `import { agent } from "stepwell"; import { createServer } from "stepwell/server";

@@ -20,8 +20,11 @@ async function succeed(cwd, command, ...args) {
   return result;
 }
 
-export const fromTarball = async (dir) =>
-  join(dir, (await succeed(ROOT, "npm", "pack", "--pack-destination", dir)).stdout.trim().split("\n").at(-1));
+/** Packs what is already built. */
+export async function fromTarball(dir) {
+  const { stdout } = await succeed(ROOT, "npm", "pack", "--ignore-scripts", "--pack-destination", dir);
+  return join(dir, stdout.trim().split("\n").at(-1));
+}
 
 export const fromGit = () => `git+file://${ROOT}`;
 
