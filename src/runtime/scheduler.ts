@@ -1,6 +1,9 @@
 import type { Letter, RunSummary } from "../journal/store.ts";
 
-/** Decides which worker drives which run, as `temporal()` does. Without one, workers race for the runs that are due. */
+/**
+ * What `temporal()` gives: it decides which worker drives which run. Without one, workers race for the runs that are due.
+ * Its members may change in any release.
+ */
 export interface Scheduler {
   /** `store` is a name that tells one store from another. */
   connect(store: string): Promise<Schedule>;
