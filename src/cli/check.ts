@@ -6,8 +6,8 @@ import type { Forecast } from "../check/forecast.ts";
 import { EVAL } from "../evals/name.ts";
 import type { RunHeader } from "../journal/events.ts";
 import { counted, dollars } from "../journal/words.ts";
-import { DEFAULT_STORE } from "../runtime/create.ts";
-import { isMissing } from "../stores/location.ts";
+import { DEFAULT_FILE, withoutSecrets } from "../stores/location.ts";
+import { isMissing } from "../stores/missing.ts";
 import { defaultAgentFile } from "./agent-file.ts";
 import { EXIT, type Flags, usage } from "./flags.ts";
 import { type Launch, withAgents } from "./launch.ts";
@@ -23,9 +23,9 @@ const MARKS: Record<Finding["level"], [string, Style]> = {
 const RUNS_SHOWN = 5;
 
 /** `stepwell check`. */
-export function check([file = defaultAgentFile()]: string[], flags: Flags): Promise<number> {
-  const hasStore = !isMissing(flags.store);
-  if (!hasStore && flags.store !== DEFAULT_STORE) throw usage(`There is no store at ${flags.store}.`);
+export async function check([file = defaultAgentFile()]: string[], flags: Flags): Promise<number> {
+  const hasStore = !(await isMissing(flags.store));
+  if (!hasStore && flags.store !== DEFAULT_FILE) throw usage(`There is no store at ${withoutSecrets(flags.store)}.`);
   return withAgents(file, { ...flags, store: hasStore ? flags.store : ":memory:", isOffline: true }, async (loaded) => {
     const { agents, openRuns } = await checkDeploy(loaded.store, {
       roots: loaded.agents.map(requireDefinition),

@@ -1,6 +1,5 @@
 import { StepwellError } from "../journal/errors.ts";
-import { DEFAULT_STORE } from "../runtime/create.ts";
-import { withoutSecrets } from "../stores/location.ts";
+import { defaultStore, withoutSecrets } from "../stores/location.ts";
 
 /** The flags of all commands. Each command has some of them. */
 export interface Flags {
@@ -52,8 +51,8 @@ export interface Flags {
   drain?: string;
 }
 
-/** The store of a command without `--store`. A variable keeps a password off the command line. */
-export const defaultStore = (): string => process.env.STEPWELL_STORE || DEFAULT_STORE;
+/** The store of a command without `--store`, in the user's shell. */
+export const USUAL_STORE = defaultStore();
 
 /** The exit statuses. */
 export const EXIT = { done: 0, failed: 1, usage: 2, paused: 3 } as const;
@@ -78,7 +77,7 @@ export function priceOf(text: string | undefined): { input: number; output: numb
 /** A command for the user to type next, on the same store. */
 export function nextCommand(words: string, { store }: Pick<Flags, "store">): string {
   const prefix = process.env.npm_execpath ? "npx " : "";
-  return `${prefix}stepwell ${words}${store === defaultStore() ? "" : ` --store ${quote(withoutSecrets(store))}`}`;
+  return `${prefix}stepwell ${words}${store === USUAL_STORE ? "" : ` --store ${quote(withoutSecrets(store))}`}`;
 }
 
 /** A word that a shell takes as it is. */

@@ -6,6 +6,7 @@ import type { RunSummary, Store } from "../journal/store.ts";
 import { describeTime, dollars } from "../journal/words.ts";
 import { type RecordedRun, readThread } from "../runtime/copy.ts";
 import { requestAt } from "../runtime/history.ts";
+import { UNFINISHED } from "../runtime/order.ts";
 import { withoutSecrets } from "../stores/location.ts";
 import { describeRequest } from "./decisions.ts";
 import { count, EXIT, type Flags, nextCommand } from "./flags.ts";
@@ -105,10 +106,12 @@ export function show([prefix = ""]: string[], flags: Flags): Promise<number> {
       );
     }
     if (Object(events[0]).isCopy) return EXIT.done;
-    for (const line of status === "interrupted"
-      ? [`To go on: ${nextCommand(`resume ${run.id}`, flags)}`]
-      : nextSteps(run, flags))
-      say(line);
+    const resume = nextCommand(`resume ${run.id}`, flags);
+    const [first] =
+      status === "queued" ? await store.runs({ threadId: run.threadId, status: UNFINISHED, limit: 1 }) : [];
+    if (status === "interrupted") say(`To go on: ${resume}`);
+    else if (first?.id === run.id) say(`It waits for a worker that is free and knows its agent. Or: ${resume}`);
+    else for (const line of nextSteps(run, flags)) say(line);
     return EXIT.done;
   });
 }

@@ -14,7 +14,8 @@ import { map } from "../patterns/map.ts";
 import type { Observer } from "../runtime/core.ts";
 import { openStore } from "../runtime/create.ts";
 import { toRunnable } from "../runtime/runnable.ts";
-import { isMissing, isPostgres } from "../stores/location.ts";
+import { isPostgres } from "../stores/location.ts";
+import { isMissing } from "../stores/missing.ts";
 import { loadAgents } from "./agent-file.ts";
 import { assistant } from "./assistant.ts";
 import { type Flags, priceOf, usage } from "./flags.ts";
@@ -58,8 +59,8 @@ async function withStore<T>(flags: Flags, use: (store: Store) => Promise<T>): Pr
 }
 
 /** Like `withStore`, for a command that should not create one. */
-export function withExistingStore<T>(flags: Flags, use: (store: Store) => Promise<T>): Promise<T> {
-  return withStore(isMissing(flags.store) ? { ...flags, store: ":memory:" } : flags, use);
+export async function withExistingStore<T>(flags: Flags, use: (store: Store) => Promise<T>): Promise<T> {
+  return withStore((await isMissing(flags.store)) ? { ...flags, store: ":memory:" } : flags, use);
 }
 
 /** Loads an agent file, or the general assistant, and opens the store only once that has worked. */

@@ -1,6 +1,7 @@
 import { StepwellError } from "../journal/errors.ts";
 import { type Entry, type Memory, openMemory } from "../memory/index.ts";
-import { isMissing, withoutSecrets } from "../stores/location.ts";
+import { withoutSecrets } from "../stores/location.ts";
+import { isMissing } from "../stores/missing.ts";
 import { count, EXIT, type Flags, usage } from "./flags.ts";
 import { printTable } from "./inspect.ts";
 import { oneLine, print, printJson, say } from "./terminal.ts";
@@ -9,7 +10,8 @@ import { oneLine, print, printJson, say } from "./terminal.ts";
 export async function memory([action = "list", ...words]: string[], flags: Flags): Promise<number> {
   if (!["list", "export", "forget", "approve"].includes(action))
     throw usage(`stepwell memory can list, export, forget and approve, not "${action}".`);
-  const opened = await openMemory({ store: isMissing(flags.store) ? ":memory:" : flags.store });
+  const hasStore = !(await isMissing(flags.store));
+  const opened = await openMemory({ store: hasStore ? flags.store : ":memory:" });
   try {
     const users = flags.user === undefined ? await opened.users() : [flags.user];
     const all = async (limit?: number) =>
@@ -23,7 +25,7 @@ export async function memory([action = "list", ...words]: string[], flags: Flags
             .flat()
             .sort((a, b) => b.score - a.score)
         : (await all(limit + 1)).sort((a, b) => b.savedAt - a.savedAt);
-      show(found.slice(0, limit), flags);
+      show(found.slice(0, limit), flags, hasStore);
       if (found.length > limit) say("There are more. Raise --limit to see them.");
     }
     return EXIT.done;
@@ -32,7 +34,7 @@ export async function memory([action = "list", ...words]: string[], flags: Flags
   }
 }
 
-function show(entries: Entry[], flags: Flags): void {
+function show(entries: Entry[], flags: Flags, hasStore: boolean): void {
   const rows = entries.map(({ id, kind, pending, userId, at, key, text }) => {
     return [
       id,
@@ -44,11 +46,7 @@ function show(entries: Entry[], flags: Flags): void {
   });
   if (flags.json) printJson(entries);
   else if (rows.length === 0)
-    say(
-      isMissing(flags.store)
-        ? `There is no store ${flags.store}.`
-        : `No such entries in ${withoutSecrets(flags.store)}.`,
-    );
+    say(`${hasStore ? "No such entries in" : "There is no store"} ${withoutSecrets(flags.store)}.`);
   else printTable([["ID", "KIND", "USER", "DATE", "TEXT"], ...rows]);
   // A table cuts its lines, and nobody should approve what they have only seen the start of.
   for (const { id, text } of flags.json ? [] : entries.filter(({ pending }) => pending))

@@ -1,9 +1,10 @@
+import { resolve } from "node:path";
 import { Command, CommanderError } from "commander";
 import { VERSION } from "../files/package.ts";
 import { messageOf, StepwellError } from "../journal/errors.ts";
-import { DEFAULT_STORE } from "../runtime/create.ts";
+import { DEFAULT_FILE, isPostgres, pathOf } from "../stores/location.ts";
 import { chat } from "./chat.ts";
-import { defaultStore, EXIT, type Flags } from "./flags.ts";
+import { EXIT, type Flags, USUAL_STORE } from "./flags.ts";
 import { init } from "./init.ts";
 import { inbox, runs, show } from "./inspect.ts";
 import { serveMcp } from "./mcp.ts";
@@ -20,7 +21,7 @@ const MISUSE =
 const collect = (value: string, earlier: string[] = []) => [...earlier, value];
 
 const OPTIONS = {
-  store: ["--store <path|url>", `a SQLite file or a postgres:// URL (default: STEPWELL_STORE, or ${DEFAULT_STORE})`],
+  store: ["--store <path|url>", `a SQLite file or a postgres:// URL (default: STEPWELL_STORE, or ${DEFAULT_FILE})`],
   model: ["--model <name>", "local, openai/<id>, anthropic/<id>, google/<id> or ollama/<id>; overrides the agent's"],
   baseUrl: ["--base-url <url>", "an OpenAI-compatible server; its key is read from STEPWELL_API_KEY"],
   price: ["--price <in/out>", "dollars for a million tokens of that model, such as 3/15"],
@@ -191,10 +192,17 @@ export function commandLine(onEnd: (status: number) => void): Command {
     const command = program.command(usage).description(summary);
     for (const name of options) command.option(...(OPTIONS[name] as [string, string, string?]));
     command.action(async () => {
-      onEnd(await action(command.args, { store: defaultStore(), ...command.opts<object>() }));
+      const { store, ...flags } = command.opts<Partial<Flags>>();
+      if (store !== undefined) makeDefault(store);
+      onEnd(await action(command.args, { ...flags, store: store ?? USUAL_STORE }));
     });
   }
   return program;
+}
+
+/** The memory that an agent file opens goes where its runs go, whichever folder a resumed run moves to. */
+function makeDefault(store: string): void {
+  process.env.STEPWELL_STORE = isPostgres(store) || store === ":memory:" ? store : resolve(pathOf(store));
 }
 
 /** Runs the command line, and resolves to its exit status. */

@@ -1,6 +1,6 @@
 import { StepwellError } from "../journal/errors.ts";
 import { engineInstalled, pull as pullModel } from "../local/index.ts";
-import { defaultStore, EXIT, nextCommand, quote, usage } from "./flags.ts";
+import { EXIT, nextCommand, quote, USUAL_STORE, usage } from "./flags.ts";
 import { prompt } from "./input.ts";
 import { isInteractive, print } from "./terminal.ts";
 
@@ -19,7 +19,7 @@ export async function offerEngine(name: string): Promise<void> {
     isInteractive() &&
     (await prompt("The local model needs an engine and about 2 GB of weights. Fetch them now? [Y/n] "));
   if (typeof reply === "string" && /^(y|yes|)$/i.test(reply)) return void (await pullModel(name));
-  const command = nextCommand(name === "local" ? "pull" : `pull ${quote(name)}`, { store: defaultStore() });
+  const command = nextCommand(name === "local" ? "pull" : `pull ${quote(name)}`, { store: USUAL_STORE });
   throw new StepwellError(
     "engine_missing",
     `The local model's engine is not installed. Run "${command}", or set an API key such as ANTHROPIC_API_KEY.`,

@@ -6,19 +6,22 @@ import { jsonLogs } from "../otel/logs.ts";
 import { LAUNCH } from "../runtime/start.ts";
 import { createServer, type Server, type ServerOptions } from "../server/index.ts";
 import { HALTED } from "../server/server.ts";
-import { withoutSecrets } from "../stores/location.ts";
+import { isPostgres, withoutSecrets } from "../stores/location.ts";
 import { temporal } from "../temporal/index.ts";
 import { addressOf } from "./address.ts";
 import { exportsOf } from "./agent-file.ts";
-import { count, EXIT, type Flags } from "./flags.ts";
+import { count, EXIT, type Flags, usage } from "./flags.ts";
 import { nextSteps } from "./follow.ts";
 import { type Loaded, withAgents } from "./launch.ts";
 import { describeRest, oneLine, paint, print, say } from "./terminal.ts";
 
 const namesOf = ({ agents }: Loaded) => oneLine(agents.map(({ name }) => name).join(", "), 200);
 
+const wayOf = ({ scheduler }: ServerOptions) => (scheduler ? ", through Temporal" : "");
+
 /** `stepwell serve`. */
 export function serve([file]: string[], flags: Flags): Promise<number> {
+  checkStore(flags);
   return withAgents(file, flags, async (loaded) => {
     const options = optionsOf(file, flags, loaded, (run) => [describeRest(run)]);
     const { port, host, token } = addressOf(flags, Boolean(options.token || options.authenticate));
@@ -26,7 +29,7 @@ export function serve([file]: string[], flags: Flags): Promise<number> {
     const own = { memory, ...(token && { token }), ...(flags.origin && { origins: flags.origin }) };
     return untilStopped({ ...options, ...own }, async (server) => {
       const url = await server.listen({ port, host });
-      say(`Serving ${namesOf(loaded)}. Studio is at ${url}, and the API at ${url}/v1.`);
+      say(`Serving ${namesOf(loaded)}${wayOf(options)}. Studio is at ${url}, and the API at ${url}/v1.`);
     }).finally(() => memory === options.memory || memory.close());
   });
 }
@@ -34,13 +37,31 @@ export function serve([file]: string[], flags: Flags): Promise<number> {
 /** `stepwell worker`, which is a server that does not listen. */
 export function worker([file]: string[], flags: Flags): Promise<number> {
   if (flags.concurrency !== undefined) count(flags.concurrency, "--concurrency");
+  checkStore(flags);
   return withAgents(file, flags, (loaded) => {
-    const options = optionsOf(file, flags, loaded, (run) => [describeRest(run), ...nextSteps(run, flags)]);
+    const options = optionsOf(file, flags, loaded, (run) => [describeRest(run), ...needsOf(run, flags)]);
     const own = { agents: [...loaded.agents, ...loaded.batches], concurrency: options.concurrency || 10 };
     return untilStopped({ ...options, ...own }, async () =>
-      say(`Working on the runs of ${namesOf(loaded)} in ${withoutSecrets(flags.store)}. Ctrl-C stops.`),
+      say(
+        `Working on the runs of ${namesOf(loaded)} in ${withoutSecrets(flags.store)}${wayOf(options)}. Ctrl-C stops.`,
+      ),
     );
   });
+}
+
+/** Comes before the store is opened, which would create a file. */
+function checkStore({ temporal, store }: Flags): void {
+  if (temporal !== undefined && !isPostgres(store))
+    throw usage("--temporal needs a store that all workers share. Set STEPWELL_STORE to a postgres:// URL.");
+}
+
+/** A run that sleeps or was put down needs no command, since workers take it up. */
+function needsOf(run: Run, flags: Flags): string[] {
+  const { status, error, requests, wakeAt = 0 } = run;
+  if (status !== "paused" || error || requests.length > 0) return nextSteps(run, flags);
+  return [
+    wakeAt > Date.now() ? `It sleeps until ${new Date(wakeAt).toISOString()}.` : "It is left for the next worker.",
+  ];
 }
 
 /** The file's `server` export, with the flags over it. */

@@ -1,7 +1,9 @@
 import { systemHost } from "../engine/host.ts";
 import { isHeld } from "../engine/lease.ts";
 import { openMemory } from "../memory/index.ts";
-import { isMissing, isPostgres, withoutSecrets } from "../stores/location.ts";
+import { isPostgres, withoutSecrets } from "../stores/location.ts";
+import { isMissing } from "../stores/missing.ts";
+import { moving } from "../stores/moved.ts";
 import { copyTables, RUN_TABLES, type Table } from "../stores/postgres/copy.ts";
 import { PostgresStore } from "../stores/postgres/store.ts";
 import { openDatabase } from "../stores/sqlite-schema.ts";
@@ -30,7 +32,7 @@ export async function store([action, ...places]: string[], flags: Flags): Promis
     throw usage(
       "It copies a SQLite store to PostgreSQL, as in: stepwell store copy runs.db postgres://user@host/database",
     );
-  if (isMissing(from)) throw usage(`There is no store at ${from}.`);
+  if (await isMissing(from)) throw usage(`There is no store at ${from}.`);
 
   const source = await openDatabase(from, {});
   try {
@@ -40,9 +42,8 @@ export async function store([action, ...places]: string[], flags: Flags): Promis
     const target = await PostgresStore.open(to);
     const host = systemHost();
     const tables = [...RUN_TABLES, ...(hasMemory ? MEMORY_TABLES : [])];
-    const counts = await copyTables(source, target.db, tables, (lease) => isHeld(lease, host)).finally(() =>
-      target.close(),
-    );
+    const copy = () => copyTables(source, target.db, tables, (lease) => isHeld(lease, host));
+    const counts = await moving(from, withoutSecrets(to), copy).finally(() => target.close());
     const [{ unfinished } = Object()] = source.all(
       "SELECT count(*) AS unfinished FROM runs WHERE status IN ('queued', 'running', 'paused')",
     );
@@ -52,7 +53,7 @@ export async function store([action, ...places]: string[], flags: Flags): Promis
       say(
         `Copied to ${withoutSecrets(to)} · runs: ${runs} (${unfinished} not over) · once keys: ${onceKeys} · memories: ${memories}`,
       );
-      say(`${from} is unchanged. Run nothing on it again, or an approval could be acted on in both stores.`);
+      say(`Set STEPWELL_STORE to that URL. ${from} can still be read, and takes no more writes.`);
     }
     return EXIT.done;
   } finally {

@@ -5,9 +5,9 @@ import { checkOptions } from "../agent/checks.ts";
 import { StepwellError, type Tool, tool } from "../index.ts";
 import { messageOf } from "../journal/errors.ts";
 import { type EmbedderSource, embedder } from "../names.ts";
-import { DEFAULT_STORE } from "../runtime/create.ts";
 import { passagesOf } from "../search/passages.ts";
 import type { Location } from "../stores/location.ts";
+import { defaultStore } from "../stores/location.ts";
 import { openPart } from "../stores/part.ts";
 import { all, type Dialect, type Part, TYPES, type Work } from "../stores/sql.ts";
 import { Folder } from "../toolkits/folder.ts";
@@ -18,7 +18,7 @@ import { spaceOf, TextIndex } from "./text-index.ts";
 export interface DocumentsOptions {
   /** Its text, Markdown, HTML and PDF files are searched, at any depth. */
   folder: string;
-  /** Named as a runtime's store is. Default `".stepwell/runs.db"`. */
+  /** Named as a runtime's store is. Default `STEPWELL_STORE`, or `".stepwell/runs.db"`. */
   store?: Location;
   embedder?: EmbedderSource;
   reindex?: boolean;
@@ -55,7 +55,7 @@ ${TextIndex.schema(dialect, "passages")}`;
 export async function openDocuments(options: DocumentsOptions): Promise<Documents> {
   checkOptions(options, ["folder", "store", "embedder", "reindex"], "openDocuments()");
   const [folder, model] = [new Folder(String(options.folder)), embedder(options.embedder)];
-  return openPart(options.store ?? DEFAULT_STORE, "documents", schema, async (part) => {
+  return openPart(options.store ?? defaultStore(), "documents", schema, async (part) => {
     return new Documents(folder, part, await TextIndex.open(part, "passages", model, options.reindex));
   });
 }

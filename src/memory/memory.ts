@@ -3,8 +3,8 @@ import { type Duration, toMillis } from "../engine/duration.ts";
 import { type Middleware, StepwellError } from "../index.ts";
 import { invalidOption } from "../journal/errors.ts";
 import { type EmbedderSource, embedder, type ModelSource } from "../names.ts";
-import { DEFAULT_STORE } from "../runtime/create.ts";
 import type { Location } from "../stores/location.ts";
+import { defaultStore } from "../stores/location.ts";
 import { openPart } from "../stores/part.ts";
 import { all } from "../stores/sql.ts";
 import { consolidate } from "./consolidate.ts";
@@ -16,7 +16,7 @@ import { spaceOf, TextIndex } from "./text-index.ts";
 
 /** Where memory is kept, and how it is ranked. */
 export interface MemoryOptions {
-  /** Named as a runtime's store is, and it may be the same one. Default `".stepwell/runs.db"`. */
+  /** Named as a runtime's store is, and it may be the same one. Default `STEPWELL_STORE`, or `".stepwell/runs.db"`. */
   store?: Location;
   /** Adds search by meaning. */
   embedder?: EmbedderSource;
@@ -43,7 +43,7 @@ export async function openMemory(options: MemoryOptions = {}): Promise<Memory> {
     throw invalidOption("A weight is a number from 0.", weights);
   const ranking = { ...weights, halfLife: toMillis(options.halfLife ?? "30d", "A memory's halfLife") || 1 };
   const model = embedder(options.embedder);
-  return openPart(options.store ?? DEFAULT_STORE, "memory", entriesSchema, async (part) => {
+  return openPart(options.store ?? defaultStore(), "memory", entriesSchema, async (part) => {
     return new Memory(new Entries(part, await TextIndex.open(part, "memories", model, options.reindex)), ranking);
   });
 }

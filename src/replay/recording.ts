@@ -9,7 +9,7 @@ import { RunState } from "../journal/state.ts";
 import type { Store } from "../journal/store.ts";
 import { type RecordedRun, readThread, withoutClaims } from "../runtime/copy.ts";
 import { openStore } from "../runtime/create.ts";
-import { isMissing } from "../stores/location.ts";
+import { isMissing } from "../stores/missing.ts";
 import { redact } from "./redact.ts";
 
 /** A run with all that is needed to replay it. The events in it have a format version of their own. */
@@ -56,7 +56,7 @@ export function toFile({ runs, ...rest }: Recording, launch?: object): string {
 export async function readRecording(source: RecordingSource): Promise<Recording> {
   if (isObject(source) && "runId" in source) {
     const { store: given, runId } = source as { store: string | Store; runId: string };
-    if (typeof given === "string" && isMissing(given)) throw runNotFound(runId);
+    if (await isMissing(given)) throw runNotFound(runId);
     const store = await openStore(given);
     return record(store, runId).finally(() => store === given || store.close());
   }

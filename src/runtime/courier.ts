@@ -12,6 +12,8 @@ const [POLL, LAST_ROUND] = [1000, 2000];
 export class Courier {
   readonly schedule: Schedule;
   readonly outbox: Outbox;
+  /** By agent, when it was last told that no worker comes. */
+  readonly missedAt = new Map<string, number>();
   readonly #bell = new Bell();
   readonly #rounds: Promise<void>;
   #isClosing = false;

@@ -7,7 +7,7 @@ import { invalidOption, warn } from "../journal/errors.ts";
 import type { Request } from "../journal/events.ts";
 import type { Store } from "../journal/store.ts";
 import type { Model } from "../model/model.ts";
-import { isPostgres, type Location, pathOf } from "../stores/location.ts";
+import { defaultStore, isPostgres, type Location, pathOf } from "../stores/location.ts";
 import { MemoryStore } from "../stores/memory.ts";
 import { SqliteStore } from "../stores/sqlite.ts";
 import type { Core, Observer, RunInfo } from "./core.ts";
@@ -19,7 +19,7 @@ import { Hub } from "./watch/hub.ts";
 
 /** What a runtime is made of. */
 export interface RuntimeOptions<ModelGiven = Model> {
-  /** The path of a SQLite file, `":memory:"`, a `postgres://` URL, a pool of `pg`, or a Store. Default `".stepwell/runs.db"`. */
+  /** The path of a SQLite file, `":memory:"`, a `postgres://` URL, a pool of `pg`, or a Store. Default `STEPWELL_STORE`, or `".stepwell/runs.db"`. */
   store?: Location | Store;
   /** Decides which worker drives which run, such as `temporal()`. By default a run is driven by its caller. */
   scheduler?: Scheduler;
@@ -40,9 +40,6 @@ export interface RuntimeOptions<ModelGiven = Model> {
   /** How long a silent worker on another machine keeps its threads. Default 30 seconds, and 8 on PostgreSQL. */
   lease?: Duration;
 }
-
-/** The store that a runtime and the command line use unless told otherwise. */
-export const DEFAULT_STORE = ".stepwell/runs.db";
 
 /** The names of a runtime's options. */
 export const RUNTIME_OPTIONS = [
@@ -65,7 +62,7 @@ export async function openRuntime(
   { modelNamed, rehearsal, hub }: Partial<Pick<Core, "modelNamed" | "rehearsal" | "hub">> = {},
 ): Promise<Runtime> {
   checkOptions(options, RUNTIME_OPTIONS, "a runtime");
-  const { store: given = DEFAULT_STORE, model, deps, onRequest, observers = [], lease, scheduler } = options;
+  const { store: given = defaultStore(), model, deps, onRequest, observers = [], lease, scheduler } = options;
   const onError = options.onError ?? warn;
   const ttl = lease === undefined ? undefined : toMillis(lease, "lease");
   if (ttl !== undefined && (ttl < 30 || ttl > 86_400_000))

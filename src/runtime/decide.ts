@@ -6,6 +6,7 @@ import { findRequest } from "../journal/look-up.ts";
 import { validatorFor } from "../tool/schema.ts";
 import { didYouMean } from "../tool/suggest.ts";
 import { type Core, openJournal, poke } from "./core.ts";
+import { expectWorker } from "./unattended.ts";
 
 /** A person's reply to a request. */
 export type Decision = {
@@ -57,6 +58,7 @@ export async function decide(core: Core, requestId: string, given: Decision): Pr
       value: requestId,
     });
   poke(core, runId);
+  expectWorker(core, runId);
   return request;
 }
 

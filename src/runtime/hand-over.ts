@@ -1,21 +1,22 @@
 import { project, type RunEvent } from "../agent/events.ts";
-import { StepwellError } from "../journal/errors.ts";
 import type { JournalEvent } from "../journal/events.ts";
 import { cancel } from "./cancel.ts";
 import { type Core, isDue, runOf, summaryOf, type Visit } from "./core.ts";
 import { ahead } from "./order.ts";
 import type { Run } from "./run.ts";
 import { Bell, onAbort } from "./signals.ts";
+import { expectWorker } from "./unattended.ts";
 import { follow } from "./watch/follow.ts";
 import type { Hub } from "./watch/hub.ts";
 import { Position } from "./watch/position.ts";
 
-/** How often a waiting caller looks unprompted, and after how long it wonders aloud where the workers are, in milliseconds. */
-const [POLL, UNATTENDED] = [1000, 30_000];
+/** How often a waiting caller looks unprompted, in milliseconds. */
+const POLL = 1000;
 
 /** Leaves a run to the scheduler's workers, and resolves to it as its caller would have: when it can go no further. */
 export async function handOver(core: Core, runId: string, visit: Visit): Promise<Run> {
   visit.isHandedOver = true;
+  expectWorker(core, runId);
   // A front end that has asked for the id follows the run by itself.
   if (visit.onStored) return runOf(core, runId);
   const rested = new AbortController();
@@ -37,14 +38,10 @@ async function untilRest(core: Core, runId: string, signal: AbortSignal | undefi
   const bell = new Bell();
   const stops = [core.store.feed?.watch(runId, { onGrown: bell.ring }), onAbort(signal, bell.ring)];
   try {
-    for (let patience = Date.now() + UNATTENDED; !core.closing && !signal?.aborted; await bell.wait(POLL)) {
+    for (; !core.closing && !signal?.aborted; await bell.wait(POLL)) {
       const run = await summaryOf(core, runId);
       const other = await ahead(core, run);
       if (!isDue(core, run) || (other && !other.givesWay && !isDue(core, other.run))) return;
-      if (run.status === "running" || other || Date.now() < patience) continue;
-      patience = Infinity;
-      const message = `No worker has taken up run ${runId} yet. It waits for one that is free and knows "${run.agent}".`;
-      core.onError(new StepwellError("no_worker", message, { value: runId }));
     }
   } finally {
     for (const stop of stops) stop?.();

@@ -9,9 +9,10 @@ import type { JsonObject } from "../journal/json.ts";
 import { findRun } from "../journal/look-up.ts";
 import { model as modelNamed } from "../names.ts";
 import type { Observer } from "../runtime/core.ts";
-import { DEFAULT_STORE, openRuntime, openStore, RUNTIME_OPTIONS } from "../runtime/create.ts";
+import { openRuntime, openStore, RUNTIME_OPTIONS } from "../runtime/create.ts";
 import { LAUNCH } from "../runtime/start.ts";
 import { Hub } from "../runtime/watch/hub.ts";
+import { defaultStore } from "../stores/location.ts";
 import { isOpen } from "./access.ts";
 import { appFor } from "./app.ts";
 import { withoutStack } from "./errors.ts";
@@ -36,7 +37,7 @@ export async function createServer(
   options: ServerOptions & { [LAUNCH]?: JsonObject; [HALTED]?: (error: unknown) => void },
 ): Promise<Server> {
   const { capacity, concurrency, drain } = readOptions(options);
-  const { agents, memory, store: given = DEFAULT_STORE } = options;
+  const { agents, memory, store: given = defaultStore() } = options;
   const onError = options.onError ?? warn;
   const webhooks = options.webhook && new Webhooks(options.webhook, onError);
   const model = options.model === undefined ? undefined : modelNamed(options.model);

@@ -1,4 +1,3 @@
-import { existsSync } from "node:fs";
 import { StepwellError } from "../journal/errors.ts";
 
 /** A `Pool` of the package `pg`. */
@@ -9,6 +8,12 @@ export interface PostgresPool {
 
 /** The path of a SQLite file, `":memory:"`, a `postgres://` URL, or a pool of `pg`. */
 export type Location = string | PostgresPool;
+
+/** The store of those who name none and have no `STEPWELL_STORE`. */
+export const DEFAULT_FILE = ".stepwell/runs.db";
+
+/** The store of those who name none. A variable moves runs and memory alike, and keeps a password out of the code. */
+export const defaultStore = (): string => process.env.STEPWELL_STORE || DEFAULT_FILE;
 
 const URL_LIKE = /^\s*[a-z][a-z0-9+]+:\/\//i;
 /** The other form in which PostgreSQL's own tools take a connection. As a file's name it would put a password on the disk. */
@@ -30,10 +35,6 @@ export function pathOf(location: unknown): string {
     'A store is the path of a SQLite file, ":memory:", a postgres:// URL or a pool of pg.',
   );
 }
-
-/** Whether a location is the path of a file that is not there. */
-export const isMissing = (location: unknown): boolean =>
-  typeof location === "string" && !isPostgres(location) && !existsSync(pathOf(location));
 
 /** A location as it may be printed. */
 export function withoutSecrets(location: string): string {

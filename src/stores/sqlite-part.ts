@@ -21,15 +21,18 @@ export class SqlitePart implements Part {
 
   static async open(path: string, name: string, schema: string): Promise<SqlitePart> {
     const part = new SqlitePart(path === ":memory:" ? await Database.open(path) : await openDatabase(path, {}), path);
+    const isReady = (db: Database) =>
+      db.all("SELECT 1 FROM sqlite_schema WHERE name = 'parts'").length > 0 &&
+      db.all("SELECT 1 FROM parts WHERE name = ? AND version = ?", name, VERSION).length > 0;
     const create = (db: Database) => {
       db.exec("CREATE TABLE IF NOT EXISTS parts (name TEXT PRIMARY KEY, version INTEGER NOT NULL) WITHOUT ROWID");
       if (db.run("INSERT OR IGNORE INTO parts VALUES (?, ?)", name, VERSION) > 0) db.exec(schema);
-      if (db.all("SELECT 1 FROM parts WHERE name = ? AND version = ?", name, VERSION).length > 0) return;
+      if (isReady(db)) return;
       const message = `The ${name} in ${path} was written by a newer Stepwell. Upgrade stepwell; the file was not changed.`;
       throw new StepwellError("store_too_new", message, { value: path });
     };
     await part
-      .#use((db) => db.transaction(() => create(db)))
+      .#use((db) => isReady(db) || db.transaction(() => create(db)))
       .catch((error) => part.close().then(() => Promise.reject(error)));
     return part;
   }

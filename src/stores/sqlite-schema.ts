@@ -2,6 +2,7 @@ import { mkdirSync, statSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import { setTimeout as delay } from "node:timers/promises";
 import { messageOf, StepwellError } from "../journal/errors.ts";
+import { isMoved, movedError } from "./moved.ts";
 import { Database } from "./sqlite-driver.ts";
 
 /** "STPW": marks a file as ours in its header. */
@@ -58,6 +59,7 @@ export async function openDatabase(path: string, { driver, busyTimeout = 10_000 
     db = await Database.open(file, driver);
     db.exec(`PRAGMA busy_timeout = ${busyTimeout}`);
     await prepare(db, path, Date.now() + busyTimeout);
+    if (stats && isMoved(file)) db.exec("PRAGMA query_only = ON");
     return db;
   } catch (error) {
     db?.abandon();
@@ -108,6 +110,7 @@ export function explain(error: unknown, path: string): StepwellError {
   if (error instanceof StepwellError) return error;
   const reason = messageOf(error);
   if (/not a database/i.test(reason)) return notOurs(path);
+  if (/readonly/i.test(reason) && isMoved(path)) return movedError(path);
   const [, code, advice] = CAUSES.find(([pattern]) => pattern.test(reason)) ?? [
     undefined,
     "store_unavailable",

@@ -6,7 +6,7 @@ export function explain(error: unknown, { address, namespace, apiKey, tls }: Set
   if (error instanceof StepwellError) return error;
   let root = Object(error);
   while (root.cause) root = Object(root.cause);
-  const said = String(root.details || messageOf(root));
+  const said = String(root.details || messageOf(root)).replace(/\. Resolution note:\s*$/, "");
   const reason = (apiKey ? said.replaceAll(apiKey, "[secret]") : said).replace(/\s+/g, " ").slice(0, 200);
   const hint = `Check the address, that it is running, and ${tls ? "its certificate" : "whether it needs TLS"}`;
   // These are gRPC's statuses.

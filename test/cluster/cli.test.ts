@@ -1,8 +1,9 @@
-import { readFileSync } from "node:fs";
+import { readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { openMemory } from "../../src/memory/index.ts";
 import { openStore } from "../../src/runtime/create.ts";
+import { isMissing } from "../../src/stores/missing.ts";
 import { call, caller, open, spy } from "../support/helpers.ts";
 import { project, source } from "../support/project.ts";
 import { newPostgresUrl, serverAt } from "../support/stores.ts";
@@ -41,7 +42,14 @@ async function deployed() {
       expect(run.status === "done" || run.error || run.requests[0]).toBeTruthy();
       return run;
     });
-  return { ...here, server, send, rested, worker: () => here.stepwell("worker", ...args) };
+  return {
+    ...here,
+    server,
+    send,
+    rested,
+    env: args.at(-1),
+    worker: (...more) => here.stepwell("worker", ...more, ...args),
+  };
 }
 
 test("a server hands its runs to a worker, which finishes a payment before it heeds SIGTERM", async () => {
@@ -54,8 +62,29 @@ test("a server hands its runs to a worker, which finishes a payment before it he
   expect([(await worker).status, read("log.txt"), (await rested(id)).text]).toEqual([0, "paying\npaid\n", "Done."]);
   server.child.kill("SIGTERM");
   expect((await server).status).toBe(0);
-  expect(worker.output.stderr).toContain(`done · run ${id}`);
+  expect(worker.output.stderr).toMatch(new RegExp(`through Temporal.*done · run ${id}`, "s"));
   expect(worker.output.stderr + server.output.stderr).not.toMatch(/for-tests|error|warn/i);
+});
+
+test("runs that no worker takes up are told of, once for each agent", async () => {
+  const { server, send, stepwell, env } = await deployed();
+  const start = (agent) => send("/runs", { agent, input: "Go." });
+  const [{ id }] = [await start("desk"), await start("desk"), await start("killer")];
+  expect((await stepwell("show", id, env)).stderr).toContain("It waits for a worker");
+  await until(() => expect(server.output.stderr).toContain('knows "killer"'));
+  expect(server.output.stderr.match(/No worker has taken up run \w+/g)).toEqual([
+    expect.stringContaining(id),
+    expect.any(String),
+  ]);
+});
+
+test("a command that only reads creates no tables", async () => {
+  const [{ stepwell }, url] = [project(FILES), newPostgresUrl()];
+  for (const command of ["runs", "inbox", "memory"]) expect((await stepwell(command, "--store", url)).status).toBe(0);
+  expect((await stepwell("check", "a.ts", "--store", url)).stderr).toMatch(/^(?!.*for-tests).*There is no store/);
+  expect(await isMissing(url)).toBe(true);
+  await open({ store: url });
+  expect(await isMissing(url)).toBe(false);
 });
 
 test("a run that keeps killing its workers is parked with a reason", async () => {
@@ -96,7 +125,8 @@ test("a store is copied whole, and its paused run, once keys and memory work in 
       score.toFixed(4),
       entry,
     ]);
-    await memory.remember({ userId: "bob", text: "Is new." });
+    const saving = memory.remember({ userId: "bob", text: "Is new." });
+    await (place === to ? saving : expect(saving).rejects.toMatchObject({ code: "store_moved" }));
     return [
       runs,
       await Promise.all(runs.map(({ id }) => store.read(id))),
@@ -108,9 +138,16 @@ test("a store is copied whole, and its paused run, once keys and memory work in 
   const again = await stepwell("store", "copy", to);
   expect([again.status, again.stderr]).toEqual([1, expect.stringContaining("nothing was copied")]);
 
+  const forgetful = await stepwell("approve", paused.requests[0].id);
+  expect([forgetful.status, forgetful.stderr]).toEqual([1, expect.stringContaining("has moved to PostgreSQL")]);
+
   const inbox = await stepwell("inbox", "--store", to);
   expect([inbox.stdout + inbox.stderr]).toEqual([expect.not.stringContaining("for-tests")]);
   expect((await stepwell("approve", paused.requests[0].id, "--store", to)).stdout).toBe("Done.\n");
   for (const id of ["kept", "gone"]) await (await open({ store: to })).run(shipping(id), "Again.", { userId: "ann" });
   expect([read("log.txt"), ship.inputs.length]).toEqual(["paying\npaid\n", 2]);
+
+  rmSync(`${from}.moved`);
+  expect((await stepwell("store", "copy", to)).status).toBe(1);
+  expect((await stepwell("cancel", paused.id)).status, "a copy that fails leaves no mark").toBe(0);
 });

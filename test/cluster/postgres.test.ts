@@ -129,6 +129,24 @@ describe("when the database goes away", () => {
     expect([(await running).status, pay.inputs.length]).toEqual(["done", 1]);
   });
 
+  test.each([
+    ["ALTER DATABASE $ ALLOW_CONNECTIONS false", "ALTER DATABASE $ ALLOW_CONNECTIONS true"],
+    ["ALTER ROLE $ NOLOGIN", "ALTER ROLE $ LOGIN"],
+  ])("or turns sessions away after %s, a result in hand is kept", async (close, reopen) => {
+    const admin = newPostgresUrl();
+    const [name, url] = [schemaOf(admin), new URL(admin)];
+    const order = (text) => sql(admin, text.replaceAll("$", name));
+    for (const text of ["CREATE ROLE $ LOGIN PASSWORD 'plain'", "CREATE DATABASE $ OWNER $"]) await order(text);
+    const pay = spy(async () => {
+      await order(close);
+      await order("SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = '$'");
+      setTimeout(() => order(reopen), 700);
+    });
+    const store = Object.assign(url, { username: name, password: "plain", pathname: name }).href;
+    const run = await (await open({ store })).run(caller([call("pay")], { tools: { pay } }), "Go.");
+    expect([run.status, pay.inputs.length]).toEqual(["done", 1]);
+  });
+
   test.each(["run-created", 'INSERT INTO "t', "run-started", '"effect":"write"', "receipt", "run-ended"])(
     "a commit whose answer is lost counts once: %s",
     async (words) => {

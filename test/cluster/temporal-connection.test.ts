@@ -67,7 +67,7 @@ test("a wrong address, namespace, key or certificate gets one line, with no secr
   for (const [options, cause] of causes) {
     const error = await (async () => createRuntime({ store, scheduler: temporal(options) }))().catch((error) => error);
     expect(error.message).toContain(cause);
-    expect(error.message).not.toContain("\n");
+    expect(error.message).not.toMatch(/\n|Resolution note: \)/);
     expect(inspect(error, { depth: 9 })).not.toContain("hunter2");
   }
   await expect(createRuntime({ store: ":memory:", scheduler: temporal({ address }) })).rejects.toThrow("postgres://");

@@ -3,14 +3,15 @@ import { invalidOption } from "../../journal/errors.ts";
 import { readHeader } from "../../journal/look-up.ts";
 import type { Store } from "../../journal/store.ts";
 import { headerOf, type Recording, record, subjectOf } from "../../replay/recording.ts";
-import { DEFAULT_STORE, openStore } from "../../runtime/create.ts";
-import { isMissing, type Location } from "../../stores/location.ts";
+import { openStore } from "../../runtime/create.ts";
+import { defaultStore, type Location, withoutSecrets } from "../../stores/location.ts";
+import { isMissing } from "../../stores/missing.ts";
 import { callsIn } from "../calls.ts";
 import type { Case } from "./case.ts";
 
 /** Which runs become cases. */
 export interface PastRunsOptions {
-  /** Default `".stepwell/runs.db"`. */
+  /** Default `STEPWELL_STORE`, or `".stepwell/runs.db"`. */
   store?: Location | Store;
   /** The name of their agent. */
   agent?: string;
@@ -23,8 +24,9 @@ export interface PastRunsOptions {
 /** The latest runs that are done, as cases that expect the same calls. The tools' results are played back, so none runs. */
 export async function pastRuns(options: PastRunsOptions = {}): Promise<Case[]> {
   checkOptions(options, ["store", "agent", "runIds", "limit"], "pastRuns()");
-  const { store: given = DEFAULT_STORE, agent, runIds, limit = 50 } = options;
-  if (isMissing(given)) throw invalidOption(`There is no store at ${given}.`, given);
+  const { store: given = defaultStore(), agent, runIds, limit = 50 } = options;
+  if (typeof given === "string" && (await isMissing(given)))
+    throw invalidOption(`There is no store at ${withoutSecrets(given)}.`, withoutSecrets(given));
   const store = await openStore(given);
   try {
     if (runIds) return await Promise.all(runIds.map(async (id) => caseOf(await record(store, id))));

@@ -67,7 +67,7 @@ async function copyTable(source: Database, query: Query, table: Table, place: st
   const taken = () =>
     new StepwellError(
       "store_conflict",
-      `The store at ${place} has ${name} that these would clash with, as after an earlier copy. Name an empty database or schema; nothing was copied.`,
+      `The store at ${place} has ${name} that these would clash with, as after an earlier copy. If that was this store, use it as it is. If not, name an empty database or schema; nothing was copied.`,
     );
   let [count, characters, columns, batch] = [0, 0, "", [] as string[]];
   const send = async () => {

@@ -1,7 +1,8 @@
 import { messageOf, StepwellError } from "../../journal/errors.ts";
 
-/** The connection is lost or refused, the server is starting or stopping, or it has too many clients. */
-const AWAY = /^(08...|57P0[1-3]|53300|25P03|E(CONN\w+|PIPE|TIMEDOUT|HOSTUNREACH|NETUNREACH|NOTFOUND|AI_AGAIN|NOENT))$/;
+/** The connection is lost or refused, the server is starting, stopping or closed to connections, or it has too many clients. */
+const AWAY =
+  /^(08...|57P0[1-3]|53300|55000|25P03|E(CONN\w+|PIPE|TIMEDOUT|HOSTUNREACH|NETUNREACH|NOTFOUND|AI_AGAIN|NOENT))$/;
 /** `pg` gives no code to these. */
 const CUT = /connection terminated|timeout|not queryable/i;
 /** Another transaction was in the way, or after a failover this server only reads. */
@@ -9,9 +10,9 @@ const CROSSED = /^(40001|40P01|23503|25006)$/;
 
 const codeOf = (error: unknown): string => String(Object(error).code ?? "");
 
-/** Whether the server could not be reached. */
+/** Whether the server could not be reached. An error that is fatal has ended the session or refused one, as during maintenance. */
 export const isAway = (error: unknown): boolean =>
-  codeOf(error) ? AWAY.test(codeOf(error)) : CUT.test(messageOf(error));
+  Object(error).severity === "FATAL" || (codeOf(error) ? AWAY.test(codeOf(error)) : CUT.test(messageOf(error)));
 
 /** Whether the same statement may well succeed in a moment. */
 export const isPassing = (error: unknown): boolean => isAway(error) || CROSSED.test(codeOf(error));

@@ -1,5 +1,19 @@
 import { StepwellError } from "../../journal/errors.ts";
-import type { Postgres, Query } from "./connection.ts";
+import type { Location } from "../location.ts";
+import { Postgres, type Query } from "./connection.ts";
+
+const tablesOf = ({ schema }: Postgres, query: Query) =>
+  query<{ name: string; note: string | null }>(
+    `SELECT relname AS name, obj_description(c.oid, 'pg_class') AS note
+     FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = relnamespace WHERE nspname = $1 AND relkind = 'r'`,
+    [JSON.parse(schema)],
+  );
+
+/** Whether the schema of a location has no tables. It creates none. */
+export async function isBlank(location: Location): Promise<boolean> {
+  const db = await Postgres.open(location);
+  return (await db.persist((query) => tablesOf(db, query)).finally(() => db.close())).length === 0;
+}
 
 /**
  * Brings one part of a store, such as its runs, up to date. Each step is the SQL that leads to the next version. Of
@@ -8,11 +22,7 @@ import type { Postgres, Query } from "./connection.ts";
  */
 export async function migrate(db: Postgres, part: string, steps: readonly string[]): Promise<void> {
   const versionOf = async (query: Query) => {
-    const tables = await query<{ name: string; note: string | null }>(
-      `SELECT relname AS name, obj_description(c.oid, 'pg_class') AS note
-       FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = relnamespace WHERE nspname = $1 AND relkind = 'r'`,
-      [JSON.parse(db.schema)],
-    );
+    const tables = await tablesOf(db, query);
     if (tables.length === 0) return undefined;
     if (!tables.some(({ name, note }) => name === "parts" && note === "stepwell")) {
       const message = `The schema ${db.schema} at ${db.place} is not Stepwell's, and was not changed. Name another with ?schema= in the URL.`;
