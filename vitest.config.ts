@@ -1,5 +1,8 @@
 import { defineConfig } from "vitest/config";
 
+// A test that names no store must never reach the contributor's own.
+delete process.env.STEPWELL_STORE;
+
 /** The suites of the project "unit" that depend on how a store behaves. */
 const ON_EVERY_STORE = [
   "src/stores/contract.test.ts",

@@ -1,3 +1,5 @@
+import { rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { expect, test, vi } from "vitest";
 import { launch, project, ROOT, source } from "./support/project.ts";
 
@@ -89,6 +91,19 @@ test("a worker takes up a run whose process was killed, and stops on SIGTERM", a
   await until(() => expect(worker.output.stderr).toContain(`done · run ${id}`));
   worker.child.kill("SIGTERM");
   expect((await worker).status).toBe(0);
+});
+
+test("a worker that is stopped leaves its run to the next, and suggests no command", async () => {
+  const { stepwell, read, dir, id } = await interrupted("read", "SIGKILL");
+  rmSync(join(dir, "go"));
+  const first = stepwell("worker", "a.ts", "--drain", "100ms");
+  await until(() => expect(read("log.txt")).toMatch(/wait\nwait\n$/));
+  first.child.kill("SIGTERM");
+  expect((await first).stderr).toMatch(/^(?!.*resume).*It is left for the next worker/s);
+
+  writeFileSync(join(dir, "go"), "");
+  const next = stepwell("worker", "a.ts");
+  await until(() => expect(next.output.stderr).toContain(`done · run ${id}`));
 });
 
 test("a store that cannot grow stops the run before the next tool, and the run goes on once there is room", async () => {

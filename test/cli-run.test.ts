@@ -119,3 +119,18 @@ test("init writes an agent whose test passes and whose prompt has six parts, and
   expect((await stepwell("init")).stderr).toMatch(/agent\.ts already exists/);
   expect(read("agent.ts")).toBe("mine");
 });
+
+test.each([
+  ["--store", ["--store", "other.db"]],
+  ["STEPWELL_STORE", [{ env: { STEPWELL_STORE: "other.db" } }]],
+])("%s moves the memory that the agent file opens with the runs", async (_, args) => {
+  const { stepwell, json, read } = project({
+    "a.ts": source(`
+import { openMemory } from "stepwell/memory";
+await (await openMemory()).remember({ userId: "ann", text: "Likes tea." });
+export default agent({ model: scriptedModel(["Done."]) });`),
+  });
+  expect((await stepwell("run", "a.ts", "Go.", ...args)).status).toBe(0);
+  expect(await json("memory", "--store", "other.db")).toMatchObject([{ text: "Likes tea." }]);
+  expect([(await json("runs", "--store", "other.db")).length, read(".stepwell/runs.db")]).toEqual([1, undefined]);
+});

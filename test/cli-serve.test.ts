@@ -56,3 +56,9 @@ test("another address than loopback needs a token", async () => {
     stderr: expect.stringContaining("STEPWELL_TOKEN"),
   });
 });
+
+test.each(["serve", "worker"])("%s refuses Temporal without PostgreSQL, before it creates a store", async (command) => {
+  const { stepwell, read } = project({ "agent.ts": AGENT });
+  const { status, stderr } = await stepwell(command, "agent.ts", "--temporal", "127.0.0.1:1");
+  expect([status, stderr, read(".stepwell/runs.db")]).toEqual([2, expect.stringContaining("postgres://"), undefined]);
+});
