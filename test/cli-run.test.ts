@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import { existsSync, mkdirSync, symlinkSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { chatServer } from "./support/chat-server.ts";
@@ -120,17 +120,29 @@ test("init writes an agent whose test passes and whose prompt has six parts, and
   expect(read("agent.ts")).toBe("mine");
 });
 
-test.each([
-  ["--store", ["--store", "other.db"]],
-  ["STEPWELL_STORE", [{ env: { STEPWELL_STORE: "other.db" } }]],
-])("%s moves the memory that the agent file opens with the runs", async (_, args) => {
-  const { stepwell, json, read } = project({
-    "a.ts": source(`
+const REMEMBERING = source(`
 import { openMemory } from "stepwell/memory";
-await (await openMemory()).remember({ userId: "ann", text: "Likes tea." });
-export default agent({ model: scriptedModel(["Done."]) });`),
-  });
-  expect((await stepwell("run", "a.ts", "Go.", ...args)).status).toBe(0);
-  expect(await json("memory", "--store", "other.db")).toMatchObject([{ text: "Likes tea." }]);
-  expect([(await json("runs", "--store", "other.db")).length, read(".stepwell/runs.db")]).toEqual([1, undefined]);
+process.env.STEPWELL_STORE ??= "dotenv.db";
+const memory = await openMemory();
+const note = tool({ needsApproval: true, execute: () => memory.remember({ userId: "ann", text: "Likes tea." }) });
+export default agent({ model: scriptedModel(({ turn }) => (turn > 1 ? "Done." : call("note"))), tools: { note } });`);
+
+test.each([
+  ["by default", ".stepwell/runs.db", () => ({ args: [] })],
+  ["with --store", "other.db", (store) => ({ args: ["--store", store] })],
+  ["with STEPWELL_STORE", "other.db", (store) => ({ args: [], env: { STEPWELL_STORE: store } })],
+])("%s, the memory that an agent file opens is with its runs, from any folder", async (_, store, naming) => {
+  const { stepwell, json, dir } = project({ "app/a.ts": REMEMBERING });
+  const { args, env } = naming(store);
+  const { stdout } = await stepwell("run", "a.ts", "Go.", "--json", ...args, { cwd: join(dir, "app"), env });
+  const fromAbove = { env: { STEPWELL_STORE: `app/${store}` } };
+  expect((await stepwell("approve", JSON.parse(stdout).requests[0].id, fromAbove)).stdout).toBe("Done.\n");
+  expect(await json("memory", "--store", `app/${store}`)).toMatchObject([{ text: "Likes tea." }]);
+  expect(readdirSync(dir, { recursive: true }).filter((name) => name.endsWith(".db"))).toEqual([`app/${store}`]);
+});
+
+test("check creates no store for the memory that an agent file opens", async () => {
+  const { stepwell, dir } = project({ "a.ts": REMEMBERING });
+  const { stdout, stderr } = await stepwell("check", "a.ts");
+  expect([stdout + stderr, readdirSync(dir)]).toEqual([expect.stringContaining("no store"), ["a.ts"]]);
 });

@@ -9,7 +9,7 @@ import { counted, dollars } from "../journal/words.ts";
 import { DEFAULT_FILE, withoutSecrets } from "../stores/location.ts";
 import { isMissing } from "../stores/missing.ts";
 import { defaultAgentFile } from "./agent-file.ts";
-import { EXIT, type Flags, usage } from "./flags.ts";
+import { EXIT, type Flags, makeDefault, usage } from "./flags.ts";
 import { type Launch, withAgents } from "./launch.ts";
 import { printColumns } from "./output.ts";
 import { oneLine, paint, print, printDiff, printJson, type Style, say } from "./terminal.ts";
@@ -26,6 +26,7 @@ const RUNS_SHOWN = 5;
 export async function check([file = defaultAgentFile()]: string[], flags: Flags): Promise<number> {
   const hasStore = !(await isMissing(flags.store));
   if (!hasStore && flags.store !== DEFAULT_FILE) throw usage(`There is no store at ${withoutSecrets(flags.store)}.`);
+  if (!hasStore) makeDefault(":memory:");
   return withAgents(file, { ...flags, store: hasStore ? flags.store : ":memory:", isOffline: true }, async (loaded) => {
     const { agents, openRuns } = await checkDeploy(loaded.store, {
       roots: loaded.agents.map(requireDefinition),

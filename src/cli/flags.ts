@@ -1,5 +1,6 @@
+import { resolve } from "node:path";
 import { StepwellError } from "../journal/errors.ts";
-import { defaultStore, withoutSecrets } from "../stores/location.ts";
+import { defaultStore, isPostgres, pathOf, withoutSecrets } from "../stores/location.ts";
 
 /** The flags of all commands. Each command has some of them. */
 export interface Flags {
@@ -53,6 +54,11 @@ export interface Flags {
 
 /** The store of a command without `--store`, in the user's shell. */
 export const USUAL_STORE = defaultStore();
+
+/** Puts the memory that an agent file opens with its runs, whichever folder a resumed run moves to and whatever `.env` the file loads. */
+export function makeDefault(store: string): void {
+  process.env.STEPWELL_STORE = isPostgres(store) || store === ":memory:" ? store : resolve(pathOf(store));
+}
 
 /** The exit statuses. */
 export const EXIT = { done: 0, failed: 1, usage: 2, paused: 3 } as const;

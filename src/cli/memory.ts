@@ -1,7 +1,7 @@
 import { StepwellError } from "../journal/errors.ts";
 import { type Entry, type Memory, openMemory } from "../memory/index.ts";
 import { withoutSecrets } from "../stores/location.ts";
-import { isMissing } from "../stores/missing.ts";
+import { hasMemory, isMissing } from "../stores/missing.ts";
 import { count, EXIT, type Flags, usage } from "./flags.ts";
 import { printTable } from "./inspect.ts";
 import { oneLine, print, printJson, say } from "./terminal.ts";
@@ -11,7 +11,7 @@ export async function memory([action = "list", ...words]: string[], flags: Flags
   if (!["list", "export", "forget", "approve"].includes(action))
     throw usage(`stepwell memory can list, export, forget and approve, not "${action}".`);
   const hasStore = !(await isMissing(flags.store));
-  const opened = await openMemory({ store: hasStore ? flags.store : ":memory:" });
+  const opened = await openMemory({ store: (await hasMemory(flags.store)) ? flags.store : ":memory:" });
   try {
     const users = flags.user === undefined ? await opened.users() : [flags.user];
     const all = async (limit?: number) =>

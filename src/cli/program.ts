@@ -1,10 +1,9 @@
-import { resolve } from "node:path";
 import { Command, CommanderError } from "commander";
 import { VERSION } from "../files/package.ts";
 import { messageOf, StepwellError } from "../journal/errors.ts";
-import { DEFAULT_FILE, isPostgres, pathOf } from "../stores/location.ts";
+import { DEFAULT_FILE } from "../stores/location.ts";
 import { chat } from "./chat.ts";
-import { EXIT, type Flags, USUAL_STORE } from "./flags.ts";
+import { EXIT, type Flags, makeDefault, USUAL_STORE } from "./flags.ts";
 import { init } from "./init.ts";
 import { inbox, runs, show } from "./inspect.ts";
 import { serveMcp } from "./mcp.ts";
@@ -192,17 +191,12 @@ export function commandLine(onEnd: (status: number) => void): Command {
     const command = program.command(usage).description(summary);
     for (const name of options) command.option(...(OPTIONS[name] as [string, string, string?]));
     command.action(async () => {
-      const { store, ...flags } = command.opts<Partial<Flags>>();
-      if (store !== undefined) makeDefault(store);
-      onEnd(await action(command.args, { ...flags, store: store ?? USUAL_STORE }));
+      const flags: Flags = { store: USUAL_STORE, ...command.opts<object>() };
+      if (options.includes("store")) makeDefault(flags.store);
+      onEnd(await action(command.args, flags));
     });
   }
   return program;
-}
-
-/** The memory that an agent file opens goes where its runs go, whichever folder a resumed run moves to. */
-function makeDefault(store: string): void {
-  process.env.STEPWELL_STORE = isPostgres(store) || store === ":memory:" ? store : resolve(pathOf(store));
 }
 
 /** Runs the command line, and resolves to its exit status. */

@@ -1,11 +1,13 @@
 import { systemHost } from "../engine/host.ts";
 import { isHeld } from "../engine/lease.ts";
+import { StepwellError } from "../journal/errors.ts";
 import { openMemory } from "../memory/index.ts";
 import { isPostgres, withoutSecrets } from "../stores/location.ts";
-import { isMissing } from "../stores/missing.ts";
-import { moving } from "../stores/moved.ts";
-import { copyTables, RUN_TABLES, type Table } from "../stores/postgres/copy.ts";
+import { hasMemory, isMissing } from "../stores/missing.ts";
+import { MovedMark } from "../stores/moved.ts";
+import { COPY_IN_DOUBT, copyTables, RUN_TABLES, type Table } from "../stores/postgres/copy.ts";
 import { PostgresStore } from "../stores/postgres/store.ts";
+import type { Database } from "../stores/sqlite-driver.ts";
 import { openDatabase } from "../stores/sqlite-schema.ts";
 import { EXIT, type Flags, usage } from "./flags.ts";
 import { printJson, say } from "./terminal.ts";
@@ -36,14 +38,21 @@ export async function store([action, ...places]: string[], flags: Flags): Promis
 
   const source = await openDatabase(from, {});
   try {
-    const hasMemory = source.all("SELECT 1 FROM sqlite_schema WHERE name = 'memories'").length > 0;
+    const [mark, place] = [new MovedMark(from), withoutSecrets(to)];
+    const isRepeat = mark.target === place;
+    if (!isRepeat) mark.check();
+    const withMemory = await hasMemory(from);
     // Opening it checks the version of the one, and creates the tables of the other.
-    for (const store of hasMemory ? [from, to] : []) await (await openMemory({ store })).close();
+    for (const store of withMemory ? [from, to] : []) await (await openMemory({ store })).close();
     const target = await PostgresStore.open(to);
-    const host = systemHost();
-    const tables = [...RUN_TABLES, ...(hasMemory ? MEMORY_TABLES : [])];
-    const copy = () => copyTables(source, target.db, tables, (lease) => isHeld(lease, host));
-    const counts = await moving(from, withoutSecrets(to), copy).finally(() => target.close());
+    const copy = async () => {
+      if (!isRepeat) retire(source, () => mark.set(place));
+      return copyTables(source, target.db, [...RUN_TABLES, ...(withMemory ? MEMORY_TABLES : [])]).catch((error) => {
+        if (!isRepeat && error.code !== COPY_IN_DOUBT) mark.clear();
+        throw error;
+      });
+    };
+    const counts = await copy().finally(() => target.close());
     const [{ unfinished } = Object()] = source.all(
       "SELECT count(*) AS unfinished FROM runs WHERE status IN ('queued', 'running', 'paused')",
     );
@@ -51,7 +60,7 @@ export async function store([action, ...places]: string[], flags: Flags): Promis
     if (flags.json) printJson({ runs, unfinished, onceKeys, memories });
     else {
       say(
-        `Copied to ${withoutSecrets(to)} · runs: ${runs} (${unfinished} not over) · once keys: ${onceKeys} · memories: ${memories}`,
+        `Copied to ${place} · runs: ${runs} (${unfinished} not over) · once keys: ${onceKeys} · memories: ${memories}`,
       );
       say(`Set STEPWELL_STORE to that URL. ${from} can still be read, and takes no more writes.`);
     }
@@ -59,4 +68,18 @@ export async function store([action, ...places]: string[], flags: Flags): Promis
   } finally {
     source.abandon();
   }
+}
+
+/** Ends the writes to a store before it is copied, so that no crash leaves both in use. The lock keeps a run from starting in between. */
+function retire(source: Database, mark: () => void): void {
+  const host = systemHost();
+  source.transaction(() => {
+    const leases = source.all<{ body: string }>("SELECT body FROM leases");
+    if (leases.some(({ body }) => isHeld(JSON.parse(body), host)))
+      throw new StepwellError(
+        "store_locked",
+        "A process is driving runs on the source. Stop it first; nothing was copied.",
+      );
+    mark();
+  });
 }

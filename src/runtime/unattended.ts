@@ -1,6 +1,6 @@
 import { StepwellError } from "../journal/errors.ts";
 import { findRun } from "../journal/look-up.ts";
-import type { Core } from "./core.ts";
+import { type Core, isDue } from "./core.ts";
 import { ahead } from "./order.ts";
 
 /** How long a run waits for a worker before that is told, in milliseconds. */
@@ -13,7 +13,10 @@ export function expectWorker(core: Core, runId: string): void {
   const since = host.now();
   const look = async () => {
     const run = core.closing ? undefined : await findRun(store, runId);
-    if (!run || run.status === "running" || (run.dueAt ?? Infinity) > since || (await ahead(core, run))) return;
+    if (!run || run.status === "running" || (run.dueAt ?? Infinity) > since) return;
+    const other = await ahead(core, run);
+    // Behind a run that is paused it waits for a decision, which has a worker expected anew.
+    if (other && !other.givesWay) return isDue(core, other.run) ? expectWorker(core, runId) : undefined;
     if ((courier.missedAt.get(run.agent) ?? 0) > since) return;
     courier.missedAt.set(run.agent, host.now());
     const message = `No worker has taken up run ${runId} yet. It waits for one that is free and knows "${run.agent}".`;

@@ -1,27 +1,39 @@
-import { existsSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, realpathSync, rmSync, writeFileSync } from "node:fs";
+import { resolve } from "node:path";
 import { StepwellError } from "../journal/errors.ts";
 
-// A store that lives on in two places could act on one approval in each. The mark is a file of its own, so that the
-// store is left as it was, and deleting the mark undoes the move.
-const markOf = (path: string) => `${path}.moved`;
+/**
+ * Says that a SQLite file has been copied to PostgreSQL, after which it is only read: a store that lives on in two
+ * places could act on one approval in each. The mark is a file of its own, which holds where the store went, so the
+ * store is left as it was and deleting the mark undoes the move.
+ */
+export class MovedMark {
+  readonly #store: string;
+  readonly #file: string;
 
-/** Whether a SQLite file has been copied to PostgreSQL, after which it is only read. */
-export const isMoved = (path: string): boolean => existsSync(markOf(path));
+  constructor(store: string) {
+    this.#store = store;
+    this.#file = `${existsSync(store) ? realpathSync(store) : resolve(store)}.moved`;
+  }
 
-/** Marks a file as moved before `copy` begins, so that no crash leaves both stores in use. A copy that fails takes that back. */
-export async function moving<T>(path: string, to: string, copy: () => Promise<T>): Promise<T> {
-  if (isMoved(path)) return copy();
-  writeFileSync(markOf(path), `The store was copied to ${to}. It takes no writes while this file is here.\n`);
-  return copy().catch((error) => {
-    rmSync(markOf(path), { force: true });
-    throw error;
-  });
+  /** Where the store went, if it has moved. */
+  get target(): string | undefined {
+    return existsSync(this.#file) ? readFileSync(this.#file, "utf8").trim() : undefined;
+  }
+
+  set(target: string): void {
+    writeFileSync(this.#file, `${target}\n`, { flush: true });
+  }
+
+  clear(): void {
+    rmSync(this.#file, { force: true });
+  }
+
+  /** Throws if the store has moved. */
+  readonly check = (): void => {
+    const { target } = this;
+    if (target === undefined) return;
+    const message = `The store ${this.#store} has moved to ${target}, and takes no writes. Set STEPWELL_STORE to the new one. To give that up instead, delete ${this.#file}.`;
+    throw new StepwellError("store_moved", message, { value: this.#store });
+  };
 }
-
-/** The error for a write to such a file. */
-export const movedError = (path: string): StepwellError =>
-  new StepwellError(
-    "store_moved",
-    `The store ${path} has moved to PostgreSQL, and takes no writes. Set STEPWELL_STORE to the new one. To give that up instead, delete ${markOf(path)}.`,
-    { value: path },
-  );

@@ -16,6 +16,8 @@ interface Connection {
 
 /** One SQLite connection, through `node:sqlite` where Node has it and `libsql` elsewhere. */
 export class Database {
+  /** Can refuse a write by throwing. A transaction calls it once it has the write lock. */
+  beforeWrite: (() => void) | undefined;
   readonly #connection: Connection;
   /** `libsql` takes a lone parameter for a set of named ones, so it gets them all in one array. */
   readonly #isLibsql: boolean;
@@ -46,7 +48,9 @@ export class Database {
 
   /** The same, as a transaction of its own. Without an explicit one, a busy store would break `libsql`'s next commit. */
   runAlone(sql: string, ...params: Param[]): number {
-    return this.#isLibsql ? this.transaction(() => this.run(sql, ...params)) : this.run(sql, ...params);
+    if (this.#isLibsql || this.#isInTransaction) return this.transaction(() => this.run(sql, ...params));
+    this.beforeWrite?.();
+    return this.run(sql, ...params);
   }
 
   all<Row>(sql: string, ...params: Param[]): Row[] {
@@ -65,6 +69,7 @@ export class Database {
     this.exec("BEGIN IMMEDIATE");
     this.#isInTransaction = true;
     try {
+      this.beforeWrite?.();
       const result = work();
       this.exec("COMMIT");
       return result;

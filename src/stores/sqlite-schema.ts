@@ -2,7 +2,7 @@ import { mkdirSync, statSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import { setTimeout as delay } from "node:timers/promises";
 import { messageOf, StepwellError } from "../journal/errors.ts";
-import { isMoved, movedError } from "./moved.ts";
+import { MovedMark } from "./moved.ts";
 import { Database } from "./sqlite-driver.ts";
 
 /** "STPW": marks a file as ours in its header. */
@@ -55,11 +55,13 @@ export async function openDatabase(path: string, { driver, busyTimeout = 10_000 
     const stats = statSync(file, { throwIfNoEntry: false });
     // SQLite would take a file of one byte for an empty database.
     if (stats && (!stats.isFile() || stats.size === 1)) throw notOurs(path);
+    const mark = new MovedMark(path);
+    if (!stats) mark.check();
     mkdirSync(dirname(file), { recursive: true });
     db = await Database.open(file, driver);
     db.exec(`PRAGMA busy_timeout = ${busyTimeout}`);
     await prepare(db, path, Date.now() + busyTimeout);
-    if (stats && isMoved(file)) db.exec("PRAGMA query_only = ON");
+    db.beforeWrite = mark.check;
     return db;
   } catch (error) {
     db?.abandon();
@@ -110,7 +112,6 @@ export function explain(error: unknown, path: string): StepwellError {
   if (error instanceof StepwellError) return error;
   const reason = messageOf(error);
   if (/not a database/i.test(reason)) return notOurs(path);
-  if (/readonly/i.test(reason) && isMoved(path)) return movedError(path);
   const [, code, advice] = CAUSES.find(([pattern]) => pattern.test(reason)) ?? [
     undefined,
     "store_unavailable",

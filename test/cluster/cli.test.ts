@@ -3,9 +3,10 @@ import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { openMemory } from "../../src/memory/index.ts";
 import { openStore } from "../../src/runtime/create.ts";
-import { isMissing } from "../../src/stores/missing.ts";
+import { hasMemory, isMissing } from "../../src/stores/missing.ts";
 import { call, caller, open, spy } from "../support/helpers.ts";
 import { project, source } from "../support/project.ts";
+import { relayTo } from "../support/relay.js";
 import { newPostgresUrl, serverAt } from "../support/stores.ts";
 
 const until = (check) => vi.waitFor(check, { timeout: 60_000, interval: 100 });
@@ -84,7 +85,8 @@ test("a command that only reads creates no tables", async () => {
   expect((await stepwell("check", "a.ts", "--store", url)).stderr).toMatch(/^(?!.*for-tests).*There is no store/);
   expect(await isMissing(url)).toBe(true);
   await open({ store: url });
-  expect(await isMissing(url)).toBe(false);
+  expect((await stepwell("memory", "--store", url)).status).toBe(0);
+  expect([await isMissing(url), await hasMemory(url)]).toEqual([false, false]);
 });
 
 test("a run that keeps killing its workers is parked with a reason", async () => {
@@ -138,8 +140,10 @@ test("a store is copied whole, and its paused run, once keys and memory work in 
   const again = await stepwell("store", "copy", to);
   expect([again.status, again.stderr]).toEqual([1, expect.stringContaining("nothing was copied")]);
 
+  const elsewhere = await stepwell("store", "copy", newPostgresUrl());
+  expect([elsewhere.status, elsewhere.stderr]).toEqual([1, expect.stringMatching(/^(?!.*for-tests).*has moved to/)]);
   const forgetful = await stepwell("approve", paused.requests[0].id);
-  expect([forgetful.status, forgetful.stderr]).toEqual([1, expect.stringContaining("has moved to PostgreSQL")]);
+  expect([forgetful.status, forgetful.stderr]).toEqual([1, expect.stringContaining("has moved to postgres://")]);
 
   const inbox = await stepwell("inbox", "--store", to);
   expect([inbox.stdout + inbox.stderr]).toEqual([expect.not.stringContaining("for-tests")]);
@@ -150,4 +154,27 @@ test("a store is copied whole, and its paused run, once keys and memory work in 
   rmSync(`${from}.moved`);
   expect((await stepwell("store", "copy", to)).status).toBe(1);
   expect((await stepwell("cancel", paused.id)).status, "a copy that fails leaves no mark").toBe(0);
+});
+
+test("a store is not copied from under a run, which goes on", async () => {
+  const { stepwell, dir } = project();
+  let copied;
+  const copy = spy(async () => {
+    copied = await stepwell("store", "copy", "runs.db", newPostgresUrl());
+  });
+  const runtime = await open({ store: join(dir, "runs.db") });
+  expect((await runtime.run(caller([call("copy")], { tools: { copy } }), "Go.")).status).toBe("done");
+  expect([copied.status, copied.stderr]).toEqual([1, expect.stringContaining("Stop it first")]);
+});
+
+test("a copy whose commit is not answered leaves the file retired, and is found by the next try", async () => {
+  const [{ stepwell, json }, relay] = [project(FILES), await relayTo(newPostgresUrl())];
+  onTestFinished(relay.close);
+  const { id } = await json("run", "a.ts", "Go.");
+  await open({ store: relay.url });
+  relay.cutAfter = "COMMIT\0";
+  expect((await stepwell("store", "copy", relay.url)).stderr).toContain("did not say whether it kept the copy");
+  expect((await stepwell("store", "copy", relay.url)).stderr).toContain("use it as it is");
+  expect((await stepwell("cancel", id)).stderr).toContain("has moved to");
+  expect(await json("runs", "--store", relay.url)).toMatchObject([{ id, status: "paused" }]);
 });

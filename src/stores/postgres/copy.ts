@@ -1,5 +1,5 @@
 import { StepwellError } from "../../journal/errors.ts";
-import type { Lease, RunSummary } from "../../journal/store.ts";
+import type { RunSummary } from "../../journal/store.ts";
 import type { Database } from "../sqlite-driver.ts";
 import { rowOf } from "./changes.ts";
 import type { Postgres, Query } from "./connection.ts";
@@ -39,27 +39,25 @@ export const RUN_TABLES: Table[] = [
 /** A statement is sent when it has this many rows or characters. */
 const BATCH = { rows: 1000, characters: 8_000_000 };
 
+/** The code of the error for a copy that may or may not have been committed. */
+export const COPY_IN_DOUBT = "store_copy_in_doubt";
+
 /** Copies tables from one snapshot, all or nothing, and counts the rows of each. */
-export async function copyTables(
-  source: Database,
-  target: Postgres,
-  tables: Table[],
-  isHeld: (lease: Lease) => boolean,
-): Promise<Record<string, number>> {
+export async function copyTables(source: Database, target: Postgres, tables: Table[]): Promise<Record<string, number>> {
   source.exec("BEGIN");
-  if (source.all<{ body: string }>("SELECT body FROM leases").some(({ body }) => isHeld(JSON.parse(body))))
-    throw new StepwellError(
-      "store_locked",
-      "A process is driving runs on the source. Stop it first; nothing was copied.",
-    );
+  let isSent = false;
   const copy = async (query: Query) => {
     await query("SET LOCAL idle_in_transaction_session_timeout = 0");
     const counts: Record<string, number> = {};
     for (const table of tables) counts[table.name] = await copyTable(source, query, table, target.place);
     await postUnfinished(query);
+    isSent = true;
     return counts;
   };
-  return target.transaction(copy, "copy", { retry: 0 });
+  return target.transaction(copy, "copy", { retry: 0 }).catch((cause) => {
+    const message = `The store at ${target.place} did not say whether it kept the copy. Give the same command again, which finishes the copy or finds it there.`;
+    throw isSent ? new StepwellError(COPY_IN_DOUBT, message, { cause }) : cause;
+  });
 }
 
 async function copyTable(source: Database, query: Query, table: Table, place: string): Promise<number> {

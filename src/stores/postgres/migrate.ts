@@ -9,10 +9,10 @@ const tablesOf = ({ schema }: Postgres, query: Query) =>
     [JSON.parse(schema)],
   );
 
-/** Whether the schema of a location has no tables. It creates none. */
-export async function isBlank(location: Location): Promise<boolean> {
+/** The tables in the schema of a location. It creates none. */
+export async function tablesAt(location: Location): Promise<{ name: string }[]> {
   const db = await Postgres.open(location);
-  return (await db.persist((query) => tablesOf(db, query)).finally(() => db.close())).length === 0;
+  return db.persist((query) => tablesOf(db, query)).finally(() => db.close());
 }
 
 /**
