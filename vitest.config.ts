@@ -8,7 +8,7 @@ const ON_EVERY_STORE = [
   "src/stores/contract.test.ts",
   "src/{runtime,memory}/*.test.ts",
   "src/agent/{approvals,effects,limits,saga,workflow}.test.ts",
-  "src/server/{server,access}.test.ts",
+  "src/server/{server,access,resume}.test.ts",
   "src/toolkits/cache.test.ts",
   "test/{patterns,crash,cap,frozen}.test.ts",
 ];

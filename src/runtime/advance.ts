@@ -22,8 +22,8 @@ export interface Errand {
   threadId: string;
   /** It is a new message, which supersedes an agent's run that has crashed or is paused on a limit. */
   isNew?: boolean;
-  /** Do not try the run again if it has failed by the time that its thread is free. */
-  keepFailed?: boolean;
+  /** The run as one who resumes it has seen it. Only that failure is tried again, and not one that comes after. */
+  seen?: RunSummary;
   /** The caller drives it, though there is a scheduler. So does one with `deps`, which cannot be sent to a worker. */
   isOwn?: boolean;
   /** If the caller has the thread already. */
@@ -39,8 +39,7 @@ export async function advance(core: Core, errand: Errand, visit: Visit): Promise
     await errand.lease?.release();
     return handOver(core, runId, visit);
   }
-  // While another worker has the thread, it may well be driving this very run.
-  const isWorthIt = async () => isDue(core, await summaryOf(core, runId));
+  const isWorthIt = () => isWorthWaiting(core, errand);
   const yielded = new Set<string>();
   for (let { lease } = errand; ; lease = undefined) {
     lease ??= await awaitThread(core, threadId, { signal, isWorthIt });
@@ -64,6 +63,18 @@ export async function advance(core: Core, errand: Errand, visit: Visit): Promise
   return signal?.aborted ? cancel(core, runId) : runOf(core, runId);
 }
 
+/** Whether to go on waiting for a thread. Its holder may be driving this very run, or have just brought it to rest. */
+async function isWorthWaiting(core: Core, { runId, seen }: Errand): Promise<boolean> {
+  const run = await summaryOf(core, runId);
+  if (isDue(core, run)) return true;
+  if (!isAsSeen(run, seen)) return false;
+  if (run.status === "failed") await refuseIfOvertaken(core, run);
+  return run.status === "failed" || run.status === "paused";
+}
+
+const isAsSeen = (run: RunSummary, seen: RunSummary | undefined) =>
+  run.status === seen?.status && run.updatedAt === seen.updatedAt;
+
 /** Gives nothing if an earlier message's own caller should have the first try, with its deps and its stream. */
 async function underLease(
   core: Core,
@@ -72,7 +83,7 @@ async function underLease(
   lease: HeldLease,
   yielded: Set<string>,
 ): Promise<Run | undefined> {
-  const { runId, threadId, isNew } = errand;
+  const { runId, threadId, isNew, seen } = errand;
   const earlier = await runsBefore(core.store, threadId, runId);
   for (const [index, run] of earlier.entries()) {
     if (isOver(run.status) || visit.signal?.aborted) continue;
@@ -92,8 +103,11 @@ async function underLease(
   if (visit.signal?.aborted) return toRun(await endAsCancelled(core, runId, lease));
 
   const run = await summaryOf(core, runId);
-  const mayRetry = run.status === "failed" && !errand.keepFailed && !isNew;
+  const mayRetry = run.status === "failed" && isAsSeen(run, seen);
   if (isOver(run.status) && !mayRetry) return runOf(core, runId);
+  // Another has taken it to its next pause meanwhile, and only new deps could take it further.
+  const hasMoved = seen !== undefined && !isAsSeen(run, seen);
+  if (hasMoved && run.status === "paused" && !isDue(core, run) && visit.deps === undefined) return runOf(core, runId);
   if (mayRetry) await refuseIfOvertaken(core, run);
   const definition = visit.definition ?? core.agents.get(run.agent);
   if (definition) return toRun(await drive(core, { runId, definition, lease, earlier }, visit));

@@ -211,11 +211,9 @@ export class Runtime {
   async #resume(runId: string, options: ResumeOptions, visit: Visit): Promise<Run> {
     checkOptions(options, ["deps", "signal"], "resume()");
     const run = await summaryOf(this.#core, requireId(runId));
-    // Of two callers who resume a run at once, the second must not try again what the first has just seen fail.
-    const keepFailed = run.status !== "failed";
     // A scheduler only takes up what is due. Another try at anything else is the caller's own.
     const isOwn = !isDue(this.#core, run) && this.#core.agents.has(run.agent);
-    return advance(this.#core, { runId, threadId: run.threadId, keepFailed, isOwn }, visit);
+    return advance(this.#core, { runId, threadId: run.threadId, seen: run, isOwn }, visit);
   }
 
   async #fork(runId: string, options: ForkOptions, visit: Visit): Promise<Run> {

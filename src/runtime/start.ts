@@ -77,7 +77,7 @@ export async function start(
   if (ifBusy === "reject" && busy.length > 0) throw threadBusy(threadId);
   if (ifBusy === "steer") {
     const steered = await steer(core, busy, header);
-    if (steered) return advance(core, { runId: steered.id, threadId, keepFailed: true }, { ...visit, definition });
+    if (steered) return advance(core, { runId: steered.id, threadId }, { ...visit, definition });
   }
 
   // With the lease taken first, no worker can pick the run up without this caller's deps.
@@ -156,7 +156,7 @@ async function findSteered(
 
 /** A repeated start gets the first run, and sees it through if its worker has not. */
 async function rejoin(core: Core, { id, threadId, status }: RunSummary, visit: Visit): Promise<Run> {
-  return isOver(status) ? runOf(core, id) : advance(core, { runId: id, threadId, keepFailed: true }, visit);
+  return isOver(status) ? runOf(core, id) : advance(core, { runId: id, threadId }, visit);
 }
 
 /** Hands a message to the thread's only unfinished run, if that is a run of the same agent. */

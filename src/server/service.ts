@@ -1,9 +1,11 @@
 import { setTimeout as delay } from "node:timers/promises";
 import type { Run, Runnable, Runtime, Store } from "../index.ts";
 import { StepwellError } from "../journal/errors.ts";
+import type { RunStatus } from "../journal/events.ts";
 import type { JsonObject } from "../journal/json.ts";
+import { findRun } from "../journal/look-up.ts";
 import type { Memory } from "../memory/index.ts";
-import { onAbort } from "../runtime/signals.ts";
+import { Bell, onAbort } from "../runtime/signals.ts";
 import { LAUNCH, STORED } from "../runtime/start.ts";
 import { type Following, follow } from "../runtime/watch/follow.ts";
 import type { Hub } from "../runtime/watch/hub.ts";
@@ -11,6 +13,10 @@ import { statusOf } from "./errors.ts";
 import { eventsOf } from "./events.ts";
 import type { Capacity } from "./options.ts";
 import { eventStream } from "./sse.ts";
+
+const UNDER_WAY: readonly (RunStatus | undefined)[] = ["queued", "running"];
+/** How often to look whether another process has started a run, in milliseconds. */
+const POLL = 1000;
 
 /** What a service is made of. */
 export interface Parts {
@@ -60,21 +66,20 @@ export class Service {
       throw new StepwellError("too_many_streams", `The server holds at most ${streams} streams at once.`);
   }
 
-  /** Sets a run going, and resolves to its id as soon as it is stored. What is thrown before that is the caller's. */
-  async launch(drive: (options: object) => Promise<Run>): Promise<string> {
+  /**
+   * Sets a run going, and resolves to its id as soon as it is stored. What is thrown before that is the caller's. A run
+   * whose id is `known` is counted once, however many drive it.
+   */
+  async launch(drive: (options: object) => Promise<Run>, known?: string): Promise<string> {
     const { capacity, launch, hub, onError } = this.parts;
+    const key = known ?? Symbol();
     if (this.isDraining) throw new StepwellError("closing", "The server is stopping. Try again in a moment.");
-    if (this.#driving.size >= capacity.runs)
+    if (this.#driving.size >= capacity.runs && !this.#driving.has(key))
       throw new StepwellError("too_many_runs", `The server drives at most ${capacity.runs} runs at once.`);
     return new Promise((resolve, reject) => {
-      let [stored, key]: [string | undefined, unknown] = [undefined, Symbol()];
+      let stored: string | undefined;
       const onStored = (runId: string) => {
-        this.#driving.delete(key);
-        // A repeated key finds a run that is counted already.
-        if (!this.#driving.has(runId)) {
-          key = runId;
-          this.#driving.set(key, driving);
-        }
+        if (runId !== key && this.#driving.delete(key)) this.#count(runId, driving);
         stored = runId;
         resolve(runId);
       };
@@ -85,27 +90,40 @@ export class Service {
       };
       const driving: Promise<unknown> = Promise.resolve()
         .then(() => drive({ [STORED]: onStored, [LAUNCH]: launch }))
-        .then(({ id }) => resolve(id), onFailure)
-        .finally(() => this.#driving.delete(key));
-      this.#driving.set(key, driving);
+        .then(({ id }) => resolve(id), onFailure);
+      this.#count(key, driving);
     });
   }
 
-  /** Continues a run, and resolves once it has started or has turned out not to. One that is in hand needs nothing. */
+  #count(key: unknown, driving: Promise<unknown>): void {
+    const all: Promise<unknown> = Promise.all([this.#driving.get(key), driving]).then(
+      () => this.#driving.get(key) === all && this.#driving.delete(key),
+    );
+    this.#driving.set(key, all);
+  }
+
+  /** Continues a run, and resolves once it is under way or has turned out not to be. */
   async resume(runId: string): Promise<void> {
-    if (this.#driving.has(runId)) return;
-    const { runtime, hub } = this.parts;
-    let forget = () => {};
-    const started = new Promise((resolve, reject) => {
-      forget = hub.watch(runId, resolve);
-      const drive = (own: object) => {
-        const resumed = runtime.resume(runId, own);
-        resumed.then(resolve, reject);
-        return resumed;
-      };
-      this.launch(drive).catch(reject);
-    });
-    await started.finally(forget);
+    const { runtime, store, hub } = this.parts;
+    // Only the store can say. A run is still in hand for a moment after it has come to rest, and a wake may be old news.
+    const isUnderWay = async () => UNDER_WAY.includes((await findRun(store, runId))?.status);
+    if ((await isUnderWay()) && this.#driving.has(runId)) return;
+    const bell = new Bell();
+    let settled: Promise<Run> | undefined;
+    await this.launch((own) => {
+      const resumed = runtime.resume(runId, own);
+      return resumed.finally(() => {
+        settled = resumed;
+        bell.ring();
+      });
+    }, runId);
+    const forget = hub.watch(runId, bell.ring);
+    try {
+      while (!settled && !(await isUnderWay())) await bell.wait(POLL);
+      await settled;
+    } finally {
+      forget();
+    }
   }
 
   /** A run's events, in batches. They end when the server does. */

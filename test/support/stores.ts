@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { join } from "node:path";
 import { onTestFinished } from "vitest";
+import { openStore } from "../../src/runtime/create.ts";
 import { MemoryStore } from "../../src/stores/memory.ts";
 
 /** The project "postgres" runs suites of the project "unit" again, with these helpers giving them its stores. */
@@ -31,6 +32,18 @@ const urls = new Map();
 export function sharedStore(dir) {
   if (!isOnPostgres) return join(dir, "runs.db");
   return urls.get(dir) ?? urls.set(dir, newPostgresUrl()).get(dir);
+}
+
+/** An open store whose first holder of a thread lets go of it only once `until` has settled. */
+export async function slowToRelease(location, until) {
+  const store = await openStore(location);
+  onTestFinished(() => store.close());
+  const swap = store.swapLease.bind(store);
+  store.swapLease = async (threadId, expected, next) => {
+    if (!next) await until;
+    return swap(threadId, expected, next);
+  };
+  return store;
 }
 
 let reused: Promise<unknown> | undefined;

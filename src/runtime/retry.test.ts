@@ -1,0 +1,59 @@
+import { expect, test, vi } from "vitest";
+import { call, calls, delay, gate, httpError, open, spy, tempDir } from "../../test/support/helpers.ts";
+import { sharedStore, slowToRelease } from "../../test/support/stores.ts";
+import { agent } from "../index.ts";
+import { scriptedModel } from "../testing/index.ts";
+import { STORED } from "./start.ts";
+
+test("a failed run is tried again, though the process in which it failed has yet to let go of its thread", async () => {
+  const [store, released] = [sharedStore(tempDir()), gate()];
+  const agents = [agent({ model: scriptedModel([httpError(400), "Mended."]) })];
+  const [first, second] = [
+    await open({ store: await slowToRelease(store, released), agents }),
+    await open({ store, agents }),
+  ];
+  void first.run("agent", "Go");
+  const { id } = await vi.waitUntil(async () => (await second.runs({ status: "failed" }))[0], 10_000);
+  const [run] = await Promise.all([second.resume(id), delay(200).then(released.release)]);
+  expect(run.text).toBe("Mended.");
+});
+
+test("of those who saw one failure, only the first tries again", async () => {
+  const looks = [gate(), gate()];
+  const again = () => Promise.all(looks).then(() => Promise.reject(httpError(400)));
+  const model = scriptedModel([httpError(400), again, "A third try."]);
+  const runtime = await open();
+  const { id } = await runtime.run(agent({ model }), "Go");
+  // A failure is known by its time.
+  await delay(5);
+  const runs = await Promise.all(looks.map((look) => runtime.resume(id, { [STORED]: look.release })));
+  expect([runs.map(({ status }) => status), model.requests.length]).toEqual([["failed", "failed"], 2]);
+});
+
+test("of two who resume a decided run, the second leaves it at the pause that the first has reached", async () => {
+  const [looks, events] = [[gate(), gate()], []];
+  const model = scriptedModel([calls(call("pay")), () => Promise.all(looks).then(() => calls(call("pay", { n: 2 })))]);
+  const runtime = await open({ onEvent: ({ type }) => events.push(type) });
+  const { id, requests } = await runtime.run(
+    agent({ model, tools: { pay: spy(undefined, { needsApproval: true }) } }),
+    "Go",
+  );
+  await runtime.decide(requests[0].id, { approve: true });
+  await delay(5);
+  const runs = await Promise.all(looks.map((look) => runtime.resume(id, { [STORED]: look.release })));
+  expect(runs.map(({ requests }) => requests[0].input)).toEqual([{ n: 2 }, { n: 2 }]);
+  expect(events.filter((type) => type === "start")).toHaveLength(2);
+});
+
+test("a retry is refused at once while another process drives a later run of the thread", async () => {
+  const [store, reply] = [sharedStore(tempDir()), gate()];
+  const model = scriptedModel([httpError(400), () => reply]);
+  const agents = [agent({ model })];
+  const [first, second] = [await open({ store, agents }), await open({ store, agents })];
+  const { id } = await first.run("agent", "Go", { threadId: "t" });
+  const later = first.run("agent", "Go on", { threadId: "t" });
+  await vi.waitUntil(() => model.requests.length === 2, 10_000);
+  await expect(second.resume(id)).rejects.toMatchObject({ code: "run_overtaken" });
+  reply.release("Done.");
+  expect((await later).text).toBe("Done.");
+});
