@@ -42,6 +42,20 @@ test("two people who approve at once pay once, and both see the result", async (
   expect(read("log.txt")).toBe("paid 800\n");
 });
 
+test("approving again does not try a run again that has failed since, and resume does", async () => {
+  const { stepwell, json, read } = project({
+    "a.ts": source(`export default workflow({ name: "w", run: async (_, ctx) => {
+      await ctx.approve("ok", { question: "Pay?", input: {} });
+      await ctx.step("look", () => log("tried") ?? Promise.reject(new Error("Down.")), { effect: "read" });
+    } });`),
+  });
+  const { id, requests } = await json("run", "a.ts", "Go");
+  for (const _ of [1, 2]) expect((await json("approve", requests[0].id)).status).toBe("failed");
+  expect(read("log.txt")).toBe("tried\n");
+  await stepwell("resume", id);
+  expect(read("log.txt")).toBe("tried\ntried\n");
+});
+
 test("a decision stands when the agent file has moved, and the next command is printed", async () => {
   const { stepwell, read, dir, id } = await paused();
   renameSync(join(dir, "a.ts"), join(dir, "b.ts"));

@@ -1,5 +1,6 @@
 import type { LiveRun, Run, Runtime } from "../index.ts";
 import { describeTime } from "../journal/words.ts";
+import { NO_RETRY } from "../runtime/start.ts";
 import { askInline, describeRequest } from "./decisions.ts";
 import { EXIT, type Flags, nextCommand } from "./flags.ts";
 import type { Progress } from "./progress.ts";
@@ -42,7 +43,7 @@ export async function follow(
     ({ run, printed, isPutDown } = await watch(
       runtime,
       flags,
-      (signal) => runtime.resumeStream(id, { signal }),
+      (signal) => runtime.resumeStream(id, { ...NO_RETRY, signal }),
       batch,
     ));
   }

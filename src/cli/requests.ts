@@ -2,6 +2,7 @@ import { createRuntime, type Decision, type Request } from "../index.ts";
 import { messageOf, type StepwellError } from "../journal/errors.ts";
 import { parseJson } from "../journal/json.ts";
 import { findRequest } from "../journal/look-up.ts";
+import { NO_RETRY } from "../runtime/start.ts";
 import { decisionOf, record, whoAmI } from "./decisions.ts";
 import { EXIT, type Flags, nextCommand, usage } from "./flags.ts";
 import { complete, withExistingStore } from "./launch.ts";
@@ -48,7 +49,7 @@ function settle(prefix: string, flags: Flags, decide: (request: Request) => Deci
     const runtime = await createRuntime({ store });
     await record(runtime, request, { ...decide(request), by: flags.by ?? whoAmI() });
     try {
-      return await proceed(store, request.runId, flags);
+      return await proceed(store, request.runId, flags, NO_RETRY);
     } catch (error) {
       if (!NOT_HERE.test(Object(error).code)) throw error;
       if (flags.json) printJson(await runtime.get(request.runId));

@@ -5,7 +5,7 @@ import { isOver } from "../journal/events.ts";
 import { parseJson } from "../journal/json.ts";
 import { readHeader } from "../journal/look-up.ts";
 import type { Store } from "../journal/store.ts";
-import { LAUNCH } from "../runtime/start.ts";
+import { LAUNCH, NO_RETRY } from "../runtime/start.ts";
 import { isAgentFile } from "./agent-file.ts";
 import { runEach } from "./batch.ts";
 import { EXIT, type Flags, usage } from "./flags.ts";
@@ -44,7 +44,7 @@ export async function send(loaded: Loaded, task: string, flags: Flags): Promise<
   );
   const [ahead] = run.status === "queued" ? await runtime.runs({ threadId: run.threadId, status: ["paused"] }) : [];
   if (!ahead || !isInteractive() || flags.json) return run;
-  await followThread(loaded, ahead.id, flags);
+  await followThread(loaded, ahead.id, flags, NO_RETRY);
   return runtime.get(run.id);
 }
 
@@ -70,26 +70,26 @@ export function resume([prefix = ""]: string[], flags: Flags): Promise<number> {
 }
 
 /** Loads a stored run's code, and continues it. */
-export async function proceed(store: Store, runId: string, flags: Flags): Promise<number> {
+export async function proceed(store: Store, runId: string, flags: Flags, options: object = {}): Promise<number> {
   const header = await readHeader(store, runId);
   return withAgentsOf(header, store, flags, async (loaded) => {
     const { runtime, launch } = loaded;
-    if (launch.concurrency === undefined) return statusOf(await followThread(loaded, runId, flags));
+    if (launch.concurrency === undefined) return statusOf(await followThread(loaded, runId, flags, options));
     const progress = await new Progress((header.input as unknown[]).length).after(store, runId);
-    const run = await follow(runtime, flags, () => runtime.resumeStream(runId), progress);
+    const run = await follow(runtime, flags, () => runtime.resumeStream(runId, options), progress);
     if (run.status === "done") say('For its results, repeat the "stepwell run --each" command that began it.');
     return run.stopReason ? EXIT.failed : statusOf(run);
   });
 }
 
 /** Continues a run, and then the messages that were queued behind it. */
-async function followThread({ runtime, agents }: Loaded, runId: string, flags: Flags): Promise<Run> {
-  const run = await follow(runtime, flags, (signal) => runtime.resumeStream(runId, { signal }));
+async function followThread({ runtime, agents }: Loaded, runId: string, flags: Flags, options: object): Promise<Run> {
+  const run = await follow(runtime, flags, (signal) => runtime.resumeStream(runId, { ...options, signal }));
   for (let last = run; isOver(last.status) && !flags.json; ) {
     const next = (await runtime.runs({ threadId: run.threadId, status: ["queued"], limit: Infinity })).at(-1);
     if (!next || !agents.some(({ name }) => name === next.agent)) break;
     say(paint("dim", `Next on the thread: ${oneLine(next.title, 100)}`));
-    last = await follow(runtime, flags, (signal) => runtime.resumeStream(next.id, { signal }));
+    last = await follow(runtime, flags, (signal) => runtime.resumeStream(next.id, { ...NO_RETRY, signal }));
   }
   return run;
 }

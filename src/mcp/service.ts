@@ -11,6 +11,7 @@ import { serveStdio } from "@modelcontextprotocol/server/stdio";
 import type { LiveRun, Run, Runnable, RunOptions, Runtime } from "../index.ts";
 import { invalidOption, messageOf } from "../journal/errors.ts";
 import { asText, isObject } from "../journal/json.ts";
+import { NO_RETRY } from "../runtime/start.ts";
 import { validatorFor } from "../tool/schema.ts";
 import { type Access, refuse } from "./access.ts";
 import { IDENTITY } from "./identity.ts";
@@ -46,7 +47,7 @@ export async function openService(
   const twice = names.find((name, index) => names.indexOf(name) !== index);
   if (twice) throw invalidOption(`Two MCP tools would be named "${twice}". Rename one.`, twice);
 
-  async function begin(name: string, args: Record<string, unknown>, signal: AbortSignal): Promise<LiveRun | Run> {
+  async function begin(name: string, args: Record<string, unknown>, signal: AbortSignal): Promise<LiveRun> {
     const runnable = offered[names.indexOf(name)];
     if (runnable) {
       const isWhole = toolBehind.has(runnable) || !(await isWrapped(runnable));
@@ -56,7 +57,7 @@ export async function openService(
     const run = await runtime.get(String(args.runId)).catch(() => undefined);
     if (!run?.threadId.startsWith(MARK) || !offered.some(({ name }) => name === run.agent))
       throw new Error("There is no such run.");
-    return run.status === "failed" ? run : runtime.resumeStream(run.id);
+    return runtime.resumeStream(run.id, NO_RETRY);
   }
 
   async function call(name: string, args: Record<string, unknown>, { mcpReq }: ServerContext): Promise<CallToolResult> {
@@ -65,7 +66,6 @@ export async function openService(
     let progress = 0;
     try {
       const live = await begin(name, args, mcpReq.signal);
-      if ("status" in live) return answerFor(live);
       for await (const { type } of progressToken === undefined ? [] : live) {
         if (!/^(start|start-step|tool-start|tool-result)$/.test(type)) continue;
         await mcpReq

@@ -39,6 +39,7 @@ export async function advance(core: Core, errand: Errand, visit: Visit): Promise
     await errand.lease?.release();
     return handOver(core, runId, visit);
   }
+  if (errand.seen?.status === "failed") await refuseIfOvertaken(core, errand.seen);
   const isWorthIt = () => isWorthWaiting(core, errand);
   const yielded = new Set<string>();
   for (let { lease } = errand; ; lease = undefined) {
@@ -67,13 +68,17 @@ export async function advance(core: Core, errand: Errand, visit: Visit): Promise
 async function isWorthWaiting(core: Core, { runId, seen }: Errand): Promise<boolean> {
   const run = await summaryOf(core, runId);
   if (isDue(core, run)) return true;
-  if (!isAsSeen(run, seen)) return false;
-  if (run.status === "failed") await refuseIfOvertaken(core, run);
-  return run.status === "failed" || run.status === "paused";
+  if (seen && run.status === "paused") return isBlocked(core, runId);
+  if (run.status !== "failed" || !isAsSeen(run, seen)) return false;
+  await refuseIfOvertaken(core, run);
+  return true;
 }
 
 const isAsSeen = (run: RunSummary, seen: RunSummary | undefined) =>
   run.status === seen?.status && run.updatedAt === seen.updatedAt;
+
+/** Whether a paused run lacks something, such as a tool or deps, that this caller may have. */
+const isBlocked = async (core: Core, runId: string) => (await runOf(core, runId)).error !== undefined;
 
 /** Gives nothing if an earlier message's own caller should have the first try, with its deps and its stream. */
 async function underLease(
@@ -105,9 +110,8 @@ async function underLease(
   const run = await summaryOf(core, runId);
   const mayRetry = run.status === "failed" && isAsSeen(run, seen);
   if (isOver(run.status) && !mayRetry) return runOf(core, runId);
-  // Another has taken it to its next pause meanwhile, and only new deps could take it further.
-  const hasMoved = seen !== undefined && !isAsSeen(run, seen);
-  if (hasMoved && run.status === "paused" && !isDue(core, run) && visit.deps === undefined) return runOf(core, runId);
+  const isAtNextPause = seen && !isAsSeen(run, seen) && run.status === "paused" && !isDue(core, run);
+  if (isAtNextPause && !(await isBlocked(core, runId))) return runOf(core, runId);
   if (mayRetry) await refuseIfOvertaken(core, run);
   const definition = visit.definition ?? core.agents.get(run.agent);
   if (definition) return toRun(await drive(core, { runId, definition, lease, earlier }, visit));

@@ -1,5 +1,5 @@
 import { expect, test, vi } from "vitest";
-import { call, calls, delay, gate, httpError, open, spy, tempDir } from "../../test/support/helpers.ts";
+import { call, caller, calls, delay, gate, httpError, open, spy, tempDir } from "../../test/support/helpers.ts";
 import { sharedStore, slowToRelease } from "../../test/support/stores.ts";
 import { agent } from "../index.ts";
 import { scriptedModel } from "../testing/index.ts";
@@ -45,7 +45,42 @@ test("of two who resume a decided run, the second leaves it at the pause that th
   expect(events.filter((type) => type === "start")).toHaveLength(2);
 });
 
-test("a retry is refused at once while another process drives a later run of the thread", async () => {
+test.each([0, 200])(
+  "a run that old code blocks meanwhile is taken further, when that lets go after %d ms",
+  async (ms) => {
+    const [store, looked, released] = [sharedStore(tempDir()), gate(), gate()];
+    const model = scriptedModel([calls(call("pay")), "Paid."]);
+    const pay = spy(undefined, { needsApproval: true });
+    const [runtime, subject] = [await open({ store }), agent({ model, tools: { pay } })];
+    const { id, requests } = await runtime.run(subject, "Go");
+    await runtime.decide(requests[0].id, { approve: true });
+    const old = await open({
+      store: await slowToRelease(store, released),
+      agents: [agent({ model })],
+      deps: () => looked,
+    });
+    const blocked = old.recover();
+    await vi.waitUntil(async () => (await runtime.get(id)).status === "running", 10_000);
+    const resumed = runtime.resume(id, { [STORED]: looked.release });
+    await vi.waitUntil(async () => (await runtime.get(id)).status === "paused", 10_000);
+    await delay(ms).then(released.release);
+    expect([(await blocked)[0].error.code, (await resumed).text]).toEqual(["tool_missing", "Paid."]);
+  },
+);
+
+test("a run that waits for a person is given back at once, though its thread is held", async () => {
+  const [store, released] = [sharedStore(tempDir()), gate()];
+  const agents = [caller([call("pay")], { tools: { pay: spy(undefined, { needsApproval: true }) } })];
+  const [first, second] = [await open({ store: await slowToRelease(store, released) }), await open({ store, agents })];
+  void first.run(agents[0], "Go");
+  const { id } = await vi.waitUntil(async () => (await second.runs({ status: "paused" }))[0], 10_000);
+  expect((await second.resume(id).finally(released.release)).requests).toHaveLength(1);
+});
+
+test.each([
+  ["another", 1],
+  ["the same", 0],
+])("a retry is refused at once while %s process drives a later run of the thread", async (_, index) => {
   const [store, reply] = [sharedStore(tempDir()), gate()];
   const model = scriptedModel([httpError(400), () => reply]);
   const agents = [agent({ model })];
@@ -53,7 +88,7 @@ test("a retry is refused at once while another process drives a later run of the
   const { id } = await first.run("agent", "Go", { threadId: "t" });
   const later = first.run("agent", "Go on", { threadId: "t" });
   await vi.waitUntil(() => model.requests.length === 2, 10_000);
-  await expect(second.resume(id)).rejects.toMatchObject({ code: "run_overtaken" });
+  await expect([first, second][index].resume(id)).rejects.toMatchObject({ code: "run_overtaken" });
   reply.release("Done.");
   expect((await later).text).toBe("Done.");
 });

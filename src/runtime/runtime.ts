@@ -20,7 +20,7 @@ import { deleteThread, deleteUser, prune } from "./retention.ts";
 import { finishOf, type ListedRun, type Run, toListed } from "./run.ts";
 import { workShift } from "./shift.ts";
 import { onAbort } from "./signals.ts";
-import { STORED, type StartOptions, seed, start } from "./start.ts";
+import { KEEP_FAILED, STORED, type StartOptions, seed, start } from "./start.ts";
 
 /** What a caller gives each time that it drives a run. */
 export interface ResumeOptions<Deps = unknown> {
@@ -211,6 +211,7 @@ export class Runtime {
   async #resume(runId: string, options: ResumeOptions, visit: Visit): Promise<Run> {
     checkOptions(options, ["deps", "signal"], "resume()");
     const run = await summaryOf(this.#core, requireId(runId));
+    if (run.status === "failed" && KEEP_FAILED in options) return runOf(this.#core, runId);
     // A scheduler only takes up what is due. Another try at anything else is the caller's own.
     const isOwn = !isDue(this.#core, run) && this.#core.agents.has(run.agent);
     return advance(this.#core, { runId, threadId: run.threadId, seen: run, isOwn }, visit);

@@ -40,6 +40,12 @@ export const LAUNCH: unique symbol = Symbol.for("stepwell.launch");
 /** Set by a front end that answers before the run comes to rest, to hear its id. */
 export const STORED: unique symbol = Symbol.for("stepwell.stored");
 
+/** Set by a front end that resumes a run, and has not been asked to try a failed one again. */
+export const KEEP_FAILED: unique symbol = Symbol.for("stepwell.keepFailed");
+
+/** The options of such a resume. */
+export const NO_RETRY: object = { [KEEP_FAILED]: true };
+
 const MAX_ID = 500;
 
 /** Creates a run and takes it as far as it can go. */
@@ -82,8 +88,10 @@ export async function start(
 
   // With the lease taken first, no worker can pick the run up without this caller's deps.
   let lease = await tryThread(core, threadId);
-  // A thread's first run settles whose it is, so that one is only created under the lease.
-  while (!lease && !core.closing && (await store.runs({ threadId, limit: 1 })).length === 0) {
+  // A thread's first run settles whose it is, so that one is only created under the lease. So is one that rejects a busy
+  // thread, which a run that is over does not make busy by being slow to let go.
+  const status = ifBusy === "reject" ? UNFINISHED : undefined;
+  while (!lease && !core.closing && (await store.runs({ threadId, status, limit: 1 })).length === 0) {
     await delay(5);
     lease = await tryThread(core, threadId);
   }

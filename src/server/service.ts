@@ -18,6 +18,8 @@ const UNDER_WAY: readonly (RunStatus | undefined)[] = ["queued", "running"];
 /** How often to look whether another process has started a run, in milliseconds. */
 const POLL = 1000;
 
+const closing = () => new StepwellError("closing", "The server is stopping. Try again in a moment.");
+
 /** What a service is made of. */
 export interface Parts {
   runtime: Runtime;
@@ -43,6 +45,8 @@ export class Service {
   readonly #draining = new AbortController();
   readonly #closed = new AbortController();
   #readers = 0;
+  #resumers = 0;
+  #isPutDown = false;
 
   constructor(parts: Parts) {
     this.parts = parts;
@@ -73,7 +77,7 @@ export class Service {
   async launch(drive: (options: object) => Promise<Run>, known?: string): Promise<string> {
     const { capacity, launch, hub, onError } = this.parts;
     const key = known ?? Symbol();
-    if (this.isDraining) throw new StepwellError("closing", "The server is stopping. Try again in a moment.");
+    if (this.isDraining) throw closing();
     if (this.#driving.size >= capacity.runs && !this.#driving.has(key))
       throw new StepwellError("too_many_runs", `The server drives at most ${capacity.runs} runs at once.`);
     return new Promise((resolve, reject) => {
@@ -103,7 +107,7 @@ export class Service {
   }
 
   /** Continues a run, and resolves once it is under way or has turned out not to be. */
-  async resume(runId: string): Promise<void> {
+  async resume(runId: string, options: object = {}): Promise<void> {
     const { runtime, store, hub } = this.parts;
     // Only the store can say. A run is still in hand for a moment after it has come to rest, and a wake may be old news.
     const isUnderWay = async () => UNDER_WAY.includes((await findRun(store, runId))?.status);
@@ -111,17 +115,20 @@ export class Service {
     const bell = new Bell();
     let settled: Promise<Run> | undefined;
     await this.launch((own) => {
-      const resumed = runtime.resume(runId, own);
+      const resumed = runtime.resume(runId, { ...options, ...own });
       return resumed.finally(() => {
         settled = resumed;
         bell.ring();
       });
     }, runId);
     const forget = hub.watch(runId, bell.ring);
+    this.#resumers++;
     try {
       while (!settled && !(await isUnderWay())) await bell.wait(POLL);
       await settled;
+      if (settled && this.#isPutDown) throw closing();
     } finally {
+      this.#resumers--;
       forget();
     }
   }
@@ -154,9 +161,11 @@ export class Service {
     const timeout = delay(drain, undefined, { signal: patience.signal }).catch(() => {});
     await Promise.race([Promise.allSettled([this.working, ...this.#driving.values()]), timeout]);
     patience.abort();
+    const mayBeRefused = this.#resumers > 0;
+    this.#isPutDown = true;
     await this.parts.runtime.close();
     // Those who were watching get the last events first, and those who were waiting get the run as it stands.
-    await this.#untilUnread(200);
+    await Promise.all([this.#untilUnread(200), mayBeRefused && delay(50)]);
     this.#closed.abort();
     await this.#untilUnread(200);
   }

@@ -6,6 +6,7 @@ import { findRequest, findRun } from "../journal/look-up.ts";
 import type { RunQuery, RunSummary } from "../journal/store.ts";
 import { checkEdit } from "../runtime/decide.ts";
 import { type ListedRun, toListed, toRun } from "../runtime/run.ts";
+import { NO_RETRY } from "../runtime/start.ts";
 import { Position } from "../runtime/watch/position.ts";
 import { didYouMean } from "../tool/suggest.ts";
 import { type Caller, maySee, requireAdmin } from "./access.ts";
@@ -154,7 +155,7 @@ export class Session {
     await runtime.decide(requestId, { ...decision, by: userId ?? (admin ? decision.by : undefined) });
     hub.wake(run.id);
     // If it cannot be taken up here and now, a worker will.
-    if (!isOver(run.status) && !this.service.parts.isScheduled) this.service.resume(run.id).catch(() => {});
+    if (!isOver(run.status) && !this.service.parts.isScheduled) this.service.resume(run.id, NO_RETRY).catch(() => {});
     return request;
   }
 
