@@ -1,5 +1,5 @@
-import { expect, test } from "vitest";
-import { call, calls, delay, open, settle } from "../../test/support/helpers.ts";
+import { expect, test, vi } from "vitest";
+import { call, calls, open, settle } from "../../test/support/helpers.ts";
 import { world } from "../../test/support/world.ts";
 import { agent, ToolError, workflow } from "../index.ts";
 import { scriptedModel } from "../testing/index.ts";
@@ -74,7 +74,8 @@ test.each([
       await ctx.sleep("wait", "1h");
     },
   });
-  const flight = () => delay(30).then(() => Promise.reject(new ToolError("Full.")));
+  const flight = () =>
+    vi.waitUntil(() => log.includes("book"), 10_000).then(() => Promise.reject(new ToolError("Full.")));
   const trip = flow((_, ctx) => Promise.all([ctx.run("hotel", hotel, null), ctx.step("flight", flight)]));
   const { boot } = world();
   const onAppend = (when, { events }, kill) =>

@@ -65,10 +65,10 @@ test("a pause cannot be caught, runs no finally, and lets other branches finish 
 });
 
 test("a race has the same winner on replay", async () => {
-  const winners = [];
+  const [winners, raced] = [[], gate()];
   const runtime = await open();
   const subject = flow(async (_, ctx) => {
-    const slow = ctx.step("slow", () => delay(20).then(() => "slow"));
+    const slow = ctx.step("slow", () => raced.then(() => "slow"));
     winners.push(
       await Promise.race([
         slow,
@@ -78,6 +78,7 @@ test("a race has the same winner on replay", async () => {
           .then((value) => value),
       ]),
     );
+    raced.release();
     await slow;
     await ctx.ask("q", { question: "?" });
   });

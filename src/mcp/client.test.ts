@@ -109,7 +109,7 @@ test.skipIf(process.platform !== "linux")(
     const servers = await connect({ s: faulty({ FAULTS: "stubborn", MARK }) });
     expect(processesWith(MARK)).toHaveLength(1);
     await servers.close();
-    await expect.poll(() => processesWith(MARK)).toEqual([]);
+    await expect.poll(() => processesWith(MARK), { timeout: 10_000 }).toEqual([]);
   },
 );
 

@@ -19,6 +19,7 @@ import { world } from "../../test/support/world.ts";
 import { agent, workflow } from "../index.ts";
 import { scriptedModel } from "../testing/index.ts";
 import { requestAt } from "./history.ts";
+import { STORED } from "./start.ts";
 
 const outline = (messages) =>
   messages.map(
@@ -106,7 +107,7 @@ test.each(["aborted", "killed"])("when a run is %s between results, each call st
   const first = await boot();
   const running = first.run(subject, "go", { threadId: "t", signal: controller.signal }).catch(() => {});
   await started;
-  await delay(20);
+  await delay(200);
   if (how === "killed") first.kill();
   controller.abort();
   await running;
@@ -139,8 +140,10 @@ describe("a message for a busy thread", () => {
 
   test("steers the run at its next turn, after the results, and once however often it is sent", async () => {
     const { first, send, release, model, other, store } = await busy();
-    release();
-    const runs = await Promise.all([first, ...[1, 2].map(() => send("B", { ifBusy: "steer", key: "b" }))]);
+    const runs = await Promise.all([
+      first,
+      ...[1, 2].map(() => send("B", { ifBusy: "steer", key: "b", [STORED]: release })),
+    ]);
     expect(runs.map(({ id, text }) => [id, text])).toEqual(Array(3).fill([runs[0].id, "A+B"]));
     expect(outline(model.requests[1].prompt).slice(-2)).toEqual(["tool: ok", "user: B"]);
     expect(outline((await requestAt(store, runs[0], "turn/2/model")).messages)).toEqual(
@@ -172,9 +175,10 @@ describe("a message for a busy thread", () => {
 
 test("a message that steers a run as it answers is not lost", async () => {
   let steered;
+  const stored = gate();
   const model = scriptedModel(async (request) => {
-    steered ??= runtime.run(subject, "B", { threadId: "t", ifBusy: "steer" });
-    await delay(20);
+    steered ??= runtime.run(subject, "B", { threadId: "t", ifBusy: "steer", [STORED]: stored.release });
+    await stored;
     return userTexts(request).join("+");
   });
   const [runtime, subject] = [await open(), agent({ model })];

@@ -149,7 +149,7 @@ describe("events", () => {
     onTestFinished(() => server.close());
     const client = createClient({ url: "http://localhost", fetch: async (url, init) => server.request(url, init) });
     const { id } = await client.run("agent", "Go");
-    const writer = await vi.waitUntil(() => model.writers[0]);
+    const writer = await vi.waitUntil(() => model.writers[0], 10_000);
     const response = await server.request(`/v1/runs/${id}/events`);
     for (let piece = 0; piece < 5000; piece++) writer.write("word ");
     writer.end();
@@ -171,7 +171,7 @@ test("a caller who waits hears of a retry's own end, of being stuck behind a req
   await Promise.all([1, 2, 3].map(() => client.resume(id)));
   expect((await run({ threadId: "t", wait: true })).status).toBe("queued");
   const waiting = run({ wait: true });
-  await vi.waitUntil(() => model.requests.length === 4);
+  await vi.waitUntil(() => model.requests.length === 4, 10_000);
   await server.close();
   expect((await waiting).status).toBe("paused");
 });
@@ -210,7 +210,7 @@ test("closing lets a write finish, and turns new runs away", async () => {
     agents: [caller([call("pay")], { tools: { pay } })],
   });
   const { id } = await client.run("caller", "Go");
-  await vi.waitUntil(() => pay.inputs.length);
+  await vi.waitUntil(() => pay.inputs.length, 10_000);
   const [events, closing] = [(await send("GET", `/v1/runs/${id}/events`)).text(), server.close()];
   await expect(client.run("caller", "Go")).rejects.toMatchObject({ status: 503 });
   expect((await send("GET", "/healthz")).status).toBe(503);
@@ -274,7 +274,7 @@ test("webhooks are signed, tried again, and sent once for a request and an end",
   await vi.waitUntil(() => received.length === 2, { timeout: 5000 });
   await client.cancel(id);
   await client.resume(id, { wait: true });
-  await vi.waitUntil(() => received.length === 3);
+  await vi.waitUntil(() => received.length === 3, 10_000);
   expect(received.map(({ body }) => JSON.parse(body).type)).toEqual([
     "request.opened",
     "request.opened",

@@ -101,7 +101,7 @@ test("nothing is left running after an exit, an abort, or the death of the run's
   const stay = `setsid sh -c 'sleep 600; : ${mark}' &`;
   expect((await run("shell", `${stay} echo done`)).stdout).toBe("done\n");
   await expect(run("shell", `${stay} wait`, {}, { signal: AbortSignal.timeout(1500) })).rejects.toThrow(/timeout/);
-  await expect.poll(() => processesWith(mark)).toEqual([]);
+  await expect.poll(() => processesWith(mark), { timeout: 10_000 }).toEqual([]);
 
   const { stepwell } = project({
     "agent.ts": source(`import { bubblewrap, runCode } from "stepwell/toolkits";

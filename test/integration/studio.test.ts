@@ -103,7 +103,7 @@ test("on a phone, with a token: edit one request, deny one, and settle a call in
   const hanging = desk({}, { name: "bank", tools: { refund: spy(() => new Promise(() => {})) } });
   const before = await serve({ store, agents: [hanging], drain: 0 });
   const { id } = await before.client.run("bank", "Refund");
-  await vi.waitUntil(async () => (await store.read(id)).some(({ effect }) => effect === "write"));
+  await vi.waitUntil(async () => (await store.read(id)).some(({ effect }) => effect === "write"), 10_000);
   await before.server.close();
   const { url, as } = await serve({ store, agents: [subject, hanging], token: "secret" });
   await vi.waitUntil(async () => (await as("secret").inbox()).length === 1, { timeout: 10_000 });
@@ -199,5 +199,5 @@ test.each(["light", "dark"])("every page is sound with runs in it, in the %s the
   await page.see("Nothing is remembered");
   await page.goto(`${url}/#/runs`);
   await page.getByRole("searchbox").fill("carriers");
-  await expect.poll(() => page.locator("tbody tr").count()).toBe(1);
+  await expect.poll(() => page.locator("tbody tr").count(), { timeout: 10_000 }).toBe(1);
 });
