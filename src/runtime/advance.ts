@@ -68,7 +68,7 @@ export async function advance(core: Core, errand: Errand, visit: Visit): Promise
 async function isWorthWaiting(core: Core, { runId, seen }: Errand): Promise<boolean> {
   const run = await summaryOf(core, runId);
   if (isDue(core, run)) return true;
-  if (seen && run.status === "paused") return isBlocked(core, runId);
+  if (seen && run.status === "paused") return isBlocked(await runOf(core, runId));
   if (run.status !== "failed" || !isAsSeen(run, seen)) return false;
   await refuseIfOvertaken(core, run);
   return true;
@@ -78,7 +78,7 @@ const isAsSeen = (run: RunSummary, seen: RunSummary | undefined) =>
   run.status === seen?.status && run.updatedAt === seen.updatedAt;
 
 /** Whether a paused run lacks something, such as a tool or deps, that this caller may have. */
-const isBlocked = async (core: Core, runId: string) => (await runOf(core, runId)).error !== undefined;
+const isBlocked = ({ error }: Run) => error !== undefined;
 
 /** Gives nothing if an earlier message's own caller should have the first try, with its deps and its stream. */
 async function underLease(
@@ -110,8 +110,11 @@ async function underLease(
   const run = await summaryOf(core, runId);
   const mayRetry = run.status === "failed" && isAsSeen(run, seen);
   if (isOver(run.status) && !mayRetry) return runOf(core, runId);
-  const isAtNextPause = seen && !isAsSeen(run, seen) && run.status === "paused" && !isDue(core, run);
-  if (isAtNextPause && !(await isBlocked(core, runId))) return runOf(core, runId);
+  // Another has taken it to its next pause meanwhile.
+  if (seen && !isAsSeen(run, seen) && run.status === "paused" && !isDue(core, run)) {
+    const paused = await runOf(core, runId);
+    if (!isBlocked(paused)) return paused;
+  }
   if (mayRetry) await refuseIfOvertaken(core, run);
   const definition = visit.definition ?? core.agents.get(run.agent);
   if (definition) return toRun(await drive(core, { runId, definition, lease, earlier }, visit));

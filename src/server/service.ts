@@ -100,7 +100,7 @@ export class Service {
   }
 
   #count(key: unknown, driving: Promise<unknown>): void {
-    const all: Promise<unknown> = Promise.all([this.#driving.get(key), driving]).then(
+    const all: Promise<unknown> = Promise.all([this.#driving.get(key), driving]).finally(
       () => this.#driving.get(key) === all && this.#driving.delete(key),
     );
     this.#driving.set(key, all);
@@ -111,7 +111,7 @@ export class Service {
     const { runtime, store, hub } = this.parts;
     // Only the store can say. A run is still in hand for a moment after it has come to rest, and a wake may be old news.
     const isUnderWay = async () => UNDER_WAY.includes((await findRun(store, runId))?.status);
-    if ((await isUnderWay()) && this.#driving.has(runId)) return;
+    if (this.#driving.has(runId) && (await isUnderWay())) return;
     const bell = new Bell();
     let settled: Promise<Run> | undefined;
     await this.launch((own) => {

@@ -34,7 +34,7 @@ export function sharedStore(dir) {
   return urls.get(dir) ?? urls.set(dir, newPostgresUrl()).get(dir);
 }
 
-/** An open store whose first holder of a thread lets go of it only once `until` has settled. */
+/** An open store in which no lease is released before `until` has settled. */
 export async function slowToRelease(location, until) {
   const store = await openStore(location);
   onTestFinished(() => store.close());
