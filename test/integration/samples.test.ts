@@ -13,7 +13,7 @@ const UNRUNNABLE =
   /anthropic\/.*\.(run|stream)\(|postgres:|mcp\(|otel\(|127.0.0.1:4800|useChat|replay\(|\.fork\(|\.work\(|createServer/s;
 
 const asTested = (name) => `${name}@${manifest.devDependencies[name]}`;
-const { dir, here } = installed(
+const { dir, here, stepwell } = installed(
   fromTarball,
   ...["openai", "@ag-ui/client", "@ai-sdk/anthropic", "@types/node", "typescript"].map(asTested),
   // The first brings the very version of `ai` that it needs.
@@ -29,6 +29,8 @@ describe("the samples", () => {
   const samples = PAGES.filter((page) => page !== NEXT).flatMap((page) =>
     samplesOf(page).map((code, n) => [`${page.replace(/\W/g, "-")}-${n}.mts`, `${code}export {};`]),
   );
+  // A sample that names no model runs on the local one.
+  beforeAll(() => stepwell("pull"));
   beforeAll(() => {
     for (const [name, code] of samples) write(`samples/${name}`, code);
     for (const name of ["inference.ts", "doc-globals.d.ts", "doc-globals.js"])

@@ -91,6 +91,11 @@ async function load(target: Target, call: LocalCallOptions): Promise<Loaded> {
 }
 
 async function start(engine: Engine): Promise<Llama> {
+  // The engine tries its binary in a fork, which takes this process's flags. Node runs no file with `--input-type`.
+  const { execArgv } = process;
+  process.execArgv = execArgv.filter(
+    (arg, at) => !arg.startsWith("--input-type") && execArgv[at - 1] !== "--input-type",
+  );
   try {
     const started = await engine.getLlama({
       build: "never",
@@ -106,6 +111,8 @@ async function start(engine: Engine): Promise<Llama> {
       `${ENGINE.name} does not start on this machine (${firstLine(error)}). Install it with its optional dependencies, or use a model server such as Ollama.`,
       { cause: error },
     );
+  } finally {
+    process.execArgv = execArgv;
   }
 }
 
