@@ -66,7 +66,7 @@ function interval(samples) {
 
 async function attempt(method, { _id: id, question }) {
   const start = performance.now();
-  const { status, text, usage, stopReason, error } = await METHODS[method].run(question);
+  const { status, outcome, text, usage, stopReason, error } = await METHODS[method].run(question);
   const seconds = (performance.now() - start) / 1000;
   const { inputTokens, outputTokens } = usage;
   const result = {
@@ -74,6 +74,7 @@ async function attempt(method, { _id: id, question }) {
     method,
     id,
     status,
+    outcome,
     stopReason,
     error,
     text,
@@ -92,12 +93,12 @@ for (const method of Object.keys(METHODS).filter((name) => name.includes(values.
   for (const item of questions) {
     const known = earlier.find((it) => it.model === values.model && it.method === method && it.id === item._id);
     const result = known ?? (await attempt(method, item));
-    const answer = result.status === "done" ? result.text : "";
+    const answer = result.outcome === "succeeded" ? result.text : "";
     results.push({ ...result, f1: 100 * f1Of(answer, item.answer) });
-    console.log(`${method}: ${JSON.stringify(answer.slice(0, 100))} for "${item.answer}" (${result.status})`);
+    console.log(`${method}: ${JSON.stringify(answer.slice(0, 100))} for "${item.answer}" (${result.stopReason ?? result.status})`);
   }
   const of = (field) => interval(results.map((result) => result[field]));
-  const unfinished = results.filter(({ status }) => status !== "done").length;
+  const unfinished = results.filter(({ outcome }) => outcome !== "succeeded").length;
   table[method] = { F1: of("f1"), in: of("inputTokens"), out: of("outputTokens"), seconds: of("seconds"), unfinished };
 }
 console.table(table);
