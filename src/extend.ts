@@ -15,7 +15,14 @@ export { agentOf } from "./core/agent/define.ts";
 export { OWN_TOOLS } from "./core/agent/own-tools.ts";
 // Interceptors, which replace the outside world for a run, and the recorded outcomes that they can serve.
 export type { Frame, Interceptor } from "./core/call/definition.ts";
-export { adopting, type Definition, definitionOf, familyOf, requireDefinition } from "./core/call/definition.ts";
+export {
+  adopting,
+  COMMON_OPTIONS,
+  type Definition,
+  definitionOf,
+  familyOf,
+  requireDefinition,
+} from "./core/call/definition.ts";
 export { type Answer, FOR_SUB_AGENTS } from "./core/call/middleware.ts";
 // The read model: a run's typed records, its thread's state, and the requests that it sent.
 export { RequestLog, transcriptRequest } from "./core/context/requests.ts";

@@ -48,8 +48,8 @@ export interface Schemas {
   outputSchema?: Schema;
 }
 
-/** The options that agents and workflows share. */
-const COMMON = [
+/** The options that agents and workflows share, but for `outputSchema`, which not every pattern takes. */
+export const COMMON_OPTIONS = [
   "name",
   "description",
   "aliases",
@@ -58,8 +58,7 @@ const COMMON = [
   "onInDoubt",
   "onOutage",
   "inputSchema",
-  "outputSchema",
-];
+] as const;
 
 /** Reads the options that agents and workflows share. */
 export function readCommon(kind: Definition["kind"], options: RunnableOptions & Schemas, own: string[]) {
@@ -68,7 +67,7 @@ export function readCommon(kind: Definition["kind"], options: RunnableOptions & 
   if (typeof name !== "string" || !name.trim() || name.length > 200)
     throw invalidOption(`The name of ${kind === "agent" ? "an" : "a"} ${kind} is text of 1 to 200 characters.`, name);
   const owner = `${kind} "${name}"`;
-  checkOptions(options, [...COMMON, ...own], owner);
+  checkOptions(options, [...COMMON_OPTIONS, "outputSchema", ...own], owner);
   if (onInDoubt !== undefined && onInDoubt !== "ask" && onInDoubt !== "report")
     throw invalidOption(`The onInDoubt of ${owner} is "ask" or "report".`, onInDoubt);
   if (onOutage !== undefined && onOutage !== "fail" && onOutage !== "pause")

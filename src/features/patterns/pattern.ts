@@ -1,21 +1,11 @@
-import type { Parsed } from "../../extend.ts";
+import { COMMON_OPTIONS, type Parsed } from "../../extend.ts";
 import { type AgentOptions, type Runnable, StepwellError, type WorkflowContext, workflow } from "../../index.ts";
 import { invalidOption } from "../../util/errors.ts";
 import { asText, isObject } from "../../util/json.ts";
 import { checkOptions, withPrompts } from "../../util/options.ts";
 import { defaultPrompts, type Prompts } from "./prompts.ts";
 
-const SHARED = [
-  "name",
-  "description",
-  "aliases",
-  "limits",
-  "policy",
-  "onInDoubt",
-  "onOutage",
-  "inputSchema",
-  "middleware",
-] as const;
+const SHARED = [...COMMON_OPTIONS, "middleware"] as const;
 
 /** The workflow options that every pattern accepts. */
 export interface SharedOptions extends Pick<AgentOptions, (typeof SHARED)[number]> {}

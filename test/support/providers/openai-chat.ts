@@ -1,7 +1,7 @@
 // OpenAI's Chat Completions API, whose format Ollama shares.
 import { parseJson } from "../../../src/util/json.ts";
-import { error, isReasoningModel, limitsOf, sharedRules, tooLong } from "./openai.ts";
-import { deltasOf, fileAt, message, partsOf, type Rule, report, textOf } from "./protocol.ts";
+import { filesIn, isReasoningModel, messageAs, sharedProtocol, sharedRules, tooLong, toolsIn } from "./openai.ts";
+import { deltasOf, message, type Rule, report, textOf } from "./protocol.ts";
 import { newId } from "./serve.ts";
 import { cachedTokens } from "./tokens.ts";
 
@@ -87,33 +87,26 @@ const RULES: Rule[] = [
 
 function readMessage({ role, content, tool_calls = [], tool_call_id }) {
   if (role === "tool") return message("user", { results: [{ id: tool_call_id, text: textOf(content) }] });
-  return message(role === "developer" ? "system" : role, {
+  return messageAs(role, {
     text: textOf(content),
     calls: tool_calls.map(({ id, function: call }) => ({ id, name: call.name, input: parseJson(call.arguments) })),
-    files: partsOf(content).flatMap(({ image_url, file }) => {
-      const url = image_url?.url ?? file?.file_data;
-      return url ? [fileAt(url)] : [];
-    }),
+    files: filesIn(content, ({ image_url, file }) => image_url?.url ?? file?.file_data),
   });
 }
 
 /** The protocol, for `serve`. */
 export const openaiChat = {
-  base: "/v1",
+  ...sharedProtocol,
   path: /\/v1\/chat\/completions$/,
-  callPrefix: "call_",
   rules: RULES,
-  limitsOf,
-  error,
 
   read(body) {
     const { model, stream = false, messages, tool_choice: choice = "auto" } = body;
-    const functions = schemasOf(body).filter(({ kind }) => kind === "function");
     return {
       model,
       stream,
       messages: messages.map(readMessage),
-      tools: functions.map(({ name, schema, strict }) => ({ name, schema, strict })),
+      tools: toolsIn(schemasOf(body)),
       toolChoice: choice.function ?? choice,
       responseSchema: body.response_format?.json_schema?.schema,
       maxOutputTokens: body.max_completion_tokens ?? body.max_tokens,

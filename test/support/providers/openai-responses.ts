@@ -1,7 +1,7 @@
 // OpenAI's Responses API.
 import { parseJson } from "../../../src/util/json.ts";
-import { error, isReasoningModel, limitsOf, sharedRules, tooLong } from "./openai.ts";
-import { deltasOf, fileAt, message, partsOf, type Rule, report, textOf } from "./protocol.ts";
+import { filesIn, isReasoningModel, messageAs, sharedProtocol, sharedRules, tooLong, toolsIn } from "./openai.ts";
+import { deltasOf, message, type Rule, report, textOf } from "./protocol.ts";
 import { newId } from "./serve.ts";
 import { sign, verify } from "./signatures.ts";
 import { cachedTokens, tokensIn } from "./tokens.ts";
@@ -87,17 +87,14 @@ const RULES: Rule[] = [
 ];
 
 const filesOf = (content) =>
-  partsOf(content).flatMap(({ image_url, file_data, file_url }) => {
-    const url = image_url ?? file_data ?? file_url;
-    return url ? [fileAt(url)] : [];
-  });
+  filesIn(content, ({ image_url, file_data, file_url }) => image_url ?? file_data ?? file_url);
 
 function readItem({ type, role, content, call_id: id, name, arguments: json, output }) {
   if (type === "function_call") return message("assistant", { calls: [{ id, name, input: parseJson(json) }] });
   if (type === "function_call_output")
     return message("user", { results: [{ id, text: textOf(output) }], files: filesOf(output) });
   if (!role) return [];
-  return message(role === "developer" ? "system" : role, { text: textOf(content), files: filesOf(content) });
+  return messageAs(role, { text: textOf(content), files: filesOf(content) });
 }
 
 function* itemEvents(item, output_index: number) {
@@ -121,22 +118,18 @@ function* itemEvents(item, output_index: number) {
 
 /** The protocol, for `serve`. */
 export const openaiResponses = {
-  base: "/v1",
+  ...sharedProtocol,
   path: /\/v1\/responses$/,
-  callPrefix: "call_",
   rules: RULES,
-  limitsOf,
-  error,
 
   read(body) {
     const { model, stream = false, instructions, tool_choice: choice = "auto" } = body;
-    const functions = schemasOf(body).filter(({ kind }) => kind === "function");
     const system = instructions ? [message("system", { text: instructions })] : [];
     return {
       model,
       stream,
       messages: [...system, ...itemsOf(body).flatMap(readItem)],
-      tools: functions.map(({ name, schema, strict }) => ({ name, schema, strict: Boolean(strict) })),
+      tools: toolsIn(schemasOf(body)),
       toolChoice: choice.name ? { name: choice.name } : choice,
       responseSchema: body.text?.format?.schema,
       maxOutputTokens: body.max_output_tokens,

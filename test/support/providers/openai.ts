@@ -1,6 +1,6 @@
 // What OpenAI's two APIs share: limits, the error body, and the rules for schemas, images and the window.
 import { imageDimensionsFromData } from "image-dimensions";
-import { type Failure, type Rule, recording, report, type Source } from "./protocol.ts";
+import { type Failure, fileAt, message, partsOf, type Rule, recording, report, type Source } from "./protocol.ts";
 import { hasType, nodesOf, resolve } from "./schemas.ts";
 
 const sdk = (kind: Source["kind"], file: string): Source => ({
@@ -9,8 +9,10 @@ const sdk = (kind: Source["kind"], file: string): Source => ({
   url: "https://www.npmjs.com/package/openai/v/6.49.0",
 });
 
+const isFunction = ({ kind }) => kind === "function";
+
 /** A model's limits. The window is what the input may take. */
-export function limitsOf(model: string) {
+function limitsOf(model: string) {
   if (model.startsWith("gpt-4o")) return { window: 128_000, output: 16_384 };
   if (model.startsWith("gpt-4.1")) return { window: 1_047_576, output: 32_768 };
   return { window: /^gpt-5(\.[1-3])?(-|$)/.test(model) ? 272_000 : 922_000, output: 128_000 };
@@ -20,10 +22,23 @@ export function limitsOf(model: string) {
 export const isReasoningModel = (model: string): boolean => /^(o\d|gpt-[5-9])/.test(model);
 
 /** The body of an error. */
-export function error({ status, message, param = null, code = null }: Failure) {
+function error({ status, message, param = null, code = null }: Failure) {
   const type = status >= 500 ? "server_error" : status === 429 ? "requests" : "invalid_request_error";
   return { error: { message, type, param, code: code ?? (status === 429 ? "rate_limit_exceeded" : null) } };
 }
+
+/** The fields of a protocol that are the same in both APIs. */
+export const sharedProtocol = { base: "/v1", callPrefix: "call_", limitsOf, error };
+
+/** The functions among a body's schemas, as a request's tools. */
+export const toolsIn = (schemas) =>
+  schemas.filter(isFunction).map(({ name, schema, strict }) => ({ name, schema, strict: Boolean(strict) }));
+
+/** A message of any role but a tool's. */
+export const messageAs = (role, fields) => message(role === "developer" ? "system" : role, fields);
+
+/** The files among some content. Each API has its own fields for their URLs. */
+export const filesIn = (content, urlOf) => partsOf(content).map(urlOf).filter(Boolean).map(fileAt);
 
 /** The error for a string that is too long. */
 export const tooLong = (param: string, value: string, most: number): Failure => ({
@@ -69,7 +84,6 @@ export function sharedRules(schemasOf): Rule[] {
             yield { message: `Invalid schema for ${kind} '${name}': In context=(${context}), ${fault}.`, param, code };
           }
     };
-  const isFunction = ({ kind }) => kind === "function";
   return [
     {
       id: "openai/name",
