@@ -12,7 +12,7 @@ import { MAX_QUERY, spaceOf } from "./text-index.ts";
 export type Ranking = Record<"relevance" | "recency" | "importance" | "halfLife", number> & { reranker?: Reranker };
 
 /** How many of the best episodes share their score with their neighbours. */
-const MAX_GIVERS = 40;
+const MAX_SOURCES = 40;
 
 /** The best entries for a query, or without one, the newest and most important. The options have been checked. */
 export async function recall(
@@ -69,14 +69,14 @@ function* withNeighbours(
     if (entry.userId === userId) candidates.set(n, { entry, match: matches.get(n) ?? 0 });
 
   const priority = ({ entry, match }: Candidate) => match * (1 + closeness(entry.at, periods));
-  const givers = [...candidates]
+  const sources = [...candidates]
     .filter(([, { entry, match }]) => entry.kind === "episodic" && match > 0)
     .sort(([, a], [, b]) => priority(b) - priority(a))
-    .slice(0, MAX_GIVERS)
+    .slice(0, MAX_SOURCES)
     .map(([n]) => n);
-  if (givers.length === 0) return { candidates, neighbours: [] };
+  if (sources.length === 0) return { candidates, neighbours: [] };
 
-  const neighbours = yield* neighboursOf(entries.part.dialect, givers, SHARES.length);
+  const neighbours = yield* neighboursOf(entries.part.dialect, sources, SHARES.length);
   const missing = neighbours.flatMap(({ before, after }) => [...before, ...after]).filter((n) => !candidates.has(n));
   for (const { n, entry } of yield* entries.rows([["n IN ?", missing]])) candidates.set(n, { entry, match: 0 });
   return { candidates, neighbours };

@@ -75,9 +75,9 @@ function sharesOf(
   const received = new Map<number, { byDistance: number[]; best: number; floor: number }>();
   const isSpoken = (n: number) => isTurn(n) || asks(candidates.get(n)?.entry.text ?? "");
   for (const { n, before, after } of neighbours) {
-    const giver = candidates.get(n);
-    if (!giver) continue;
-    const { text, threadId, at } = giver.entry;
+    const source = candidates.get(n);
+    if (!source) continue;
+    const { text, threadId, at } = source.entry;
     // Notes that were saved in a row have no speakers and ask nothing.
     const isDialogue = [n, ...before, ...after].some(isSpoken);
     for (const side of [before, after])
@@ -85,11 +85,11 @@ function sharesOf(
         const entry = candidates.get(row)?.entry;
         if (!entry) continue;
         const isReply = side === after && distance === 0 && asks(text);
-        const share = giver.match * (isReply ? REPLY_SHARE : (SHARES[distance] ?? 0));
+        const share = source.match * (isReply ? REPLY_SHARE : (SHARES[distance] ?? 0));
         const got = received.get(row) ?? { byDistance: SHARES.map(() => 0), best: 0, floor: 0 };
         if (threadId !== undefined || (isDialogue && Math.abs(entry.at - at) <= PAUSE)) {
           got.byDistance[distance] = Math.max(got.byDistance[distance] ?? 0, share);
-          got.best = Math.max(got.best, giver.match);
+          got.best = Math.max(got.best, source.match);
         } else got.floor = Math.max(got.floor, LOOSE * share);
         received.set(row, got);
       }

@@ -4,7 +4,8 @@ import { periodsIn } from "./dates.ts";
 
 const WEDNESDAY = Date.parse("2024-03-13T12:00Z");
 const day = (time) => (Number.isFinite(time) ? new Date(time).toISOString().slice(0, 10) : "…");
-const read = async (text) => (await periodsIn(text, WEDNESDAY)).map(({ from, to }) => `${day(from)} ${day(to)}`);
+const read = async (text, now = WEDNESDAY) =>
+  (await periodsIn(text, now)).map(({ from, to }) => `${day(from)} ${day(to)}`);
 
 test.each([
   ["What happened in May 2023?", "2023-05-01 2023-06-01"],
@@ -34,6 +35,18 @@ test.each([
     vi.stubEnv("TZ", zone);
     expect(await read(text)).toEqual([period]);
   }
+});
+
+test.each([
+  ["last month", "2023-03-29", "2023-02-01 2023-03-01"],
+  ["last month", "2023-12-31", "2023-11-01 2023-12-01"],
+  ["three months ago", "2023-05-31", "2023-02-01 2023-03-01"],
+  ["since last month", "2023-07-31", "2023-06-01 …"],
+  ["in the past month", "2023-03-31", "2023-02-28 2023-03-31"],
+  ["this month", "2023-03-31", "2023-03-01 2023-04-01"],
+  ["yesterday", "2023-03-31", "2023-03-30 2023-03-31"],
+])("%j on %s, a day that some months lack, is %s", async (text, today, period) => {
+  expect(await read(text, Date.parse(`${today}T12:00Z`))).toEqual([period]);
 });
 
 test("a date without a year stands for each past year, the latest first", async () => {

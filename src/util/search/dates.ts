@@ -31,6 +31,7 @@ const REWRITES: [RegExp, string][] = [
   [new RegExp(`\\b(?:the|last) (?:week|weekend|${WEEKDAY}) (before|after) `, "gi"), "just $1 "],
 ];
 const [ONLY_MONTH, HAS_MONTH] = [new RegExp(`^(?:${MONTH})$`, "i"), new RegExp(`\\b(?:${MONTH})\\b`, "i")];
+const COUNTS_MONTHS = /\bmonths?\b/i;
 const ENDS_IN_LEAD_IN = new RegExp(`${LEAD_IN}$`, "i");
 
 /** The periods that an English text names, in days of UTC. The parser is loaded only if the text may name one. */
@@ -40,9 +41,17 @@ export async function periodsIn(given: string, now: number): Promise<Period[]> {
   const text = REWRITES.reduce((text, [form, other]) => text.replace(form, other), given);
   const before = ({ index }: ParsedResult) => text.slice(Math.max(0, index - 30), index);
   // The parser computes in the process's time zone, so it gets the local time that reads the same as UTC.
-  return parse(text, new Date(new Date(now).toISOString().slice(0, -1)))
+  const today = new Date(new Date(now).toISOString().slice(0, -1));
+  // It also takes a month before 31 March to be 3 March, so months are counted from a day that every month has.
+  const safeDay = new Date(new Date(today).setDate(Math.min(today.getDate(), 28)));
+  const withSafeStart = (date: ParsedResult) =>
+    COUNTS_MONTHS.test(date.text) && !date.start.isCertain("day")
+      ? Object.assign(date, { start: parse(date.text, safeDay)[0]?.start ?? date.start })
+      : date;
+  return parse(text, today)
     .filter((date) => DATE_WORD.test(date.text) && (!ONLY_MONTH.test(date.text) || ENDS_IN_LEAD_IN.test(before(date))))
     .slice(0, MAX.dates)
+    .map(withSafeStart)
     .flatMap((date) => withPreposition(periodsOf(date, before(date), now), before(date)))
     .filter(({ from, to }) => from < to);
 }
