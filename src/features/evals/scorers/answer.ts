@@ -2,7 +2,7 @@ import { invalidOption } from "../../../util/errors.ts";
 import { asText, parseJson, toJson } from "../../../util/json.ts";
 import { checkOptions } from "../../../util/options.ts";
 import { mismatch } from "./actions.ts";
-import { mentions, normalForm, quantitiesMissing } from "./match.ts";
+import { confusesPrefixes, mentions, normalForm, quantitiesMissing } from "./match.ts";
 import { CLOSE, OPEN } from "./numbers.ts";
 import { type Scorer, shown, unless, withRole } from "./score.ts";
 
@@ -12,6 +12,12 @@ function bare(value: unknown): string {
   return form.replace(/^["'“*`]+|["'”*`.!]+$/g, "") || form;
 }
 
+/** JavaScript writes the number 0.0000001 as "1e-7", which an answer need not do. */
+const formsOf = (value: unknown): string[] =>
+  [value, ...(typeof value === "number" ? [value.toLocaleString("en-US", { maximumSignificantDigits: 21 })] : [])].map(
+    bare,
+  );
+
 /** The answer is `expected`, but for case, spacing, how numbers are written, and quotes or a full stop around it. An output must equal it. */
 export const exact =
   (): Scorer =>
@@ -20,7 +26,8 @@ export const exact =
     const value = (given: unknown) => (typeof given === "string" ? parseJson(given) : toJson(given));
     const isSame = [expected, output].some((each) => typeof each === "object")
       ? !mismatch(value(expected), value(output), true)
-      : bare(expected) === bare(output);
+      : formsOf(expected).some((form) => formsOf(output).includes(form)) &&
+        !confusesPrefixes(asText(expected), asText(output));
     return unless(!isSame && `It answered ${shown(output)}, and not ${shown(expected)}.`);
   };
 
@@ -50,9 +57,11 @@ const keepingNumbers = (text: string) =>
     .replace(NUMBER, (number) => number.replace(/[!-/:^]/g, (mark) => `x${mark.charCodeAt(0)}x`))
     .replace(new RegExp(`${CLOSE}(?=\\p{L}|°)`, "gu"), `${CLOSE} `);
 
-/** Whether an answer gives another number in place of one of the right ones. */
+/** Whether an answer gives another number in place of one of the right ones, or has none where an amount is wanted. */
 const hasWrongNumber = (answer: string, truth: string) =>
-  quantitiesMissing(truth, answer).length > 0 && quantitiesMissing(answer, truth).length > 0;
+  /\d/.test(normalForm(answer))
+    ? quantitiesMissing(truth, answer).length > 0 && quantitiesMissing(answer, truth).length > 0
+    : /^\P{L}*\d/u.test(truth);
 
 /**
  * The F1 of the answer's words against `expected`, or the best against a list. It passes from `least`, by default 0.5,

@@ -18,6 +18,8 @@ const ENDS_MONEY = pattern(`\\p{Sc}${NUMBER}$`);
 const ENDS_DECADE = pattern(`${OPEN}\\d{3}0${CLOSE}$`);
 const CONTINUES_ID = pattern(`^-(?:${OPEN}|\\p{L}(?!\\p{L}))`);
 const STARTS_SCALE = pattern(`^(?:[%‰万億亿千]|[ -](?:${SCALE})\\b)`);
+/** A scale's letter after a space, but not the start of "B-52" or "M&S". Without a currency, "K" and "m" are units. */
+const STARTS_SCALE_LETTER = { any: /^ [kMB](?![\p{L}&'-]|\ue000)/u, money: /^ [kmb](?![\p{L}&'-]|\ue000)/iu };
 const STARTS_UNIT = pattern(`^(?:${UNIT})(?!\\p{L})`);
 /** What makes another unit of one, as of "mg" in "mg/kg". A dose "per day" is still that dose. */
 const CONTINUES_UNIT = pattern(
@@ -44,9 +46,18 @@ function occurs(within: string, wanted: string): boolean {
   for (const { index, 1: found = "" } of within.matchAll(new RegExp(`(?=(${source}))`, "giu"))) {
     if (startsWord && ENDS_WORD.test(within.slice(Math.max(0, index - 2), index))) continue;
     const end = index + found.length;
+    if (confusesPrefixes(wanted, found)) continue;
     if (isWhole(wanted, within.slice(Math.max(0, index - 1), end), within.slice(end, end + 20))) return true;
   }
   return false;
+}
+
+const MILLI_OR_MEGA = /(?<=\d\ue001?[ -]?)[mM](?:Wh?|V|J|Pa|Hz)(?!\p{L})/gu;
+
+/** Whether two texts that are the same but for case have "mW" and "MW", or the like. */
+export function confusesPrefixes(one: string, other: string): boolean {
+  const [units, others] = [one.match(MILLI_OR_MEGA) ?? [], other.match(MILLI_OR_MEGA) ?? []];
+  return units.length === others.length && units.join() !== others.join();
 }
 
 /** Whether what comes `after` a match leaves its meaning as it is. `found` is the match with the character before it. */
@@ -55,7 +66,8 @@ function isWhole(wanted: string, found: string, after: string): boolean {
   if (!wanted.endsWith(CLOSE))
     return !(isAttached && ENDS_WORD.test(wanted)) && !(ENDS_UNIT.test(wanted) && CONTINUES_UNIT.test(after));
   if (ENDS_ID.test(wanted)) return !isAttached && !CONTINUES_ID.test(after);
-  if (STARTS_SCALE.test(after)) return false;
+  if (STARTS_SCALE.test(after) || STARTS_SCALE_LETTER[ENDS_MONEY.test(found) ? "money" : "any"].test(after))
+    return false;
   if (!isAttached) return true;
   const isMillions = /^M\b/.test(after) || (/^mm?\b/i.test(after) && ENDS_MONEY.test(found));
   const isDecade = /^s\b/.test(after) && ENDS_DECADE.test(found);
@@ -66,8 +78,15 @@ function isWhole(wanted: string, found: string, after: string): boolean {
 export const normalForm = (text: string): string =>
   (/\p{N}/u.test(text) ? markNumbers(text).replace(BEFORE_UNIT, CLOSE) : plain(text)).toLowerCase();
 
+/** Units as words. Any other word after a number is only what is counted. */
+const UNIT_WORD = [
+  "(?:(?:milli)?second|minute|hour|day|week|month|year|decade)s?",
+  "(?:(?:kilo|centi|milli|micro)?(?:met(?:re|er)|gram|lit(?:re|er))|mile|yard|ounce|pound|ton(?:ne)?|gallon)s?",
+  "inch(?:es)?|f(?:oo|ee)t|(?:dollar|euro|cent)s?",
+].join("|");
+
 const QUANTITY = new RegExp(
-  `\\p{Sc}?${NUMBER}(?:[%‰]| (?:${SCALE})\\b|(?: ?°| (?=(?:${UNIT})\\b)(?!in\\b))?(?:${WORD})*(?:/\\p{L}+)?)`,
+  `\\p{Sc}?${NUMBER}(?:[%‰]| (?:${SCALE})\\b|(?: ?°| (?=(?:${UNIT}|${UNIT_WORD})\\b)(?!in\\b))?(?:${WORD})*(?:/\\p{L}+)?)`,
   "giu",
 );
 

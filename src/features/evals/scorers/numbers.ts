@@ -3,13 +3,15 @@
 /** The marks around a number. They are characters for private use, which a text loses before it is marked. */
 export const [OPEN, CLOSE] = ["\ue000", "\ue001"];
 
+const CURRENCY_CODE = "usd|eur|gbp|chf|jpy|kr";
+
 /** Units that may follow a number with no space between. Any other suffix makes it another number, or a name. */
 export const UNIT = [
   "(?:[kcmμn]m|m|mi|ft|in|yd|px|pt)",
   "(?:[kmμ]?g|mcg|lbs?|oz|[mcd]?l|iu|mmol)",
   "(?:[mμn]?s|secs?|mins?|h|hrs?|d|yrs?|am|pm)",
   "(?:[kmgt]i?b|[kmg]bps|[kmg]?hz|[kmg]?wh?|[km]?v|m?ah|mph|kph|rpm|fps|k?cal|db)",
-  "(?:usd|eur|gbp|chf|jpy|kr)",
+  `(?:${CURRENCY_CODE})`,
 ].join("|");
 
 /** Words that multiply the number before them. */
@@ -30,6 +32,7 @@ const NUMBER = new RegExp(String.raw`([-–]|− ?)?((?:[A-Z]{1,2}(?=\$))?\p{Sc}
 const JOINED = /(?:[\p{sc=Latin}\p{sc=Greek}\p{sc=Cyrillic}\p{N})\]%°'–-]|\d\p{Sc})$/u;
 const STARTS_VALUE = String.raw`(?:[:=|]|\b(?:is|are|was|were|be|of|equals))`;
 const SIGN_WORD = new RegExp(String.raw`(?:\bnegative|(?:^|${STARTS_VALUE} ?|\b(?:to|at) |'s )minus) $`, "i");
+const SIGN_BEFORE_CODE = new RegExp(String.raw`(?<![\p{L}\p{N}-])[-−](${CURRENCY_CODE}) ?(?=\d)`, "giu");
 /** Brackets mean a loss only around money, and "the lamp ($42)" is an aside. */
 const LOSS = new RegExp(String.raw`(\p{Sc}) ?\((\d[\d.,]*)\)|(?<=${STARTS_VALUE} ?)\((\p{Sc}) ?(\d[\d.,]*)\)`, "giu");
 
@@ -56,6 +59,8 @@ export function markNumbers(text: string): string {
     // NFKC would make "102" of "10²", and "21/2" of "2½".
     .replace(/(?<=\d)(?=[⁰¹²³⁴-⁹⁻])/g, "^")
     .replace(/(?<=\d)(?=[¼-¾⅐-⅞])/g, " ")
+    // Unlike the plain space that NFKC makes of them, these spaces can only part thousands.
+    .replace(/(?<=(?<!\d)\d{1,3})[\u00a0\u2009\u202f](?=\d{3}(?!\d))/g, "'")
     .normalize("NFKC")
     .replaceAll("⁄", "/")
     .replaceAll("’", "'")
@@ -64,6 +69,8 @@ export function markNumbers(text: string): string {
     .replace(/(?<=\d{4}-\d\d-\d\d)T(?=\d)/gi, " ")
     .replace(/(?<=\d) ?(?:%|per ?cent\b)/gi, "%")
     .replace(/(?<=\d) ?[×x*] ?10\^/g, "e")
+    .replace(/(?<== ?)- (?=\d)/g, "-")
+    .replace(SIGN_BEFORE_CODE, "$1 -")
     .replace(LOSS, " −$1$2$3$4");
   const marked = prepared.replace(NUMBER, (whole, dash = "", currency = "", digits: string, at: number) => {
     const before = prepared.slice(Math.max(0, at - 20), at);
@@ -98,5 +105,13 @@ function normalDigits(digits: string): string {
   const separator = digits.includes(",") ? "," : /\/.*\//.test(digits) ? "/" : undefined;
   if (separator) return digits.split(separator).map(normalDigits).join(separator);
   const time = /^0?(\d{1,2}:\d\d)(?::00)?$/.exec(digits)?.[1];
-  return OPEN + (time ?? digits.replace(/ ?\/ ?/, "/").replace(" ", "+")) + CLOSE;
+  return (
+    OPEN +
+    (time ??
+      digits
+        .replace(/ ?\/ ?/, "/")
+        .replace("e+", "e")
+        .replace(" ", "+")) +
+    CLOSE
+  );
 }

@@ -41,6 +41,17 @@ describe("answers", () => {
     expect((await resultOf([], { expected: "Paris" }, { agent: subject })).outcome).toBe("fail");
   });
 
+  test.each([
+    [0.0000001, "0.0000001", "pass"],
+    [0.0000001, "1e-7", "pass"],
+    [0.0000001, "0", "fail"],
+    [1e21, "1e21", "pass"],
+    ["8 MW", "8 mw", "pass"],
+    ["8 MW", "8 mW", "fail"],
+  ])("exact: %j against %j is a %s", async (expected, answer, outcome) => {
+    expect((await resultOf([answer], { expected })).outcome).toBe(outcome);
+  });
+
   test("exact holds a typed output to JSON in a cell", async () => {
     const subject = { outputSchema: { type: "object", properties: { n: { type: "number" } } } };
     const outcome = async (expected) => (await resultOf(['{"n": 1}'], { expected }, { subject })).outcome;
@@ -56,6 +67,10 @@ describe("answers", () => {
     ["1200 kg", "1,200kg", 1, true],
     ["It is 8", "It is 9", 2 / 3, false],
     ["8 mg", "8 mg/kg", 0.5, false],
+    ["8 hours", "8 minutes", 0.5, false],
+    ["8 hours", "8", 2 / 3, true],
+    ["8 hours", "nine hours", 0.5, false],
+    ["Apollo 8", "Apollo", 2 / 3, true],
     ["8 June 1990", "June 1990", 0.8, true],
   ])("f1: %j against %j is %d", async (expected, answer, score, pass) => {
     const { scores } = await resultOf([answer], { expected }, { scorers: { f1: scorers.f1() } });
