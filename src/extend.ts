@@ -81,6 +81,7 @@ export { Catalogue } from "./core/tool/catalogue.ts";
 export { type Parsed, validatorFor } from "./core/tool/schema.ts";
 export type { Asking, Awaitable } from "./core/tool/tool.ts";
 export { type ToolEntry, Toolset } from "./core/tool/toolset.ts";
+export { inMemoryObservers } from "./wiring/in-memory-observers.ts";
 export { type IsolatedRuntimeOptions, isolatedRuntime } from "./wiring/isolated-runtime.ts";
 export type { AsToolOptions } from "./wiring/runnable.ts";
 export { nestedRuns } from "./wiring/runnable.ts";

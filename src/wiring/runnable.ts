@@ -9,6 +9,7 @@ import type { Run } from "../core/thread/run.ts";
 import type { Schema } from "../core/tool/schema.ts";
 import type { Tool } from "../core/tool/tool.ts";
 import { DEFINITION } from "../core/tool/tool.ts";
+import { inMemoryObservers } from "./in-memory-observers.ts";
 import { openRuntime } from "./runtime.ts";
 
 /** What can be said of a Runnable that is used as a tool. Its own tools declare the effects. */
@@ -100,7 +101,8 @@ async function runInMemory<Output>(
     if (event.type === "finish") finish = event;
     else emit?.(event);
   };
-  const runtime = await openRuntime({ store: ":memory:", onEvent: emit && onEvent });
+  const observers = inMemoryObservers.getStore();
+  const runtime = await openRuntime({ store: ":memory:", onEvent: emit && onEvent, observers });
   let run = await (emit ? runtime.stream(runnable, input, options).result : runtime.run(runnable, input, options));
   while (run.status === "paused" && run.wakeAt !== undefined && run.requests.length === 0) {
     await delay(Math.min(Math.max(0, run.wakeAt - Date.now()), 2 ** 30), undefined, { signal: options.signal }).catch(

@@ -1,6 +1,7 @@
 // Finds a provider's outage in a trial. A pattern may catch one and end as done, so the run's own error is not enough.
 
-import { childOf, isIncomplete, type RunView, type ThreadRecord, toolNameOf } from "../../extend.ts";
+import { childOf, inMemoryObservers, isIncomplete, RunView, type ThreadRecord, toolNameOf } from "../../extend.ts";
+import type { Run, Store } from "../../index.ts";
 import { type Failure, toError } from "../../util/errors.ts";
 import { canonical } from "../../util/json.ts";
 
@@ -43,6 +44,25 @@ export function outageIn(view: RunView): Failure | undefined {
   // The error is also in each scope that it has passed through.
   const isOrigin = (path: string) => !failed.some(({ record }) => isInside(record.path, path));
   return failed.find(({ record: { path } }) => isLost || (isOrigin(path) && !isRecovered(path)))?.record.error;
+}
+
+/**
+ * Calls `body` with a function that gives the first outage so far in its separate runs, those of `agent.run()`.
+ * They are in no journal of the trial. A later run that succeeds with the same input is a recovery.
+ */
+export function watchingSeparateRuns<T>(body: (outage: () => Failure | undefined) => T): T {
+  /** By the id of the run, which may pause on an outage and then get over it. */
+  const outages = new Map<string, { error: Failure; input: string; endedAt: number }>();
+  async function onRest({ id, outcome, createdAt, updatedAt }: Run, store: Store): Promise<void> {
+    const view = await RunView.read(store, id);
+    const [input, error] = [canonical(view.header.input ?? null), outageIn(view)];
+    outages.delete(id);
+    if (error) outages.set(id, { error, input, endedAt: updatedAt });
+    else if (outcome === "succeeded")
+      for (const [other, failed] of outages)
+        if (failed.input === input && failed.endedAt <= createdAt) outages.delete(other);
+  }
+  return inMemoryObservers.run([{ onRest }], () => body(() => [...outages.values()][0]?.error));
 }
 
 function attemptsIn({ records }: RunView): Attempt[] {

@@ -1,4 +1,4 @@
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { call, calls, httpError, spy, userTexts } from "../../../test/support/helpers.ts";
 import { agent, model, ToolError, workflow } from "../../index.ts";
 import { map, pipeline, reflect, router, supervisor } from "../patterns/index.ts";
@@ -72,6 +72,61 @@ describe("an outage", () => {
   ])("that %s has recovered from is scored", async (_, make) => {
     const results = [await resultOf(make()), await resultOf(make(), { contains: ["other"] })];
     expect(results.map(({ outcome }) => outcome)).toEqual(["pass", "fail"]);
+  });
+
+  describe("in a separate run", () => {
+    const asking = (ask) => agent({ model: using("ask"), tools: { ask: spy(ask) } });
+    const answerOf = async (subject, task = "Help") => (await subject.run(task)).text;
+
+    test.each([
+      ["of a tool", asking(() => answerOf(broken)), {}],
+      ["that a tool streams", asking(async () => (await broken.stream("Help").result).text), {}],
+      ["of a team", asking(() => answerOf(team)), {}],
+      [
+        "within another",
+        asking(() =>
+          answerOf(
+            asking(() => answerOf(broken)),
+            "Lead",
+          ),
+        ),
+        {},
+      ],
+      [
+        "before one on another task",
+        asking(async () => (await answerOf(broken)) + (await answerOf(saying("ok"), "Bye"))),
+        {},
+      ],
+      ["of a scorer that fails", saying("ok"), { scorers: { own: async () => (await answerOf(broken)) === "yes" } }],
+      ["of a scorer that passes", saying("ok"), { scorers: { own: async () => (await answerOf(broken)) !== "no" } }],
+      ["of setup", saying("ok"), { setup: () => answerOf(broken) }],
+    ])("%s is an error", async (_, subject, suite) => {
+      const { outcome, reason, scores } = await resultOf(subject, {}, suite);
+      expect([outcome, reason, scores]).toEqual(["error", expect.stringMatching(/^A provider was unavailable/), {}]);
+    });
+
+    test("is scored once the same input has succeeded", async () => {
+      const subject = asking(async () => (await answerOf(broken)) || answerOf(saying("ok")));
+      expect((await resultOf(subject)).outcome).toBe("pass");
+    });
+
+    test("is an error though a run around it succeeds with the same input", async () => {
+      vi.useFakeTimers({ toFake: ["Date"] });
+      onTestFinished(() => void vi.useRealTimers());
+      const outer = workflow({
+        run(task) {
+          vi.setSystemTime(Date.now() + 1);
+          return answerOf(broken, task).then(() => "ok");
+        },
+      });
+      expect((await resultOf(asking(() => answerOf(outer)))).outcome).toBe("error");
+    });
+
+    test("stays with its trial when trials run at once", async () => {
+      const own = async ({ case: { id } }) => (await answerOf(id === "b" ? broken : saying("ok"))) === "ok";
+      const suite = { agent: saying("ok"), cases, scorers: { own }, concurrency: 4 };
+      expect((await evaluate(suite)).results.map(({ outcome }) => outcome)).toEqual(["pass", "error", "pass", "pass"]);
+    });
   });
 
   test("is not a tool's own error with the same code", async () => {

@@ -1,11 +1,11 @@
 import { addUsage, describeIncomplete, NO_USAGE, type RecordedRun } from "../../extend.ts";
 import { type Model, type ModelSource, model as modelOf, type Usage } from "../../index.ts";
-import { messageOf, withoutAdvice } from "../../util/errors.ts";
+import { type Failure, messageOf, withoutAdvice } from "../../util/errors.ts";
 import { asText, toJson } from "../../util/json.ts";
 import { clip } from "../../util/text.ts";
 import type { CheckedCase } from "./cases/case.ts";
 import { type Diagnosis, diagnose } from "./diagnose.ts";
-import { outageIn } from "./outage.ts";
+import { outageIn, watchingSeparateRuns } from "./outage.ts";
 import { resolveAgent } from "./plan.ts";
 import { type RunCaseOptions, runCase } from "./run-case.ts";
 import { callsIn, contextOf, parseFailuresIn, usageIn } from "./run-facts.ts";
@@ -47,16 +47,23 @@ export function errorResult({ input, user }: CheckedCase, reason?: string): Tria
   return { outcome: "error", reason, input: clip(asText(input ?? user), MAX_TEXT), ...nothing };
 }
 
-/** Runs and scores a case once. Whatever is thrown on the way makes it an error. */
-export async function runTrial(
+type TrialOptions = Pick<RunCaseOptions, "signal" | "beforeWrite"> & { model: ModelSource | undefined };
+
+/** Runs and scores a case once. Whatever is thrown on the way makes it an error, and so does an outage. */
+export const runTrial = (suite: Suite, variant: Variant, item: CheckedCase, options: TrialOptions) =>
+  watchingSeparateRuns((separateOutage) => runAndScore(suite, variant, item, options, separateOutage));
+
+/** That a provider is down says nothing of the agent. */
+function throwIfOutage(outage: Failure | undefined): void {
+  if (outage) throw new Error(`A provider was unavailable: ${withoutAdvice(outage.message)}`);
+}
+
+async function runAndScore(
   suite: Suite,
   variant: Variant,
   item: CheckedCase,
-  {
-    model: override,
-    signal,
-    beforeWrite,
-  }: Pick<RunCaseOptions, "signal" | "beforeWrite"> & { model: ModelSource | undefined },
+  { model: override, signal, beforeWrite }: TrialOptions,
+  separateOutage: () => Failure | undefined,
 ): Promise<{ result: TrialResult; thread: RecordedRun[] }> {
   const result = errorResult(item);
   let thread: RecordedRun[] = [];
@@ -101,9 +108,7 @@ export async function runTrial(
         usage: usageIn(runs),
         parseFailures: parseFailuresIn(runs),
       });
-      // That a provider is down says nothing of the agent.
-      const outage = runs.map(outageIn).find(Boolean);
-      if (outage) throw new Error(`A provider was unavailable: ${withoutAdvice(outage.message)}`);
+      throwIfOutage(runs.map(outageIn).find(Boolean) ?? separateOutage());
       const unusedFault = item.faults?.find(({ toolName }) => !calls.some((call) => call.toolName === toolName));
       result.note = unusedFault && `The fault in ${unusedFault.toolName} never came into play.`;
       let prompt: string | undefined;
@@ -116,7 +121,10 @@ export async function runTrial(
         },
         [HELPERS]: { judge, runHelper, runs: runs.map((view) => view.run), isAgent: definition.kind === "agent" },
       };
-      result.scores = await score(trial, suite.scorers);
+      const scores = await score(trial, suite.scorers);
+      // The error of a scorer that has thrown is the better reason, since it names the scorer.
+      if (!Object.values(scores).some(({ isError }) => isError)) throwIfOutage(separateOutage());
+      result.scores = scores;
     } finally {
       await suite.teardown?.(deps);
     }
