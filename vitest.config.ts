@@ -6,7 +6,7 @@ delete process.env.STEPWELL_STORE;
 
 /** The suites of the project "unit" that depend on how a store behaves. */
 const ON_EVERY_STORE = [
-  "src/adapters/stores/{contract,migration}.test.ts",
+  "src/adapters/stores/{contract,migration,signals}.test.ts",
   "src/core/{runtime,thread}/*.test.ts",
   "src/features/memory/*.test.ts",
   "src/core/*/{approvals,effects,limits,saga,workflow}.test.ts",

@@ -28,6 +28,7 @@ export type { Decision } from "./core/runtime/decide.ts";
 export type { ForkOptions } from "./core/runtime/fork.ts";
 export type { LiveRun } from "./core/runtime/live.ts";
 export type { RunOptions } from "./core/runtime/runtime.ts";
+export type { SignalOptions, SignalResult } from "./core/runtime/signals.ts";
 export type { RunEvent } from "./core/thread/events.ts";
 export type { RunOutcome } from "./core/thread/outcome.ts";
 export type { ListedRun, Run } from "./core/thread/run.ts";

@@ -104,7 +104,7 @@ async function runInMemory<Output>(
   const observers = inMemoryObservers.getStore();
   const runtime = await openRuntime({ store: ":memory:", onEvent: emit && onEvent, observers });
   let run = await (emit ? runtime.stream(runnable, input, options).result : runtime.run(runnable, input, options));
-  while (run.status === "paused" && run.wakeAt !== undefined && run.requests.length === 0) {
+  while (run.status === "paused" && run.wakeAt !== undefined && run.requests.length === 0 && !run.signals) {
     await delay(Math.min(Math.max(0, run.wakeAt - Date.now()), 2 ** 30), undefined, { signal: options.signal }).catch(
       () => {},
     );

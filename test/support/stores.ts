@@ -84,6 +84,8 @@ export async function contentsOf(location) {
 
 export const OUTBOX_METHODS = ["subscribe", "take", "postpone", "acknowledge"];
 
+export const SIGNALS_METHODS = ["put", "match", "consumer", "unchecked", "setCheck", "dropExpired"];
+
 let reused: Promise<unknown> | undefined;
 
 /** An empty Store. A test may want thousands, so on PostgreSQL each takes the tables of the one before. */
@@ -115,6 +117,8 @@ export function emptyStore() {
     "run_sources",
     "pruned",
     "erased",
+    "signals",
+    "waits",
     ...CHECKPOINT_TABLES,
   ];
   const ready = reused.then(async (store) => {
@@ -129,7 +133,10 @@ export function emptyStore() {
   const outbox = Object.fromEntries(
     OUTBOX_METHODS.map((name) => [name, async (...args) => (await ready).outbox[name](...args)]),
   );
-  return Object.assign(Object.create(Object.fromEntries(names.map((name) => [name, call(name)]))), { outbox });
+  const signals = Object.fromEntries(
+    SIGNALS_METHODS.map((name) => [name, async (...args) => (await ready).signals[name](...args)]),
+  );
+  return Object.assign(Object.create(Object.fromEntries(names.map((name) => [name, call(name)]))), { outbox, signals });
 }
 
 /** The location of a new copy of a frozen store in `test/fixtures`. */

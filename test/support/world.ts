@@ -1,6 +1,6 @@
 import { onTestFinished } from "vitest";
 import { openRuntime } from "../../src/wiring/runtime.ts";
-import { emptyStore, OUTBOX_METHODS } from "./stores.ts";
+import { emptyStore, OUTBOX_METHODS, SIGNALS_METHODS } from "./stores.ts";
 
 /** One store and one clock, and "processes" on it that can be killed at any append. Without `withSync`, a process cannot read without waiting, as on PostgreSQL. */
 export function world(store = emptyStore()) {
@@ -20,11 +20,11 @@ export function world(store = emptyStore()) {
       if (dead.has(pid)) throw new Error("killed");
     };
     const guard =
-      (name) =>
+      (name, part = store) =>
       async (...args) => {
         if (name === "append") await onAppend("before", args[0], kill);
         checkAlive();
-        const result = await store[name](...args);
+        const result = await part[name](...args);
         if (name === "append") await onAppend("after", args[0], kill);
         checkAlive();
         return result;
@@ -43,6 +43,7 @@ export function world(store = emptyStore()) {
           sync: withSync ? store.sync : undefined,
           place: store.place,
           outbox: { ...Object.fromEntries(OUTBOX_METHODS.map((name) => [name, ifAlive(name)])), scheduling },
+          signals: Object.fromEntries(SIGNALS_METHODS.map((name) => [name, guard(name, store.signals)])),
         },
       },
       host,

@@ -3,6 +3,7 @@ import { isOver } from "../../core/journal/events.ts";
 import type { RunSummary, StoredThread } from "../../core/journal/indexes.ts";
 import {
   claimsOf,
+  consumedBy,
   type DataSubject,
   fulfilledBy,
   inboxChange,
@@ -15,6 +16,7 @@ import {
   wordsOf,
 } from "../../core/journal/indexes.ts";
 import { announcementsIn, LOCAL_AGE } from "../../core/journal/outbox.ts";
+import { signalChanges } from "../../core/journal/signals.ts";
 import type {
   AppendResult,
   Commit,
@@ -31,6 +33,7 @@ import type {
 } from "../../core/journal/store.ts";
 import { RECENT } from "../../core/journal/store.ts";
 import { MemoryOutbox } from "./memory-outbox.ts";
+import { MemorySignals } from "./memory-signals.ts";
 import { threadFacts } from "./thread-index.ts";
 
 interface MemoryRun {
@@ -64,6 +67,7 @@ export class MemoryStore implements Store {
   readonly #pruned = new Map<string, Set<string>>();
   #erased: { key: string; at: number }[] = [];
   readonly outbox = new MemoryOutbox((runId) => this.#runs.get(runId)?.summary);
+  readonly signals = new MemorySignals((runId) => this.#runs.has(runId));
 
   async migrate(): Promise<void> {}
 
@@ -73,6 +77,7 @@ export class MemoryStore implements Store {
     if ((existing?.events.length ?? 0) !== after) return "behind";
     if (events.flatMap(claimsOf).some((claim) => !winsClaim(this.#claims.get(claim.key), runId, claim)))
       return "claimed";
+    if (!events.flatMap(consumedBy).every((id) => this.signals.isBuffered(id))) return "claimed";
     const texts = events.map((event) => JSON.stringify(event));
     const summary = events.reduce<RunSummary | undefined>((row, e) => summarise(runId, row, e), existing?.summary);
     if (!summary) return "ok";
@@ -83,6 +88,7 @@ export class MemoryStore implements Store {
     for (const text of texts) run.events.push(text);
     if (events.some(isIndexed)) {
       this.#indexThread(run, events);
+      for (const change of signalChanges(events, summary)) this.signals.apply(runId, change);
       for (const each of announcementsIn(events)) if (!this.#requests.has(each.key)) this.outbox.publish(runId, each);
     }
     for (const event of events) {
@@ -257,6 +263,7 @@ export class MemoryStore implements Store {
       if (prunedAt !== undefined && userId !== undefined && this.outbox.isWanted("deleted", prunedAt + LOCAL_AGE))
         this.#pruned.set(userId, (this.#pruned.get(userId) ?? new Set()).add(threadId));
       this.#runs.delete(summary.id);
+      this.signals.deleteRun(summary.id);
       this.#keys.delete(keyOf(summary));
       for (const id of requestIds) this.#requests.delete(id);
     }
@@ -272,6 +279,7 @@ export class MemoryStore implements Store {
     const isReused = (id: string) => this.#threads.has(id) || [...this.#pruned.values()].some((ids) => ids.has(id));
     for (const each of [...pruned.flatMap((threadId) => (isReused(threadId) ? [] : { threadId })), subject])
       this.outbox.publish("", { topic: "deleted", key: JSON.stringify(each), at });
+    this.signals.erase(subject);
     this.#erased = [...this.#erased.filter((each) => each.at > at - RECENT), { key: subjectKey(subject), at }];
   }
 

@@ -2,6 +2,7 @@ import type { Claim, JournalEvent } from "../../core/journal/events.ts";
 import type { RunSummary } from "../../core/journal/indexes.ts";
 import {
   claimsOf,
+  consumedBy,
   fulfilledBy,
   inboxChange,
   isIndexed,
@@ -10,11 +11,14 @@ import {
   winsClaim,
 } from "../../core/journal/indexes.ts";
 import { announcementsIn, HEAD_START } from "../../core/journal/outbox.ts";
+import { signalChanges } from "../../core/journal/signals.ts";
 import type { AppendResult, Commit } from "../../core/journal/store.ts";
 import type { Packed } from "./blobs.ts";
 import { pack } from "./blobs.ts";
+import { changeSignals, isAnyTaken } from "./signals-sql.ts";
 import type { Database } from "./sqlite-driver.ts";
 import { indexThreadFacts } from "./sqlite-schema.ts";
+import { perform } from "./sqlite-work.ts";
 import { UNFINISHED_SQL } from "./thread-index.ts";
 
 const json = JSON.stringify;
@@ -42,11 +46,17 @@ export function appendAll(db: Database, commits: Commit[]): AppendResult[] {
     const packed = pack(commit.events);
     return appendPlain(db, commit, packed) ? "ok" : db.transaction(() => append(db, commit, packed));
   };
-  if (isFlushed) db.exec("PRAGMA synchronous = FULL");
+  const work = () => (commits.length > 1 ? db.transaction(() => commits.map(one)) : commits.map(one));
+  return isFlushed ? flushed(db, work) : work();
+}
+
+/** Has the transactions of some work reach the disk. */
+export function flushed<T>(db: Database, work: () => T): T {
+  db.exec("PRAGMA synchronous = FULL");
   try {
-    return commits.length > 1 ? db.transaction(() => commits.map(one)) : commits.map(one);
+    return work();
   } finally {
-    if (isFlushed) db.exec("PRAGMA synchronous = NORMAL");
+    db.exec("PRAGMA synchronous = NORMAL");
   }
 }
 
@@ -72,6 +82,7 @@ function append(db: Database, commit: Commit, { body, holes, blobs }: Packed): A
   if (length !== after) return "behind";
   if (hasOtherOwner(db, commit)) return "forbidden";
   if (events.flatMap(claimsOf).some((claim) => !winsClaim(readClaim(db, claim.key), runId, claim))) return "claimed";
+  if (perform(db, isAnyTaken(events.flatMap(consumedBy))).value) return "claimed";
   const indexed = events.filter(isIndexed);
   if (indexed.length > 0 && !indexRun(db, runId, indexed, after === 0)) return "duplicate";
   for (const { topic, key, at } of announcementsIn(indexed))
@@ -108,6 +119,7 @@ function indexRun(db: Database, id: string, events: JournalEvent[], isNew: boole
   } else db.run("UPDATE runs SET status = ?, due_at = ?, summary = ? WHERE id = ?", ...changing);
   db.run(INDEX_THREAD, json(row.userId) ?? null, row.updatedAt, id);
   indexThreadFacts(db, thread, id, events);
+  perform(db, changeSignals(id, signalChanges(events, row)));
   return true;
 }
 

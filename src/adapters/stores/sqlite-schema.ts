@@ -3,6 +3,7 @@ import { basename, dirname, join, resolve } from "node:path";
 import type { JournalEvent } from "../../core/journal/events.ts";
 import { messageOf, StepwellError } from "../../util/errors.ts";
 import { MovedMark } from "./moved.ts";
+import { signalTables } from "./signals-sql.ts";
 import { Database } from "./sqlite-driver.ts";
 import { perform } from "./sqlite-work.ts";
 import { THREAD_FACTS_SQL, threadFacts, UNFINISHED_SQL } from "./thread-index.ts";
@@ -79,6 +80,7 @@ CREATE TABLE outbox (
 );
 CREATE INDEX outbox_due ON outbox (subscriber, agent, send_at);
 CREATE INDEX outbox_run ON outbox (run);
+${signalTables("sqlite")}
 ALTER TABLE commits RENAME TO journal;
 ALTER TABLE leases RENAME TO thread_leases;
 CREATE VIEW commits AS SELECT * FROM journal;

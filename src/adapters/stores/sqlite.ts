@@ -20,8 +20,9 @@ import { codeOf, StepwellError } from "../../util/errors.ts";
 import type { CommitRow } from "./blobs.ts";
 import { unpack } from "./blobs.ts";
 import { placeOf } from "./location.ts";
+import { SqlSignals } from "./signals-sql.ts";
 import { all, type Work } from "./sql.ts";
-import { appendAll, readClaim } from "./sqlite-append.ts";
+import { appendAll, flushed, readClaim } from "./sqlite-append.ts";
 import { readCheckpoint, readParts, THREAD, writeCheckpoint } from "./sqlite-checkpoints.ts";
 import type { Database, Param } from "./sqlite-driver.ts";
 import { SqliteOutbox } from "./sqlite-outbox.ts";
@@ -49,6 +50,13 @@ export class SqliteStore implements Store {
   #isCurrent = false;
 
   readonly outbox = new SqliteOutbox({ read: (work) => this.#read(work), write: (work) => this.#transact(work) });
+
+  readonly signals = new SqlSignals({
+    prefix: "",
+    read: (work) => this.#read(work),
+    write: (work) => this.#transact(work),
+    writeFlushed: (work) => this.#write((db) => flushed(db, () => db.transaction(() => perform(db, work()).value))),
+  });
 
   private constructor(db: Database, path: string) {
     this.#db = db;
@@ -106,7 +114,8 @@ export class SqliteStore implements Store {
         db.run(`DELETE FROM blobs WHERE hash IN (${own}) AND NOT EXISTS (${shared})`, thread, thread);
         // A path can hold a user's words, and only serves to find a result that is now gone.
         db.run(`UPDATE claims SET path = '""' WHERE run IN ${runs}`, thread);
-        for (const table of ["blob_refs", "journal", "requests", "outbox", "run_sources"])
+        db.run(`DELETE FROM signals WHERE id IN ${runs}`, thread);
+        for (const table of ["blob_refs", "journal", "waits", "requests", "outbox", "run_sources"])
           db.run(`DELETE FROM ${table} WHERE run IN ${runs}`, thread);
         for (const table of ["steered", "checkpoints", "checkpoint_parts", "checkpoint_terms"])
           db.run(`DELETE FROM ${table} WHERE thread = ${THREAD}`, thread);

@@ -65,6 +65,7 @@ type PrunedRow = { id: string; last: number; before: number | null; others: numb
 function* eraseFrom(parts: readonly string[], subject: DataSubject, at: number): Work<void> {
   for (const name of parts) if (PARTS[name]) yield* PARTS[name](subject);
   yield* all("DELETE FROM pruned WHERE thread = ?", subjectKey(subject));
+  yield* all(`DELETE FROM signals WHERE ${subject.userId === undefined ? "thread" : "owner"} = ?`, subjectKey(subject));
   yield* all(
     `INSERT INTO outbox (subscriber, news, run, agent, key, created_at, send_at)
      SELECT subscriber, topic, '', '', ?, ?, 0 FROM subscriptions WHERE topic = 'deleted' AND expires_at > ?`,

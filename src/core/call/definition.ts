@@ -128,6 +128,10 @@ export interface Frame {
   /** Whether models are asked to stream. */
   stream: boolean;
   emit(event: LiveEvent): void;
+  /** Takes an error that has no caller to be thrown to. */
+  onError(error: unknown): void;
+  /** Gives the buffered signals of a name to the waits for it. */
+  deliverSignals(name: string): Promise<unknown>;
   /** Replaces every agent's own model. */
   model?: Model;
   limiter?: Limiter;

@@ -2,7 +2,7 @@ import type { Failure, Outcome } from "../../util/errors.ts";
 import { StepwellError, toFailure } from "../../util/errors.ts";
 import type { Json } from "../../util/json.ts";
 import { encode } from "../../util/json.ts";
-import type { Label, Place, StoredDecision } from "../journal/events.ts";
+import type { Label, Place, Request, SignalWait, StoredDecision } from "../journal/events.ts";
 import type { StepState } from "../journal/state.ts";
 import type { PlannedStep } from "./execute-step.ts";
 import { executeStep } from "./execute-step.ts";
@@ -195,8 +195,12 @@ export class Scope implements StepScope {
     await new Scope(state, path).enter(body);
   }
 
-  /** Opens a request, unless it is open already, and waits for a person's decision. */
-  async ask(key: string, { timeout, ...question }: Question): Promise<StoredDecision> {
+  /** Opens a request, unless it is open already, and waits for its decision. `collect` fetches a decision that came before the request. */
+  async ask(
+    key: string,
+    { timeout, ...question }: Question,
+    collect?: () => Promise<unknown>,
+  ): Promise<StoredDecision> {
     const { execution, interceptor } = this.#state;
     const { journal, host } = execution;
     const place = this.place(key);
@@ -211,27 +215,35 @@ export class Scope implements StepScope {
     if (given && !this.isOpen) return never();
     let request = this.lookUp(key)?.request;
     if (!request) {
-      const createdAt = host.now();
+      const { createdAt = host.now() } = question;
       const expiresAt = timeout !== undefined && Number.isFinite(timeout) ? createdAt + timeout : undefined;
-      request = { id: host.id(), runId: journal.state.id, path, createdAt, ...question, expiresAt };
-      if (interceptor?.remark && !given) request.question += ` ${interceptor.remark}`;
+      request = { id: host.id(), runId: journal.state.id, path, createdAt, ...question, expiresAt } as
+        | Request
+        | SignalWait;
+      if (interceptor?.remark && !given && request.kind !== "signal") request.question += ` ${interceptor.remark}`;
       execution.record({ type: "asked", ...place, request, ...(given && { feigned: true }) });
     }
 
     const { id: requestId, expiresAt, kind, onExpiry } = request;
+    const mark = kind === "signal" && { isSignal: true as const };
     const settle = async (decision: StoredDecision) => {
       // A person may be deciding at this very moment, and whoever reaches the store first wins.
       await execution.useStore(() =>
         journal.transact(({ requests }) =>
-          requests.has(requestId) ? [{ type: "decided", path, requestId, decision }] : [],
+          requests.has(requestId) ? [{ type: "decided", path, requestId, decision, ...mark }] : [],
         ),
       );
       execution.wake(path);
     };
-    const expire = () => settle({ ...onExpiry, expired: true });
+    const look = collect && (() => execution.useStore(() => journal.commit().then(collect)));
+    const expire = async () => {
+      if (look) await look();
+      await settle({ ...onExpiry, expired: true });
+    };
     const decided = execution.wait({ path, wakeAt: expiresAt, onDue: expire, binding: kind === "in_doubt" });
     if (given) void settle(given);
     else if (expiresAt !== undefined && expiresAt <= host.now()) void expire();
+    else void look?.();
     await decided;
     return this.lookUp(key)?.outcome?.value as StoredDecision;
   }

@@ -3,7 +3,7 @@ import type { Failure, Outcome } from "../../util/errors.ts";
 import { StepwellError } from "../../util/errors.ts";
 import type { Json } from "../../util/json.ts";
 import { hash } from "../../util/text.ts";
-import type { Claim, Effect, Label, Place, Release, Request, StoredDecision } from "../journal/events.ts";
+import type { Claim, Effect, Label, Place, Release, Request, SignalWait, StoredDecision } from "../journal/events.ts";
 import type { StepState } from "../journal/state.ts";
 import { asStepOf } from "./current-step.ts";
 import type { Execution, RunningStep } from "./execution.ts";
@@ -27,8 +27,11 @@ export interface Once {
   repeated(value: unknown): unknown;
 }
 
-/** A request, without the fields that the engine fills in. */
-export interface Question extends Omit<Request, "id" | "runId" | "path" | "createdAt" | "expiresAt"> {
+/** A request or a wait for a signal, without the fields that the engine fills in. */
+export interface Question
+  extends Omit<Request, "id" | "runId" | "kind" | "path" | "createdAt" | "expiresAt">,
+    Partial<Pick<SignalWait, "signal" | "replaces" | "isDetached" | "createdAt">> {
+  kind: Request["kind"] | "signal";
   /** Milliseconds until it expires. */
   timeout?: number;
 }

@@ -52,6 +52,17 @@ export interface Request {
   onExpiry?: StoredDecision;
 }
 
+/** A wait for a signal. The journal holds it like a request, but it is in no inbox and no person can decide it. */
+export interface SignalWait extends Omit<Request, "kind"> {
+  kind: "signal";
+  /** The signal's name. */
+  signal: string;
+  /** The id of the wait whose signal the run has rejected. */
+  replaces?: string;
+  /** It is in a fork or a copy, and no signal can reach it. */
+  isDetached?: true;
+}
+
 /** A person's reply to a request, as it is stored. */
 export interface StoredDecision {
   approve?: boolean;
@@ -126,6 +137,8 @@ export interface RunHeader {
   fork?: Fork;
   /** It is the copy of a run that took place elsewhere, and cannot go on. */
   isCopy?: true;
+  /** The run for which it reports. When it ends, the store sends the signal `runEndedSignal(id)`, with its own id. */
+  reportFor?: string;
 }
 
 /** Where a run has branched off another, and what is different in it. */
@@ -221,8 +234,17 @@ export type NewEvent =
   // An attempt that is known to have done nothing, and leaves no outcome.
   | ({ type: "abandoned"; release?: Release } & Place & Label)
   // A request that is `feigned` is decided at once by an interceptor, and no person is notified.
-  | ({ type: "asked"; request: Request; feigned?: true } & Place)
-  | { type: "decided"; path: string; requestId: string; decision: StoredDecision; fulfils?: string }
+  | ({ type: "asked"; request: Request | SignalWait; feigned?: true } & Place)
+  | {
+      type: "decided";
+      path: string;
+      requestId: string;
+      decision: StoredDecision;
+      fulfils?: string;
+      /** It ends a wait for a signal, and `consumes` the signal with that id unless the wait has expired. */
+      isSignal?: true;
+      consumes?: string;
+    }
   // The decision on a request of a pause or an end. Later runs may exist by then, so a thread's state must not depend on it.
   | { type: "settled"; path: string; requestId: string; decision: StoredDecision; fulfils?: string }
   | { type: "withdrawn"; path: string; requestId: string }

@@ -12,6 +12,8 @@ export interface RunSummary {
   kind: string;
   userId?: string;
   key?: string;
+  /** As in its header, unless it is a copy or a fork. */
+  reportFor?: string;
   /** The start of the input. */
   title: string;
   status: RunStatus;
@@ -55,6 +57,7 @@ export function summarise(id: string, row: RunSummary | undefined, event: Journa
       kind,
       userId,
       key,
+      ...(event.reportFor && !event.isCopy && !event.fork && { reportFor: event.reportFor }),
       title,
       status,
       createdAt: at,
@@ -117,7 +120,7 @@ export const sourcesOf = (runs: readonly Partial<Pick<RunHeader, "threadId" | "u
 export function inboxChange(event: JournalEvent): { close: readonly string[] | "all"; open: readonly Request[] } {
   switch (event.type) {
     case "asked":
-      return { close: [], open: [event.request] };
+      return { close: [], open: event.request.kind === "signal" ? [] : [event.request] };
     case "decided":
     case "settled":
     case "withdrawn":
@@ -151,6 +154,10 @@ export function winsClaim(
 /** The `once` keys whose work an event says is done. */
 export const fulfilledBy = (event: JournalEvent): string[] =>
   "fulfils" in event && event.fulfils ? [event.fulfils].flat() : [];
+
+/** The ids of the signals that an event consumes. */
+export const consumedBy = (event: JournalEvent): string[] =>
+  event.type === "decided" && event.consumes !== undefined ? [event.consumes] : [];
 
 /** The `once` keys that an event gives up. */
 export function releasesOf(event: JournalEvent): Release[] {

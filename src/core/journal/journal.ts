@@ -86,7 +86,7 @@ export class Journal<State extends RunState = RunState> {
 
   /**
    * Appends what `decide` makes of the very latest state, and asks again if someone else appended first.
-   * False means that another step holds the `once` key that the events claim, so nothing was appended.
+   * False means that another step holds the `once` key that the events claim, or that their signal is taken, so nothing was appended.
    */
   transact(decide: (state: State) => NewEvent[], flush = false): Promise<boolean> {
     return this.#enqueue(async () => {

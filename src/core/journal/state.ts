@@ -2,7 +2,7 @@ import type { Outcome } from "../../util/errors.ts";
 import { StepwellError } from "../../util/errors.ts";
 import type { JsonObject } from "../../util/json.ts";
 import { tookEffect } from "../../util/json.ts";
-import type { Effect, EventOf, JournalEvent, Place, Request, RunStatus, Worker } from "./events.ts";
+import type { Effect, EventOf, JournalEvent, Place, Request, RunStatus, SignalWait, Worker } from "./events.ts";
 import { FORMAT, UNDO } from "./events.ts";
 import { withBlockedRequest } from "./indexes.ts";
 import type { ByModel, Usage } from "./usage.ts";
@@ -15,7 +15,7 @@ export interface StepState {
   /** The attempt that has no result yet. `worker` is absent if that attempt is known to be over. */
   intent?: { effect?: Effect; worker?: Worker; until?: number };
   meta?: JsonObject;
-  request?: Request;
+  request?: Request | SignalWait;
   outcome?: Outcome;
   /** The position of the outcome in the journal. Replay returns outcomes in this order. */
   order: number;
@@ -51,8 +51,8 @@ export class RunState {
   asked = 0;
   /** By path. */
   steps = new Map<string, StepState>();
-  /** Open requests, by id. */
-  readonly requests = new Map<string, Request>();
+  /** Open requests and waits for signals, by id. */
+  readonly requests = new Map<string, Request | SignalWait>();
   /** Since when it has paused with an error without finishing a step, and its request for that. The request is not open while it runs. */
   blocked: { since: number; request?: Request } | undefined;
   /** Whether one of its writes has thrown or timed out, and may have happened. */
@@ -197,7 +197,7 @@ export class RunState {
     return step;
   }
 
-  #open(request: Request, place: Place): void {
+  #open(request: Request | SignalWait, place: Place): void {
     this.#stepAt(place).request = request;
     this.requests.set(request.id, request);
     if (request.kind !== "limit") this.asked++;
@@ -232,7 +232,8 @@ export class RunState {
     for (const path of scope.contents.paths) {
       const step = this.steps.get(path);
       if (step) this.#forgetContents(step);
-      if (!step?.request && !step?.claimed && !step?.outcome?.error?.unsure) this.steps.delete(path);
+      const wasAsked = step?.request && step.request.kind !== "signal";
+      if (!wasAsked && !step?.claimed && !step?.outcome?.error?.unsure) this.steps.delete(path);
     }
     scope.contents = undefined;
   }

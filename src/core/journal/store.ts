@@ -1,6 +1,7 @@
 import type { Claim, EventOf, JournalEvent, Request, RunStatus, Worker } from "./events.ts";
 import type { DataSubject, RunSummary, StoredThread } from "./indexes.ts";
 import type { Outbox } from "./outbox.ts";
+import type { Signals } from "./signals.ts";
 
 /** Where journals are kept. Hold one and pass it on, but do not call or implement it: its members may change in any release. */
 export interface Store {
@@ -44,7 +45,7 @@ export interface Store {
    * Its claims stay. Of a thread that is pruned at some time, the store remembers whose it was, if other data may name it.
    */
   deleteThread(fence: Fence, prunedAt?: number): Promise<boolean>;
-  /** Removes what memory and the cache keep of a thread, or of a user and the user's pruned threads, and publishes the deletion. */
+  /** Removes what memory, the cache and the buffered signals keep of a thread, or of a user and the user's pruned threads, and publishes the deletion. */
   erase(subject: DataSubject, at: number): Promise<void>;
   /** Whether any of these has been erased after a time that is less than `RECENT` ago. */
   wasErased(subjects: readonly DataSubject[], after: number): Promise<boolean>;
@@ -61,6 +62,7 @@ export interface Store {
   /** Without a feed, each run polls its journal. */
   readonly feed?: Feed;
   readonly outbox: Outbox;
+  readonly signals: Signals;
 }
 
 /** Two reads of a `Store`, without promises. */
@@ -143,7 +145,7 @@ export interface Fence {
 
 /**
  * `"behind"`: the run has events that the writer has not seen. `"fenced"`: the lease has passed to another.
- * `"duplicate"`: a run with the same agent, user and key exists. `"claimed"`: another step holds a `once` key.
+ * `"duplicate"`: a run with the same agent, user and key exists. `"claimed"`: another step holds a `once` key, or a signal is taken.
  * `"forbidden"`: the thread has another owner.
  */
 export type AppendResult = "ok" | "behind" | "fenced" | "duplicate" | "claimed" | "forbidden";

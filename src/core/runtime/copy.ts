@@ -29,8 +29,10 @@ export function copyOf(events: readonly JournalEvent[], to: Destination): Journa
           isCopy: true,
           sources: to.sources,
         };
-      case "asked":
-        return { ...event, request: { ...event.request, id: idOf(event.request.id), runId: to.runId } };
+      case "asked": {
+        const request = { ...event.request, id: idOf(event.request.id), runId: to.runId };
+        return { ...event, request: request.kind === "signal" ? { ...request, isDetached: true } : request };
+      }
       case "run-started":
         return { ...event, closes: undefined };
       case "decided":
@@ -48,15 +50,16 @@ export function copyOf(events: readonly JournalEvent[], to: Destination): Journa
   });
 }
 
-/** An event that says nothing of `once` keys. */
+/** An event that says nothing of `once` keys, and consumes no signal. */
 export function withoutClaims(event: JournalEvent): JournalEvent {
   const {
     claim: _claim,
     aliasClaims: _aliasClaims,
     release: _release,
     fulfils: _fulfils,
+    consumes: _consumes,
     ...rest
-  } = event as JournalEvent & Partial<Record<"claim" | "aliasClaims" | "release" | "fulfils", unknown>>;
+  } = event as JournalEvent & Partial<Record<"claim" | "aliasClaims" | "release" | "fulfils" | "consumes", unknown>>;
   return rest as JournalEvent;
 }
 

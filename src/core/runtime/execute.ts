@@ -24,6 +24,7 @@ import type { CallOptions, RuntimeContext } from "./context.ts";
 import { isStreaming, notifyOfStop } from "./context.ts";
 import { secretsIn } from "./deps.ts";
 import { forkInterceptor } from "./fork-interceptor.ts";
+import { deliverSignals } from "./signals.ts";
 import type { End, Pause } from "./stop.ts";
 import { leftOpen, lostSpending, withBlock, withDoubts } from "./stop.ts";
 
@@ -149,6 +150,9 @@ async function execute(
       emit,
       interceptor,
       catchUp,
+      // A replay or a dry run only repeats what has been reported.
+      onError: context.interceptor ? () => {} : context.onError,
+      deliverSignals: (name) => deliverSignals(context, name),
       run: { ...info, deps },
       stream,
       model,

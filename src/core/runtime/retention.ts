@@ -85,6 +85,7 @@ export async function prune(context: RuntimeContext, before: number): Promise<nu
   const { store, host } = context;
   // This removes the subscriptions and messages that have expired.
   await store.outbox.subscribe([], host.now());
+  await store.signals.dropExpired(host.now());
   let count = 0;
   for (const threadId of await store.idleThreads(before)) {
     const lease = await tryThread(context, threadId);

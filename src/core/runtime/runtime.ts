@@ -26,6 +26,7 @@ import type { LiveRun } from "./live.ts";
 import { live } from "./live.ts";
 import { deleteThread, deleteUser, prune } from "./retention.ts";
 import { runScheduledWorker } from "./scheduled-worker.ts";
+import { type SignalOptions, type SignalResult, sendSignal } from "./signals.ts";
 import { seed, start } from "./start.ts";
 import type { ResumeOptions, StartOptions } from "./start-options.ts";
 import { RESUME_OPTIONS } from "./start-options.ts";
@@ -134,6 +135,11 @@ export class Runtime {
   /** Records a decision, and resolves to its request. The run goes on when it is resumed, or a worker picks it up. */
   decide(requestId: string, decision: Decision): Promise<Request> {
     return this.#task((context) => decide(context, requestId, decision));
+  }
+
+  /** Sends a signal to the run that waits for it, or keeps it for one. The run goes on when it is resumed, or a worker picks it up. */
+  signal(name: string, payload?: unknown, options: SignalOptions = {}): Promise<SignalResult> {
+    return this.#task((context) => sendSignal(context, name, payload, options));
   }
 
   /** Ends a run, whichever process is executing it. */

@@ -11,6 +11,7 @@ import type { RuntimeContext } from "./context.ts";
 import { isDue } from "./context.ts";
 import { lacksDeps, leaveForDeps } from "./deps.ts";
 import type { RunNeeds, SchedulerRelay } from "./scheduler.ts";
+import { keepSweepingSignals } from "./signals.ts";
 import { ahead, awaitThread } from "./threads.ts";
 import type { SweepOptions } from "./worker.ts";
 import { continueRun } from "./worker.ts";
@@ -54,6 +55,7 @@ export async function runScheduledWorker(
 
   const ended = new AbortController();
   const rescheduling = rescheduleOverdue(context, relay, ended.signal);
+  const sweeping = keepSweepingSignals(context, ended.signal);
   await relay.schedule
     .work({
       agents,
@@ -68,6 +70,7 @@ export async function runScheduledWorker(
     })
     .finally(() => ended.abort());
   await rescheduling;
+  await sweeping;
 }
 
 async function executeIfDue(

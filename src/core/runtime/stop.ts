@@ -40,7 +40,15 @@ export function withDoubts(end: End, run: RunState, { writes }: ThreadState, hos
     const hasEnded = intent ? !intent.worker || host.isDead(intent.worker) : result?.error?.code !== "timeout";
     const question = doubtQuestion(step, about.tool, hasEnded);
     return [
-      request ?? { id: host.id(), runId: run.id, kind: "in_doubt", path, createdAt: host.now(), question, ...about },
+      (request as Request | undefined) ?? {
+        id: host.id(),
+        runId: run.id,
+        kind: "in_doubt",
+        path,
+        createdAt: host.now(),
+        question,
+        ...about,
+      },
     ];
   });
   return requests.length > 0 ? { ...end, requests } : end;

@@ -12,6 +12,7 @@ import { isDue, notifyOfStop, openJournal } from "./context.ts";
 import { leaveForDeps } from "./deps.ts";
 import type { ExecutionJob } from "./execute.ts";
 import { executeRun } from "./execute.ts";
+import { sweepSignals } from "./signals.ts";
 import { withBlock } from "./stop.ts";
 import { tryThread } from "./threads.ts";
 
@@ -33,6 +34,7 @@ export interface SweepOptions {
 /** Starts work on every thread that has a run which is due and that no live worker holds. */
 export async function sweep(context: RuntimeContext, options: SweepOptions): Promise<void> {
   const { active, concurrency, signal } = options;
+  await sweepSignals(context, options.onError);
   for await (const { threadId, agent } of allRuns(context.store, { dueBy: context.host.now() })) {
     while (active.size >= concurrency) await Promise.race(active.values());
     if (context.closing || signal?.aborted) return;

@@ -52,6 +52,7 @@ export class Taint {
       if (leaked || meta.untrusted === true || (meta.untrusted && error) || value?.untrusted)
         this.#add(path, leaked || meta.tool);
     } else if (record.kind === "step" && record.meta?.untrusted) this.#add(path, path);
+    else if (record.kind === "signal" && record.meta.untrusted && record.value !== undefined) this.#add(path, path);
     else if (record.kind === "before" && record.value?.untrusted) this.#add(path, record.meta.name);
     else if (record.kind === "model" && record.value?.content.some(isFromOutside)) this.#add(path, "a provider's tool");
   }

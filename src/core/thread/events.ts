@@ -30,7 +30,7 @@ type Payload =
   | ({ type: "tool-error"; error: Failure } & CallId)
   | { type: "file"; data: string; mediaType: string }
   | { type: "source"; url?: string; title?: string }
-  // A workflow's steps, scopes, sleeps and child runs.
+  // A workflow's steps, scopes, sleeps, waits for signals and child runs.
   | { type: "work-start"; kind: string; name?: string; until?: number }
   | { type: "work-end"; kind: string; name?: string; value?: unknown; error?: Failure }
   | { type: "request"; request: Request }
@@ -74,9 +74,9 @@ function payloadsOf(record: ThreadRecord): Payload[] {
     case "spent":
       return record.inherited ? [] : [{ type: "usage", model: record.model, usage: addUsage(NO_USAGE, record.usage) }];
     case "asked":
-      return [{ type: "request", request: record.request }];
+      return record.request.kind === "signal" ? [] : [{ type: "request", request: record.request }];
     case "decided":
-      return [{ type: "decision", requestId: record.requestId, decision: record.decision }];
+      return record.isSignal ? [] : [{ type: "decision", requestId: record.requestId, decision: record.decision }];
     default:
       return [];
   }
@@ -103,6 +103,8 @@ function endOf(record: Ended): Payload[] {
       return record.value?.block === undefined ? [] : warning(`A message was withheld. ${record.value.block}`);
     case "notice":
       return [{ type: "notice", text: String(record.value) }];
+    case "rejection":
+      return warning(String(record.error?.message));
     case "rollback":
       return warning(`Undoing the completed steps: ${record.value?.message}`);
     case "compaction":

@@ -63,7 +63,8 @@ class Evidence {
         break;
       case "decided": {
         const { input, answer, reason, output } = record.decision;
-        this.#add([input, answer, reason, output]);
+        // A signal counts once its wait has accepted it.
+        if (!record.isSignal) this.#add([input, answer, reason, output]);
         break;
       }
       case "started":
@@ -75,6 +76,7 @@ class Evidence {
         break;
       case "ended":
         if (record.kind === "call") this.#called(record);
+        else if (record.kind === "signal") this.#add(record.value);
         else if (record.kind === "model" && !record.error) this.#results([record.value]);
         break;
     }

@@ -77,7 +77,8 @@ export class RecordedResults {
   }
 
   decision(question: Question): StoredDecision | undefined {
-    return this.#take(signatureOfRequest(question), true)?.value as StoredDecision | undefined;
+    // Each signal is consumed once.
+    return this.#take(signatureOfRequest(question), question.kind !== "signal")?.value as StoredDecision | undefined;
   }
 
   /** In the order in which they came. The last is returned again only for what can be repeated. */

@@ -2,7 +2,7 @@
 
 import type { Outcome } from "../../util/errors.ts";
 import type { Json } from "../../util/json.ts";
-import type { Effect, JournalEvent, Label, Request } from "../journal/events.ts";
+import type { Effect, JournalEvent, Label, Request, SignalWait } from "../journal/events.ts";
 import type { StepKind, ThreadRecord } from "./records.ts";
 import { isRepair, toolNameOf } from "./records.ts";
 import type { SentRequest } from "./values.ts";
@@ -19,8 +19,8 @@ export interface RecordedStep {
   effect?: Effect;
   /** The hash of its `once` key. Recordings of format version 1 have none. */
   onceKey?: string;
-  /** What a person was asked. */
-  request?: Request;
+  /** What a person was asked, or which signal was waited for. */
+  request?: Request | SignalWait;
   /** For a request to a model: what the transcript gave, and what middleware first made of it. */
   beforeMiddleware?: SentRequest;
   afterMiddleware?: SentRequest;

@@ -64,6 +64,9 @@ export interface Steps {
   agent: Plain<Result, { name: string }>;
   workflow: { meta: { name: string }; input: Json | undefined; value: Result };
   sleep: Plain<undefined>;
+  /** A workflow's wait for a signal, with the payload that it has accepted, and a payload that it has not. */
+  signal: Plain<Json | undefined, { name: string; untrusted?: true }>;
+  rejection: Plain<undefined>;
   /** A memo: `ctx.memo`, or the question of a `ctx.ask`. */
   mark: Plain<unknown>;
 }
@@ -104,6 +107,8 @@ const TRAITS: Record<StepKind, Traits> = {
   agent: SHOWN,
   workflow: SHOWN,
   sleep: SHOWN,
+  signal: SHOWN,
+  rejection: HIDDEN,
   mark: HIDDEN,
 };
 

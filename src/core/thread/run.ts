@@ -3,6 +3,7 @@ import { toJson } from "../../util/json.ts";
 import { without } from "../../util/maps.ts";
 import type { JournalEvent, Place, Request, RunStatus } from "../journal/events.ts";
 import type { RunSummary } from "../journal/indexes.ts";
+import { RESERVED } from "../journal/signals.ts";
 import { RunState } from "../journal/state.ts";
 import type { Usage } from "../journal/usage.ts";
 import type { RunEvent } from "./events.ts";
@@ -29,13 +30,15 @@ export interface Run<Output = unknown> {
   routing?: Routing;
   /** What it needs from a person. A run that is over still has those for its writes in doubt. */
   requests: Request[];
+  /** The signals that it waits for, if any. Times are in milliseconds since 1970. */
+  signals?: { name: string; since: number; expiresAt?: number }[];
   /** Why it failed, what a paused run lacks, or which write a cancellation cut short. */
   error?: Failure;
   /** Why it ended, if not simply by answering: `"length"`, `"denied"`, `"tool-failed"`, `"member-failed"`, `"condition"`, `"last-turn"`, `"superseded"`, or a pattern's own reason. */
   stopReason?: string;
   /** The run and the turn at which it has branched off. */
   forkOf?: { runId: string; path: string };
-  /** When a sleep ends or a request expires, in milliseconds since 1970. */
+  /** When a sleep ends or a request or a wait expires, in milliseconds since 1970. */
   wakeAt?: number;
   createdAt: number;
   updatedAt: number;
@@ -113,11 +116,18 @@ export class StoredRun extends RunState {
     const stop = status === "running" ? undefined : this.stop;
     const [ended, paused] = stop?.type === "run-ended" ? [stop] : [undefined, stop];
     const routed = routes.reduce((sum, { turns }) => sum + turns, 0);
+    const open = [...this.requests.values()];
+    const signals = open.flatMap((wait) =>
+      wait.kind === "signal" && !wait.signal.startsWith(RESERVED)
+        ? { name: wait.signal, since: wait.createdAt, expiresAt: wait.expiresAt }
+        : [],
+    );
     return toJson({
       ...{ id, threadId, agent, userId, status, text: this.stop?.text ?? "", output: ended?.output, usage },
       outcome: outcomeOf(status, ended?.stopReason),
       routing: routed > 0 ? { routes, escalationRate: this.escalated / routed } : undefined,
-      requests: [...this.requests.values()],
+      requests: open.filter(({ kind }) => kind !== "signal"),
+      signals: signals.length > 0 ? signals : undefined,
       forkOf: fork && { runId: fork.runId, path: fork.path },
       error: stop?.error ?? (status === "cancelled" ? this.#interruptedWrites() : undefined),
       ...{ stopReason: ended?.stopReason, wakeAt: paused?.wakeAt, createdAt, updatedAt },

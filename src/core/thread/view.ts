@@ -26,7 +26,7 @@ export interface RecordedRun {
   events: JournalEvent[];
 }
 
-/** A period of time in a run: a request to a model, a call, a step, a scope, a sleep or a wait for a person. */
+/** A period of time in a run: a request to a model, a call, a step, a scope, a sleep, or a wait for a person or a signal. */
 export interface Span {
   path: string;
   /** The path of the span that it is inside of. Absent at the top of the run. */
@@ -149,7 +149,7 @@ export class RunView {
       } else if (record.type === "spent" && span) {
         span.model = record.model;
         span.usage = record.inherited ? undefined : addUsage(span.usage ?? NO_USAGE, record.usage);
-      } else if (record.type === "asked") {
+      } else if (record.type === "asked" && record.request.kind !== "signal") {
         const { path, scope, request, at: start } = record;
         spans.set(path, { path, scope, kind: "request", name: request.question, start, input: request.input });
       } else if (span && (record.type === "decided" || record.type === "withdrawn")) {
@@ -170,6 +170,8 @@ function spanOf(record: Started | Ended): Span {
   switch (record.kind) {
     case "model":
       return { ...span, name: `turn ${record.meta.turn}` };
+    case "signal":
+      return { ...span, input: record.meta.name };
     case "compaction":
       return { ...span, name: `compaction (${record.meta.how})` };
     case "agent":

@@ -9,6 +9,7 @@ import type { Result } from "../thread/values.ts";
 import type { Parsed, Schema } from "../tool/schema.ts";
 import type { Awaitable, Leaving, RunContext } from "../tool/tool.ts";
 import type { Approval, ApproveOptions, AskOptions } from "./ask.ts";
+import type { WaitForSignalOptions } from "./wait-for-signal.ts";
 
 /** How a workflow's step is run. */
 export interface WorkflowStepOptions<T = unknown> {
@@ -107,6 +108,11 @@ export interface WorkflowContext<Deps = unknown> extends RunContext<Deps>, Leavi
   ask<const S extends Schema>(key: string, options: AskOptions<S>): Promise<Parsed<S>>;
   /** Waits for a person to approve, edit or deny something. */
   approve<T extends object>(key: string, options: ApproveOptions<T>): Promise<Approval<T>>;
+  /** Waits for a signal from `runtime.signal()`, without holding a process, and returns its payload. No person can supply one. */
+  waitForSignal<const S extends Schema, Default = never>(
+    key: string,
+    options: WaitForSignalOptions<S, Default>,
+  ): Promise<Parsed<S> | Default>;
   /** Holds this branch until the run is next resumed, with `reason` as the run's error. For what a deploy can fix. */
   pause(key: string, reason: string): Promise<never>;
   /** Return this to give the run a `text` or a `stopReason` of its own. A reason makes the run incomplete. */

@@ -33,6 +33,7 @@ import type {
 import { Finished } from "./context.ts";
 import type { DirectCalls } from "./direct-calls.ts";
 import type { Saga } from "./saga.ts";
+import { waitForSignal } from "./wait-for-signal.ts";
 
 /** The step whose work the current code is part of. */
 const inStep = new AsyncLocalStorage<{ runId: string; path: string }>();
@@ -209,6 +210,8 @@ function contextFor(workflow: Workflow, frame: WorkflowFrame): WorkflowContext {
     },
 
     approve: async (key, options) => approveUntilValid(here(), keyOf(key), options),
+
+    waitForSignal: async (key, options) => waitForSignal(frame, here(), keyOf(key), options) as Promise<never>,
 
     pause: async (key, reason) => here().block(keyOf(key), toFailure(new StepwellError("paused", String(reason)))),
 

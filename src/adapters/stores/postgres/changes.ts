@@ -3,6 +3,7 @@ import type { RunSummary } from "../../../core/journal/indexes.ts";
 import { claimsOf, fulfilledBy, inboxChange, releasesOf, wordsOf } from "../../../core/journal/indexes.ts";
 import type { RunChange } from "../../../core/journal/outbox.ts";
 import { announcementsIn, HEAD_START } from "../../../core/journal/outbox.ts";
+import { signalChanges } from "../../../core/journal/signals.ts";
 import type { Commit } from "../../../core/journal/store.ts";
 import { hash } from "../../../util/text.ts";
 import { threadFacts } from "../thread-index.ts";
@@ -58,6 +59,7 @@ export function changesOf({ after, events, fence, owner }: Commit, run: RunSumma
       send_at: each.at + HEAD_START,
     })),
     ...changes,
+    ...signalChanges(events, run).map((each) => ({ do: "signals", change: each })),
     ...(change ? [post] : []),
   ];
 }

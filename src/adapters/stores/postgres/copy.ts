@@ -40,6 +40,12 @@ export const RUN_TABLES: Table[] = [
 /** The tables that a store has from version 2 on, and that cannot be built again. */
 export const VERSION_2_TABLES: Table[] = [
   { name: "run_sources" },
+  {
+    name: "signals",
+    select:
+      "SELECT id, name, key, body, owner, thread, sent_at, expires_at, check_at, run, wait FROM signals ORDER BY n",
+  },
+  { name: "waits", select: "SELECT id, run, name, since, until FROM waits ORDER BY n" },
   { name: "pruned", isShared: true },
   { name: "subscriptions", isShared: true },
   {

@@ -1,4 +1,5 @@
 import { SCHEDULER } from "../../../core/journal/outbox.ts";
+import { signalFunction, signalTables } from "../signals-sql.ts";
 import { THREAD_FACTS_SQL, threadFacts, UNFINISHED_SQL } from "../thread-index.ts";
 import { indexVersion1 } from "../version-1.ts";
 import { digest } from "./changes.ts";
@@ -96,6 +97,7 @@ BEGIN
           INSERT INTO ${s}.outbox (subscriber, news, run, agent, key, created_at, send_at)
           SELECT subscriber, topic, _run, change->>'agent', change->>'key', (change->>'at')::float8, (change->>'send_at')::float8
           FROM ${s}.subscriptions WHERE topic = change->>'topic' AND NOT EXISTS (SELECT FROM ${s}.requests WHERE id = change->>'key');
+        WHEN 'signals' THEN PERFORM ${s}.change_signals(_run, change->'change');
         WHEN 'post' THEN PERFORM ${s}.post_change(_run, change);
         ELSE PERFORM ${s}.apply(_run, change);
         END CASE;
@@ -214,6 +216,7 @@ export const runSteps = (s: string): MigrationStep[] => [
   async (query) => {
     // The locks come in the order in which an append takes them.
     await query(`LOCK leases, runs; ${TABLES}${refusals(s)}${functions(s)}`);
+    await query(signalTables("postgres") + signalFunction(s));
     await indexThreads(query);
   },
 ];

@@ -2,6 +2,7 @@ import type { Claim, JournalEvent, Request } from "../../../core/journal/events.
 import type { DataSubject, RunSummary, StoredThread } from "../../../core/journal/indexes.ts";
 import { isIndexed, lower, subjectKey, summarise } from "../../../core/journal/indexes.ts";
 import { SCHEDULER } from "../../../core/journal/outbox.ts";
+import type { Signals } from "../../../core/journal/signals.ts";
 import type {
   AppendResult,
   Commit,
@@ -29,6 +30,7 @@ import { PostgresFeed } from "./feed.ts";
 import { migrate, partVersion } from "./migrate.ts";
 import { PostgresOutbox } from "./outbox.ts";
 import { AS_VERSION_2, runSteps } from "./schema.ts";
+import { postgresSignals } from "./signals.ts";
 import { perform } from "./work.ts";
 
 /** A writer may hold the result of a payment, which is worth waiting out a restart for. */
@@ -46,6 +48,7 @@ export class PostgresStore implements Store {
   readonly db: Postgres;
   readonly feed: PostgresFeed;
   readonly outbox: PostgresOutbox;
+  readonly signals: Signals;
 
   #isCurrent: boolean;
   #migration: Promise<void> | undefined;
@@ -56,6 +59,7 @@ export class PostgresStore implements Store {
     this.db = db;
     this.feed = new PostgresFeed(db, id);
     this.outbox = new PostgresOutbox(db, id, () => this.migrate());
+    this.signals = postgresSignals(db, () => this.migrate());
   }
 
   static async open(location: Location): Promise<PostgresStore> {
@@ -305,7 +309,8 @@ export class PostgresStore implements Store {
       );
       // A path can hold a user's words, and only serves to find a result that is now gone.
       await query(`UPDATE claims SET path = '""' WHERE run = ANY($1)`, ids);
-      for (const table of ["commits", "requests", "run_sources"])
+      await query("DELETE FROM signals WHERE id = ANY($1)", ids);
+      for (const table of ["commits", "waits", "requests", "run_sources"])
         await query(`DELETE FROM ${table} WHERE run = ANY($1)`, ids);
       // A scheduler still has to learn that a run is over.
       await query(`DELETE FROM outbox WHERE run = ANY($1) AND subscriber <> '${SCHEDULER}'`, ids);

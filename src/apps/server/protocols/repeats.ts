@@ -81,6 +81,7 @@ export async function findEarlier(session: Session, agent: Runnable, message: Ch
         stored.some(
           (asked) =>
             asked.type === "asked" &&
+            asked.request.kind !== "signal" &&
             asked.request.id === requestId &&
             isSameAnswer(decision, answerTo(asked.request, textIn(parts))),
         );
