@@ -8,8 +8,8 @@ import { MemoryStore } from "../../src/adapters/stores/memory.ts";
 import { evaluate } from "../../src/features/evals/index.ts";
 import { openMemory } from "../../src/features/memory/index.ts";
 import { replay, scriptedModel } from "../../src/features/testing/index.ts";
-import { agent } from "../../src/index.ts";
-import { call, listen, spy } from "../support/helpers.ts";
+import { agent, model } from "../../src/index.ts";
+import { call, httpError, listen, spy } from "../support/helpers.ts";
 import { desk, dictated, serve } from "../support/server.ts";
 import { showcase } from "../support/showcase.ts";
 
@@ -141,6 +141,27 @@ test("text stays text, and nothing is loaded from elsewhere", async () => {
     expect(await page.locator('#app :is(img, script, a[href^="javascript"])').count()).toBe(0);
   }
   expect(other.seen).toEqual([]);
+});
+
+test("an outage in an eval and an incomplete run do not look like successes", async () => {
+  const store = new MemoryStore();
+  const writer = agent({ name: "writer", model: scriptedModel(() => ({ text: "First,", finishReason: "length" })) });
+  const down = model(
+    scriptedModel(() => httpError(503)),
+    { retries: 0 },
+  );
+  const cases = [{ input: "How?", expected: "So." }];
+  await evaluate({ agent: writer, cases, variants: { now: {}, down: { model: down } } }, { store });
+  const { url, client } = await serve({ store, agents: [writer] });
+  const { id } = await client.run("writer", "How?", { wait: true });
+
+  const page = await visit(`${url}/#/evals`);
+  await page.see("1 trial ended in an error");
+  await page.audit("outage");
+  await page.goto(`${url}/#/runs/${id}`);
+  await page.see("Incomplete answer");
+  expect(await page.locator("h1 .status").innerText()).toBe("incomplete");
+  await page.audit("incomplete");
 });
 
 test("every page is sound when it is empty, and says when the server is gone", async () => {

@@ -1,7 +1,7 @@
 import { useState } from "preact/hooks";
 import { EVAL } from "../../../features/evals/name.ts";
 import type { Digest } from "../../../features/evals/report.ts";
-import { tablesOf } from "../../../features/evals/reports/tables.ts";
+import { describeErrors, tablesOf } from "../../../features/evals/reports/tables.ts";
 import type { ListedRun } from "../../../index.ts";
 import { counted } from "../../../util/format.ts";
 import { api, linkTo } from "../api.ts";
@@ -86,6 +86,7 @@ function SideBySide({ ids }: { ids: string[] }) {
     <Await loaded={useLoad(() => merged(ids), [ids.join()])}>
       {(digest) => (
         <div class="even stack">
+          <Errors {...digest} />
           {tablesOf(digest).map(([head = [], ...rows]) => (
             <Table key={head[0]} label={String(head[0])} head={head}>
               {rows.map(([label, ...cells]) => (
@@ -105,6 +106,12 @@ function SideBySide({ ids }: { ids: string[] }) {
   );
 }
 
+function Errors({ results }: Digest) {
+  const { length } = results.filter(({ outcome }) => outcome === "error");
+  if (length === 0) return null;
+  return <p class="notice">{describeErrors(length)} An eval with errors cannot pass, or be a baseline.</p>;
+}
+
 /** The cases that some variant has not passed every time. */
 function Cases({ summaries, results }: Digest) {
   const ids = [...new Set(results.flatMap((result) => (result.outcome === "pass" ? [] : result.case)))].slice(
@@ -115,8 +122,8 @@ function Cases({ summaries, results }: Digest) {
   if (ids.length === 0) return null;
   return (
     <Table
-      label="Cases that did not pass"
-      head={["Cases that did not pass", ...summaries.map(({ variant }) => variant)]}
+      label="Cases with failures or errors"
+      head={["Cases with failures or errors", ...summaries.map(({ variant }) => variant)]}
     >
       {ids.map((id) => (
         <tr key={id}>
@@ -134,7 +141,7 @@ function Cases({ summaries, results }: Digest) {
                     {tries.length - failures.length} of {tries.length}
                   </b>
                 )}{" "}
-                {errors.length > 0 && <b class="soft">{counted(errors.length, "error")} </b>}
+                {errors.length > 0 && <span class="status">{counted(errors.length, "error")}</span>}{" "}
                 {runId ? <a href={linkTo("runs", runId)}>{displayText(reason)}</a> : displayText(reason)}
               </td>
             );

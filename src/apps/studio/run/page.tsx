@@ -64,7 +64,7 @@ function RunView({ run, trace, me, reload }: { run: Run; trace: Trace; me: Me; r
       <div>
         <div class="title">
           <h1>
-            {agent} <Status of={status} />
+            {agent} <Status of={run.outcome === "incomplete" ? run.outcome : status} />
           </h1>
           {!isOver && button("Cancel run", () => api.cancel(id).then(reload))}
           {error && status !== "cancelled" && button("Try again", () => api.resume(id).then(reload))}
