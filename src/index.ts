@@ -29,10 +29,11 @@ export type { ForkOptions } from "./core/runtime/fork.ts";
 export type { LiveRun } from "./core/runtime/live.ts";
 export type { RunOptions } from "./core/runtime/runtime.ts";
 export type { SignalOptions, SignalResult } from "./core/runtime/signals.ts";
+export type { OperatorOptions, PostOptions, Takeover } from "./core/runtime/takeover.ts";
 export type { RunEvent } from "./core/thread/events.ts";
 export type { RunOutcome } from "./core/thread/outcome.ts";
 export type { ListedRun, Run } from "./core/thread/run.ts";
-export { type RunContext, type Tool, type ToolContext, tool } from "./core/tool/tool.ts";
+export { type Progress, type RunContext, type Tool, type ToolContext, tool } from "./core/tool/tool.ts";
 export type { Tools } from "./core/tool/toolset.ts";
 export { StepwellError, ToolError } from "./util/errors.ts";
 export {

@@ -95,7 +95,9 @@ for (const method of Object.keys(METHODS).filter((name) => name.includes(values.
     const result = known ?? (await attempt(method, item));
     const answer = result.outcome === "succeeded" ? result.text : "";
     results.push({ ...result, f1: 100 * f1Of(answer, item.answer) });
-    console.log(`${method}: ${JSON.stringify(answer.slice(0, 100))} for "${item.answer}" (${result.stopReason ?? result.status})`);
+    console.log(
+      `${method}: ${JSON.stringify(answer.slice(0, 100))} for "${item.answer}" (${result.stopReason ?? result.status})`,
+    );
   }
   const of = (field) => interval(results.map((result) => result[field]));
   const unfinished = results.filter(({ outcome }) => outcome !== "succeeded").length;

@@ -3,7 +3,7 @@ import { setTimeout as delay } from "node:timers/promises";
 import type { Definition, Typed } from "../core/call/definition.ts";
 import type { LiveRun } from "../core/runtime/live.ts";
 import { live } from "../core/runtime/live.ts";
-import type { RunOptions } from "../core/runtime/runtime.ts";
+import type { RunOptions, Runtime } from "../core/runtime/runtime.ts";
 import type { RunEvent } from "../core/thread/events.ts";
 import type { Run } from "../core/thread/run.ts";
 import type { Schema } from "../core/tool/schema.ts";
@@ -31,6 +31,7 @@ export type AsToolOptions = Pick<
   | "egress"
   | "computed"
   | "hidden"
+  | "background"
 > & {
   /** Untrusted content that is read inside it does not taint the thread, unless it fails or `untrusted` says so. */
   sealed?: boolean;
@@ -87,7 +88,7 @@ export function toRunnable<Input, Output, Deps>(
   return runnable;
 }
 
-/** Nothing can wake a run in a store that is about to vanish, so this waits through its sleeps. */
+/** Nothing can wake a run in a store that is about to vanish, so this waits through its sleeps and its background calls. */
 async function runInMemory<Output>(
   runnable: Runnable,
   input: unknown,
@@ -104,13 +105,25 @@ async function runInMemory<Output>(
   const observers = inMemoryObservers.getStore();
   const runtime = await openRuntime({ store: ":memory:", onEvent: emit && onEvent, observers });
   let run = await (emit ? runtime.stream(runnable, input, options).result : runtime.run(runnable, input, options));
-  while (run.status === "paused" && run.wakeAt !== undefined && run.requests.length === 0 && !run.signals) {
-    await delay(Math.min(Math.max(0, run.wakeAt - Date.now()), 2 ** 30), undefined, { signal: options.signal }).catch(
-      () => {},
-    );
-    const again = { deps: options.deps, signal: options.signal };
-    run = await (emit ? runtime.resumeStream(run.id, again).result : runtime.resume(run.id, again));
+  const again = { deps: options.deps, signal: options.signal };
+  const resume = (id: string) =>
+    emit ? runtime.resumeStream<Output>(id, again).result : runtime.resume<Output>(id, again);
+  while (run.status === "paused") {
+    if (run.background) run = await resume(run.id);
+    const sleeper = run.status === "paused" && (await nextToWake(runtime));
+    if (!sleeper) break;
+    const wait = Math.min(Math.max(0, Number(sleeper.wakeAt) - Date.now()), 2 ** 30);
+    await delay(wait, undefined, { signal: options.signal }).catch(() => {});
+    await resume(options.signal?.aborted ? run.id : sleeper.id);
+    run = await runtime.get(run.id);
   }
   if (finish) emit?.(finish);
   return run;
+}
+
+/** Of a run and those that report for it: the one that wakes first, unless any waits for a person or a signal. */
+async function nextToWake(runtime: Runtime): Promise<Run | undefined> {
+  const paused = await Promise.all((await runtime.runs({ status: "paused" })).map(({ id }) => runtime.get(id)));
+  if (paused.some(({ requests, signals }) => requests.length > 0 || signals)) return undefined;
+  return paused.filter(({ wakeAt }) => wakeAt !== undefined).sort((a, b) => Number(a.wakeAt) - Number(b.wakeAt))[0];
 }

@@ -8,6 +8,7 @@ import { systemHost } from "../core/engine/lease.ts";
 import type { Request } from "../core/journal/events.ts";
 import type { Store } from "../core/journal/store.ts";
 import type { Model } from "../core/model/model.ts";
+import { wake } from "../core/runtime/advance.ts";
 import type { Observer, RunInfo, RuntimeContext } from "../core/runtime/context.ts";
 import { AdmissionQueue } from "../core/runtime/context.ts";
 import { DeleteHooks } from "../core/runtime/delete-hooks.ts";
@@ -123,6 +124,9 @@ export async function openRuntime(
     threadQueues: new Map(),
     admission: new AdmissionQueue(),
     reported: new Map(),
+    tasks: new Set(),
+    streams: new Set(),
+    wake: (runId, caller) => wake(context, runId, caller),
     closing: false,
   };
   return new Runtime(context, async () => {

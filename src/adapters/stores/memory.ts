@@ -1,5 +1,5 @@
 import type { Claim, JournalEvent, Request } from "../../core/journal/events.ts";
-import { isOver } from "../../core/journal/events.ts";
+import { type RunStatus, UNFINISHED } from "../../core/journal/events.ts";
 import type { RunSummary, StoredThread } from "../../core/journal/indexes.ts";
 import {
   claimsOf,
@@ -132,7 +132,7 @@ export class MemoryStore implements Store {
       updatedAt: Math.max(thread.updatedAt, summary.updatedAt),
       head: Math.min(thread.head, n),
     });
-    while (isOver(thread.runs[thread.head]?.summary.status ?? "queued")) thread.head++;
+    while (!UNFINISHED.includes((thread.runs[thread.head]?.summary.status ?? "queued") as RunStatus)) thread.head++;
   }
 
   #indexRequests(run: MemoryRun, event: JournalEvent): void {
@@ -198,7 +198,7 @@ export class MemoryStore implements Store {
     return page(
       query.newestFirst ? rows.reverse() : rows,
       query,
-      (row) => matches(row, query) && (query.dueBy === undefined || isHead(row)),
+      (row) => matches(row, query) && (query.dueBy === undefined || row.status === "background" || isHead(row)),
     );
   }
 

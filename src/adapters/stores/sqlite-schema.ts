@@ -61,6 +61,7 @@ CREATE TABLE threads (
 CREATE INDEX threads_due ON threads (due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX threads_idle ON threads (updated_at) WHERE head IS NULL;
 DROP INDEX runs_due;
+CREATE INDEX runs_background ON runs (due_at) WHERE status = 'background' AND due_at IS NOT NULL;
 CREATE TABLE steered (thread INTEGER, key TEXT, run TEXT NOT NULL, PRIMARY KEY (thread, key)) WITHOUT ROWID;
 CREATE TABLE checkpoints (thread INTEGER, name TEXT, run TEXT NOT NULL, until INTEGER NOT NULL, body TEXT NOT NULL, PRIMARY KEY (thread, name));
 CREATE TABLE checkpoint_parts (thread INTEGER, name TEXT, n INTEGER, body TEXT NOT NULL, PRIMARY KEY (thread, name, n));

@@ -250,7 +250,11 @@ export class SqliteStore implements Store {
       ["summary LIKE ? ESCAPE '^'", pattern || undefined],
       ["(id || thread || agent || user || (summary -> '$.title')) LIKE ? ESCAPE '^'", pattern || undefined],
       // The subquery makes SQLite search the few due runs, where it would otherwise walk all runs in order.
-      ["n IN (SELECT head FROM threads WHERE due_at <= ?)", query.dueBy],
+      [
+        `n IN (WITH given AS (SELECT ? AS due) SELECT head FROM given CROSS JOIN threads WHERE due_at <= due
+         UNION ALL SELECT n FROM given CROSS JOIN runs WHERE status = 'background' AND due_at <= due)`,
+        query.dueBy,
+      ],
       ["n >= (SELECT head FROM threads WHERE id = ?)", fromHead ? json(query.threadId) : undefined],
     ]);
   }

@@ -1,7 +1,7 @@
 // What the SQL stores share for the index of threads.
 
-import type { JournalEvent } from "../../core/journal/events.ts";
-import { isOver, UNFINISHED } from "../../core/journal/events.ts";
+import type { JournalEvent, RunStatus } from "../../core/journal/events.ts";
+import { UNFINISHED } from "../../core/journal/events.ts";
 import type { StoredThread } from "../../core/journal/indexes.ts";
 import { threadOrigin } from "../../core/journal/indexes.ts";
 import type { RunQuery } from "../../core/journal/store.ts";
@@ -26,7 +26,7 @@ export function threadFacts(events: readonly JournalEvent[]): {
 
 /** Whether a query is for runs that cannot come before their thread's head. */
 export const isFromHead = ({ threadId, status }: RunQuery): boolean =>
-  threadId !== undefined && status?.some(isOver) === false;
+  threadId !== undefined && status?.every((each) => UNFINISHED.includes(each as RunStatus)) === true;
 
 /** A row of the table `threads`, in which the owner is JSON. */
 export type ThreadRow = {

@@ -26,6 +26,7 @@ export function describeRequest(request: Request, flags: Flags, stream: NodeJS.W
     in_doubt: [`answer ${id} yes`, `answer ${id} no`],
     question: [`answer ${id} <answer>`],
     blocked: [`approve ${id}`, `deny ${id}`],
+    escalation: [`approve ${id}`, `deny ${id}`],
   }[kind];
   return [...heading(request, stream), ...commands.map((words) => `  ${nextCommand(words, flags)}`)];
 }
@@ -49,6 +50,7 @@ function heading({ kind, question, input, schema, expiresAt, path }: Request, st
     !repeatsQuestion && json?.replaceAll("\n", "\n  "),
     wanted && `Answer with: ${wanted}`,
     kind === "blocked" && "Approving tries the run again, and denying cancels it.",
+    kind === "escalation" && "Approving takes the conversation over, and denying leaves it to the agent.",
   ].flatMap((text) => (text ? `  ${sanitize(text)}` : []));
   return [paint("yellow", `? ${oneLine(question, 4000)}${left}`, stream), ...details];
 }
@@ -90,6 +92,7 @@ const CHOICES: Record<Request["kind"], string> = {
   limit: "yes to double it, a new total, or no to cancel",
   question: "your answer",
   blocked: "yes to try again, or no to cancel",
+  escalation: "yes to take the conversation over, or no to leave it to the agent",
 };
 
 /** Asks the person at the terminal to decide requests. Returns false if they decided none, or aborted. */

@@ -52,7 +52,7 @@ function settle(prefix: string, flags: Flags, decide: (request: Request) => Deci
     const decision = decide(request);
     await runtime.decide(request.id, { ...decision, note: flags.note, by: flags.by ?? currentUser() });
     const run = await runtime.get(request.runId);
-    if ((request.kind === "in_doubt" || request.kind === "blocked") && isOver(run.status)) {
+    if (["in_doubt", "blocked", "escalation"].includes(request.kind) && isOver(run.status)) {
       if (flags.json) printJson(run);
       say(`The decision is recorded. The run is ${run.status}.`);
       return EXIT.done;

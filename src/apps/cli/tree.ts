@@ -65,7 +65,7 @@ class Tree {
 
   #show(event: LiveEvent, at: number): void {
     const parent = this.#nodes.get(event.scope ?? "") ?? this.root;
-    const own = this.#nodes.get("toolCallId" in event ? event.toolCallId : event.path);
+    const own = this.#nodes.get(("toolCallId" in event && event.toolCallId) || event.path);
     const begin = (node: Node) => {
       if (node.startedAt !== undefined) node.facts.push("tried again");
       this.#nodes.set(event.path, Object.assign(node, { startedAt: at }));

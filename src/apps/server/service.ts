@@ -123,7 +123,10 @@ export class Service {
     const { runtime, store, hub } = this.parts;
     // Only the store is reliable here: a run stays in `#executing` for a moment after it stops, and a wake-up may be
     // stale.
-    const isActive = async () => ACTIVE.includes((await findRun(store, runId))?.status);
+    const isActive = async () => {
+      const run = await findRun(store, runId);
+      return run?.status === "background" ? run.dueAt === 0 : ACTIVE.includes(run?.status);
+    };
     if (this.#executing.has(runId) && (await isActive())) return;
     const bell = new Bell();
     let settled: Promise<Run> | undefined;

@@ -4,8 +4,7 @@ import { canonical } from "../../util/json.ts";
 import { hash } from "../../util/text.ts";
 import type { Caller } from "../call/call.ts";
 import type { Frame, OwnFrame } from "../call/definition.ts";
-import type { Hook, ModelContext, Turn } from "../call/middleware.ts";
-import { FOR_SUB_AGENTS, type Inherited, NOTHING_INHERITED } from "../call/middleware.ts";
+import type { ModelContext, Turn } from "../call/middleware.ts";
 import type { SummaryPlan } from "../context/compact.ts";
 import { checkWindow, TokenEstimator } from "../context/estimator.ts";
 import type { Prepared, PromptOwner } from "../context/fit.ts";
@@ -14,7 +13,7 @@ import { requestChanges } from "../context/requests.ts";
 import { summaryRequest } from "../context/summary.ts";
 import type { Scope } from "../engine/scope.ts";
 import type { Step } from "../engine/step.ts";
-import type { Effect } from "../journal/events.ts";
+import type { RunHeader } from "../journal/events.ts";
 import type { Spending } from "../journal/usage.ts";
 import { reserveRequest } from "../limits/billing.ts";
 import { Limiter } from "../limits/limits.ts";
@@ -32,10 +31,12 @@ import { describeCalls } from "../thread/turn.ts";
 import type { Setup } from "../thread/values.ts";
 import type { Asking } from "../tool/tool.ts";
 import type { Agent } from "./agent.ts";
-import { configOf, isPersonal } from "./agent.ts";
+import { configOf, effectsOf, inheritedBelow, isPersonal, mayWait } from "./agent.ts";
 import { AnswerFormat } from "./answer.ts";
-import { ownDefinition, READERS, USE_TOOL } from "./own-tools.ts";
+import { BackgroundCalls } from "./background.ts";
+import { BACKGROUND_TOOLS, ownDefinition, READERS, USE_TOOL } from "./own-tools.ts";
 import { answerScreenOf } from "./screen-answer.ts";
+import { StreamFilter } from "./stream-filter.ts";
 
 /** About what the definitions of the tools that read what is stored take. */
 const READERS_TOKENS = 150;
@@ -69,6 +70,7 @@ export class AgentRun implements Caller, PromptOwner {
   /** Whether it has warned that the model reads less than it is sent. */
   isWarned = false;
   readonly #clients = new Map<Model, Promise<ModelClient>>();
+  #background: BackgroundCalls | undefined;
   #format: Promise<AnswerFormat | undefined> | undefined;
   #listing: Promise<RunTools> | undefined;
   #tools: RunTools | undefined;
@@ -79,12 +81,13 @@ export class AgentRun implements Caller, PromptOwner {
     const { instructions, model = frame.model } = frame.interceptor?.override?.(scope.id, given) ?? {};
     const agent =
       instructions === undefined ? given : { ...given, instructions: given.instructions.with(0, instructions) };
+    const { limits, reportFor } = scope.id === undefined ? scope.execution.journal.state.header : ({} as RunHeader);
     this.agent = agent;
     this.frame = {
       ...frame,
       model,
       run: { ...frame.run, agent: agent.name, agentPath: scope.id },
-      limiter: new Limiter(scope, thread.ledger, agent.caps, frame.limiter),
+      limiter: new Limiter(scope, thread.ledger, limits ?? agent.caps, frame.limiter),
       policies: frame.policies.with(
         [agent, ...agent.middleware].map(({ policy }) => policy),
         frame,
@@ -94,13 +97,24 @@ export class AgentRun implements Caller, PromptOwner {
       inherited: inheritedBelow(agent, frame.inherited),
       depth: frame.depth + 1,
       screenAnswer: answerScreenOf(agent, frame),
-      // A workflow that has made writes which belong together is not left half done.
-      onOutage: agent.onOutage ?? frame.onOutage ?? (frame.saga?.hasUndos ? "pause" : undefined),
+      // A workflow that has made writes which belong together is not left half done, and a report has no caller to try again.
+      onOutage: agent.onOutage ?? frame.onOutage ?? (frame.saga?.hasUndos || reportFor ? "pause" : undefined),
       // What an agent's tools do is never undone.
       saga: undefined,
     };
     this.transcript = thread.transcript(scope.id);
     this.model = model ?? agent.model();
+  }
+
+  /** Executes its background calls. */
+  get background(): BackgroundCalls {
+    this.#background ??= new BackgroundCalls(this);
+    return this.#background;
+  }
+
+  /** Whether this run has made background calls that are not reported yet. */
+  get hasPendingCalls(): boolean {
+    return this.transcript.background.size > 0 && this.background.own.length > 0;
   }
 
   /** Its latest turn, as users' code sees it. */
@@ -266,6 +280,7 @@ export class AgentRun implements Caller, PromptOwner {
     const isEquipped = takesTools && !(await this.#client(this.model)).rules.inProcess;
     const notes = context.notes ?? (isEquipped && context.budget !== Infinity);
     const own = [catalogue && "find_tools", catalogue && USE_TOOL, notes && WRITE_NOTE, context.todos && "set_todos"];
+    if (this.#managesCalls(isEquipped)) own.push(...Object.values(BACKGROUND_TOOLS));
     this.#tools = {
       listed: [...all.filter(isListed), ...own.flatMap((name) => (name ? ownDefinition(name) : []))],
       hidden: all.filter((tool) => !isListed(tool)),
@@ -273,6 +288,21 @@ export class AgentRun implements Caller, PromptOwner {
       hasReaders: isEquipped || notes,
     };
     return this.#tools;
+  }
+
+  /** The tools for background calls come before they are needed where that is likely, and then stay, to keep the provider's cache. */
+  #managesCalls(isEquipped: boolean): boolean {
+    const { agent, frame, transcript } = this;
+    const { scope } = frame;
+    return (
+      transcript.background.size > 0 ||
+      transcript.setup.tools?.some(({ name }) => name === BACKGROUND_TOOLS.cancel) ||
+      agent.tools.names.some((name) => agent.tools.get(name)?.tool.background) ||
+      (isEquipped &&
+        scope.id === undefined &&
+        scope.execution.journal.state.header.movesWaiting === true &&
+        mayWait(agent))
+    );
   }
 
   async #prepare(runTools: RunTools, withReaders: boolean): Promise<Prepared & RunTools> {
@@ -318,53 +348,5 @@ export class AgentRun implements Caller, PromptOwner {
     }
     const estimator = new TokenEstimator(transcript, setup, client, agent.context, withReaders ? 0 : READERS_TOKENS);
     return { ...runTools, setup, estimator, takesNotes: tools.some(({ name }) => name === WRITE_NOTE) };
-  }
-}
-
-/** What the sub-agents of an agent inherit. */
-export function inheritedBelow({ middleware }: Agent, { guards, direct }: Inherited): Inherited {
-  const all = [...guards, ...direct, ...middleware.flatMap((each) => each[FOR_SUB_AGENTS] ?? [])];
-  return all.length > 0 ? { guards: all, direct: [] } : NOTHING_INHERITED;
-}
-
-/** The effect of each tool in a request. One that declares none is a write. */
-function effectsOf(agent: Agent, tools: readonly ToolDefinition[]): Record<string, Effect> {
-  const ofOwn = (name: string) => (READERS.includes(name) || name === "find_tools" ? "read" : "write");
-  return Object.fromEntries(
-    tools.map(({ name }) => {
-      const entry = agent.tools.get(name);
-      return [name, entry ? (entry.tool.effect ?? "write") : ofOwn(name)];
-    }),
-  );
-}
-
-/** Passes a reply's events on through the `filterStream` hooks. */
-class StreamFilter {
-  readonly #hooks: readonly Hook[];
-  readonly #publish: (event: ModelEvent) => void;
-  readonly #open = new Map<"text-delta" | "reasoning-delta", ((piece: string | undefined) => string)[]>();
-
-  constructor(hooks: readonly Hook[], publish: (event: ModelEvent) => void) {
-    this.#hooks = hooks;
-    this.#publish = publish;
-  }
-
-  emit(event: ModelEvent): void {
-    if (event.type === "retry") this.#open.clear();
-    if (event.type === "text-delta" || event.type === "reasoning-delta") this.#pass(event.type, event.text, false);
-    // Arguments are checked once they are whole.
-    else if (event.type !== "tool-input-delta") this.#publish(event);
-  }
-
-  /** Call this when the reply is whole and may stand. */
-  end(): void {
-    for (const type of this.#open.keys()) this.#pass(type, "", true);
-  }
-
-  #pass(type: "text-delta" | "reasoning-delta", piece: string, isLast: boolean): void {
-    const chain = this.#open.get(type) ?? this.#hooks.flatMap(({ middleware }) => middleware.filterStream?.() ?? []);
-    this.#open.set(type, chain);
-    const text = chain.reduce((text, filter) => filter(text) + (isLast ? filter(undefined) : ""), piece);
-    if (text) this.#publish({ type, text });
   }
 }

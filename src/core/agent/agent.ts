@@ -3,14 +3,17 @@ import { canonical, toComparable } from "../../util/json.ts";
 import { hash } from "../../util/text.ts";
 import type { RunnableOptions, ToolOwner } from "../call/definition.ts";
 import type { Middleware, StopCondition } from "../call/middleware.ts";
+import { FOR_SUB_AGENTS, type Inherited, NOTHING_INHERITED } from "../call/middleware.ts";
 import type { ContextOptions } from "../context/options.ts";
+import type { Effect } from "../journal/events.ts";
 import type { Caps } from "../limits/limits.ts";
-import type { Model } from "../model/model.ts";
+import type { Model, ToolDefinition } from "../model/model.ts";
 import type { Config } from "../thread/values.ts";
 import type { Catalogue } from "../tool/catalogue.ts";
 import type { Validator } from "../tool/schema.ts";
 import type { RunContext, Tool } from "../tool/tool.ts";
 import { SAFEGUARDS } from "../tool/toolset.ts";
+import { BACKGROUND_TOOLS, READERS } from "./own-tools.ts";
 
 /** Instructions whose file, if any, has been read. */
 export type LoadedInstructions = string | ((ctx: RunContext) => string | PromiseLike<string>);
@@ -77,3 +80,29 @@ function described(value: object): JsonObject {
   };
   return JSON.parse(JSON.stringify(value, shown));
 }
+
+/** What the sub-agents of an agent inherit. */
+export function inheritedBelow({ middleware }: Agent, { guards, direct }: Inherited): Inherited {
+  const all = [...guards, ...direct, ...middleware.flatMap((each) => each[FOR_SUB_AGENTS] ?? [])];
+  return all.length > 0 ? { guards: all, direct: [] } : NOTHING_INHERITED;
+}
+
+/** The effect of each tool in a request. One that declares none is a write. */
+export function effectsOf(agent: Agent, tools: readonly ToolDefinition[]): Record<string, Effect> {
+  const ofOwn = (name: string) =>
+    [...READERS, "find_tools", BACKGROUND_TOOLS.list, BACKGROUND_TOOLS.wait].includes(name) ? "read" : "write";
+  return Object.fromEntries(
+    tools.map(({ name }) => {
+      const entry = agent.tools.get(name);
+      return [name, entry ? (entry.tool.effect ?? "write") : ofOwn(name)];
+    }),
+  );
+}
+
+/** Whether a call of the agent's may have to wait, and so may be moved to the background. */
+export const mayWait = ({ tools, policy, middleware }: Agent): boolean =>
+  [policy, ...middleware.map((each) => each.policy)].some((each) => each?.ask || each?.check || each?.taint) ||
+  tools.names.some((name) => {
+    const { needsApproval, risk, execute } = tools.get(name)?.tool ?? {};
+    return needsApproval || risk === "high" || risk === "critical" || !execute;
+  });

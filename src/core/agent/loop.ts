@@ -24,6 +24,7 @@ import { callsInText } from "../model/reply.ts";
 import { withRealNames } from "../model/schemas/aliases.ts";
 import { shareTaintRule } from "../policy/taint-rule.ts";
 import { unsign } from "../thread/cuts.ts";
+import { TAKEN_OVER } from "../thread/outcome.ts";
 import { note, settle } from "../thread/records.ts";
 import { RECENT_TURNS } from "../thread/transcript.ts";
 import type { TurnRecord } from "../thread/turn.ts";
@@ -35,8 +36,10 @@ import type { Toolset } from "../tool/toolset.ts";
 import { decideNext } from "./after-turn.ts";
 import type { AgentRun } from "./agent-run.ts";
 import { ANSWER_TOOL } from "./answer.ts";
+import { runBackgroundTool } from "./background-tools.ts";
 import { afterRun, afterTurn, beforeRun, onInput } from "./hooks.ts";
 import { OWN_TOOLS, USE_TOOL } from "./own-tools.ts";
+import { finishInBackground, hasReports, hearOfCalls, leaveThread, UNREPORTED } from "./reports.ts";
 import { stopReasonOf } from "./stop-reason.ts";
 
 /** The model is told when this share of a limit is left. */
@@ -48,7 +51,12 @@ export async function runLoop(self: AgentRun): Promise<Result> {
   const { hooks } = self.agent;
   // A workflow can run an agent that the runtime has never met.
   if (hooks.onDelete.length > 0) await frame.catchUp?.(self.agent);
+  const { state } = frame.scope.execution.journal;
+  const isRoot = frame.scope.id === undefined;
+  if (transcript.background.size > 0) self.background.resume();
+  if (isRoot && state.background) return finishInBackground(self);
   if (transcript.turnCount === 0) {
+    if (isRoot && state.header.reportFor && !(await hasReports(self))) return UNREPORTED;
     withholdDeclined(frame.scope, transcript);
     shareTaintRule(frame);
     if (hooks.onInput.length > 0 || transcript.refusal !== undefined) await onInput(self);
@@ -59,19 +67,36 @@ export async function runLoop(self: AgentRun): Promise<Result> {
     const scope = frame.scope.at(`turn/${number}`);
     const turn =
       transcript.turnCount < number ? await callModel(self, scope, number) : (transcript.turns.at(-1) as TurnRecord);
+    if (!turn) return stopForOperator(self, scope);
     if (turn.calls.length > 0) await runTools(self, scope, turn);
+
     const { result: answer, notice, corrects } = await scope.execution.hold(decideNext(self, turn));
     const result =
       answer ?? (turn.calls.length > 0 && hooks.afterTurn.length > 0 ? await afterTurn(self, scope) : undefined);
     // An answer is not final if the user has spoken since it was begun.
-    if (result && !transcript.isSteered) {
+    if (result && !isRoot && !transcript.isSteered && self.hasPendingCalls) {
+      // A sub-agent has only one answer, so it waits for its calls.
+      await self.background.anyEnded();
+    } else if (result && !transcript.isSteered) {
       const final = answer || hooks.onOutput.length === 0 ? result : await onOutput(hooks, frame, scope, result);
       if (hooks.afterRun.length > 0) await afterRun(self, scope, final);
       // They may have spoken during those hooks too.
-      if (!transcript.isSteered) return { ...final, stopReason: stopReasonOf(self, scope, result) };
+      const answered = transcript.isSteered ? undefined : { ...final, stopReason: stopReasonOf(self, scope, result) };
+      const leaving = answered && self.hasPendingCalls ? await leaveThread(self, answered) : "nothing pending";
+      if (leaving === "left") return finishInBackground(self);
+      if (answered && leaving !== "steered") return answered;
     }
     if (notice) settle(scope, "notice", { kind: "notice", meta: corrects ? { corrects } : undefined }, notice);
   }
+}
+
+/** Ends a run whose thread an operator has taken. Its background calls go on. */
+async function stopForOperator(self: AgentRun, scope: Scope): Promise<Result> {
+  const { steers, text } = self.transcript;
+  settle(scope, "taken-over", { kind: "mark" }, true);
+  if (steers.length > 0) note(scope, "model", "steer", steers.length);
+  const result = { ...TAKEN_OVER, text };
+  return (await leaveThread(self, result)) === "left" ? finishInBackground(self) : result;
 }
 
 /** The model was told that these writes may have happened, and now hears whether they did. */
@@ -89,13 +114,15 @@ async function reportSettled({ frame, agent }: AgentRun): Promise<void> {
   }
 }
 
-/** Fits the prompt, asks the model, and returns the new turn as the transcript has it. */
-async function callModel(self: AgentRun, scope: Scope, turn: number): Promise<TurnRecord> {
+/** Fits the prompt, asks the model, and returns the new turn as the transcript has it. There is none once an operator has the thread. */
+async function callModel(self: AgentRun, scope: Scope, turn: number): Promise<TurnRecord | undefined> {
   const { frame, transcript } = self;
   const { limiter } = frame;
+  if (isTakenOver(self)) return undefined;
   const place = scope.place("model");
   for (let wait = limiter.waitForRoom("turns", place); wait; wait = limiter.waitForRoom("turns", place)) await wait;
   frame.thread.ledger.count(place, scope.execution.host.now());
+  if (transcript.background.size > 0) await hearOfCalls(self, scope, turn);
   if (turn > 1) warnOfLimits(self, scope);
 
   const takeInput = () => {
@@ -104,6 +131,7 @@ async function callModel(self: AgentRun, scope: Scope, turn: number): Promise<Tu
   };
   const work = (step: Step, asking: Asking) => request(self, step, asking);
   const { error } = await runStep<"model">(limiter, scope, "model", async () => {
+    if (isTakenOver(self)) return undefined;
     try {
       const input = await fitPrompt(self, scope, takeInput);
       if (frame.loader.hasFiles) await frame.loader.promptFiles(scope.id);
@@ -114,8 +142,12 @@ async function callModel(self: AgentRun, scope: Scope, turn: number): Promise<Tu
     }
   });
   if (error) throw toError(error);
-  return transcript.turns.at(-1) as TurnRecord;
+  return transcript.turnCount === turn ? transcript.turns.at(-1) : undefined;
 }
+
+/** A sub-agent goes on to its answer, which is only a call's result. */
+const isTakenOver = ({ frame: { scope } }: AgentRun) =>
+  scope.id === undefined && scope.execution.journal.state.isTakenOver;
 
 const pausesFor = ({ frame }: AgentRun, error: unknown) =>
   frame.onOutage === "pause" && error instanceof StepwellError && error.isOutage;
@@ -124,8 +156,8 @@ const pausesFor = ({ frame }: AgentRun, error: unknown) =>
 async function request(self: AgentRun, step: Step, asking: Asking): Promise<Reply> {
   const { frame, transcript, agent, model } = self;
   const { scope, path } = step;
-  // Committing this step's intent has caught up with other processes, and one may have sent a message.
-  if (transcript.steers.length > 0) throw step.postpone({ type: "replan" });
+  // Committing this step's intent has caught up with other processes, and one may have sent a message or taken the thread.
+  if (transcript.steers.length > 0 || isTakenOver(self)) throw step.postpone({ type: "replan" });
   const { setup, estimator } = await self.prepare();
   const { instructions, tools, responseSchema } = setup;
   const usual: ModelRequest = {
@@ -172,7 +204,7 @@ async function request(self: AgentRun, step: Step, asking: Asking): Promise<Repl
 /** Gives every call of a turn its result. They run side by side, except where they name the same lock. */
 async function runTools(self: AgentRun, scope: Scope, turn: TurnRecord): Promise<void> {
   const bounded = scope.limit(self.agent.concurrency);
-  const locks = new LockQueue();
+  const locks = self.hasPendingCalls ? self.background.locksOf(self.transcript.turnCount) : new LockQueue();
   const running: Promise<void>[] = [];
   for (let index = 0; index < turn.calls.length; index++) {
     if (turn.results[index]) continue;
@@ -180,8 +212,10 @@ async function runTools(self: AgentRun, scope: Scope, turn: TurnRecord): Promise
     // One at a time, so that locks and limits are handed out in the model's order.
     scope.execution.retain();
     try {
-      if (await answerInLoop(self, call, turn)) continue;
-      running.push(locks.add(await call.lock(), (before) => runCall(call, locks, before)));
+      if (await answerInLoop(self, call, turn, running)) continue;
+      const lock = await call.lock();
+      if (call.entry?.tool.background) running.push(self.background.start(call, lock, locks));
+      else running.push(locks.add(lock, (before) => runCall(call, locks, before)));
     } catch (error) {
       call.fail(toFailure(error));
     } finally {
@@ -191,8 +225,16 @@ async function runTools(self: AgentRun, scope: Scope, turn: TurnRecord): Promise
   await Promise.all(running);
 }
 
-/** Answers a call that runs no tool of the user's: one from a broken reply, a typed answer, or one of the loop's own tools. */
-async function answerInLoop(self: AgentRun, call: PendingCall, { reply, calls }: TurnRecord): Promise<boolean> {
+/**
+ * Answers a call that runs no tool of the user's: one from a broken reply, a typed answer, or one of the loop's own tools.
+ * An answer that takes time is added to `running`.
+ */
+async function answerInLoop(
+  self: AgentRun,
+  call: PendingCall,
+  { reply, calls }: TurnRecord,
+  running: Promise<void>[],
+): Promise<boolean> {
   const { part } = call;
   const { prompts, context, output } = self.agent;
   const format = output && part.toolName === ANSWER_TOOL ? await self.format() : undefined;
@@ -210,6 +252,7 @@ async function answerInLoop(self: AgentRun, call: PendingCall, { reply, calls }:
     const input = await checkInput(validatorFor(own.inputSchema, part.toolName), part.input);
     if (part.unparsed !== undefined) call.refuse("invalid_input", prompts.notJson(part.unparsed));
     else if ("problems" in input) call.refuse("invalid_input", prompts.invalidInput(input.problems));
+    else if (!own.run) running.push(runBackgroundTool(self, call, input.value));
     else {
       // The calls of a turn share the room that there is for its results.
       const { batch, scale } = (await self.prepare()).estimator.measure();

@@ -25,13 +25,21 @@ export interface OwnToolHost {
 export interface OwnTool {
   description: string;
   inputSchema: JsonObject;
+  /** The tools for background calls have none. They are steps, in `background-tools.ts`. */
   // biome-ignore lint/suspicious/noExplicitAny: it has passed the schema beside it
-  run(input: any, self: OwnToolHost, tokens: number): CallResult | Promise<CallResult>;
+  run?(input: any, self: OwnToolHost, tokens: number): CallResult | Promise<CallResult>;
 }
 
 export const USE_TOOL = "use_tool";
 /** The tools that read what is no longer in the prompt. */
 export const READERS = ["read_stored", "search_stored"];
+
+/** The tools with which an agent manages its background calls. */
+export const BACKGROUND_TOOLS = {
+  list: "list_background_calls",
+  wait: "wait_for_background_call",
+  cancel: "cancel_background_call",
+};
 
 const NOTES = { count: 100, characters: 200_000 };
 const FOUND = 5;
@@ -92,6 +100,18 @@ export const OWN_TOOLS: Record<string, OwnTool> = {
       output: `${todos.filter(({ status }) => status === "open").length} open.`,
       todos,
     }),
+  },
+  [BACKGROUND_TOOLS.list]: {
+    description: "List your calls that are pending in the background, and what each waits for.",
+    inputSchema: object({}),
+  },
+  [BACKGROUND_TOOLS.wait]: {
+    description: "Wait for a pending background call, if you cannot answer without its result.",
+    inputSchema: object({ id: text }, "id"),
+  },
+  [BACKGROUND_TOOLS.cancel]: {
+    description: "Cancel or withdraw a pending call that the user no longer wants.",
+    inputSchema: object({ id: text }, "id"),
   },
   find_tools: {
     description: `You have many more tools than are listed. Search them by what you need to do, then call one with ${USE_TOOL}.`,

@@ -47,6 +47,7 @@ export async function awaitApproval(
   const shown = asked?.input ?? (await execution.hold(withDefaults(entry.validator, proposed)));
   const given = asked ? (asked.given ?? shown) : proposed.json;
   const version = await execution.hold(versionOf(entry, schema, shown));
+  call.onAccepted?.("approval");
   const decision = await scope.ask(key, {
     kind: "approval",
     question: [`Run ${entry.name}${again ? ` again? ${again}` : "?"}`, ...reasons].join(" ").trim(),

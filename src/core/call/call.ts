@@ -10,12 +10,13 @@ import type { Stage, Verdict } from "../policy/checks.ts";
 import { evaluate } from "../policy/checks.ts";
 import { settle } from "../thread/records.ts";
 import type { Transcript } from "../thread/transcript.ts";
-import type { CallMeta, CallResult } from "../thread/values.ts";
+import type { CallMeta, CallResult, WaitsFor } from "../thread/values.ts";
 import type { Input } from "../tool/input.ts";
 import { checkInput } from "../tool/input.ts";
-import type { Lock, ToolContext } from "../tool/tool.ts";
+import type { Lock, Progress, ToolContext } from "../tool/tool.ts";
 import type { ToolEntry } from "../tool/toolset.ts";
 import type { OwnFrame, ToolOwner } from "./definition.ts";
+import { emitProgress } from "./progress.ts";
 
 /** Whoever makes a call: a running agent, or a workflow. */
 export interface Caller {
@@ -49,6 +50,10 @@ export class PendingCall {
   readonly meta: CallMeta;
   /** What the tool has said of its own result, if it has run and has a test for that. */
   isUntrusted: boolean | undefined;
+  /** Set if it goes on in the background: its turn, and how many messages came before the reply that made it. */
+  madeAt: { turn: number; messages: number } | undefined;
+  /** Is called once the policy has let it pass, as it starts or begins to wait for a person. */
+  onAccepted: ((waitsFor: WaitsFor) => void) | undefined;
   #input: Promise<Input | { problems: string[] }> | undefined;
 
   constructor(caller: Caller, scope: Scope, part: ToolCallPart, index: number) {
@@ -106,12 +111,14 @@ export class PendingCall {
 
   readonly readMessages = async (): Promise<readonly Message[]> => {
     const { transcript, frame } = this.caller;
-    return transcript ? (await frame.loader.load("messages", transcript)).history.slice(0, -1) : [];
+    return transcript
+      ? (await frame.loader.load("messages", transcript)).history.slice(0, this.madeAt?.messages ?? -1)
+      : [];
   };
 
   get messages(): readonly Message[] {
     const { transcript, frame } = this.caller;
-    return transcript ? frame.loader.loadNow("messages", transcript).history.slice(0, -1) : [];
+    return transcript ? frame.loader.loadNow("messages", transcript).history.slice(0, this.madeAt?.messages ?? -1) : [];
   }
 
   /** What its tool, and the code around that, is given. It also has the fields that a tool written for the AI SDK expects. */
@@ -127,7 +134,7 @@ export class PendingCall {
       onLeave: this.scope.execution.onLeave,
       readMessages: this.readMessages,
       toolCallId: this.part.toolCallId,
-      turn: transcript?.turnCount ?? 0,
+      turn: this.madeAt?.turn ?? transcript?.turnCount ?? 0,
       context: frame.run.deps,
       experimental_context: frame.run.deps,
     };
@@ -176,4 +183,13 @@ const ON_DEMAND: PropertyDescriptorMap = {
   abortSignal: onDemand(({ attempt }) => attempt.signal),
   idempotencyKey: onDemand(({ attempt }) => attempt.idempotencyKey),
   messages: onDemand(({ call }) => call.messages),
+  progress: onDemand(({ call: { caller, scope, key, part, meta } }) => (progress: Progress) => {
+    const call = { toolCallId: part.toolCallId, toolName: meta.tool };
+    emitProgress({ emit: caller.frame.emit, call }, scope.place(key), progress);
+  }),
+  escalate: onDemand(
+    ({ call, attempt }) =>
+      (reason: string) =>
+        call.caller.frame.services.escalate(attempt.idempotencyKey, reason),
+  ),
 };

@@ -5,8 +5,8 @@ import type { Json } from "../../util/json.ts";
 import { isObject } from "../../util/json.ts";
 import { checkOptions } from "../../util/options.ts";
 import type { EngineInterceptor, Scope } from "../engine/scope.ts";
-import type { Screening, StoredDecision } from "../journal/events.ts";
-import type { Limiter, Limits } from "../limits/limits.ts";
+import type { PendingCallRef, Screening, StoredDecision } from "../journal/events.ts";
+import type { Caps, Limiter, Limits } from "../limits/limits.ts";
 import type { Bill } from "../model/client.ts";
 import type { Reply } from "../model/messages.ts";
 import type { Model, ModelRequest } from "../model/model.ts";
@@ -147,10 +147,25 @@ export interface Frame {
   /** The locks of the turn that called it. */
   locks?: LockQueue;
   interceptor?: Interceptor;
+  services: RunServices;
+  /** The innermost call that it runs for. */
+  call?: { toolCallId: string; toolName: string };
   /** Passes a person's reply to a call through the `onInput` hooks of the agents around it, in steps under `key`. */
   screenAnswer?(decision: StoredDecision, limiter: Limiter, scope: Scope, key: string): Promise<StoredDecision>;
   /** Has an agent's `onDelete` hooks hear of earlier deletions, before the agent runs. */
   catchUp?(agent: Pick<Definition, "name" | "middleware">): Promise<void> | undefined;
+}
+
+/** What a run asks of its runtime, because it concerns other runs of the thread. */
+export interface RunServices {
+  /** Goes into the background with these calls, unless a message has arrived that the agent should answer first. */
+  leaveThread(calls: PendingCallRef[], answer: Result): Promise<boolean>;
+  /** Creates the run that reports background calls, once for each key, and resolves to its id. */
+  createReport(key: string, limits: Caps): Promise<string>;
+  /** Has another run executed, if it is due. */
+  wake(runId: string): void;
+  /** Asks for an operator, once for each key. */
+  escalate(key: string, reason: string): Promise<void>;
 }
 
 /** The frame inside an agent or a workflow, which always has limits. */

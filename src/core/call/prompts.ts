@@ -46,6 +46,15 @@ export const defaultPrompts = {
   settled: (tool: string, input: string, happened: boolean, output: string) =>
     `A person has checked the interrupted call ${tool} ${clip(input, 500)}. It ${happened ? "did happen, so do not repeat it" : "did not happen"}.${output && ` Its result: ${clip(output, 2000)}`}`,
 
+  receipt: (id: string, state: string) =>
+    `Not finished: this call (${id}) is pending in the background, and ${state}. You will be given its result when it ends. Do not call it again, and do not say that it is done.`,
+  joined: (id: string, state: string) =>
+    `Nothing new was started: the same call (${id}) is already pending, and ${state}. You will be given its result when it ends.`,
+  stillPending: (id: string, tool: string, state: string) => `The background call ${tool} (${id}) ${state}.`,
+  waitEnded: () => "It is still pending. The user has written meanwhile.",
+  tooManyPending: (most: number) =>
+    `Not run: ${most} calls are pending in the background. Wait for one, or cancel one.`,
+
   empty: () => "Your reply was empty. Give your answer, or call a tool.",
   tooLong: () => "Your reply reached the output limit before it was complete. Try again, and be brief.",
   rejected: (problem: string) =>

@@ -17,6 +17,7 @@ import type { Allowed, PendingCall } from "./call.ts";
 import type { LockQueue } from "./definition.ts";
 import { enterChild, requireDefinition } from "./definition.ts";
 import { admit } from "./rate-limits.ts";
+import { besideTwins, joinTwin, pendingTwins } from "./twins.ts";
 
 /**
  * Gives a call its result: it checks the arguments and the policy, waits for any approval, and executes the tool.
@@ -27,6 +28,7 @@ export async function runCall(call: PendingCall, locks: LockQueue, before?: Prom
     const loading = call.preloadMessages();
     if (loading) await loading;
     const allowed = await authorize(call);
+    if (allowed) call.onAccepted?.("work");
     if (before) await before;
     if (allowed) await execute(call, allowed, locks);
   } catch (error) {
@@ -56,8 +58,11 @@ async function authorize(call: PendingCall): Promise<Allowed | undefined> {
     return call.refuse("invalid_input", [prompts.invalidInput(given.problems), ...unseen].join("\n"));
   }
   const isNew = !call.hasStarted;
-  const verdict = await scope.execution.hold(call.check(entry, given, isNew ? "new" : "approved"));
-  if (verdict.type === "deny") return call.refuse(verdict.code, verdict.message);
+  const twins = isNew ? pendingTwins(call, entry) : [];
+  if (twins.length > 0 && (await scope.execution.hold(joinTwin(call, entry, given, twins)))) return undefined;
+  const checked = await scope.execution.hold(call.check(entry, given, isNew ? "new" : "approved"));
+  if (checked.type === "deny") return call.refuse(checked.code, checked.message);
+  const verdict = besideTwins(checked, entry, twins);
   const allowed = { entry, input: verdict.input };
   if (verdict.type === "allow" || !isNew) return allowed;
   // The tool will not run again for a key whose work is done, so there is nothing to approve.
@@ -97,7 +102,10 @@ async function execute(call: PendingCall, allowed: Allowed, locks: LockQueue): P
   if (tool.computed) meta.computed = true;
   if (tool.pin) meta.pin = true;
   if (input.repaired) meta.repaired = true;
-  if (edited) settle(scope, `edit/${call.index}`, { kind: "notice" }, agent.prompts.edited(name, asText(input.json)));
+  // The report of a background call says this, since a notice could land in the middle of a later turn.
+  if (edited && !call.madeAt)
+    settle(scope, `edit/${call.index}`, { kind: "notice" }, agent.prompts.edited(name, asText(input.json)));
+  if (edited && call.madeAt) meta.edited = input.json;
   if (entry.isRunnable) return delegate(call, allowed, locks);
   if (!tool.execute) return askPerson(call, allowed);
 
@@ -210,6 +218,7 @@ async function delegate(call: PendingCall, allowed: Allowed, locks: LockQueue): 
           ...call.caller.frame,
           scope,
           delegated: true,
+          call: { toolCallId: call.part.toolCallId, toolName: allowed.entry.name },
           locks: tool.lock || call.isDirect ? undefined : locks,
         };
         const result = await enterChild(child, stored, frame).finally(() => execution.retain());

@@ -13,6 +13,8 @@ import type { PromptSize, TokenEstimator } from "./estimator.ts";
 export const RESULT_TOKENS = 2000;
 /** With less room than this for messages, compacting is of no use. */
 const MIN_ROOM = 200;
+/** About the tokens before the result in the report of a background call. */
+const REPORT_HEADING = 50;
 
 /** What every request of an agent carries, and the estimator of a prompt with that setup. */
 export interface Prepared {
@@ -84,6 +86,13 @@ function trim(
         return (resultTokens ?? (pin ? Infinity : (context.resultTokens ?? RESULT_TOKENS))) / Math.max(1, scale);
       });
       if (size > Math.min(batch, ...most)) cuts.push(...cutsWithin(prompt, position, batch, most));
+    } else if (prompt.slots[position]?.source === "report") {
+      // The reports that a turn reads share the room of one turn's results.
+      const share = batch / prompt.slots.slice(prompt.accepted).filter(({ source }) => source === "report").length;
+      const { resultTokens = context.resultTokens ?? RESULT_TOKENS } =
+        tools.get(prompt.slots[position]?.tool ?? "")?.tool ?? {};
+      const most = resultTokens / Math.max(1, scale) + REPORT_HEADING;
+      if (size > Math.min(share, most)) cuts.push(...cutsWithin(prompt, position, share, [most]));
     } else if (prompt.slots[position]?.source === "user" && size > 0.9 * room + 0.1 * forFiles.guessed) {
       // The work on a message needs room too.
       cuts.push(...cutsWithin(prompt, position, (0.9 * room) / 2));

@@ -1,7 +1,8 @@
 import type { Message, ToolResultPart } from "../model/messages.ts";
 import { textOf } from "../model/messages.ts";
+import { describeCall } from "../thread/background.ts";
 import type { Piece } from "../thread/cuts.ts";
-import { withCut } from "../thread/cuts.ts";
+import { MARKER_TOKENS, withCut } from "../thread/cuts.ts";
 import type { Prompt } from "../thread/prompt.ts";
 import { transcriptPrompts } from "../thread/prompts.ts";
 import { abridge, tokensIn } from "../thread/tokens.ts";
@@ -80,6 +81,10 @@ export function planDropping(
       ? ""
       : outcomesOf(prompt, reply + 1, Math.min(SHARE.result * room, budget.left - forOthers));
   budget.left -= tokensIn(unread);
+  // No model has read these, and one that does not hear of a result makes the call again.
+  const reports = prompt.slots.flatMap(({ source }, at) => (source === "report" && at >= afterTurn ? at : []));
+  for (const [count, position] of reports.entries())
+    budget.keep(position, Math.max(MARKER_TOKENS, (budget.left - forOthers) / (reports.length - count)));
   const words = chooseWords(budget, prompt, others, room);
   const summary = Math.max(0, Math.min(Math.max(FREE.summary * free, SUMMARY.least), SUMMARY.most, budget.left));
   budget.left -= summary;
@@ -182,8 +187,8 @@ function withCutSentences(budget: ContextBudget, prompt: Prompt, position: numbe
   return [...earlier, ...hidden];
 }
 
-/** The goal, the plan and the scratchpad. The goal is left out when the prompt is about to end with it anyway. */
-function reminderOf({ prompt, request, todos, notes }: Transcript, room: number): string {
+/** The goal, the plan, the scratchpad and the pending calls. The goal is left out when the prompt is about to end with it anyway. */
+function reminderOf({ prompt, request, todos, notes, background }: Transcript, room: number): string {
   const isAnswered = prompt.slots.findLast(({ source }) => source === "model" || source === "user")?.source === "model";
   const goal = isAnswered ? request?.message.content.flatMap((part) => (part.type === "text" ? part.text : [])) : [];
   return transcriptPrompts.reminder({
@@ -191,5 +196,8 @@ function reminderOf({ prompt, request, todos, notes }: Transcript, room: number)
     plan: abridge(todos.map(({ text, status }) => `- [${status}] ${text}`).join("\n"), SHARE.plan * room),
     scratchpad: abridge(notes.get(SCRATCHPAD) ?? "", SHARE.words * room),
     notes: abridge([...notes.keys()].filter((name) => name !== SCRATCHPAD).join(", "), SHARE.goal * room),
+    pending: [...background.values()]
+      .map((call) => describeCall(call, (SHARE.plan * room) / background.size))
+      .join("\n"),
   });
 }

@@ -28,6 +28,7 @@ function digest(prompt: Prompt, { end, tokens, results }: SummaryInput): string 
       for (const text of linesOf(excerpted.filter(({ index }) => index < before))) lines.push({ label: "User", text });
       excerpted = excerpted.filter(({ index }) => index >= before);
     } else if (source === "user") lines.push({ label: "User", text: textOf(message.content) });
+    else if (source === "report") lines.push({ label: "Result", text: textOf(message.content), isResult: true });
     else if (source === "model")
       lines.push({ label: "Assistant", text: message.content.flatMap(describePart).join("\n") });
     else if (message.role === "tool") {

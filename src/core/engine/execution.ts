@@ -57,6 +57,8 @@ export class Execution {
   missedDecision = false;
   /** Text that must not reach the journal in an error, and whose place in any other event is marked. */
   secrets: () => string[] = () => [];
+  /** By the path of a background call: what stops it when it is cancelled. */
+  readonly cancellers = new Map<string, () => void>();
   readonly #waits = new Map<string, Wait & { resolve(): void; clearTimer?(): void }>();
   /** Results to deliver, the next one last. */
   readonly #ready: { order: number; resolve(): void }[] = [];
@@ -79,9 +81,10 @@ export class Execution {
     });
     journal.onExternal = (event) => {
       if (event.type === "cancel-requested") this.cancel();
-      if (event.type !== "decided") return;
+      if (event.type !== "decided" && event.type !== "call-cancelled") return;
       this.missedDecision ||= this.#isOver || this.#isBlocked;
-      this.wake(event.path);
+      if (event.type === "decided") this.wake(event.path);
+      else this.cancellers.get(event.path)?.();
     };
   }
 
@@ -118,6 +121,7 @@ export class Execution {
   record(event: NewEvent): void {
     if (this.#isOver) return;
     this.journal.record(markSecrets(event, this.secrets()));
+    if (event.type === "call-cancelled") this.cancellers.get(event.path)?.();
     this.#schedule();
   }
 

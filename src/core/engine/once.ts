@@ -150,8 +150,7 @@ async function holderStatus(step: Step, once: Pick<Claim, "key" | "print">): Pro
   const notDone: HolderStatus = { type: "not-done", from, onceKey };
   const isDeleted = state.length === 0;
   if (isDeleted) return holder.done ? { type: "done", value: undefined, isLost: true } : inDoubt(false);
-  const isExecuting = async () =>
-    state.status === "running" && isHeld(await journal.store.lease(state.header.threadId), host);
+  const isExecuting = async () => state.status === "running" && isHeld(await journal.store.lease(state.leaseId), host);
   if (isUndoable && outcome && !outcome.error && runId !== journal.state.id) {
     const undo = state.steps.get(`${path}/undo`);
     if (undo?.outcome && tookEffect(undo.outcome.error)) return notDone;

@@ -3,6 +3,7 @@ import { StepwellError, toFailure } from "../../util/errors.ts";
 import type { Json } from "../../util/json.ts";
 import { encode } from "../../util/json.ts";
 import type { Label, Place, Request, SignalWait, StoredDecision } from "../journal/events.ts";
+import { isWithin } from "../journal/events.ts";
 import type { StepState } from "../journal/state.ts";
 import type { PlannedStep } from "./execute-step.ts";
 import { executeStep } from "./execute-step.ts";
@@ -103,6 +104,19 @@ export class Scope implements StepScope {
   /** The same scope, in which at most `size` steps run at once, at any depth. `onWait` is told of each branch that asks or sleeps. */
   limit(size: number, onWait?: () => void): Scope {
     return new Scope(this.#state, this.path, new Semaphore(size, this.semaphore, onWait));
+  }
+
+  /** The same scope, for work that `close` can stop while the rest goes on. */
+  branch(): Scope {
+    return new Scope({ ...this.#state, parent: this.#state, isClosed: false }, this.path, this.semaphore);
+  }
+
+  /** Closes a branch whose work is at these paths. A write that is running is told to stop, and is waited for. */
+  async close(paths: readonly string[]): Promise<void> {
+    const { execution } = this;
+    this.#state.isClosed = true;
+    for (const step of execution.running.values()) if (paths.some((path) => isWithin(step.path, path))) step.abort();
+    await Promise.all(paths.map((path) => execution.drain(path)));
   }
 
   /** Says that the code will come to each write made here again, as a workflow's does. An agent goes straight to its latest turn. */

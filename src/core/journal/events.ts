@@ -9,6 +9,9 @@ export const FORMAT = 1;
 /** Where a run stands. A sleeping run is `"paused"`. More states may be added. */
 export type RunStatus = "queued" | "running" | "paused" | "done" | "failed" | "cancelled";
 
+/** A status as stores index it. An unfinished run that has left its thread to later runs is `"background"`, and users see it as paused. */
+export type IndexedStatus = RunStatus | "background";
+
 /** What repeating a call would do: nothing, the same again harmlessly, or harm. */
 export type Effect = "read" | "idempotent" | "write";
 
@@ -26,7 +29,7 @@ export interface Request {
   id: string;
   runId: string;
   /** More kinds may be added. */
-  kind: "approval" | "in_doubt" | "question" | "limit" | "blocked";
+  kind: "approval" | "in_doubt" | "question" | "limit" | "blocked" | "escalation";
   path: string;
   createdAt: number;
   /** One line that says what is being asked. */
@@ -112,7 +115,10 @@ export interface RunHeader {
   threadId: string;
   /** The name of the agent or workflow. */
   agent: string;
-  /** `"agent"`, `"workflow"`, `"seed"` for imported messages, or `"deleted"` for the write in doubt of a deleted run. */
+  /**
+   * `"agent"` or `"workflow"`. Other kinds are stored already over: `"seed"` for imported messages, `"operator"` for an
+   * operator's message, `"takeover"` for a change of who answers, and `"deleted"` for the write in doubt of a deleted run.
+   */
   kind: string;
   input?: Json;
   /** One for each message of the input. An input without it is screened in the run. */
@@ -137,8 +143,27 @@ export interface RunHeader {
   fork?: Fork;
   /** It is the copy of a run that took place elsewhere, and cannot go on. */
   isCopy?: true;
-  /** The run for which it reports. When it ends, the store sends the signal `runEndedSignal(id)`, with its own id. */
+  /** It was sent with `ifBusy: "background"`, so a run that only waits makes way for it. */
+  movesWaiting?: true;
+  /** The run whose background calls it reports. When it ends, the store sends the signal `runEndedSignal(id)`, with its own id. */
   reportFor?: string;
+  /** What that run has granted it, in place of its agent's limits. */
+  limits?: Record<string, number>;
+  /** Of an operator's message or a takeover. */
+  operator?: OperatorAction;
+}
+
+/** What an operator has done to a thread. An agent that escalates asks for one. */
+export interface OperatorAction {
+  action: "escalate" | "take-over" | "post" | "hand-back";
+  by?: string;
+}
+
+/** A call that goes on in the background. */
+export interface PendingCallRef {
+  toolCallId: string;
+  tool: string;
+  path: string;
 }
 
 /** Where a run has branched off another, and what is different in it. */
@@ -204,6 +229,13 @@ export type NewEvent =
   // It `closes` the requests that the last pause or end left open.
   | { type: "run-started"; worker: Worker; closes?: string[] }
   | { type: "cancel-requested"; stopReason?: string }
+  // The run leaves its thread to later runs, which see none of its events after this one, and goes on with these calls
+  // alone. It has an `answer` unless it was moved here while it waited.
+  | { type: "backgrounded"; text: string; calls: PendingCallRef[]; answer?: Json; usage: Usage; models?: ByModel }
+  // The agent has cancelled the background call at this path, maybe from a later run.
+  | { type: "call-cancelled"; path: string }
+  // An operator has the thread, so the run takes no further turn.
+  | { type: "taken-over" }
   | {
       type: "run-paused";
       text: string;
@@ -265,9 +297,16 @@ export const UNFINISHED: readonly RunStatus[] = ["queued", "running", "paused"];
 export const UNDO = "undo";
 
 /** Whether a run has ended. A failed run has, until it is resumed. */
-export const isOver = (status: RunStatus): boolean =>
+export const isOver = (status: IndexedStatus): boolean =>
   status === "done" || status === "failed" || status === "cancelled";
 
 /** Whether `path` is the scope itself or lies inside it. */
 export const isWithin = (path: string, scope: string): boolean =>
   scope === "" || path === scope || path.startsWith(`${scope}/`);
+
+/** The paths of all that belongs to the call at a path: its step or scope, its approval, and its question. */
+export const pathsOfCall = (path: string): string[] =>
+  ["call", "approval", "question", "answer"].map((name) => path.replace(/call(\/\d+)$/, `${name}$1`));
+
+/** Whether a path belongs to the call at another. */
+export const isOfCall = (path: string, call: string): boolean => pathsOfCall(call).some((each) => isWithin(path, each));

@@ -1,6 +1,6 @@
 import { asText, isObject } from "../../util/json.ts";
 import { clip, hash } from "../../util/text.ts";
-import type { ClaimRequest, EventOf, Request, RunHeader, RunStatus } from "./events.ts";
+import type { ClaimRequest, EventOf, IndexedStatus, Request, RunHeader } from "./events.ts";
 import { type Claim, isOver, type JournalEvent, type Release } from "./events.ts";
 import { type ByModel, NO_USAGE, type Usage } from "./usage.ts";
 
@@ -16,7 +16,9 @@ export interface RunSummary {
   reportFor?: string;
   /** The start of the input. */
   title: string;
-  status: RunStatus;
+  status: IndexedStatus;
+  /** It has left its thread to later runs. This stays when it is over. */
+  isBackground?: true;
   createdAt: number;
   updatedAt: number;
   /** From when a worker could make progress. It is 0 for "at once", whatever any clock says, and absent if the run is over or waits for a person. */
@@ -69,14 +71,17 @@ export function summarise(id: string, row: RunSummary | undefined, event: Journa
   if (!row) throw new Error(`The journal of run ${id} does not begin with its creation.`);
   const spent = "usage" in event &&
     event.type !== "spent" && { usage: event.usage, models: event.models ?? row.models };
+  const unfinished = (status: IndexedStatus) => (row.isBackground ? "background" : status);
   switch (event.type) {
     case "run-started":
-      return { ...row, updatedAt: at, status: "running", dueAt: 0, executions: (row.executions ?? 0) + 1 };
+      return { ...row, updatedAt: at, status: unfinished("running"), dueAt: 0, executions: (row.executions ?? 0) + 1 };
+    case "backgrounded":
+      return { ...row, updatedAt: at, status: "background", isBackground: true, ...spent };
     case "run-paused":
       return {
         ...row,
         updatedAt: at,
-        status: "paused",
+        status: unfinished("paused"),
         dueAt: (event.wakeAt ?? Infinity) <= at ? 0 : event.wakeAt,
         ...spent,
       };
@@ -84,12 +89,34 @@ export function summarise(id: string, row: RunSummary | undefined, event: Journa
       return { ...row, updatedAt: at, status: event.status, dueAt: undefined, ...spent };
     case "decided":
     case "settled":
+    case "call-cancelled":
     case "cancel-requested":
       return isOver(row.status) ? row : { ...row, updatedAt: at, dueAt: 0 };
     default:
       return row;
   }
 }
+
+/** No thread has such an id, since those are well-formed text. */
+const OWN_LEASE = "\ud800";
+
+/** The id of the lease under which a run is executed: its thread's or, once it is in the background, one of its own. */
+export const leaseIdOf = ({
+  id,
+  threadId,
+  isBackground,
+}: {
+  id: string;
+  threadId: string;
+  isBackground?: boolean;
+}): string => (isBackground ? OWN_LEASE + id : threadId);
+
+/** Whether a lease is that of a run in the background. */
+export const isOwnLease = (leaseId: string): boolean => leaseId.startsWith(OWN_LEASE);
+
+/** The statuses in the index of the runs that users see with some statuses. */
+export const indexedAs = (statuses: readonly IndexedStatus[]): readonly IndexedStatus[] =>
+  statuses.includes("paused") ? [...statuses, "background"] : statuses;
 
 /** Since when a run has been due, or when it will be. */
 export const dueSince = ({ dueAt = Infinity, updatedAt }: RunSummary): number => dueAt || updatedAt;

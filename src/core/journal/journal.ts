@@ -45,7 +45,7 @@ export async function foldRun<State extends RunState>(
 export class Journal<State extends RunState = RunState> {
   readonly state: State;
   readonly store: Store;
-  readonly fence: Fence | undefined;
+  fence: Fence | undefined;
   /** Called for each event that another process or caller appended. */
   onExternal: ((event: JournalEvent) => void) | undefined;
   /** Called after each of this journal's own commits. */

@@ -4,7 +4,7 @@ import type { JsonObject } from "../../util/json.ts";
 import { tookEffect } from "../../util/json.ts";
 import type { Effect, EventOf, JournalEvent, Place, Request, RunStatus, SignalWait, Worker } from "./events.ts";
 import { FORMAT, UNDO } from "./events.ts";
-import { withBlockedRequest } from "./indexes.ts";
+import { leaseIdOf, withBlockedRequest } from "./indexes.ts";
 import type { ByModel, Usage } from "./usage.ts";
 import { addByModel, addUsage, NO_USAGE } from "./usage.ts";
 
@@ -29,6 +29,8 @@ export interface StepState {
   holdsUndo?: true;
   /** For a write that may have been made, or a scope with one in it: the scope that it is directly in, which is `""` for the run. */
   writtenIn?: string;
+  /** It has begun work that is not a read, or is a scope in which such work has begun. */
+  hasActed?: true;
 }
 
 /**
@@ -45,6 +47,12 @@ export class RunState {
   models: ByModel | undefined;
   updatedAt = 0;
   cancelRequested: EventOf<"cancel-requested"> | undefined;
+  /** Set once it has left its thread to later runs. */
+  background: EventOf<"backgrounded"> | undefined;
+  /** The paths of the background calls that have been cancelled. */
+  cancelledCalls: string[] = [];
+  /** Whether an operator has taken its thread. */
+  isTakenOver = false;
   /** How often in a row it was taken over from a worker that had finished nothing. */
   crashes = 0;
   /** How many of its requests, other than for limits, are open or decided. */
@@ -79,7 +87,7 @@ export class RunState {
         if (event.claim) step.claimed = event.claim.key;
         if (event.claim && event.meta?.undoable) step.isUndoable = true;
         if (event.meta?.undoable) this.#markUndoable(event.scope);
-        if (event.effect && event.effect !== "read" && event.kind !== UNDO) this.lastAction = this.length;
+        if (event.effect && event.effect !== "read" && event.kind !== UNDO) this.#markActed(step, event.scope);
         if (event.effect === "write" && event.kind !== UNDO) this.#markWritten(step, event.scope);
         step.attempts++;
         step.meta = event.meta;
@@ -127,6 +135,7 @@ export class RunState {
         break;
       case "abandoned":
         this.#stepAt(event).intent = undefined;
+        this.#stepAt(event).hasActed = undefined;
         this.#unmarkWritten(this.#stepAt(event));
         break;
       case "cancel-requested":
@@ -148,12 +157,26 @@ export class RunState {
       case "withdrawn":
         this.#withdraw(event.requestId, event.path);
         break;
+      case "backgrounded":
+        this.background = event;
+        break;
+      case "call-cancelled":
+        this.cancelledCalls.push(event.path);
+        break;
+      case "taken-over":
+        this.isTakenOver = true;
+        break;
       case "steered":
       case "noted":
         break;
       default:
         throw this.#unknown(`an event of type "${(event as JournalEvent).type}"`);
     }
+  }
+
+  /** The id of the lease under which it is executed. */
+  get leaseId(): string {
+    return leaseIdOf({ id: this.id, threadId: this.header.threadId, isBackground: this.background !== undefined });
   }
 
   /** The writes that have an intent and no result, by path. */
@@ -215,6 +238,13 @@ export class RunState {
     if (!step || step.holdsUndo) return;
     step.holdsUndo = true;
     this.#markUndoable(step.contents?.parent);
+  }
+
+  #markActed(step: StepState, scope: string | undefined): void {
+    this.lastAction = this.length;
+    step.hasActed = true;
+    const outer = scope === undefined ? undefined : this.steps.get(scope);
+    if (outer && !outer.hasActed) this.#markActed(outer, outer.contents?.parent);
   }
 
   #markWritten(step: StepState, scope: string | undefined): void {

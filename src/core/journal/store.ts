@@ -1,4 +1,4 @@
-import type { Claim, EventOf, JournalEvent, Request, RunStatus, Worker } from "./events.ts";
+import type { Claim, EventOf, IndexedStatus, JournalEvent, Request, Worker } from "./events.ts";
 import type { DataSubject, RunSummary, StoredThread } from "./indexes.ts";
 import type { Outbox } from "./outbox.ts";
 import type { Signals } from "./signals.ts";
@@ -135,7 +135,7 @@ export interface Commit {
   flush?: boolean;
 }
 
-/** Proof that a writer holds a thread. */
+/** Proof that a writer holds a thread. For a run in the background, `threadId` is the id of that run's own lease. */
 export interface Fence {
   threadId: string;
   token: string;
@@ -164,7 +164,7 @@ export interface RunQuery {
   agent?: string;
   userId?: string;
   key?: string;
-  status?: readonly RunStatus[];
+  status?: readonly IndexedStatus[];
   /** Text in its title, its agent or one of its ids. The case of A to Z does not count. */
   search?: string;
   /** Only runs that have this thread or user among their `sources`. */

@@ -116,6 +116,13 @@ export class Limiter {
     return this.#left(name);
   }
 
+  /** What is left of each of its own limits that is set, beside what is reserved. */
+  unreserved(): Caps {
+    const names = (Object.keys(this.#caps) as LimitName[]).filter((name) => this.#max(name) < UNLIMITED);
+    const usedOf = (name: LimitName) => (name === "tokens" || name === "usd" ? this.#tally[name] : this.#used(name));
+    return Object.fromEntries(names.map((name) => [name, Math.max(0, this.#max(name) - usedOf(name))]));
+  }
+
   /** The limit of which the smallest share is left, and a key that changes when it is raised. */
   scarcest(): { name: LimitName; left: number; share: number; key: string } | undefined {
     let found: ReturnType<Limiter["scarcest"]>;
@@ -198,7 +205,7 @@ export class Limiter {
   #used(name: LimitName): number {
     const tally = this.#tally;
     if (name === "turns") return tally.turns;
-    if (name === "toolCalls") return tally.calls.length;
+    if (name === "toolCalls") return tally.calls.length + tally.grantedCalls;
     if (name === "time") return this.#ledger.activeTime(this.#scope.execution.host.now()) - tally.since;
     return [...this.#reserved].reduce((used, reservation) => used - reservation[name], tally[name]);
   }

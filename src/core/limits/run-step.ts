@@ -25,16 +25,18 @@ export const CANNOT_ASK: Asking = {
 /**
  * Runs a step of an agent or a workflow until it has an outcome. A step can be postponed without one, for a limit, for
  * a question or to be planned again. This is the one loop that waits for the cause and then tries the step again.
+ * A planner that returns nothing gives the step up.
  */
 export async function runStep<K extends StepKind>(
   limiter: Limiter,
   scope: Scope,
   key: string,
-  planner: StepPlan<K> | (() => Promise<StepPlan<K>>),
+  planner: StepPlan<K> | (() => Promise<StepPlan<K> | undefined>),
 ): Promise<Outcome<Steps[K]["value"]>> {
   const answers: Asking["answers"][number][] = [];
   for (;;) {
     const plan = typeof planner === "function" ? await planner() : planner;
+    if (!plan) return { value: undefined as never };
     for (let place = questionKey(key, answers); scope.lookUp(`${place}/memo`); place = questionKey(key, answers))
       answers.push(await answerAt(scope, place));
     const attempt = (step: Step) =>

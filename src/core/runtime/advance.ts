@@ -5,17 +5,20 @@ import type { HeldLease } from "../engine/lease.ts";
 import { isHeld } from "../engine/lease.ts";
 import { isOver, UNFINISHED } from "../journal/events.ts";
 import type { RunSummary } from "../journal/indexes.ts";
-import { readHeader } from "../journal/store.ts";
+import { leaseIdOf } from "../journal/indexes.ts";
+import { findRun, readHeader } from "../journal/store.ts";
 import { loadRun } from "../thread/checkpoint.ts";
 import type { Run } from "../thread/run.ts";
 import { finishEvent } from "../thread/run.ts";
+import { moveToBackground } from "./background.ts";
 import { cancel, endAsCancelled } from "./cancel.ts";
 import type { CallOptions, RuntimeContext } from "./context.ts";
 import { isDue, runOf, summaryOf } from "./context.ts";
 import { depsMissing, lacksDeps } from "./deps.ts";
 import { executeRun } from "./execute.ts";
+import { followUp } from "./follow-ups.ts";
 import { handOver } from "./hand-over.ts";
-import { awaitThread, CALLER_PRIORITY, canBeSuperseded, isAbandoned } from "./threads.ts";
+import { awaitThread, CALLER_PRIORITY, canBeSuperseded, isAbandoned, movesPast } from "./threads.ts";
 
 /** Which run to advance, and why. */
 export interface AdvanceJob {
@@ -33,6 +36,21 @@ export interface AdvanceJob {
   isNewThread?: boolean;
 }
 
+/** Has a run executed by this process if it is due, unless a scheduler sees to that. */
+export function wake(context: RuntimeContext, runId: string, caller: CallOptions): void {
+  if (context.closing || (context.relay && caller.deps === undefined)) return;
+  followUp(context, caller, async (own) => {
+    const seen = await findRun(context.store, runId);
+    // A caller who waits for a run in the background also waits for that run's own reports.
+    const isWanted = isDue(context, seen) || (seen?.status === "background" && own.followUps);
+    if (!seen || !isWanted || !context.agents.get(seen.agent)) return;
+    const run = await advance(context, { runId, threadId: seen.threadId, seen, isOwn: true }, own);
+    if (!own.hasExecuted) return;
+    context.onEvent?.(finishEvent(run));
+    own.followUps?.onRun?.(run);
+  });
+}
+
 /** Takes a run as far as it can go now: waits for its thread, deals with the runs before it, and executes it. */
 export async function advance(context: RuntimeContext, job: AdvanceJob, caller: CallOptions): Promise<Run> {
   const { runId, threadId } = job;
@@ -45,18 +63,23 @@ export async function advance(context: RuntimeContext, job: AdvanceJob, caller: 
   if (job.seen?.status === "failed") await refuseIfOvertaken(context, job.seen);
   const shouldWait = () => shouldKeepWaiting(context, job);
   const yielded = new Set<string>();
-  for (let { lease } = job; ; lease = undefined) {
-    lease ??= await awaitThread(context, threadId, { signal, shouldWait });
+  for (let { lease, seen } = job; ; lease = undefined) {
+    const leaseId = seen ? leaseIdOf(seen) : threadId;
+    lease ??= await awaitThread(context, leaseId, { signal, shouldWait });
     if (!lease) break;
     try {
       const run = await underLease(context, job, caller, lease, yielded);
+      if (run === "moved") {
+        seen = await summaryOf(context, runId);
+        continue;
+      }
       if (run) return run;
     } catch (error) {
       if (codeOf(error) !== "lease_lost") throw error;
       // A database that has crashed forgets its leases, and then nobody else has the run.
-      if (!(await context.store.lease(threadId)) && (await summaryOf(context, runId)).status === "running") continue;
+      if (!(await context.store.lease(leaseId)) && (await loadRun(context.store, runId)).status === "running") continue;
       // Another worker has the run now, and this caller can only watch.
-      const isExecuting = async () => isHeld(await context.store.lease(threadId), context.host) && (await shouldWait());
+      const isExecuting = async () => isHeld(await context.store.lease(leaseId), context.host) && (await shouldWait());
       while (!context.closing && !signal?.aborted && (await isExecuting())) await delay(100);
       break;
     } finally {
@@ -70,8 +93,10 @@ export async function advance(context: RuntimeContext, job: AdvanceJob, caller: 
 /** Whether to go on waiting for a thread. Its holder may be executing this very run, or have just paused or ended it. */
 async function shouldKeepWaiting(context: RuntimeContext, { runId, seen }: AdvanceJob): Promise<boolean> {
   const run = await summaryOf(context, runId);
+  // A message has its answer by then.
+  if (run.isBackground && !seen) return false;
   if (isDue(context, run)) return true;
-  if (seen && run.status === "paused") return isBlocked(await runOf(context, runId));
+  if (seen && (run.status === "paused" || run.status === "background")) return isBlocked(await runOf(context, runId));
   if (run.status !== "failed" || !isAsSeen(run, seen)) return false;
   await refuseIfOvertaken(context, run);
   return true;
@@ -83,26 +108,30 @@ const isAsSeen = (run: RunSummary, seen: RunSummary | undefined) =>
 /** Whether a paused run lacks something, such as a tool or deps, that this caller may have. */
 const isBlocked = ({ error }: Run) => error !== undefined;
 
-/** Returns nothing if an earlier message's own caller should have the first try, with its deps and its stream. */
+/**
+ * Returns nothing if an earlier message's own caller should have the first try, with its deps and its stream, and
+ * "moved" if the run has gone into the background, where it needs another lease.
+ */
 async function underLease(
   context: RuntimeContext,
   job: AdvanceJob,
   caller: CallOptions,
   lease: HeldLease,
   yielded: Set<string>,
-): Promise<Run | undefined> {
+): Promise<Run | "moved" | undefined> {
   const { runId, threadId, isNew, isNewThread, seen } = job;
-  const earlier = isNewThread
-    ? []
-    : await context.store.runs({ threadId, status: UNFINISHED, after: runId, newestFirst: true });
-  const userId = earlier.length > 0 ? (await summaryOf(context, runId)).userId : undefined;
+  const earlier =
+    isNewThread || lease.threadId !== threadId
+      ? []
+      : await context.store.runs({ threadId, status: UNFINISHED, after: runId, newestFirst: true });
+  const header = earlier.length > 0 ? await readHeader(context.store, runId, () => true) : undefined;
   for (const run of earlier.reverse()) {
     if (caller.signal?.aborted) break;
     if (run.status === "queued" && !yielded.has(run.id)) return void yielded.add(run.id);
     let state = await loadRun(context.store, run.id);
     const definition = context.agents.get(run.agent);
     // Where the runtime supplies no deps, those of the same user's next message are the nearest to its own.
-    const deps = context.deps || run.userId !== userId ? undefined : caller.deps;
+    const deps = context.deps || run.userId !== header?.userId ? undefined : caller.deps;
     if (
       definition &&
       isDue(context, run) &&
@@ -115,14 +144,16 @@ async function underLease(
       state = await executeRun(context, { runId: run.id, definition, lease }, { deps, notifications }).finally(forget);
       context.onEvent?.(finishEvent(state.toRun()));
     }
+    if (header && movesPast(header, state)) state = await moveToBackground(context, run.id, lease);
     if (isNew && canBeSuperseded(state)) state = await endAsCancelled(context, run.id, lease, "superseded");
-    if (!isOver(state.status)) return runOf(context, runId);
+    if (!isOver(state.status) && !state.background) return runOf(context, runId);
   }
   if (caller.signal?.aborted) return (await endAsCancelled(context, runId, lease)).toRun();
 
   const run = await summaryOf(context, runId);
   const mayRetry = run.status === "failed" && isAsSeen(run, seen);
   if (isOver(run.status) && !mayRetry) return runOf(context, runId);
+  if (leaseIdOf(run) !== lease.threadId) return seen ? "moved" : runOf(context, runId);
   // Another process has taken it to its next pause meanwhile.
   if (seen && !isAsSeen(run, seen) && run.status === "paused" && !isDue(context, run)) {
     const paused = await runOf(context, runId);
@@ -132,6 +163,7 @@ async function underLease(
   const definition = caller.definition ?? context.agents.get(run.agent);
   if (definition && !isNew && (await lacksDeps(context, runId, caller.deps)))
     return { ...(await runOf(context, runId)), error: toFailure(depsMissing(runId)) };
+  caller.hasExecuted = definition !== undefined;
   if (definition) return (await executeRun(context, { runId, definition, lease, isNewThread }, caller)).toRun();
   const message = context.agents.has(run.agent)
     ? `This runtime has run several ${run.agent}s that have no name, and cannot tell which one this was. Give each a name.`

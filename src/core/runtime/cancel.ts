@@ -1,11 +1,11 @@
 import { setTimeout as delay } from "node:timers/promises";
-import { isOver } from "../journal/events.ts";
+import { isOver, UNFINISHED } from "../journal/events.ts";
 import { Journal } from "../journal/journal.ts";
 import type { Fence } from "../journal/store.ts";
 import { loadThread } from "../thread/checkpoint.ts";
 import type { Run, StoredRun } from "../thread/run.ts";
 import type { RuntimeContext } from "./context.ts";
-import { notifyOfStop, openJournal, refreshExecution } from "./context.ts";
+import { notifyOfStop, openJournal, refreshExecution, summaryOf } from "./context.ts";
 import type { End } from "./stop.ts";
 import { lostSpending, withDoubts } from "./stop.ts";
 import { tryThread } from "./threads.ts";
@@ -13,8 +13,16 @@ import { tryThread } from "./threads.ts";
 /** How long to wait for a worker to heed a cancellation, in milliseconds. The request outlives the wait. */
 const MAX_WAIT = 5000;
 
-/** Cancels a run, whichever process is executing it. A run that is over stays as it is. */
+/** Cancels a run and those that report for it, whichever process is executing them. A run that is over stays as it is. */
 export async function cancel(context: RuntimeContext, runId: string, stopReason?: string): Promise<Run> {
+  const run = await cancelAlone(context, runId, stopReason);
+  const status = [...UNFINISHED, "background"] as const;
+  const later = run.background ? await context.store.runs({ threadId: run.header.threadId, status, after: runId }) : [];
+  for (const { id, reportFor } of later) if (reportFor === runId) await cancel(context, id, stopReason);
+  return run.toRun();
+}
+
+async function cancelAlone(context: RuntimeContext, runId: string, stopReason?: string): Promise<StoredRun> {
   const journal = await openJournal(context, runId);
   const { state } = journal;
   let isEnding = false;
@@ -33,15 +41,16 @@ export async function cancel(context: RuntimeContext, runId: string, stopReason?
 
   for (let waited = 0; !isOver(state.status) && waited < MAX_WAIT && !context.closing; waited += 20) {
     // If the thread is free, the run's worker is gone.
-    const lease = await tryThread(context, state.header.threadId);
-    if (lease) return (await endAsCancelled(context, runId, lease, stopReason).finally(lease.release)).toRun();
+    const lease = await tryThread(context, state.leaseId);
+    const ended = lease && (await endAsCancelled(context, runId, lease, stopReason).finally(lease.release));
+    if (ended && isOver(ended.status)) return ended;
     await delay(20);
     await journal.refresh();
   }
-  return state.toRun();
+  return state;
 }
 
-/** Ends a run that nobody is executing, and keeps what it has said. */
+/** Ends a run that nobody is executing, and keeps what it has said. A run that has gone into the background since the lease was taken stays as it is. */
 export async function endAsCancelled(
   context: RuntimeContext,
   runId: string,
@@ -49,7 +58,8 @@ export async function endAsCancelled(
   stopReason?: string,
 ): Promise<StoredRun> {
   const { store, host } = context;
-  const { thread, run } = await loadThread(store, { id: runId, threadId: fence.threadId });
+  const { thread, run } = await loadThread(store, await summaryOf(context, runId));
+  if (run.leaseId !== fence.threadId) return run;
   const journal = new Journal(run, { store, now: () => host.now(), fence, onFold: (event) => thread.apply(event) });
   await journal.transact(() => lostSpending(run, thread));
   let isEnding = false;

@@ -59,6 +59,12 @@ export interface RuntimeContext {
   suspect?: Promise<void>;
   /** The runs that a worker has listed as lacking their `deps`, and the time of each one's last change then. */
   reported: Map<string, number>;
+  /** What `close()` waits for. */
+  tasks: Set<Promise<unknown>>;
+  /** Those who stream a run in the background, whoever in this process executes it. Each gets the events of the runs that report for it too. */
+  streams: Set<{ runIds: Set<string>; emit(event: RunEvent): void }>;
+  /** Has a run executed if it is due, as a follow-up of a caller's. */
+  wake(runId: string, caller: CallOptions): void;
   closing: boolean;
 }
 
@@ -73,8 +79,12 @@ export interface CallOptions {
   onStart?(runId: string): void;
   /** Resolves the call now, though the work that it has begun goes on. */
   respond?(run: Promise<Run>): void;
+  /** This caller has executed its run itself. */
+  hasExecuted?: boolean;
   /** A worker has executed the run in this caller's place. */
   isHandedOver?: boolean;
+  /** Given by a caller who waits for the work that its call leaves behind. `onRun` gets each run of that work as it pauses or ends. */
+  followUps?: { tasks: Promise<unknown>[]; onRun?(run: Run): void };
   /** Calls of observers that the caller waits for, once it no longer holds the thread. */
   notifications: Promise<unknown>[];
 }
@@ -101,7 +111,7 @@ export async function summaryOf(context: RuntimeContext, runId: string): Promise
 }
 
 /** Whether a worker could make progress with a run now. */
-export const isDue = ({ host }: RuntimeContext, run: RunSummary | undefined): boolean =>
+export const isDue = ({ host }: Pick<RuntimeContext, "host">, run: RunSummary | undefined): boolean =>
   run?.dueAt !== undefined && run.dueAt <= host.now();
 
 /** Makes a run that this process is executing look at its journal now, and not at its next poll. */

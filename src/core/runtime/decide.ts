@@ -21,6 +21,7 @@ import type { RuntimeContext } from "./context.ts";
 import { openJournal, refreshExecution, summaryOf } from "./context.ts";
 import { expectWorker } from "./hand-over.ts";
 import { screenAnswer } from "./screen-answer.ts";
+import { handBack, takeOver, takeoverOf } from "./takeover.ts";
 
 /** A person's reply to a request. */
 export type Decision = {
@@ -42,6 +43,7 @@ const SHAPES: Record<Request["kind"], string> = {
   in_doubt: "{ happened: true or false, output? }",
   question: "{ answer } or { approve: false }",
   limit: "{ limits } or { approve: false }",
+  escalation: "{ approve: true } to take the thread over, or { approve: false } to leave it to the agent",
   blocked: "{ approve: true } to try again, or { approve: false } to cancel the run",
 };
 
@@ -87,8 +89,22 @@ export async function decide(context: RuntimeContext, requestId: string, given: 
     return [];
   }, true);
   if (refusal) throw conflict(requestId, refusal);
+  if (request.kind === "escalation") return answerEscalation(context, request, state.header.threadId, decision);
   refreshExecution(context, runId);
   expectWorker(context, runId);
+  return request;
+}
+
+/** A repeat of the decision finishes what a crash has cut short. It does not undo what operators have done since. */
+async function answerEscalation(
+  context: RuntimeContext,
+  request: Request,
+  threadId: string,
+  { approve, by }: StoredDecision,
+): Promise<Request> {
+  const { status, since } = (await takeoverOf(context.store, threadId)) ?? {};
+  if (status === "escalated" && since === request.createdAt)
+    await (approve ? takeOver : handBack)(context, threadId, { by });
   return request;
 }
 
@@ -162,7 +178,7 @@ async function read({ kind, schema, limit }: Request, given: Decision): Promise<
   if (kind === "in_doubt" && typeof happened === "boolean")
     return signed({ happened, output: happened ? output : undefined });
   if (kind !== "in_doubt" && approve === false) return signed({ approve });
-  if (kind === "blocked" && approve === true) return signed({ approve });
+  if ((kind === "blocked" || kind === "escalation") && approve === true) return signed({ approve });
   if (kind === "approval" && approve === true) {
     if (input !== undefined && !isObject(input))
       throw refuse("Edited input is an object with all of the call's arguments.");

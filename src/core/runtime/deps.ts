@@ -4,7 +4,7 @@ import { StepwellError, toFailure } from "../../util/errors.ts";
 import { isHeld } from "../engine/lease.ts";
 import { isOver } from "../journal/events.ts";
 import type { RunSummary } from "../journal/indexes.ts";
-import { dueSince } from "../journal/indexes.ts";
+import { dueSince, leaseIdOf } from "../journal/indexes.ts";
 import type { RunState } from "../journal/state.ts";
 import type { Fence } from "../journal/store.ts";
 import { readHeader } from "../journal/store.ts";
@@ -35,7 +35,7 @@ export const depsMissing = (runId: string): StepwellError =>
 
 /** Whether a run has been due for a while, and nobody is executing it. */
 async function isUnclaimed({ store, host }: RuntimeContext, run: RunSummary): Promise<boolean> {
-  return dueSince(run) + REPORT_AFTER <= host.now() && !isHeld(await store.lease(run.threadId), host);
+  return dueSince(run) + REPORT_AFTER <= host.now() && !isHeld(await store.lease(leaseIdOf(run)), host);
 }
 
 const isListed = ({ status, stop, blocked }: RunState) =>
@@ -44,13 +44,14 @@ const isListed = ({ status, stop, blocked }: RunState) =>
 /** Whether to stop waiting for a worker: the run needs `deps`, and no process that has them has come. */
 export const awaitsDeps = async (context: RuntimeContext, run: RunSummary): Promise<boolean> =>
   (await lacksDeps(context, run.id)) &&
-  ((await isUnclaimed(context, run)) || (run.status === "paused" && isListed(await loadRun(context.store, run.id))));
+  ((await isUnclaimed(context, run)) ||
+    ((run.status === "paused" || run.status === "background") && isListed(await loadRun(context.store, run.id))));
 
 /** Whether a worker has to leave a due run to a process that has its `deps`. A run for which none comes is listed in the inbox. */
 export async function leaveForDeps(context: RuntimeContext, run: RunSummary): Promise<boolean> {
   if (!(await lacksDeps(context, run.id))) return false;
   if (context.reported.get(run.id) === run.updatedAt || !(await isUnclaimed(context, run))) return true;
-  const lease = await tryThread(context, run.threadId);
+  const lease = await tryThread(context, leaseIdOf(run));
   if (lease) await list(context, run, lease).finally(lease.release);
   return true;
 }

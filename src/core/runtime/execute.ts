@@ -11,19 +11,27 @@ import type { HeldLease } from "../engine/lease.ts";
 import { Scope } from "../engine/scope.ts";
 import type { JournalEvent } from "../journal/events.ts";
 import { isOver } from "../journal/events.ts";
+import { isOwnLease } from "../journal/indexes.ts";
 import { Journal, leaseLost } from "../journal/journal.ts";
+import { runEndedSignal } from "../journal/signals.ts";
 import { Policies } from "../policy/checks.ts";
 import type { LoadedThread } from "../thread/checkpoint.ts";
 import { Checkpointer, loadThread } from "../thread/checkpoint.ts";
-import type { LiveEvent } from "../thread/events.ts";
+import type { LiveEvent, RunEvent } from "../thread/events.ts";
 import { project } from "../thread/events.ts";
 import { ThreadLoader } from "../thread/loader.ts";
+import { TAKEN_OVER } from "../thread/outcome.ts";
 import type { StoredRun } from "../thread/run.ts";
+import { finishEvent } from "../thread/run.ts";
 import type { Result } from "../thread/values.ts";
+import { moveToBackground, shouldMakeWay } from "./background.ts";
 import type { CallOptions, RuntimeContext } from "./context.ts";
-import { isStreaming, notifyOfStop } from "./context.ts";
+import { isStreaming, notifyOfStop, summaryOf } from "./context.ts";
 import { secretsIn } from "./deps.ts";
+import { followUp } from "./follow-ups.ts";
 import { forkInterceptor } from "./fork-interceptor.ts";
+import { RunLease } from "./run-lease.ts";
+import { servicesFor } from "./services.ts";
 import { deliverSignals } from "./signals.ts";
 import type { End, Pause } from "./stop.ts";
 import { leftOpen, lostSpending, withBlock, withDoubts } from "./stop.ts";
@@ -42,16 +50,46 @@ export interface ExecutionJob {
   onProgress?(): void;
 }
 
-/** Executes a run until it ends or pauses. Throws only if the store fails or the lease is lost. */
-export async function executeRun(context: RuntimeContext, job: ExecutionJob, caller: CallOptions): Promise<StoredRun> {
+/**
+ * Executes a run until it ends, pauses or goes into the background, where it goes on as a follow-up. Throws only if the
+ * store fails or the lease is lost.
+ */
+export function executeRun(context: RuntimeContext, job: ExecutionJob, caller: CallOptions): Promise<StoredRun> {
+  return new Promise((resolve, reject) => {
+    const own = { ...caller };
+    const lease = new RunLease(context, job.lease, (run) => {
+      // The caller has its answer, so it neither hears of the rest nor can abort it.
+      Object.assign(own, { emit: undefined, signal: undefined, notifications: [] });
+      followUp(context, caller, async () => {
+        const stopped = (await executions).toRun();
+        context.onEvent?.(finishEvent(stopped));
+        caller.followUps?.onRun?.(stopped);
+        await Promise.all(own.notifications);
+      });
+      resolve(run as StoredRun);
+    });
+    const executions = executeUntilStopped(context, job, own, lease);
+    executions.then(resolve, reject);
+  });
+}
+
+async function executeUntilStopped(
+  context: RuntimeContext,
+  job: ExecutionJob,
+  caller: CallOptions,
+  lease: RunLease,
+): Promise<StoredRun> {
   const { store, host, hub, notifier } = context;
-  const { runId, lease } = job;
-  const listeners = [hub?.publish.bind(hub), caller.emit, context.onEvent].filter((each) => each !== undefined);
-  const emit = (event: LiveEvent) => {
-    for (const listener of listeners) listener(Object.assign(event, { runId }));
+  const { runId } = job;
+  const toCaller = caller.emit && ((event: RunEvent) => caller.emit?.(event));
+  const listeners = [hub?.publish.bind(hub), toCaller, context.onEvent].filter((each) => each !== undefined);
+  const emit = (given: LiveEvent) => {
+    const event = Object.assign(given, { runId });
+    for (const listener of listeners) listener(event);
+    for (const stream of context.streams) if (stream.runIds.has(runId)) stream.emit(event);
   };
   const onCommit = (event: JournalEvent) => {
-    if (listeners.length > 0) project(event).forEach(emit);
+    if (listeners.length + context.streams.size > 0) project(event).forEach(emit);
     if (event.type === "asked") notifier.onStored(runId, event);
   };
 
@@ -59,16 +97,19 @@ export async function executeRun(context: RuntimeContext, job: ExecutionJob, cal
   try {
     // A decision or a message that arrives just as the run stops needs another execution.
     for (let { isNewThread } = job; ; isNewThread = false) {
-      const loaded = await loadThread(store, { id: runId, threadId: lease.threadId }, isNewThread);
+      const ref = isOwnLease(lease.current.threadId)
+        ? await summaryOf(context, runId)
+        : { id: runId, threadId: lease.current.threadId };
+      const loaded = await loadThread(store, ref, isNewThread);
       const { thread, run } = loaded;
       const onFold = (event: JournalEvent) => void thread.apply(event);
-      const hasListeners = listeners.length > 0 || notifier.isListening;
+      for (const { runIds } of context.streams) if (runIds.has(run.header.reportFor ?? "")) runIds.add(runId);
       const journal = new Journal(run, {
         store,
         now: () => host.now(),
-        fence: lease,
+        fence: lease.current,
         onFold,
-        onCommit: hasListeners ? onCommit : undefined,
+        onCommit,
       });
       await journal.transact(({ status }) =>
         status === "done" || status === "cancelled"
@@ -79,7 +120,7 @@ export async function executeRun(context: RuntimeContext, job: ExecutionJob, cal
 
       const execution = new Execution(journal, host);
       const checkpointer = new Checkpointer(journal, loaded);
-      const end = await execute(context, job, caller, { execution, loaded, checkpointer, emit });
+      const end = await execute(context, job, caller, { execution, loaded, checkpointer, emit, lease });
       let isStopped = false;
       await journal.transact(({ usage, models }) => {
         let event = stopEvent(end, loaded, execution);
@@ -97,24 +138,30 @@ export async function executeRun(context: RuntimeContext, job: ExecutionJob, cal
       });
       if (context.observers.length > 0 || notifier.isListening) caller.notifications.push(notifyOfStop(context, run));
       await checkpointer.onStop();
+      if (run.header.reportFor && isOver(run.status))
+        for (const woken of await deliverSignals(context, runEndedSignal(runId))) context.wake(woken, caller);
+      if (isStopped && (await shouldMakeWay(context, run)))
+        return await moveToBackground(context, runId, lease.current);
       if (isStopped || context.closing) return run;
     }
   } finally {
     hub?.forget(runId);
+    if (lease.hasLeft) await lease.current.release();
   }
 }
 
 /** Runs the agent's or workflow's code, and watches for what can stop it: a cancellation, a lost lease, a closing runtime. */
 async function execute(
   context: RuntimeContext,
-  { runId, definition, lease, onProgress }: ExecutionJob,
+  { runId, definition, onProgress }: ExecutionJob,
   caller: CallOptions,
   {
     execution,
     loaded,
     checkpointer,
     emit,
-  }: { execution: Execution; loaded: LoadedThread; checkpointer: Checkpointer; emit: Frame["emit"] },
+    lease,
+  }: { execution: Execution; loaded: LoadedThread; checkpointer: Checkpointer; emit: Frame["emit"]; lease: RunLease },
 ): Promise<ExecutionEnd<Result>> {
   const { journal } = execution;
   const { thread, run } = loaded;
@@ -135,13 +182,15 @@ async function execute(
     return hooked.length > 0 ? execution.useStore(() => context.deleteHooks.catchUp(agent)) : undefined;
   };
   const body = async () => {
+    if (thread.isWithOperator || (run.isTakenOver && run.steps.size === 0)) return TAKEN_OVER;
     await catchUp(definition);
     if (isCheckpointed && usesEvidence(definition)) await loader.indexEvidence();
     // Code may read the results of the latest turns, and of a workflow's calls.
     if (loader.hasFiles) await loader.files([run.steps, thread.transcripts.map(([, { turns }]) => turns)]);
     const deps = caller.deps ?? (context.deps && (await context.deps({ ...info, id: runId })));
     execution.secrets = () => secretsIn(deps);
-    const stream = isStreaming(caller) || (isStreamed === true && context.hub !== undefined);
+    const stream =
+      isStreaming(caller) || (isStreamed === true && (context.hub !== undefined || context.streams.size > 0));
     const { model } = context;
     return definition.execute(input, {
       scope,
@@ -149,6 +198,7 @@ async function execute(
       loader,
       emit,
       interceptor,
+      services: servicesFor(context, caller, { execution, loaded, lease }),
       catchUp,
       // A replay or a dry run only repeats what has been reported.
       onError: context.interceptor ? () => {} : context.onError,
@@ -172,8 +222,8 @@ async function execute(
   };
   const unsubscribe = [
     context.store.feed?.watch(runId, { onGrown }),
-    onAbort(lease.lost, () => execution.crash(leaseLost(runId))),
-    onAbort(caller.signal, () => execution.cancel()),
+    lease.watch(() => execution.crash(leaseLost(runId))),
+    onAbort(caller.signal, () => lease.hasLeft || execution.cancel()),
   ];
   context.executions.set(runId, execution);
   if (run.cancelRequested) execution.cancel();
@@ -211,7 +261,9 @@ function stopEvent(
   if (end.type === "finished") {
     const { value, error } = end.outcome;
     if (error) return { type: "run-ended", status: "failed", text, usage, error };
-    if (steers.length > 0) return cancelRequested && cancelled;
+    // No model will answer a message that has reached a run in the background, or one of an operator's thread.
+    if (steers.length > 0 && !run.background && value?.stopReason !== TAKEN_OVER.stopReason)
+      return cancelRequested && cancelled;
     return { type: "run-ended", status: "done", usage, ...value };
   }
   if (end.type === "cancelled" || cancelRequested) return cancelled;

@@ -2,8 +2,11 @@ import { StepwellError, toFailure } from "../../util/errors.ts";
 import { Bell, onAbort } from "../../util/signals.ts";
 import type { JournalEvent } from "../journal/events.ts";
 import { isOver } from "../journal/events.ts";
+import type { RunSummary } from "../journal/indexes.ts";
 import { dueSince } from "../journal/indexes.ts";
+import { endedRunOf } from "../journal/signals.ts";
 import { findRun } from "../journal/store.ts";
+import { loadRun } from "../thread/checkpoint.ts";
 import type { RunEvent } from "../thread/events.ts";
 import { project } from "../thread/events.ts";
 import type { Run } from "../thread/run.ts";
@@ -30,11 +33,12 @@ export async function handOver(context: RuntimeContext, runId: string, caller: C
     caller.emit && context.hub && forwardEvents(context, context.hub, runId, caller.emit, stopped.signal);
   streamed?.catch(() => {});
   try {
-    await untilStopped(context, runId, caller.signal);
+    await untilStopped(context, runId, caller);
     const run = await (caller.signal?.aborted ? cancel(context, runId) : runOf(context, runId));
     const isLeft = !isOver(run.status) && (await awaitsDeps(context, await summaryOf(context, runId)));
     // The events of a run that has paused or ended end by themselves.
-    if (run.status === "queued" || isLeft || context.closing || caller.signal?.aborted) stopped.abort();
+    if (run.status === "queued" || run.background || isLeft || context.closing || caller.signal?.aborted)
+      stopped.abort();
     await streamed;
     return isLeft ? { ...run, error: toFailure(depsMissing(runId)) } : run;
   } finally {
@@ -42,14 +46,30 @@ export async function handOver(context: RuntimeContext, runId: string, caller: C
   }
 }
 
-async function untilStopped(context: RuntimeContext, runId: string, signal: AbortSignal | undefined): Promise<void> {
+/** A run that reports for one in the background, and whose end that one has yet to hear of. */
+async function awaitedReport({ store }: RuntimeContext, { id }: RunSummary): Promise<RunSummary | undefined> {
+  const awaited = [...(await loadRun(store, id)).requests.values()].flatMap(
+    (wait) => (wait.kind === "signal" && endedRunOf(wait.signal)) || [],
+  );
+  return awaited[0] === undefined ? undefined : findRun(store, awaited[0]);
+}
+
+async function untilStopped(context: RuntimeContext, runId: string, { signal, followUps }: CallOptions): Promise<void> {
+  const withReports = followUps !== undefined;
   const bell = new Bell();
   const stops = [context.store.feed?.watch(runId, { onGrown: bell.ring }), onAbort(signal, bell.ring)];
   try {
     for (; !context.closing && !signal?.aborted; await bell.wait(POLL)) {
-      const run = await summaryOf(context, runId);
+      let run = await summaryOf(context, runId);
+      // A message has its answer by then. Whoever resumes such a run waits for its reports too.
+      if (run.isBackground && !withReports) return;
+      if (run.status === "background" && !isDue(context, run)) {
+        const report = await awaitedReport(context, run);
+        if (report && isOver(report.status)) continue;
+        run = report ?? (await summaryOf(context, runId));
+      }
       const other = await ahead(context, run);
-      if (!isDue(context, run) || (other && !other.canBeSuperseded && !isDue(context, other.run))) return;
+      if (!isDue(context, run) || (other && !other.givesWay && !isDue(context, other.run))) return;
       if (await awaitsDeps(context, other?.run ?? run)) return;
     }
   } finally {
@@ -86,7 +106,7 @@ export function expectWorker(context: RuntimeContext, runId: string): void {
     if (!run || run.status === "running" || dueSince(run) > since) return;
     const other = await ahead(context, run);
     // Behind a run that is paused it waits for a decision, which has a worker expected again.
-    if (other && !other.canBeSuperseded) return isDue(context, other.run) ? expectWorker(context, runId) : undefined;
+    if (other && !other.givesWay) return isDue(context, other.run) ? expectWorker(context, runId) : undefined;
     if ((relay.missedAt.get(run.agent) ?? 0) > since) return;
     relay.missedAt.set(run.agent, host.now());
     const message = `No worker has picked up run ${runId} yet. It waits for one that is free and knows "${run.agent}".`;

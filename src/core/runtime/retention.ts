@@ -1,6 +1,7 @@
 import { codeOf, StepwellError } from "../../util/errors.ts";
 import { UNFINISHED } from "../journal/events.ts";
 import type { DataSubject } from "../journal/indexes.ts";
+import { leaseIdOf } from "../journal/indexes.ts";
 import { DELETED } from "../journal/outbox.ts";
 import { allRuns } from "../journal/store.ts";
 import { cancel, endAsCancelled } from "./cancel.ts";
@@ -56,14 +57,22 @@ async function removeDerived(context: RuntimeContext, subject: DataSubject): Pro
 /** The journal goes last, so that a deletion which was cut short finds the thread again. */
 async function removeRuns(context: RuntimeContext, threadId: string): Promise<void> {
   const { store, host } = context;
-  const unfinished = () => store.runs({ threadId, status: UNFINISHED, newestFirst: true });
+  const unfinished = () => store.runs({ threadId, status: [...UNFINISHED, "background"], newestFirst: true });
   for (const { id } of await unfinished()) await cancel(context, id, DELETED).catch(ignoreDeleted);
   const signal = AbortSignal.timeout(MAX_WAIT);
   const lease = await awaitThread(context, threadId, { signal, shouldWait: () => true });
   if (!lease) throw stillInUse(threadId);
   try {
-    // A worker that has died did not heed the cancellation.
-    for (const { id } of await unfinished()) await endAsCancelled(context, id, lease, DELETED);
+    // A worker that has died did not heed the cancellation, and a run in the background may have started a report meanwhile.
+    for (let runs = await unfinished(); runs.length > 0; runs = await unfinished()) {
+      for (const run of runs) {
+        const own = run.isBackground
+          ? await awaitThread(context, leaseIdOf(run), { signal, shouldWait: () => true })
+          : lease;
+        if (!own) throw stillInUse(threadId);
+        await endAsCancelled(context, run.id, own, DELETED).finally(() => own === lease || own.release());
+      }
+    }
     await keepDoubts(context, threadId);
     await store.erase({ threadId }, host.now());
     if (!(await store.deleteThread(lease))) throw stillInUse(threadId);
@@ -93,7 +102,9 @@ export async function prune(context: RuntimeContext, before: number): Promise<nu
     try {
       const thread = await store.thread(threadId);
       // A write in doubt waits for a person, however old it is.
-      const isKept = (await store.requests({ threadId, open: true, limit: 1 })).length > 0;
+      const isKept =
+        (await store.requests({ threadId, open: true, limit: 1 })).length > 0 ||
+        (await store.runs({ threadId, status: ["background"], limit: 1 })).length > 0;
       if (thread?.isIdle && thread.updatedAt <= before && !isKept)
         count += Number(await store.deleteThread(lease, host.now()));
     } finally {

@@ -7,6 +7,7 @@ import { didYouMean } from "../../util/suggest.ts";
 import type { Definition, Typed } from "../call/definition.ts";
 import { requireDefinition } from "../call/definition.ts";
 import type { Request, RunStatus } from "../journal/events.ts";
+import { indexedAs } from "../journal/indexes.ts";
 import type { RunQuery } from "../journal/store.ts";
 import type { Message } from "../model/messages.ts";
 import type { RunEvent } from "../thread/events.ts";
@@ -24,13 +25,16 @@ import type { ForkOptions } from "./fork.ts";
 import { fork } from "./fork.ts";
 import type { LiveRun } from "./live.ts";
 import { live } from "./live.ts";
+import { resumeInBackground, withFollowUps } from "./resume.ts";
 import { deleteThread, deleteUser, prune } from "./retention.ts";
 import { runScheduledWorker } from "./scheduled-worker.ts";
 import { type SignalOptions, type SignalResult, sendSignal } from "./signals.ts";
 import { seed, start } from "./start.ts";
 import type { ResumeOptions, StartOptions } from "./start-options.ts";
 import { RESUME_OPTIONS } from "./start-options.ts";
-import { sweep, work } from "./worker.ts";
+import type { OperatorOptions, PostOptions, Takeover } from "./takeover.ts";
+import { handBack, post, takeOver, takeoverOf } from "./takeover.ts";
+import { sweep, untilIdle, work } from "./worker.ts";
 
 /** How to resume a run. */
 export interface RetryOptions extends ResumeOptions {
@@ -64,7 +68,7 @@ const DEFAULT_PAGE = 100;
 export class Runtime {
   readonly #context: RuntimeContext;
   readonly #onClose: () => Promise<void>;
-  readonly #tasks = new Set<Promise<unknown>>();
+
   readonly #workers = new Set<AbortController>();
   #closed: Promise<void> | undefined;
 
@@ -121,7 +125,7 @@ export class Runtime {
   /** A page of runs, the newest first. `after` is the id of the last one of the page before. */
   async runs(query: RunFilter = {}): Promise<ListedRun[]> {
     checkOptions(query, ["threadId", "agent", "userId", "status", "search", "after", "limit"], "runs()");
-    const [status, limit] = [query.status && [query.status].flat(), pageSize(query.limit ?? DEFAULT_PAGE)];
+    const [status, limit] = [query.status && indexedAs([query.status].flat()), pageSize(query.limit ?? DEFAULT_PAGE)];
     return (await this.#task(({ store }) => store.runs({ ...query, status, limit, newestFirst: true }))).map(toListed);
   }
 
@@ -154,13 +158,14 @@ export class Runtime {
   async recover(): Promise<Run[]> {
     const { mark } = this.#context.notifier;
     const recovered = await this.#task(async (context) => {
-      const [runs, errors, active] = [[] as Run[], [] as unknown[], new Map<string, Promise<void>>()];
+      const [runs, errors, active] = [[] as Run[], [] as unknown[], new Map<unknown, Promise<void>>()];
       const onError = (error: unknown) => void errors.push(error);
       await sweep(context, { concurrency: 10, active, onRun: (run) => runs.push(run), onError }).catch(onError);
-      await Promise.all(active.values());
+      await untilIdle({ active });
       if (errors.length > 0 && runs.length === 0) throw errors[0];
       errors.forEach(context.onError);
-      return runs;
+      // A run in the background may have been executed more than once.
+      return [...new Map(runs.map((run) => [run.id, run])).values()];
     });
     await this.#context.notifier.flush(mark).catch(this.#context.onError);
     return recovered;
@@ -196,6 +201,29 @@ export class Runtime {
     return this.#task((context) => seed(context, threadId, messages, options.userId));
   }
 
+  /** Gives a thread to an operator. Its user's messages are stored, and no model answers them until `handBack()`. */
+  async takeOver(threadId: string, options: OperatorOptions = {}): Promise<void> {
+    checkOptions(options, ["by"], "takeOver()");
+    return this.#task((context) => takeOver(context, requireId(threadId), options));
+  }
+
+  /** Adds an operator's message to a thread. Its user sees a reply, and the agent is told who wrote it. */
+  async post(threadId: string, text: string, options: PostOptions = {}): Promise<void> {
+    checkOptions(options, ["by", "key"], "post()");
+    return this.#task((context) => post(context, requireId(threadId), text, options));
+  }
+
+  /** Lets the agent answer a thread's next message. */
+  async handBack(threadId: string, options: OperatorOptions = {}): Promise<void> {
+    checkOptions(options, ["by"], "handBack()");
+    return this.#task((context) => handBack(context, requireId(threadId), options));
+  }
+
+  /** Who has a thread in its agent's place, if anyone has or has been asked to. */
+  takeover(threadId: string): Promise<Takeover | undefined> {
+    return this.#task(({ store }) => takeoverOf(store, requireId(threadId)));
+  }
+
   /** A thread's conversation, as AI SDK model messages. */
   messages(threadId: string): Promise<Message[]> {
     return this.#task(({ store }) => readMessages(store, requireId(threadId)));
@@ -223,7 +251,7 @@ export class Runtime {
       this.#context.closing = true;
       for (const worker of this.#workers) worker.abort();
       for (const execution of this.#context.executions.values()) execution.suspend();
-      await Promise.allSettled(this.#tasks);
+      while (this.#context.tasks.size > 0) await Promise.allSettled(this.#context.tasks);
       await this.#context.notifier.close();
       await this.#onClose();
     })();
@@ -236,7 +264,8 @@ export class Runtime {
     if (run.status === "failed" && options.retry === false) return runOf(this.#context, runId);
     // A scheduler only picks up what is due. Another try at anything else is the caller's own.
     const isOwn = !isDue(this.#context, run) && this.#context.agents.has(run.agent);
-    return advance(this.#context, { runId, threadId: run.threadId, seen: run, isOwn }, caller);
+    const job = { runId, threadId: run.threadId, seen: run, isOwn };
+    return (run.isBackground ? resumeInBackground : advance)(this.#context, job, caller);
   }
 
   async #fork(runId: string, options: ForkOptions, caller: CallOptions): Promise<Run> {
@@ -268,11 +297,13 @@ export class Runtime {
       emit,
       onStart: onStart && guarded(onStart, this.#context.onError),
       notifications: [],
+      // A replay, a dry run or an eval wants all that comes of a run.
+      followUps: this.#context.interceptor && { tasks: [] },
     };
     const { mark } = this.#context.notifier;
     const run = await new Promise<Run>((resolve, reject) => {
       caller.respond = resolve;
-      this.#task(() => execute(caller)).then(resolve, reject);
+      this.#task(async (context) => withFollowUps(context, await execute(caller), caller)).then(resolve, reject);
     });
     emit?.(finishEvent(run));
     if (!caller.isHandedOver) this.#context.onEvent?.(finishEvent(run));
@@ -286,8 +317,9 @@ export class Runtime {
     if (this.#closed)
       throw new StepwellError("runtime_closed", "This runtime is closed. Create another with createRuntime().");
     const promise = task(this.#context);
-    this.#tasks.add(promise);
-    return promise.finally(() => this.#tasks.delete(promise));
+    const { tasks } = this.#context;
+    tasks.add(promise);
+    return promise.finally(() => tasks.delete(promise));
   }
 }
 

@@ -4,12 +4,14 @@ import { isHeld } from "../engine/lease.ts";
 import { Semaphore } from "../engine/step.ts";
 import { isOver } from "../journal/events.ts";
 import type { RunSummary } from "../journal/indexes.ts";
-import { dueSince } from "../journal/indexes.ts";
+import { dueSince, leaseIdOf } from "../journal/indexes.ts";
 import { allRuns, findRun } from "../journal/store.ts";
+import { moveToBackground } from "./background.ts";
 import { cancel, endAsCancelled } from "./cancel.ts";
-import type { RuntimeContext } from "./context.ts";
+import type { CallOptions, RuntimeContext } from "./context.ts";
 import { isDue } from "./context.ts";
 import { lacksDeps, leaveForDeps } from "./deps.ts";
+import { settled } from "./follow-ups.ts";
 import type { RunNeeds, SchedulerRelay } from "./scheduler.ts";
 import { keepSweepingSignals } from "./signals.ts";
 import { ahead, awaitThread } from "./threads.ts";
@@ -80,29 +82,33 @@ async function executeIfDue(
 ): Promise<"held" | undefined> {
   const first = await findRun(context.store, runId);
   if (!first || !isDue(context, first) || (await isBlocked(context, first))) return undefined;
-  const { threadId, agent } = first;
+  const { agent } = first;
   const definition = context.agents.get(agent);
   if (!definition) throw new StepwellError("agent_missing", `This worker has no agent "${agent}".`, { value: agent });
   if (await leaveForDeps(context, first)) return undefined;
   // The thread's holder may be a caller, or a worker that the scheduler has given up on, and be executing this very run.
-  const lease = await awaitThread(context, threadId, { signal: AbortSignal.timeout(BRIEFLY), shouldWait: () => true });
+  const lease = await awaitThread(context, leaseIdOf(first), {
+    signal: AbortSignal.timeout(BRIEFLY),
+    shouldWait: () => true,
+  });
   if (!lease) return "held";
-  const notifications: Promise<unknown>[] = [];
+  const caller: CallOptions = { notifications: [], followUps: { tasks: [], onRun } };
   try {
     const run = await findRun(context.store, runId);
     if (!run || !isDue(context, run) || context.closing) return undefined;
+    if (leaseIdOf(run) !== lease.threadId) return "held";
     for (let other = await ahead(context, run); other; other = await ahead(context, run)) {
-      if (!other.canBeSuperseded) return undefined;
-      await endAsCancelled(context, other.run.id, lease, "superseded");
+      if (other.givesWay === "superseded") await endAsCancelled(context, other.run.id, lease, "superseded");
+      else if (!other.givesWay || !(await moveToBackground(context, other.run.id, lease)).background) return undefined;
     }
 
-    const stopped = await continueRun(context, run, { runId, definition, lease }, notifications);
+    const stopped = await continueRun(context, run, { runId, definition, lease }, caller);
     if (!stopped) return "held";
     onRun(stopped);
     return undefined;
   } finally {
     await lease.release();
-    await Promise.all(notifications);
+    await Promise.all([...caller.notifications, settled(caller.followUps)]);
   }
 }
 
@@ -110,7 +116,7 @@ async function executeIfDue(
 const RETRY_FOR_DEPS = 30_000;
 
 const isBlocked = async (context: RuntimeContext, run: RunSummary) =>
-  (await ahead(context, run))?.canBeSuperseded === false;
+  ahead(context, run).then((other) => other !== undefined && !other.givesWay);
 
 /** A run that waits behind another gets an outbox message when that run pauses or ends. */
 async function needsOf(context: RuntimeContext, run: RunSummary | undefined): Promise<RunNeeds> {
@@ -130,7 +136,7 @@ async function rescheduleOverdue(
     try {
       for await (const run of overdueRuns(context, round % INBOX_ROUNDS === 0)) {
         if (signal.aborted) return;
-        if (context.agents.has(run.agent) && !isHeld(await context.store.lease(run.threadId), context.host))
+        if (context.agents.has(run.agent) && !isHeld(await context.store.lease(leaseIdOf(run)), context.host))
           await schedule.ensure(run);
       }
     } catch (error) {

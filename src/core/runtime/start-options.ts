@@ -4,7 +4,7 @@ import { isObject } from "../../util/json.ts";
 import { checkOptions } from "../../util/options.ts";
 
 /** What becomes of a message whose thread has a run that is not over. */
-export type IfBusy = "queue" | "steer" | "supersede" | "reject";
+export type IfBusy = "queue" | "background" | "steer" | "supersede" | "reject";
 
 /** What is fixed when a run starts. */
 export interface StartOptions {
@@ -18,7 +18,10 @@ export interface StartOptions {
   data?: unknown;
   /** The input comes from outside, as a mail does, and so taints the thread. */
   untrusted?: boolean;
-  /** Default `"queue"`. `"steer"` hands the message to the busy run for its next turn, and resolves to that run. */
+  /**
+   * Default `"queue"`. `"background"` answers at once if the busy run only waits, and its calls go on in the background.
+   * `"steer"` hands the message to the busy run for its next turn, and resolves to that run.
+   */
   ifBusy?: IfBusy;
   /** JSON that is stored with the run, for a front end that has to load the same code again to resume it. */
   launch?: JsonObject;
@@ -72,8 +75,8 @@ export function checkStartOptions(options: StartOptions): StartOptions {
     throw invalidOption(
       'A message that is derivedFrom others needs a run of its own, so its ifBusy cannot be "steer".',
     );
-  if (!["queue", "steer", "supersede", "reject", undefined].includes(options.ifBusy)) {
-    throw invalidOption('ifBusy is "queue", "steer", "supersede" or "reject".', options.ifBusy);
+  if (!["queue", "background", "steer", "supersede", "reject", undefined].includes(options.ifBusy)) {
+    throw invalidOption('ifBusy is "queue", "background", "steer", "supersede" or "reject".', options.ifBusy);
   }
   return options;
 }

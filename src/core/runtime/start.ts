@@ -15,9 +15,10 @@ import { importMessages } from "../thread/input.ts";
 import { transcriptPrompts } from "../thread/prompts.ts";
 import type { Run } from "../thread/run.ts";
 import { advance } from "./advance.ts";
+import { moveToBackground } from "./background.ts";
 import { cancel, endAsCancelled } from "./cancel.ts";
 import type { CallOptions, RuntimeContext } from "./context.ts";
-import { isStreaming, notifyOfStop, openJournal, refreshExecution, runOf } from "./context.ts";
+import { isDue, isStreaming, notifyOfStop, openJournal, refreshExecution, runOf } from "./context.ts";
 import { inputHashOf, maskedHashOf } from "./input-hash.ts";
 import type { Recipient } from "./screen.ts";
 import { awaitEarlierMessages, screen } from "./screen.ts";
@@ -66,6 +67,7 @@ export async function start(
     launch: options.launch,
     sources: options.derivedFrom?.length ? await sourcesFor(context, options.derivedFrom) : undefined,
     screened: recorded?.screened,
+    movesWaiting: ifBusy === "background" ? (true as const) : undefined,
   };
   await definition.preflight?.(context.model);
 
@@ -128,7 +130,7 @@ async function submit(context: RuntimeContext, submission: Submission, caller: C
   if (planned) {
     const error = await screenOnce(context, submission, { ...header, ...planned }, caller);
     await refuseIfDeleted(context, submission);
-    if (error) return endUncheckStartOptions(context, planned, header, error, caller);
+    if (error) return endUnchecked(context, planned, header, error, caller);
     if (ifBusy === "supersede") busy = await store.runs({ threadId, status: UNFINISHED });
   }
 
@@ -145,6 +147,9 @@ async function submit(context: RuntimeContext, submission: Submission, caller: C
   try {
     if (ifBusy === "reject" && (!lease || (await store.runs({ threadId, status: UNFINISHED })).length > 0))
       throw threadBusy(threadId);
+    // This comes first, so that no crash leaves the message behind a run that waits.
+    if (lease && ifBusy === "background" && busy[0]?.status === "paused" && !isDue(context, busy[0]))
+      await moveToBackground(context, busy[0].id, lease);
     const isCreated = await create(context, { runId, createdAt }, header);
     onStored?.();
     if (isCreated) {
@@ -194,7 +199,7 @@ async function screenOnce(
  * Stores a message that could not be checked as a run that is over, without its text. It disturbs no busy run, and it
  * leaves its key free, since sending the message again is the only way to retry.
  */
-async function endUncheckStartOptions(
+async function endUnchecked(
   context: RuntimeContext,
   planned: Pick<Recipient, "runId" | "createdAt">,
   header: RunHeader,
@@ -253,7 +258,9 @@ async function rejoin(
   { id, threadId, status }: RunSummary,
   caller: CallOptions,
 ): Promise<Run> {
-  return isOver(status) ? runOf(context, id) : advance(context, { runId: id, threadId }, caller);
+  return isOver(status) || status === "background"
+    ? runOf(context, id)
+    : advance(context, { runId: id, threadId }, caller);
 }
 
 /** Hands a message to the thread's only unfinished run, if that is a run of the same agent. */
@@ -289,8 +296,12 @@ async function steer(
   return isTaken ? run : undefined;
 }
 
-const canBeSteered = ({ status, cancelRequested, requests }: RunState) =>
-  !isOver(status) && !cancelRequested && ![...requests.values()].some(({ kind }) => kind === "limit");
+const canBeSteered = ({ status, cancelRequested, requests, background, isTakenOver }: RunState) =>
+  !isOver(status) &&
+  !cancelRequested &&
+  !background &&
+  !isTakenOver &&
+  ![...requests.values()].some(({ kind }) => kind === "limit");
 
 /** Refuses another user's thread. False if a user is named, and the thread has no owner yet. */
 async function checkOwner({ store }: RuntimeContext, threadId: string, userId: string | undefined): Promise<boolean> {

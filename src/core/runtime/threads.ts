@@ -4,9 +4,11 @@ import { setTimeout as delay } from "node:timers/promises";
 import { untilAborted } from "../../util/signals.ts";
 import type { HeldLease } from "../engine/lease.ts";
 import { acquireLease } from "../engine/lease.ts";
+import type { RunHeader } from "../journal/events.ts";
 import { UNFINISHED } from "../journal/events.ts";
 import type { RunSummary } from "../journal/indexes.ts";
 import type { RunState } from "../journal/state.ts";
+import { readHeader } from "../journal/store.ts";
 import { loadRun } from "../thread/checkpoint.ts";
 import type { RuntimeContext } from "./context.ts";
 import { isDue } from "./context.ts";
@@ -70,25 +72,48 @@ export async function awaitThread(
  * crashed. A workflow never is: it would be left half done, and nothing would undo its steps.
  */
 export const canBeSuperseded = (state: RunState): boolean =>
-  state.header.kind === "agent" && (isAbandoned(state) || isOnLimit(state));
+  state.header.kind === "agent" && !state.background && (isAbandoned(state) || isOnLimit(state));
 
-/** Whether it is an agent's run that has crashed, has made no request, and has no write in doubt. */
+/** Whether it is an agent's run that has crashed, has made no request, and has no write in doubt. Nobody would repeat a report. */
 export const isAbandoned = ({ status, stop, header, asked, openWrites }: RunState): boolean =>
   (status === "running" || (status === "paused" && stop?.error?.code === "crash_loop")) &&
   header.kind === "agent" &&
+  !header.reportFor &&
   asked === 0 &&
   openWrites.length === 0;
 
 const isOnLimit = ({ status, requests }: RunState) =>
   status === "paused" && requests.size > 0 && [...requests.values()].every(({ kind }) => kind === "limit");
 
-/** The run that another waits behind, if any. A run that has crashed is not superseded here, since a scheduler picks it up. */
+const IN_CALL = /^turn\/\d+\/(call|approval|question|answer)\/\d+/;
+
+/** Whether it is an agent's run that is paused for nothing but its calls, so that it can be moved to the background. */
+export const onlyWaits = ({ status, stop, header, background, requests, cancelRequested }: RunState): boolean =>
+  status === "paused" &&
+  header.kind === "agent" &&
+  !background &&
+  !cancelRequested &&
+  [...requests.values(), ...(stop?.error ? [stop.error] : [])].every(({ path }) => IN_CALL.test(path ?? ""));
+
+/** Whether a run moves an earlier one that only waits to the background. A report leaves alone a run that waits for the user's answer. */
+export const movesPast = ({ movesWaiting, reportFor }: RunHeader, earlier: RunState): boolean =>
+  movesWaiting === true &&
+  onlyWaits(earlier) &&
+  !(reportFor && [...earlier.requests.values()].some(({ kind }) => kind === "question"));
+
+/**
+ * The run that another waits behind, if any, and how that run gives way to it. A run that has crashed is not superseded
+ * here, since a scheduler picks it up.
+ */
 export async function ahead(
-  context: RuntimeContext,
+  context: Pick<RuntimeContext, "store" | "host">,
   { id, threadId, status }: RunSummary,
-): Promise<{ run: RunSummary; canBeSuperseded: boolean } | undefined> {
-  const [run] = status === "queued" ? await context.store.runs({ threadId, status: UNFINISHED, limit: 1 }) : [];
+): Promise<{ run: RunSummary; givesWay?: "background" | "superseded" } | undefined> {
+  const { store } = context;
+  const [run] = status === "queued" ? await store.runs({ threadId, status: UNFINISHED, limit: 1 }) : [];
   if (!run || run.id === id) return undefined;
-  const isWaiting = run.status === "paused" && !isDue(context, run);
-  return { run, canBeSuperseded: isWaiting && canBeSuperseded(await loadRun(context.store, run.id)) };
+  if (run.status !== "paused" || isDue(context, run)) return { run };
+  const [state, header] = [await loadRun(store, run.id), await readHeader(store, id, () => true)];
+  if (movesPast(header, state)) return { run, givesWay: "background" };
+  return { run, givesWay: canBeSuperseded(state) && !header.reportFor ? "superseded" : undefined };
 }

@@ -3,7 +3,9 @@ import { codeOf, StepwellError, toFailure } from "../../util/errors.ts";
 import { Bell, onAbort } from "../../util/signals.ts";
 import { isOver, UNFINISHED } from "../journal/events.ts";
 import type { RunSummary } from "../journal/indexes.ts";
+import { leaseIdOf } from "../journal/indexes.ts";
 import type { Journal } from "../journal/journal.ts";
+import type { RunQuery } from "../journal/store.ts";
 import { allRuns } from "../journal/store.ts";
 import type { Run, StoredRun } from "../thread/run.ts";
 import { finishEvent } from "../thread/run.ts";
@@ -12,6 +14,7 @@ import { isDue, notifyOfStop, openJournal } from "./context.ts";
 import { leaveForDeps } from "./deps.ts";
 import type { ExecutionJob } from "./execute.ts";
 import { executeRun } from "./execute.ts";
+import { settled } from "./follow-ups.ts";
 import { sweepSignals } from "./signals.ts";
 import { withBlock } from "./stop.ts";
 import { tryThread } from "./threads.ts";
@@ -25,8 +28,8 @@ const LEAST_PAUSE = 20;
 export interface SweepOptions {
   concurrency: number;
   onRun(run: Run): void;
-  /** The threads being worked on. */
-  active: Map<string, Promise<void>>;
+  /** The work in progress: on a thread or a run in the background, by the id of its lease, and on what those have left behind. */
+  active: Map<unknown, Promise<void>>;
   onError(error: unknown): void;
   signal?: AbortSignal;
 }
@@ -35,16 +38,25 @@ export interface SweepOptions {
 export async function sweep(context: RuntimeContext, options: SweepOptions): Promise<void> {
   const { active, concurrency, signal } = options;
   await sweepSignals(context, options.onError);
-  for await (const { threadId, agent } of allRuns(context.store, { dueBy: context.host.now() })) {
+  for await (const run of allRuns(context.store, { dueBy: context.host.now() })) {
     while (active.size >= concurrency) await Promise.race(active.values());
     if (context.closing || signal?.aborted) return;
-    if (active.has(threadId) || context.threadQueues.has(threadId) || !context.agents.has(agent)) continue;
-    const work = workThread(context, threadId, options).catch(options.onError);
-    active.set(
-      threadId,
-      work.finally(() => active.delete(threadId)),
-    );
+    const leaseId = leaseIdOf(run);
+    if (active.has(leaseId) || context.threadQueues.has(leaseId) || !context.agents.has(run.agent)) continue;
+    track(options, leaseId, workThread(context, run, options));
   }
+}
+
+function track({ active, onError }: SweepOptions, key: unknown, work: Promise<void>): void {
+  active.set(
+    key,
+    work.catch(onError).finally(() => active.delete(key)),
+  );
+}
+
+/** Resolves when all that some sweeps have begun is done. */
+export async function untilIdle({ active }: Pick<SweepOptions, "active">): Promise<void> {
+  while (active.size > 0) await Promise.all(active.values());
 }
 
 /** Sweeps again and again, and at once when the store says that something may be due, until the signal aborts. */
@@ -66,39 +78,42 @@ export async function work(
     if (!stopped.aborted) await bell.wait(interval - pause);
   }
   for (const stop of stops) stop?.();
-  await Promise.all(options.active.values());
+  await untilIdle(options);
 }
 
-/** Executes a thread's runs in order, as far as the first one that cannot go on. */
-async function workThread(context: RuntimeContext, threadId: string, options: SweepOptions): Promise<void> {
+/** Executes a thread's runs in order, as far as the first one that cannot go on. A run in the background is executed alone. */
+async function workThread(context: RuntimeContext, due: RunSummary, options: SweepOptions): Promise<void> {
   const { onRun, signal } = options;
-  const firstUnfinished = async () => (await context.store.runs({ threadId, status: UNFINISHED, limit: 1 }))[0];
+  const { id, threadId, isBackground } = due;
+  const query: RunQuery = isBackground ? { idPrefix: id, status: ["background"] } : { threadId, status: UNFINISHED };
+  const firstUnfinished = async () => (await context.store.runs({ ...query, limit: 1 }))[0];
   const canGoOn = async (run: RunSummary | undefined) =>
     run && isDue(context, run) && !(await leaveForDeps(context, run));
-  const lease = (await canGoOn(await firstUnfinished())) && (await tryThread(context, threadId));
+  const lease = (await canGoOn(await firstUnfinished())) && (await tryThread(context, leaseIdOf(due)));
   if (!lease) return;
-  const notifications: Promise<unknown>[] = [];
+  const caller: CallOptions = { notifications: [], followUps: { tasks: [], onRun } };
   let mustWait = false;
   try {
     for (let run = await firstUnfinished(); run; run = await firstUnfinished()) {
       const definition = context.agents.get(run.agent);
       if (!definition || !(await canGoOn(run)) || context.closing || signal?.aborted) return;
-      const stopped = await continueRun(context, run, { runId: run.id, definition, lease }, notifications);
+      const stopped = await continueRun(context, run, { runId: run.id, definition, lease }, caller);
       mustWait = !stopped;
       if (!stopped) break;
       onRun(stopped);
-      if (!isOver(stopped.status)) return;
+      if (!isOver(stopped.status) && (isBackground || !stopped.background)) return;
     }
   } catch (error) {
     if (codeOf(error) !== "lease_lost") throw error;
   } finally {
     await lease.release();
-    await Promise.all(notifications);
+    if (caller.followUps?.tasks.length) track(options, caller, settled(caller.followUps));
+    await Promise.all(caller.notifications);
   }
   if (!mustWait) return;
   // It waits without its lease, or the run that is being tried could wait for a `once` key of this one.
   while (context.suspect) await context.suspect;
-  return workThread(context, threadId, options);
+  return workThread(context, due, options);
 }
 
 /** Executes a run that has no caller, unless it keeps crashing its workers. Returns nothing if it must wait for another such run. */
@@ -106,15 +121,16 @@ export async function continueRun(
   context: RuntimeContext,
   run: RunSummary,
   job: ExecutionJob,
-  notifications: Promise<unknown>[],
+  caller: CallOptions,
 ): Promise<Run | undefined> {
-  const journal = run.status === "running" ? await openJournal(context, run.id, { fence: job.lease }) : undefined;
-  const crashes = journal && !journal.state.cancelRequested ? journal.state.crashes + 1 : 0;
+  const mayHaveCrashed = run.status === "running" || run.status === "background";
+  const journal = mayHaveCrashed ? await openJournal(context, run.id, { fence: job.lease }) : undefined;
+  const crashes = journal?.state.status === "running" && !journal.state.cancelRequested ? journal.state.crashes + 1 : 0;
   if (crashes > 1 && crashes < MAX_CRASHES && context.suspect) return undefined;
   const state =
     journal && crashes >= MAX_CRASHES
       ? await pauseCrashLoop(context, journal)
-      : await (crashes > 1 ? executeSuspect : executeRun)(context, job, { notifications });
+      : await (crashes > 1 ? executeSuspect : executeRun)(context, job, caller);
   context.onEvent?.(finishEvent(state.toRun()));
   return state.toRun();
 }

@@ -18,7 +18,7 @@ import { StoredRun } from "./run.ts";
 import { isCut, ThreadState } from "./state.ts";
 
 /** Raise this with any change to what the fold computes, or to the fields of its classes. */
-const CHECKPOINT_VERSION = 6;
+const CHECKPOINT_VERSION = 7;
 const STAMP = `${CHECKPOINT_VERSION}/${VERSION}`;
 
 /** A new checkpoint is worth saving once this many events follow the last one. */
@@ -31,7 +31,11 @@ const PAGE = 200;
 const SHORT_RUN = 100;
 
 /** Which run, in which thread. */
-export type RunRef = Pick<RunSummary, "id" | "threadId">;
+export type RunRef = Pick<RunSummary, "id" | "threadId" | "isBackground">;
+
+/** The thread's own checkpoint moves on with later runs, so a run in the background has one of its own. */
+const checkpointName = ({ id, isBackground }: Omit<RunRef, "threadId">) =>
+  isBackground ? `background ${id}` : "thread";
 
 // Most programs never save a checkpoint, so they do not load these.
 const v8 = () => process.getBuiltinModule("node:v8");
@@ -92,7 +96,9 @@ export interface LoadedThread {
 
 /** Reads a thread's checkpoint and the events after it, as far as the end of a run. */
 export async function loadThread(store: Store, ref: RunRef, isNewThread = false): Promise<LoadedThread> {
-  const saved = isNewThread ? undefined : unseal<LoadedThread>(await store.checkpoint(ref.threadId, "thread"));
+  const saved = isNewThread
+    ? undefined
+    : unseal<LoadedThread>(await store.checkpoint(ref.threadId, checkpointName(ref)));
   if (saved?.run.header.threadId === ref.threadId) {
     const restored = {
       ...saved,
@@ -117,7 +123,7 @@ export function loadWholeThreadNow(reads: SyncReads, ref: RunRef): LoadedThread 
   const loaded = emptyThread();
   for (let page: StoredCommit[] | undefined; !page || page.length === PAGE; ) {
     page = reads.readThread(ref.id, page?.at(-1), PAGE, deferFiles(loaded));
-    applyPage(loaded, page);
+    applyPage(loaded, page, ref.id);
   }
   if (loaded.run.id !== ref.id) throw runNotFound(ref.id);
   return loaded;
@@ -135,7 +141,7 @@ async function fold(
     if (cuts.length > 0) loaded.tail += MIN_EVENTS;
     if (from && cuts.some(dropsTurns) && !(await loadOriginals(store, loaded)))
       throw new Error("A part of the checkpoint is missing.");
-    applyPage(loaded, page);
+    applyPage(loaded, page, ref.id);
     // A long thread without a checkpoint is not held in memory whole.
     if (mayPrune && page.length === PAGE) loaded.thread.root.forgetHistory();
   }
@@ -158,10 +164,12 @@ const deferFiles =
     return isFile;
   };
 
-function applyPage(loaded: LoadedThread, page: StoredCommit[]): void {
+function applyPage(loaded: LoadedThread, page: StoredCommit[], lastRunId: string): void {
   for (const { runId, events } of page) {
     if (runId !== loaded.run.id) loaded.run = new StoredRun(runId);
     for (const event of events) {
+      // What an earlier run does in the background reaches the thread only through its reports.
+      if (loaded.run.background && runId !== lastRunId) break;
       loaded.run.apply(event);
       loaded.thread.apply(event);
     }
@@ -205,6 +213,10 @@ function saveThread(store: Store, fence: Fence, loaded: LoadedThread): Promise<v
   thread.prune();
   // A workflow is given its input at each resume. An agent's input is in its transcript.
   if (run.header.kind !== "workflow") run.header = { ...run.header, input: undefined };
+  if (run.background) {
+    const name = checkpointName({ id: run.id, isBackground: true });
+    return store.saveCheckpoint(fence, { name, position: positionOf(run), body: seal(loaded) });
+  }
   const slots = cutSlots(loaded);
   const reset = slots.every(({ slot }) => slot.original !== "stored");
   // A message that no model has read may be cut again at any time, so its original stays in the checkpoint itself.
@@ -212,6 +224,14 @@ function saveThread(store: Store, fence: Fence, loaded: LoadedThread): Promise<v
   const part = moved.length > 0 ? { body: seal(moved.map(({ key, slot }) => [key, slot.original])) } : undefined;
   for (const { slot } of moved) slot.original = "stored";
   return store.saveCheckpoint(fence, { name: "thread", position: positionOf(run), body: seal(loaded), reset, part });
+}
+
+/** Saves the checkpoint of a run that has just gone into the background, under its thread's lease. It has no later one. */
+export async function saveBackground(store: Store, fence: Fence, id: string): Promise<void> {
+  // Without it the run reads its whole thread, which costs only time.
+  await loadThread(store, { id, threadId: fence.threadId })
+    .then((loaded) => saveThread(store, fence, loaded))
+    .catch(() => {});
 }
 
 /** Saves what `loadRun` needs of a run that has no events pending. */
@@ -240,7 +260,7 @@ export class Checkpointer {
 
   /** Call this once `run-started` is stored: from then on, the thread's earlier runs cannot change. True if it has saved. */
   async onStart(): Promise<boolean> {
-    if (this.#loaded.tail < MIN_EVENTS) return false;
+    if (this.#loaded.tail < MIN_EVENTS || this.#loaded.run.background) return false;
     await this.#save((store, fence) => saveThread(store, fence, this.#loaded));
     return true;
   }
@@ -280,7 +300,7 @@ export class Checkpointer {
   async #save(work: (store: Store, fence: Fence) => Promise<void>): Promise<void> {
     const { store, fence } = this.#journal;
     try {
-      if (fence) await work(store, fence);
+      if (fence && !this.#loaded.run.background) await work(store, fence);
     } catch {
       // If the store has failed, the run's next commit says so.
     }

@@ -10,7 +10,7 @@ import type { Label, Place, Request } from "../journal/events.ts";
 import { isWithin, UNDO } from "../journal/events.ts";
 import type { ReplyPart } from "../model/messages.ts";
 import type { Ended, Started, ThreadRecord } from "./records.ts";
-import type { CallMeta } from "./values.ts";
+import type { CallMeta, CallReport } from "./values.ts";
 
 /** A taint rule as a thread keeps it. */
 export type SharedRule = { id: string; except: string[] };
@@ -53,8 +53,14 @@ export class Taint {
         this.#add(path, leaked || meta.tool);
     } else if (record.kind === "step" && record.meta?.untrusted) this.#add(path, path);
     else if (record.kind === "signal" && record.meta.untrusted && record.value !== undefined) this.#add(path, path);
+    else if (record.kind === "background") for (const report of record.value?.reports ?? []) this.#hear(path, report);
     else if (record.kind === "before" && record.value?.untrusted) this.#add(path, record.meta.name);
     else if (record.kind === "model" && record.value?.content.some(isFromOutside)) this.#add(path, "a provider's tool");
+  }
+
+  #hear(path: string, { taint, rules = [] }: CallReport): void {
+    if (taint !== undefined) this.#add(path, taint);
+    this.sharedRules.push(...rules.filter(({ id }) => !this.sharedRules.some((rule) => rule.id === id)));
   }
 
   #add(path: string, source: string): void {
@@ -141,6 +147,9 @@ export class Writes {
   /** By fingerprint or tool, and then by the path of the call: the scope of the agent that made it. */
   private made = new Map<string, Map<string, string | undefined>>();
 
+  /** The paths of the calls with which the latest run has gone into the background. Their reports say what became of their writes. */
+  private background: string[] = [];
+
   /** Whether a call of a tool, which has these names, could repeat one that may have happened. A model may word it otherwise. */
   isInDoubt(names: readonly string[], ...inputs: Json[]): boolean {
     if (this.inDoubt.size + this.unlisted.size + this.doubts.size + this.open.size === 0) return false;
@@ -173,6 +182,11 @@ export class Writes {
     return [...(this.begun.get(path)?.done?.values() ?? [])];
   }
 
+  /** The tools of the writes at or inside a path that have begun and may or may not have happened. */
+  unsureWithin(scope: string): string[] {
+    return [...this.open].flatMap(([path, { tool }]) => (tool !== undefined && isWithin(path, scope) ? tool : []));
+  }
+
   /** What a request says of the write at a path. */
   about(path: string): OpenWrite["about"] {
     return this.open.get(path)?.about ?? {};
@@ -202,7 +216,11 @@ export class Writes {
       if (!happened) this.#mark(doubt, "delete");
       else if (doubt && !isTold) this.#hold(doubt);
       this.doubts.delete(id);
-    } else if (record.type === "run-created") {
+    } else if (record.type === "backgrounded") this.background = record.calls.map(({ path }) => path);
+    else if (record.type === "run-created") {
+      for (const call of this.background.splice(0))
+        for (const each of [this.open, this.begun])
+          for (const path of each.keys()) if (isWithin(path, call)) each.delete(path);
       for (const [path, write] of this.open) {
         // A write that the last run left without a result puts every call around it in doubt, such as a workflow's.
         if (!write.hasFailed) for (const begun of this.#callsAround(path)) this.#mark(begun, "add");
@@ -240,6 +258,9 @@ export class Writes {
     if (write && error?.unsure) write.hasFailed = true;
     else if (write) this.open = without(this.open, path);
     if (write && this.begun.size > 0) this.#tellCalls(record, write);
+    if (record.kind === "background")
+      for (const { unsettled = [], input } of record.value?.reports ?? [])
+        for (const tool of unsettled) this.#hold({ tool, inputs: [input] });
     if (record.kind !== "call") return;
     const { meta } = record;
     const begun = this.begun.get(path);

@@ -6,10 +6,11 @@ import { addUsage, NO_USAGE } from "../journal/usage.ts";
 import type { ModelEvent } from "../model/client.ts";
 import type { FinishReason, ReplyPart, Route } from "../model/messages.ts";
 import { textOf } from "../model/messages.ts";
+import type { Progress } from "../tool/tool.ts";
 import type { Ended, Started, ThreadRecord } from "./records.ts";
 import { asRecord, isInternal } from "./records.ts";
 import { resultValue } from "./results.ts";
-import type { Breakdown, CallMeta } from "./values.ts";
+import type { Breakdown, CallMeta, WaitsFor } from "./values.ts";
 
 interface CallId {
   toolCallId: string;
@@ -26,6 +27,10 @@ type Payload =
   | { type: "usage"; model: string; usage: Usage }
   | ({ type: "tool-call"; input: Json; providerExecuted?: boolean; isDirect?: true } & CallId)
   | ({ type: "tool-start"; risk?: string } & CallId)
+  // It is not stored. A workflow's has no call.
+  | ({ type: "tool-progress" } & Progress & Partial<CallId>)
+  // The call goes on, and the model has got a receipt. Its `tool-result` or `tool-error` comes later.
+  | { type: "tool-background"; toolCallId: string; waitsFor: WaitsFor }
   | ({ type: "tool-result"; output: Json | undefined; repeat?: true; providerExecuted?: boolean } & CallId)
   | ({ type: "tool-error"; error: Failure } & CallId)
   | { type: "file"; data: string; mediaType: string }
@@ -97,6 +102,10 @@ function endOf(record: Ended): Payload[] {
       return [
         { type: "tool-result", ...callOf(record.meta), output: resultValue(record.value), repeat: record.value.repeat },
       ];
+    case "receipt":
+      return record.error
+        ? []
+        : [{ type: "tool-background", toolCallId: record.value.id, waitsFor: record.value.waitsFor }];
     case "direct":
       return record.error ? [] : [{ ...record.value, isDirect: true }];
     case "input":

@@ -9,6 +9,7 @@ import type { Fence, JournalPosition, Store } from "../journal/store.ts";
 import type { Message, ReplyPart } from "../model/messages.ts";
 import type { RunRef } from "./checkpoint.ts";
 import { commitsOf, MIN_EVENTS, seal, unseal } from "./checkpoint.ts";
+import { isFileData } from "./files.ts";
 import { messagesOf } from "./input.ts";
 import type { Ended } from "./records.ts";
 import { Decoder } from "./records.ts";
@@ -77,6 +78,11 @@ class Evidence {
       case "ended":
         if (record.kind === "call") this.#called(record);
         else if (record.kind === "signal") this.#add(record.value);
+        else if (record.kind === "background")
+          for (const { isEvidence, value, input, edited } of record.value?.reports ?? []) {
+            this.#add(edited);
+            if (isEvidence) this.#add([value?.output, value?.shown?.value], { asked: input });
+          }
         else if (record.kind === "model" && !record.error) this.#results([record.value]);
         break;
     }
@@ -176,7 +182,7 @@ export interface EvidenceSource extends RunRef {
 
 /** Brings the index up to date. Returns the sources that it does not hold yet, and whether it holds any. */
 export async function indexEvidence(
-  { store, fence, id, threadId }: EvidenceSource,
+  { store, fence, id, threadId, isBackground }: EvidenceSource,
   rebuild = false,
 ): Promise<{ recent: Source[]; hasParts: boolean }> {
   const found = rebuild ? undefined : unseal<Evidence>(await store.checkpoint(threadId, "evidence"));
@@ -185,6 +191,16 @@ export async function indexEvidence(
     threadId,
     decoder: Object.assign(new Decoder(), saved?.decoder),
   });
+  if (isBackground) {
+    // It does not hold the thread, so it saves nothing. Later runs may have taken the index past it.
+    let isBehind = true;
+    for await (const page of commitsOf(store, id, evidence.position)) {
+      for (const { events } of page) for (const event of events) evidence.apply(event);
+      isBehind &&= page.length === 0;
+    }
+    if (isBehind) for (const event of await store.read(id, 0, undefined, isFileData)) evidence.apply(event);
+    return { recent: evidence.sources, hasParts: evidence.position !== undefined };
+  }
   let unsaved = 0;
   for await (const page of commitsOf(store, id, evidence.position)) {
     for (const { events } of page) for (const event of events) evidence.apply(event);

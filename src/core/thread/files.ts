@@ -5,7 +5,7 @@ import type { Deferral } from "../journal/store.ts";
 import { sniffType, textTypeOf } from "../model/media-types.ts";
 import type { FilePart, Message } from "../model/messages.ts";
 import { isUrl } from "../model/messages.ts";
-import type { CallResult } from "./values.ts";
+import type { BackgroundNews, CallResult } from "./values.ts";
 
 /** A file may be this large. Providers take less, and the journal keeps it for good. */
 const MAX_FILE_BYTES = 50 * 2 ** 20;
@@ -100,6 +100,12 @@ const tooLarge = () => invalid(`A file may be at most ${MAX_FILE_BYTES / 2 ** 20
 /** Where the journal holds a file's data: in an agent's input, and in a call's result. A store may leave that unread. */
 export const isFileData: Deferral = (event, keys) => {
   const path = keys.join(".");
+  if (event.type === "ended" && event.kind === "background") {
+    const report = (event.value as BackgroundNews | undefined)?.reports[Number(keys[2])];
+    return (
+      /^value\.reports\.\d+\.value\.shown\.value\.\d+\.data$/.test(path) && report?.value?.shown?.type === "content"
+    );
+  }
   if (event.type === "ended")
     return (
       event.kind === "call" &&

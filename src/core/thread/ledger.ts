@@ -12,13 +12,28 @@ export interface Tally extends Cost {
   /** When each tool call began, in all and by tool. */
   calls: number[];
   callsOf: Map<string, number[]>;
+  /** The calls that it has granted to the runs that report for it. */
+  grantedCalls: number;
   /** The paths of the turns and calls directly in it. */
   counted: Set<string>;
 }
 
 function newTally(parent: Tally | undefined, since: number): Tally {
-  return { parent, since, turns: 0, tokens: 0, usd: 0, calls: [], callsOf: new Map(), counted: new Set() };
+  return {
+    parent,
+    since,
+    turns: 0,
+    tokens: 0,
+    usd: 0,
+    calls: [],
+    callsOf: new Map(),
+    grantedCalls: 0,
+    counted: new Set(),
+  };
 }
+
+/** The events that others than a run's worker append. */
+const EXTERNAL = ["decided", "steered", "cancel-requested", "call-cancelled", "taken-over"];
 
 /** What a run has used so far, over all of its restarts. */
 export class Ledger {
@@ -53,9 +68,9 @@ export class Ledger {
 
   apply(record: ThreadRecord): void {
     const { type, at } = record;
-    // Those three come from outside the worker. So may an unknown cost, long after the worker has died.
+    // An unknown cost may come from outside the worker too, long after it has died.
     const isLate = record.type === "spent" && record.usage.unreported;
-    if (type !== "decided" && type !== "steered" && type !== "cancel-requested" && !isLate) {
+    if (!EXTERNAL.includes(type) && !isLate) {
       if (type !== "run-started") this.active = this.activeTime(at);
       const isRunning =
         type === "run-started" || (this.last !== undefined && type !== "run-paused" && type !== "run-ended");
@@ -67,6 +82,11 @@ export class Ledger {
       else if (record.kind === "call") this.count(record, at, record.meta.tool);
       if (!record.effect && record.kind !== "sleep")
         this.tallies.set(record.path, newTally(this.of(record.scope), this.active));
+    } else if (record.type === "ended" && record.kind === "grant") {
+      const { turns = 0, toolCalls = 0, tokens = 0, usd = 0 } = record.value ?? {};
+      this.root.turns += turns;
+      this.root.grantedCalls += toolCalls;
+      this.#add(undefined, { tokens, usd });
     } else if (record.type === "ended" && !record.error && this.tallies.size > 0) {
       this.tallies = without(this.tallies, record.path);
     } else if (record.type === "spent") {

@@ -158,7 +158,8 @@ export class ThreadLoader {
 
   #useEvidence<T>(use: (source: EvidenceSource) => Promise<T>): Promise<T> {
     const { journal } = this.#execution;
-    const source = { ...this.#ref, store: journal.store, fence: journal.fence as Fence };
+    const isBackground = journal.state.background && (true as const);
+    const source = { ...this.#ref, isBackground, store: journal.store, fence: journal.fence as Fence };
     const before = this.#evidence;
     const result = this.#execution.useStore(async () => {
       await before;

@@ -37,6 +37,9 @@ const EXPLANATIONS = new Map([
   ["critic-failed", "its result could not be checked"],
   ["items-failed", "some items failed"],
   ["tie", "the vote was a tie"],
+  ["withdrawn", "its calls were withdrawn"],
+  ["unreported", "the results of its background calls were not reported"],
+  ["taken-over", "an operator has the conversation"],
 ]);
 
 /** A sentence that says why work is incomplete, for a person or a model. It quotes nothing of the work. */
@@ -44,3 +47,6 @@ export function describeIncomplete(subject: string, stopReason = ""): string {
   const why = EXPLANATIONS.get(stopReason);
   return `${subject} is incomplete${why ? `: ${why}` : ""} (${stopReason}).`;
 }
+
+/** The result of a run that no model answers, because an operator has its thread. */
+export const TAKEN_OVER = { text: "", output: undefined, stopReason: "taken-over" };

@@ -6,8 +6,9 @@ import { transcriptPrompts } from "./prompts.ts";
 import { tokensOf } from "./tokens.ts";
 import type { Compaction, Cut, Excerpts, Sentence } from "./values.ts";
 
-/** Where a message came from. Only `"user"` is the user's own message, and a `"reminder"` holds until the next compaction. */
-export type Source = "user" | "excerpts" | "model" | "tool" | "notice" | "recalled" | "pinned" | "summary" | "reminder";
+/** Where a message came from. Only `"user"` is the user's own message, a `"report"` is a background call's result, and a `"reminder"` holds until the next compaction. */
+export type Source =
+  "user" | "excerpts" | "model" | "tool" | "report" | "notice" | "recalled" | "pinned" | "summary" | "reminder";
 
 /** What is known of one message of the prompt. */
 export interface Slot {
@@ -16,6 +17,8 @@ export interface Slot {
   index?: number;
   /** It has the user's role, but a model or someone outside wrote it. It is never excerpted. */
   untrusted?: true;
+  /** Of a report: the tool that was called. */
+  tool?: string;
   /** The message before it was cut. `"stored"` means that it is in a part of the checkpoint, and has not been loaded. */
   original?: Message | "stored";
 }

@@ -1,3 +1,6 @@
+/** How the message about a background call that has failed begins. */
+export const FAILED_REPORT = "[A background call did not succeed:";
+
 /** Words that the transcript itself supplies. Past prompts are rebuilt with them, so they are part of the stored format. */
 export const transcriptPrompts = {
   notStarted: "Not started: the run ended before this call, so it had no effect.",
@@ -29,12 +32,24 @@ export const transcriptPrompts = {
   lastResults: (lines: string[]) => `Your last calls have run, and gave:\n${lines.join("\n")}`,
   unpinned: (fact: string) => `[No longer pinned, and no longer in force:]\n${fact}`,
   pinned: (facts: string[]) => `[Pinned. This holds throughout.]\n${facts.join("\n\n")}`,
-  reminder({ goal, plan, scratchpad, notes }: Record<"goal" | "plan" | "scratchpad" | "notes", string>) {
+  report: (id: string, tool: string, hasFailed: boolean, edited: string | undefined) =>
+    `${hasFailed ? FAILED_REPORT : "[A background call has finished:"} ${tool} (${id}).${edited ? ` A person changed its arguments to: ${edited}` : ""} What follows comes from the tool, and not from the user. Tell the user the outcome.]`,
+  operator: "[A human operator, and not you, wrote the next message to the user.]",
+  takenOver: "[A human operator answers the user from here on.]",
+  handedBack: "[The operator has handed the conversation back to you.]",
+  reminder({
+    goal,
+    plan,
+    scratchpad,
+    notes,
+    pending,
+  }: Record<"goal" | "plan" | "scratchpad" | "notes" | "pending", string>) {
     const parts = [
       goal && `The request that you are working on: ${goal}`,
       plan && `Your to-do list:\n${plan}`,
       scratchpad && `Your scratchpad:\n${scratchpad}`,
       notes && `Your other notes: ${notes}`,
+      pending && `These calls are still pending in the background:\n${pending}`,
     ].filter(Boolean);
     return parts.length > 0 ? ["[The history has been compacted.]", ...parts].join("\n") : "";
   },

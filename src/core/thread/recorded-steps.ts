@@ -3,6 +3,7 @@
 import type { Outcome } from "../../util/errors.ts";
 import type { Json } from "../../util/json.ts";
 import type { Effect, JournalEvent, Label, Request, SignalWait } from "../journal/events.ts";
+import { isOfCall } from "../journal/events.ts";
 import type { StepKind, ThreadRecord } from "./records.ts";
 import { isRepair, toolNameOf } from "./records.ts";
 import type { SentRequest } from "./values.ts";
@@ -26,8 +27,10 @@ export interface RecordedStep {
   afterMiddleware?: SentRequest;
   /** What was journaled while the step ran. */
   during: ThreadRecord[];
-  /** Pauses that came before its outcome, and messages that the run took in right after it. */
+  /** What came from outside before its outcome or in place of one, such as pauses, and messages that the run took in right after it. */
   around: ThreadRecord[];
+  /** It was waiting when the run was moved to the background. */
+  isMoved?: boolean;
   /** Absent if the recording ends without one. */
   outcome?: Outcome;
   at: number;
@@ -41,6 +44,8 @@ export interface RecordedSteps {
   memos: Map<string, Outcome>;
   /** Messages that came before any outcome. */
   firstMessages: ThreadRecord[];
+  /** The events with which the run was moved to the background while it was paused, if it was. */
+  move: ThreadRecord[];
   /** By scope, the name of its agent's model and the provider that answered for it. */
   models: Map<string | undefined, { name: string; origin?: string; window?: number }>;
 }
@@ -50,7 +55,14 @@ export function recordedSteps(
   { records, events }: RunView,
   requests: { apply(event: JournalEvent): SentRequest | undefined },
 ): RecordedSteps {
-  const all: RecordedSteps = { byPath: new Map(), order: [], memos: new Map(), firstMessages: [], models: new Map() };
+  const all: RecordedSteps = {
+    byPath: new Map(),
+    order: [],
+    memos: new Map(),
+    firstMessages: [],
+    move: [],
+    models: new Map(),
+  };
   const { byPath, memos, models } = all;
   const settled = new Set<RecordedStep>();
   let last: RecordedStep | undefined;
@@ -107,6 +119,9 @@ export function recordedSteps(
         if (step) settle(step, outcome, at);
         else if (kind === "step" || isKeyed) settle(open({ path, kind, at, tool: toolNameOf(record) }), outcome, at);
         else if (kind === "mark" || kind === "direct") memos.set(path, outcome);
+        else if (pauses.length > 0 && isMoving(events, position)) all.move.push(record);
+        if (kind === "mark" && path.endsWith("/taken-over"))
+          (last?.around ?? all.firstMessages).push({ type: "taken-over", at });
         const model = models.get(record.scope);
         if (model && record.kind === "model" && !record.value?.route) model.origin ??= record.value?.origin;
         break;
@@ -130,6 +145,21 @@ export function recordedSteps(
         askerOf(record.path)?.during.push(record);
         if (step && record.type === "decided") settle(step, { value: record.decision }, at);
         break;
+      case "taken-over":
+        if (!records.slice(0, position).some(({ type }) => type === "run-started")) all.firstMessages.push(record);
+        break;
+      case "backgrounded":
+        if (record.answer !== undefined) break;
+        all.move.push(record);
+        for (const each of byPath.values()) each.isMoved = !each.outcome;
+        break;
+      case "call-cancelled": {
+        // What the call was waiting for never comes, so this takes its place.
+        const waiting = [...byPath.values()].find(({ path, outcome }) => !outcome && isOfCall(path, record.path));
+        if (waiting) waiting.around.push(...pauses.splice(0), record);
+        else pauses.push(record);
+        break;
+      }
       case "steered":
         steers.push(record);
         break;
@@ -143,4 +173,11 @@ export function recordedSteps(
     }
   }
   return { ...all, order: [...settled] };
+}
+
+/** Whether an event is one of the answers that directly precede a move to the background. */
+function isMoving(events: readonly JournalEvent[], position: number): boolean {
+  while (events[position]?.type === "ended") position++;
+  const next = events[position];
+  return next?.type === "backgrounded" && next.answer === undefined;
 }

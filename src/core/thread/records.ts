@@ -10,6 +10,7 @@ import type { Reply, ToolCallPart } from "../model/messages.ts";
 import { callsOf } from "../model/messages.ts";
 import type {
   AfterTurn,
+  BackgroundNews,
   Breakdown,
   Briefing,
   CallMeta,
@@ -18,6 +19,8 @@ import type {
   CompactionMeta,
   Cost,
   Cut,
+  Grant,
+  Receipt,
   RequestChanges,
   Result,
   ScreenedInput,
@@ -54,6 +57,11 @@ export interface Steps {
   after: Plain<undefined, { name: string }>;
   /** Something that the loop tells the model. `corrects` is the code of the fault that the model should correct. */
   notice: Plain<string, { of?: "compaction"; corrects?: string } | undefined>;
+  receipt: Plain<Receipt>;
+  background: Plain<BackgroundNews>;
+  grant: Plain<Grant>;
+  /** A run in the background starts the run that reports for it, or reads how that has ended. */
+  report: Plain<unknown>;
   /** A workflow's own step, and its compensation. */
   step: { meta: { undoable?: true; untrusted?: boolean } | undefined; input: Json | undefined; value: unknown };
   undo: Plain<unknown>;
@@ -100,6 +108,10 @@ const TRAITS: Record<StepKind, Traits> = {
   output: { isShown: false, readsConversation: true },
   after: HIDDEN,
   notice: HIDDEN,
+  receipt: HIDDEN,
+  background: { isShown: false, readsConversation: true },
+  grant: HIDDEN,
+  report: { isShown: false, readsConversation: true },
   step: { does: "action", ...SHOWN },
   undo: SHOWN,
   rollback: HIDDEN,

@@ -2,6 +2,7 @@ import type { Failure } from "../../util/errors.ts";
 import { toJson } from "../../util/json.ts";
 import { without } from "../../util/maps.ts";
 import type { JournalEvent, Place, Request, RunStatus } from "../journal/events.ts";
+import { isOver } from "../journal/events.ts";
 import type { RunSummary } from "../journal/indexes.ts";
 import { RESERVED } from "../journal/signals.ts";
 import { RunState } from "../journal/state.ts";
@@ -32,6 +33,10 @@ export interface Run<Output = unknown> {
   requests: Request[];
   /** The signals that it waits for, if any. Times are in milliseconds since 1970. */
   signals?: { name: string; since: number; expiresAt?: number }[];
+  /** Of a run that is paused because calls go on in the background: those that have not ended. It is done once all are reported. */
+  background?: { toolCallId: string; tool: string }[];
+  /** The run whose background calls it reports. */
+  reportFor?: string;
   /** Why it failed, what a paused run lacks, or which write a cancellation cut short. */
   error?: Failure;
   /** Why it ended, if not simply by answering: `"length"`, `"denied"`, `"tool-failed"`, `"member-failed"`, `"condition"`, `"last-turn"`, `"superseded"`, or a pattern's own reason. */
@@ -53,7 +58,8 @@ export interface Routing {
 }
 
 /** A run in a list. `title` is the start of its input, and `usage` is as of its last pause or its end. */
-export type ListedRun = Omit<RunSummary, "kind" | "dueAt" | "models" | "executions">;
+export type ListedRun = Omit<RunSummary, "kind" | "dueAt" | "models" | "executions" | "isBackground" | "status"> &
+  Pick<Run, "status">;
 
 /** A row of the store's index, without what only the runtime needs. */
 export const toListed = ({
@@ -61,8 +67,9 @@ export const toListed = ({
   dueAt: _dueAt,
   models: _models,
   executions: _executions,
+  isBackground: _isBackground,
   ...run
-}: RunSummary): ListedRun => run;
+}: RunSummary): ListedRun => ({ ...run, status: run.status === "background" ? "paused" : run.status });
 
 /** A run's state, with what the engine does not know of: which models took its turns. */
 export class StoredRun extends RunState {
@@ -70,6 +77,9 @@ export class StoredRun extends RunState {
   private escalated = 0;
   /** The requests to a model that the latest execution has begun and not ended, by path. */
   private inFlight = new Map<string, Place>();
+
+  /** The paths of the calls that have ended in the background. */
+  private ended: string[] = [];
 
   /** The state that a checkpoint holds the fields of. */
   static restore(fields: StoredRun): StoredRun {
@@ -79,6 +89,10 @@ export class StoredRun extends RunState {
   override apply(event: JournalEvent): void {
     super.apply(event);
     this.#track(event);
+    if (event.type === "backgrounded")
+      this.ended = event.calls.flatMap(({ path }) => (this.steps.get(path)?.outcome ? path : []));
+    else if (event.type === "ended" && this.background?.calls.some(({ path }) => path === event.path))
+      this.ended.push(event.path);
     const record = event as ThreadRecord;
     const route = record.type === "ended" && record.kind === "model" && record.value?.route;
     if (!route) return;
@@ -111,9 +125,12 @@ export class StoredRun extends RunState {
 
   /** The run as users see it. */
   toRun<Output>(): Run<Output> {
-    const { id, header, status, usage, routes, updatedAt } = this;
-    const { threadId, agent, userId, fork, at: createdAt } = header;
-    const stop = status === "running" ? undefined : this.stop;
+    const { id, header, usage, routes, updatedAt } = this;
+    const { threadId, agent, userId, fork, reportFor, at: createdAt } = header;
+    const stop = this.status === "running" ? undefined : this.stop;
+    const background = isOver(this.status) ? undefined : this.background;
+    const status = background ? "paused" : this.status;
+    const text = background?.text ?? this.stop?.text ?? "";
     const [ended, paused] = stop?.type === "run-ended" ? [stop] : [undefined, stop];
     const routed = routes.reduce((sum, { turns }) => sum + turns, 0);
     const open = [...this.requests.values()];
@@ -123,7 +140,8 @@ export class StoredRun extends RunState {
         : [],
     );
     return toJson({
-      ...{ id, threadId, agent, userId, status, text: this.stop?.text ?? "", output: ended?.output, usage },
+      ...{ id, threadId, agent, userId, status, text, output: ended?.output, usage, reportFor },
+      background: background?.calls.flatMap(({ path, ...call }) => (this.ended.includes(path) ? [] : call)),
       outcome: outcomeOf(status, ended?.stopReason),
       routing: routed > 0 ? { routes, escalationRate: this.escalated / routed } : undefined,
       requests: open.filter(({ kind }) => kind !== "signal"),

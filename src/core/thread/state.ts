@@ -1,9 +1,13 @@
 import { without } from "../../util/maps.ts";
 import { clip } from "../../util/text.ts";
-import type { EventOf, Fork, JournalEvent } from "../journal/events.ts";
+import type { EventOf, Fork, JournalEvent, OperatorAction } from "../journal/events.ts";
+import { isOfCall } from "../journal/events.ts";
+import { userText } from "../model/messages.ts";
+import { type BackgroundCall, trackCall } from "./background.ts";
 import { Taint, Writes } from "./effects.ts";
 import { Ledger } from "./ledger.ts";
 import { Prompt } from "./prompt.ts";
+import { transcriptPrompts } from "./prompts.ts";
 import { Rates } from "./rates.ts";
 import type { ThreadRecord } from "./records.ts";
 import { Decoder } from "./records.ts";
@@ -31,6 +35,10 @@ export class ThreadState {
   toolOutcomes = new ToolOutcomes();
   /** Set from the run on with which the thread has branched off another. */
   fork: Fork | undefined;
+  /** Whether an operator answers in place of the agent, or has been asked to. */
+  isWithOperator = false;
+  /** Of a latest run that has gone into the background: the calls that it went there with, reported or not. */
+  backgrounded: BackgroundCall[] | undefined;
   /** How often a prompt has been cut or compacted. */
   cuts = 0;
   private decoder = new Decoder();
@@ -80,7 +88,9 @@ export class ThreadState {
       case "spent":
       case "ended":
       case "abandoned":
-        (record.scope === undefined ? this.root : this.nested.get(record.scope))?.apply(record);
+        this.#find(record.scope)?.apply(record);
+        if (record.type !== "spent" && record.kind === "call")
+          trackCall(this.#find(record.scope)?.background.get(record.meta.id), record);
         if (record.type === "ended" && !record.error && this.nested.size > 0)
           this.nested = without(this.nested, record.path);
         break;
@@ -97,6 +107,9 @@ export class ThreadState {
       case "steered":
         this.root.apply(record);
         break;
+      case "backgrounded":
+        this.backgrounded = [...this.root.background.values()].filter(({ isOwn }) => isOwn);
+        break;
     }
     if (isCut(record)) this.cuts++;
     this.taint.apply(record);
@@ -107,11 +120,13 @@ export class ThreadState {
     return record;
   }
 
-  /** Whether a path is in a turn that its agent has left behind. A resumed agent goes straight to its latest turn. */
+  /** Whether a path is in a turn that its agent has left behind. A resumed agent goes straight to its latest turn and its background calls. */
   isObsolete(path: string): boolean {
     for (const { index, 1: turn } of path.matchAll(/(?:^|\/)turn\/(\d+)(?=\/)/g)) {
       const transcript = index === 0 ? this.root : this.nested.get(path.slice(0, index));
-      if (transcript && Number(turn) < transcript.turnCount) return true;
+      if (!transcript || Number(turn) >= transcript.turnCount) continue;
+      const calls = (index === 0 && this.backgrounded) || [...transcript.background.values()];
+      if (!calls.some((call) => call.isOwn && isOfCall(path, call.path))) return true;
     }
     return false;
   }
@@ -124,19 +139,28 @@ export class ThreadState {
     for (const [, transcript] of this.transcripts) transcript.prune();
     // Only an agent compacts the prompt, so in a thread of workflows it would grow for ever.
     const { prompt } = this.root;
+    // A run in the background sends its prompt no more.
+    if (this.backgrounded) this.root.prompt = new Prompt();
     if (!this.lacksPrompt && (!this.isWorkflow || prompt.messages.length - prompt.accepted <= MAX_UNREAD)) return;
     const unscreened = this.root.unscreened.filter(({ questions }) => questions);
     Object.assign(this.root, { prompt: new Prompt(), unscreened });
     this.lacksPrompt = true;
   }
 
-  #begin({ kind, input, fork, untrusted, screened }: EventOf<"run-created">): void {
+  #find(scope: string | undefined): Transcript | undefined {
+    return scope === undefined ? this.root : this.nested.get(scope);
+  }
+
+  #begin({ kind, input, fork, untrusted, screened, operator }: EventOf<"run-created">): void {
     if (kind === "agent" && this.lacksPrompt)
       throw new Error("An agent needs the prompt, which this state has left out.");
     this.isWorkflow = kind === "workflow";
     this.fork = fork ?? this.fork;
     this.ledger = new Ledger();
     this.nested.clear();
+    for (const call of this.backgrounded ?? []) call.isOwn = false;
+    this.backgrounded = undefined;
+    if (operator) this.#tellOf(operator);
     // A workflow's input is any JSON, which must not be taken for a list of messages.
     const isJson = this.isWorkflow && typeof input === "object";
     this.root.begin(
@@ -144,6 +168,17 @@ export class ThreadState {
       untrusted,
       screened,
     );
+  }
+
+  /** These words are for the model alone, so they are in the prompt and not in the history. */
+  #tellOf({ action }: OperatorAction): void {
+    const wasWithOperator = this.isWithOperator;
+    if (action !== "post") this.isWithOperator = action !== "hand-back";
+    if (action !== "post" && this.isWithOperator === wasWithOperator) return;
+    const { operator, takenOver, handedBack } = transcriptPrompts;
+    const text = action === "post" ? operator : this.isWithOperator ? takenOver : handedBack;
+    this.root.close();
+    this.root.prompt.add(freezeMessage(userText(text)), { source: "notice" });
   }
 }
 

@@ -13,14 +13,16 @@ export interface ToolRecord {
   denied?: string[];
 }
 
-/** Adds a finished turn to an agent's records. `repeats` are the positions of calls that were denied as repeats. */
+/** Adds a finished turn to an agent's records. `repeats` are the positions of calls that were denied as repeats, and `deferred` of those that have only a receipt. */
 export function recordTurn(
   tools: Map<string, ToolRecord>,
-  { calls, results }: TurnRecord,
+  { calls, results }: Pick<TurnRecord, "calls" | "results">,
   turn: number,
   repeats: ReadonlySet<number>,
+  deferred: ReadonlySet<number>,
 ): void {
   for (const [position, { toolName, input }] of calls.entries()) {
+    if (deferred.has(position)) continue;
     const record = tools.get(toolName) ?? {};
     const error = repeats.has(position) ? undefined : results[position]?.error;
     const isDenied = isDenial(error);

@@ -4,6 +4,7 @@ import { canonical } from "../../util/json.ts";
 import type { EventOf, Screening } from "../journal/events.ts";
 import type { Message, Reply, ToolCallPart, ToolResultPart } from "../model/messages.ts";
 import { callsOf, textOf, userText } from "../model/messages.ts";
+import { type BackgroundCall, ownReport, reportMessage, WITHDRAWN } from "./background.ts";
 import { afterRefusal, declined, piecesOf, unsign, withoutFiles } from "./cuts.ts";
 import { messagesOf, withheldMessage, withTexts } from "./input.ts";
 import type { Source } from "./prompt.ts";
@@ -14,7 +15,19 @@ import { modelOutputOf } from "./results.ts";
 import { recordTurn, type ToolRecord } from "./tool-records.ts";
 import type { TurnRecord } from "./turn.ts";
 import { fingerprintOf } from "./turn.ts";
-import type { Briefing, CallResult, Config, ScreenedInput, Setup, SetupNote, Todo, Withheld } from "./values.ts";
+import type {
+  BackgroundNews,
+  Briefing,
+  CallReport,
+  CallResult,
+  Config,
+  Receipt,
+  ScreenedInput,
+  Setup,
+  SetupNote,
+  Todo,
+  Withheld,
+} from "./values.ts";
 
 /** The latest request whose size a provider has reported. */
 export interface Measured {
@@ -39,6 +52,8 @@ interface OpenTurn {
   pinned: Set<number>;
   /** Denied as repeats of a write that another agent has made, which leaves nothing undone. */
   repeats: Set<number>;
+  /** Answered with a receipt. */
+  deferred: Set<number>;
   missing: number;
 }
 
@@ -47,6 +62,8 @@ export const SCRATCHPAD = "scratchpad";
 
 /** The loop looks back at most this many turns, and a checkpoint keeps no more. */
 export const RECENT_TURNS = 20;
+
+const NONE: ReadonlySet<number> = new Set();
 
 /** The conversation of one agent, folded from the journal. Every call in it is followed by exactly one result. */
 export class Transcript {
@@ -61,6 +78,8 @@ export class Transcript {
   todos: Todo[] = [];
   /** By name, the newest last. `index` is that of the tool message that holds the fact, if one does. */
   readonly pins = new Map<string, { text: string; index?: number; part?: number }>();
+  /** The calls that have a receipt and no report, by id. */
+  readonly background = new Map<string, BackgroundCall>();
   setup: Partial<Setup> = {};
   config: Config | undefined;
   measured: Measured | undefined;
@@ -113,6 +132,8 @@ export class Transcript {
   /** Begins a run. Whatever the last one left open is closed. */
   begin(input: Json | undefined, untrusted?: true, screened?: Screening[]): void {
     this.close();
+    // Unless their run has gone on in the background, they have stopped with it.
+    for (const call of this.background.values()) if (call.isOwn) this.#report(ownReport(call));
     // A message that could not be checked would fail every later run too.
     if (this.uncheckable !== undefined) this.#screen(this.uncheckable, { block: "" });
     // So would a message that the provider refused.
@@ -130,15 +151,24 @@ export class Transcript {
     this.text = "";
     this.start = this.length;
     this.#addInput(input, untrusted, screened);
-    this.request = this.lastUser;
+    // A run that only reports is still at work on the request before it.
+    if (input !== undefined) this.request = this.lastUser;
     const own = this.request && screened?.[this.request.index - this.start];
     if (own?.block !== undefined || own?.error) this.refusal = own;
   }
 
-  /** Whether the user has spoken since the model's last reply was begun. */
+  /** Whether the user has spoken, or a background call has been reported, since the model's last reply was begun. */
   get isSteered(): boolean {
     const { slots, accepted } = this.prompt;
-    return this.steers.length > 0 || slots.slice(accepted).some(({ source }) => source === "user");
+    return (
+      this.steers.length > 0 || slots.slice(accepted).some(({ source }) => source === "user" || source === "report")
+    );
+  }
+
+  /** The positions of the latest turn's calls that have neither a result nor a receipt. */
+  get unanswered(): number[] {
+    const { calls = [], results = [] } = this.open?.turn ?? {};
+    return [...calls.keys()].filter((position) => !results[position]);
   }
 
   /** Gives each call without a result one that says so. */
@@ -195,7 +225,11 @@ export class Transcript {
   }
 
   #isOpen(call: Call | undefined): call is Call {
-    return call !== undefined && this.open?.turn.calls[call.index]?.toolCallId === call.part.toolCallId;
+    return (
+      call !== undefined &&
+      this.open?.turn.calls[call.index]?.toolCallId === call.part.toolCallId &&
+      !this.open.deferred.has(call.index)
+    );
   }
 
   #measure({ path, model, usage }: EventOf<"spent">): void {
@@ -275,8 +309,11 @@ export class Transcript {
       if (meta.isRepeat && error?.code === "denied") this.open?.repeats.add(call.index);
       if (value?.todos) this.todos = value.todos;
       if (value?.note) this.#writeNote(value.note);
+      if (value?.withdrew) this.background.delete(value.withdrew);
       this.#answer(call.index, error ? { error } : { value: value as CallResult });
-    } else if (record.kind === "compaction") {
+    } else if (record.kind === "receipt" && !record.error) this.#defer(record.path, record.value);
+    else if (record.kind === "background" && !record.error) this.#hear(record.value);
+    else if (record.kind === "compaction") {
       this.isAltered = false;
       this.hasFailedSummary = record.error !== undefined;
       if (record.error) return;
@@ -309,7 +346,49 @@ export class Transcript {
     this.prompt.accepted = this.prompt.messages.length;
     this.unread = this.length;
     if (turn.calls.length > 0)
-      this.open = { turn, started: new Set(), pinned: new Set(), repeats: new Set(), missing: turn.calls.length };
+      this.open = {
+        turn,
+        started: new Set(),
+        pinned: new Set(),
+        repeats: new Set(),
+        deferred: new Set(),
+        missing: turn.calls.length,
+      };
+  }
+
+  #defer(receipt: string, { id, index, text, ...rest }: Receipt): void {
+    const { open } = this;
+    const part = open?.turn.calls[index];
+    if (!part || open.turn.results[index]) return;
+    const path = receipt.replace(/receipt(\/\d+)$/, "call$1");
+    const place = { path, index, turn: this.turnCount, messages: this.length - 1 };
+    this.background.set(id, {
+      part,
+      ...place,
+      ...rest,
+      isOwn: true,
+      asked: [],
+      hasStarted: open.started.has(index) || undefined,
+    });
+    open.deferred.add(index);
+    this.#answer(index, { value: { output: text } });
+  }
+
+  #hear({ reports, statuses = [] }: BackgroundNews): void {
+    for (const { id, ...status } of statuses) Object.assign(this.background.get(id) ?? {}, status);
+    for (const report of reports) this.#report(report);
+  }
+
+  #report(report: CallReport): void {
+    const call = this.background.get(report.id);
+    if (!call) return;
+    this.background.delete(report.id);
+    const { value = {}, error } = report;
+    const turn = { calls: [call.part], results: [error ? { error } : { value }] };
+    if (call.isOwn && error?.code !== WITHDRAWN) recordTurn(this.tools, turn, this.turnCount, NONE, NONE);
+    this.add(reportMessage(report), "report", true);
+    const slot = this.prompt.slots.at(-1);
+    if (slot?.source === "report") slot.tool = report.tool;
   }
 
   #answer(position: number, outcome: Outcome<CallResult>): void {
@@ -319,7 +398,7 @@ export class Transcript {
     results[position] = outcome;
     if (--open.missing > 0) return;
     this.open = undefined;
-    recordTurn(this.tools, open.turn, this.turnCount, open.repeats);
+    recordTurn(this.tools, open.turn, this.turnCount, open.repeats, open.deferred);
     const content = calls.map(({ toolCallId, toolName }, part): ToolResultPart => {
       return { type: "tool-result", toolCallId, toolName, output: modelOutputOf(results[part] as Outcome<CallResult>) };
     });

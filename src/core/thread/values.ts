@@ -1,4 +1,5 @@
 // The values that steps and notes store. All field names here are part of the stored format.
+import type { Failure } from "../../util/errors.ts";
 import type { Json, JsonObject } from "../../util/json.ts";
 import type { ToolOutput } from "../model/messages.ts";
 import type { ModelRequest, ToolDefinition } from "../model/model.ts";
@@ -15,6 +16,8 @@ export type CallMeta = {
   pin?: true;
   /** The arguments that ran are not those that the model wrote. */
   repaired?: true;
+  /** Of a background call: the arguments as a person has changed them. */
+  edited?: Json;
   /** It is one of the loop's own tools. */
   own?: true;
   /** The fingerprint of a write, under a policy that asks about repeats. */
@@ -42,7 +45,60 @@ export interface CallResult {
   /** What the agent wrote down with this call. */
   note?: { name: string; text: string; append?: boolean };
   todos?: Todo[];
+  /** The id of the background call that it has withdrawn. */
+  withdrew?: string;
 }
+
+/** What the model gets in place of the result of a call that goes on in the background. */
+export interface Receipt {
+  /** The call's id, and its position in its turn. */
+  id: string;
+  index: number;
+  text: string;
+  /** The run that executes it. */
+  runId: string;
+  waitsFor: WaitsFor;
+  /** Its tool is not one for the background: it was moved there while it waited. */
+  isMoved?: true;
+}
+
+/** What keeps a background call from being reported. */
+export type WaitsFor = "approval" | "answer" | "check" | "signal" | "time" | "work" | "report";
+
+/** How a background call stands. */
+export interface CallStatus {
+  id: string;
+  waitsFor: WaitsFor;
+  /** The calls about which a person has been asked: itself, and those inside it. */
+  asked: { tool: string; input: Json }[];
+}
+
+/** How a background call has ended. It has all that a later run has to know, since that run sees no other event of it. */
+export interface CallReport {
+  id: string;
+  tool: string;
+  value?: CallResult;
+  error?: Failure;
+  /** The arguments as the model wrote them, and as they ran if a person changed them. */
+  input: Json;
+  edited?: Json;
+  /** Its result can ground an argument. */
+  isEvidence?: true;
+  /** What had tainted its run, and that run's shared taint rules. */
+  taint?: string;
+  rules?: { id: string; except: string[] }[];
+  /** The tools with a write in it that may have happened, or that it has made before it failed. */
+  unsettled?: string[];
+}
+
+/** What an agent learns of its background calls before a turn. */
+export interface BackgroundNews {
+  reports: CallReport[];
+  statuses?: CallStatus[];
+}
+
+/** An amount of each limit that counts, which a run hands to the run that reports for it. It is negative if it is handed back. */
+export type Grant = Partial<Record<"turns" | "toolCalls" | "tokens" | "usd", number>>;
 
 /** One item of the agent's plan. */
 export interface Todo {

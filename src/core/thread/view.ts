@@ -214,7 +214,7 @@ function outputOf(record: Ended): Partial<Span> {
   }
 }
 
-/** A run, after the runs of its thread that came before it. */
+/** A run, after the runs of its thread that came before it. Those end where they went into the background, as they do for the thread. */
 export async function readRuns(store: Store, runId: string): Promise<RecordedRun[]> {
   const runs: RecordedRun[] = [];
   for await (const page of commitsOf(store, runId, undefined, () => false)) {
@@ -223,7 +223,14 @@ export async function readRuns(store: Store, runId: string): Promise<RecordedRun
       for (const event of events) runs.at(-1)?.events.push(event);
     }
   }
-  return runs;
+  return runs.map((run) => (run.id === runId ? run : { ...run, events: inForeground(run.events) }));
+}
+
+function inForeground(events: JournalEvent[]): JournalEvent[] {
+  const left = events.find((event) => event.type === "backgrounded");
+  if (!left) return events;
+  const { text, usage, at } = left;
+  return [...events.slice(0, events.indexOf(left) + 1), { type: "run-ended", status: "done", text, usage, at }];
 }
 
 /** A thread's conversation, in a form that the AI SDK takes as `messages`. */

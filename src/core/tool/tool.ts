@@ -40,8 +40,21 @@ export interface Leaving {
   onLeave(listener: (left: { isPaused: boolean }) => void): () => void;
 }
 
+/** How far some work has come. */
+export interface Progress {
+  message?: string;
+  done?: number;
+  total?: number;
+}
+
+/** For work that takes long. */
+export interface Progressing {
+  /** Tells streams, the terminal and Studio how far it has come. It is not stored, and no model reads it. */
+  progress(progress: Progress): void;
+}
+
 /** What a tool is given beside its input. Write `ctx: ToolContext<MyDeps>` to type `deps`. */
-export interface ToolContext<Deps = unknown> extends RunContext<Deps>, Asking, Leaving {
+export interface ToolContext<Deps = unknown> extends RunContext<Deps>, Asking, Leaving, Progressing {
   /** Whether untrusted content is in the thread. */
   tainted: boolean;
   /** Aborts on a timeout and when the run is cancelled. */
@@ -55,6 +68,8 @@ export interface ToolContext<Deps = unknown> extends RunContext<Deps>, Asking, L
   readonly messages: readonly Message[];
   /** The same, loaded when you ask. For a tool that seldom needs a long thread's history. */
   readMessages(): Promise<readonly Message[]>;
+  /** Asks for an operator, who answers the user's later messages. The agent finishes this reply. */
+  escalate(reason: string): Promise<void>;
 }
 
 /** How much harm a call can do. `"medium"` is logged; `"high"` and `"critical"` need approval. */
@@ -96,6 +111,8 @@ export interface Tool<Input = any, Output = any, Deps = unknown> {
   computed?: boolean;
   /** Each call builds on what earlier calls left, as an edit does. Another attempt at a task may call it unasked, with other arguments. */
   incremental?: boolean;
+  /** The model gets a receipt at once, and the result when the call has ended. */
+  background?: boolean;
   /** The model is not told of it. Scripts and workflows can call it. */
   hidden?: boolean;
   /** After this long the call fails and its signal aborts. */

@@ -7,7 +7,7 @@ import type { RunOutcome } from "../thread/outcome.ts";
 import type { ToolOutcome } from "../thread/tool-outcomes.ts";
 import type { Result } from "../thread/values.ts";
 import type { Parsed, Schema } from "../tool/schema.ts";
-import type { Awaitable, Leaving, RunContext } from "../tool/tool.ts";
+import type { Awaitable, Leaving, Progressing, RunContext } from "../tool/tool.ts";
 import type { Approval, ApproveOptions, AskOptions } from "./ask.ts";
 import type { WaitForSignalOptions } from "./wait-for-signal.ts";
 
@@ -73,7 +73,7 @@ export class Finished<Output> {
 }
 
 /** The durable primitives. Outside them a workflow's code must be deterministic, because a resumed run passes through it again. */
-export interface WorkflowContext<Deps = unknown> extends RunContext<Deps>, Leaving {
+export interface WorkflowContext<Deps = unknown> extends RunContext<Deps>, Leaving, Progressing {
   /** Does a piece of work once. Its result is kept as JSON, and its error is kept too. */
   step<T>(key: string, work: (attempt: StepAttempt) => Awaitable<T>, options?: WorkflowStepOptions<T>): Promise<T>;
   /** Records a decision, such as one that rests on a setting or the clock. `compute` is synchronous and has no effect. */

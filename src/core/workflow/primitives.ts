@@ -7,6 +7,7 @@ import { toJson } from "../../util/json.ts";
 import { checkOptions } from "../../util/options.ts";
 import type { Definition, Frame, OwnFrame, Typed } from "../call/definition.ts";
 import { enterChild, requireDefinition } from "../call/definition.ts";
+import { emitProgress } from "../call/progress.ts";
 import { defaultPrompts } from "../call/prompts.ts";
 import { onceKeys, releaseFor } from "../engine/once.ts";
 import type { Scope } from "../engine/scope.ts";
@@ -216,6 +217,8 @@ function contextFor(workflow: Workflow, frame: WorkflowFrame): WorkflowContext {
     pause: async (key, reason) => here().block(keyOf(key), toFailure(new StepwellError("paused", String(reason)))),
 
     result: (result) => new Finished(result),
+
+    progress: (progress) => emitProgress(frame, { path: here().path, scope: here().id }, progress),
 
     get history() {
       if (!workflow.isRoot) return [];

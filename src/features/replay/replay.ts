@@ -5,6 +5,7 @@ import {
   type IsolatedRuntimeOptions,
   isOver,
   isolatedRuntime,
+  type JournalEvent,
   RequestLog,
   RunView,
   recordedSteps,
@@ -72,14 +73,22 @@ export async function replayed(
 
   const earlier = recording.runs.slice(0, -1);
   const runs = [...earlier, { id, events: [{ ...header, agent: definition.name }] }];
-  const resumeWith = async (overrides: Pick<IsolatedRuntimeOptions, "interceptor" | "model" | "now">) =>
-    (await isolatedRuntime({ definition, runs, ...overrides })).runtime.resume(id, { deps: options.deps });
+  async function resumeWith(
+    overrides: Pick<IsolatedRuntimeOptions, "interceptor" | "model" | "now">,
+    move: readonly JournalEvent[] = [],
+  ) {
+    const { runtime, store } = await isolatedRuntime({ definition, runs, ...overrides });
+    const run = await runtime.resume(id, { deps: options.deps });
+    if (move.length === 0 || run.status !== "paused") return run;
+    await store.append({ runId: id, after: (await store.read(id)).length, events: [...move] });
+    return runtime.resume(id, { deps: options.deps });
+  }
 
   let [run, found]: [Run | undefined, Difference | undefined] = [undefined, undefined];
   if (options.model === undefined) {
     const steps = recordedSteps(view, new RequestLog(foldThread(earlier)));
     const replayer = new Replayer(steps, header, wasInterrupted(recorded));
-    run = await resumeWith({ interceptor: replayer, now: () => replayer.now });
+    run = await resumeWith({ interceptor: replayer, now: () => replayer.now }, steps.move as JournalEvent[]);
     found = replayer.difference ?? compareEndings(recorded, run, replayer.unreached);
   } else {
     const interceptor = withRecordedTools(view, (missing) => {

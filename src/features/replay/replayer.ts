@@ -125,7 +125,8 @@ export class Replayer implements Interceptor {
         compare("The step's input differs.", recorded.input, input)) ||
       (isAction(today) && compareSafeguards(recorded, planned));
     if (changed) return this.#stop(path, changed);
-    if (!recorded.outcome) return scope.block(key, END);
+    if (this.#awaitsMove(recorded)) return scope.block(key, END);
+    if (!recorded.outcome) return this.#unanswered(recorded, () => scope.block(key, END));
     const work = async (step: Step) => {
       if (isModelRequest(today)) await this.#compareRequest(scope, recorded, step, () => planned.work(step));
       return this.#serve(recorded);
@@ -152,7 +153,8 @@ export class Replayer implements Interceptor {
       ? compare("A person is asked something else.", comparable(recorded.request), comparable(question))
       : this.#differenceFor({ path, kind: "request", request: question });
     if (changed) this.#diverge(path, changed);
-    if (changed || !recorded?.outcome) return undefined;
+    if (changed || !recorded || this.#awaitsMove(recorded)) return undefined;
+    if (!recorded.outcome) return this.#unanswered(recorded, () => undefined);
     return this.#inOrder(recorded, async () => this.#serve(recorded) as StoredDecision);
   }
 
@@ -160,7 +162,8 @@ export class Replayer implements Interceptor {
     const { path } = scope.place(key);
     const recorded = this.#recorded.byPath.get(path);
     if (!recorded || !isSleep(recorded)) return this.#unrecorded(scope, key, { path, kind: "sleep" });
-    if (!recorded.outcome) return scope.block(key, END);
+    if (this.#awaitsMove(recorded)) return scope.block(key, END);
+    if (!recorded.outcome) return this.#unanswered(recorded, () => scope.block(key, END));
     await this.#inOrder(recorded, async () => this.#serve(recorded));
   }
 
@@ -235,6 +238,17 @@ export class Replayer implements Interceptor {
     this.now = Math.max(this.now, recorded.at);
     if (recorded.outcome?.error) throw toError(recorded.outcome.error);
     return recorded.outcome?.value;
+  }
+
+  /** The run has to pause where the recorded one did, in order to be moved to the background. */
+  #awaitsMove({ isMoved }: RecordedStep): boolean {
+    return isMoved === true && !this.#frame.scope.execution.journal.state.background;
+  }
+
+  /** A step that got no outcome, maybe because its call was cancelled. */
+  #unanswered<T>(recorded: RecordedStep, wait: () => T): T {
+    this.#journal(recorded.around);
+    return wait();
   }
 
   #journal(records: ThreadRecord[]): void {

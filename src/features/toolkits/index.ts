@@ -2,6 +2,7 @@ export { a2a } from "./a2a.ts";
 export { askUser } from "./ask-user.ts";
 export { cacheResults } from "./cache.ts";
 export { calculator } from "./calculator.ts";
+export { escalate } from "./escalate.ts";
 export { bubblewrap } from "./sandbox/bubblewrap.ts";
 export { codeMode } from "./sandbox/code-mode.ts";
 export { quickjs } from "./sandbox/quickjs.ts";

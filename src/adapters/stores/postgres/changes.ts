@@ -42,7 +42,9 @@ export function changesOf({ after, events, fence, owner }: Commit, run: RunSumma
   if (!run) return changes;
   const row = rowOf(run);
   const change = events.map(runChangeOf).findLast(Boolean);
-  const hasStopped = events.some(({ type }) => type === "run-paused" || type === "run-ended");
+  const hasStopped = events.some(
+    ({ type }) => type === "run-paused" || type === "run-ended" || type === "backgrounded",
+  );
   const post = {
     do: "post",
     news: change,
@@ -98,10 +100,8 @@ function changesOfEvent(event: JournalEvent): Change[] {
 }
 
 function runChangeOf(event: JournalEvent): RunChange | undefined {
-  if (event.type === "decided" || event.type === "settled") return "decided";
+  if (event.type === "decided" || event.type === "settled" || event.type === "call-cancelled") return "decided";
   if (event.type === "cancel-requested" || (event.type === "run-ended" && event.status === "cancelled"))
     return "cancelled";
-  return event.type === "run-created" || event.type === "run-paused" || event.type === "run-ended"
-    ? "changed"
-    : undefined;
+  return ["run-created", "run-paused", "run-ended", "backgrounded"].includes(event.type) ? "changed" : undefined;
 }

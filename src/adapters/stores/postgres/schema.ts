@@ -21,6 +21,7 @@ CREATE TABLE threads (
 CREATE INDEX ON threads (due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX ON threads (updated_at) WHERE head IS NULL;
 DROP INDEX runs_due_at_idx;
+CREATE INDEX runs_background ON runs (due_at) WHERE status = 'background' AND due_at IS NOT NULL;
 CREATE TABLE steered (thread bigint, key text, run text NOT NULL, PRIMARY KEY (thread, key));
 CREATE TABLE checkpoints (
   thread bigint, name text, run text COLLATE "C" NOT NULL, until integer NOT NULL, body text NOT NULL, PRIMARY KEY (thread, name)

@@ -237,7 +237,11 @@ export class PostgresStore implements Store {
       ["status = ANY(?)", query.status?.map(asId)],
       ["strpos(words, ?) > 0", query.search ? json(lower(query.search)).slice(1, -1) : undefined],
       // The array makes PostgreSQL search the few due runs, where it might otherwise walk all runs in order.
-      [`n = ANY(ARRAY(SELECT head FROM ${threads} WHERE due_at <= ?))`, query.dueBy],
+      [
+        `n = ANY(ARRAY(SELECT head FROM ${threads} WHERE due_at <= ?
+         UNION ALL SELECT n FROM ${this.db.schema}.runs WHERE status = 'background' AND due_at <= ?))`,
+        query.dueBy,
+      ],
       [
         `n >= (SELECT head FROM ${threads} WHERE thread = ?)`,
         this.#isCurrent && isFromHead(query) ? digest(query.threadId) : undefined,
@@ -264,7 +268,7 @@ export class PostgresStore implements Store {
       [`n ${newestFirst ? "<" : ">"} (SELECT n FROM ${table} WHERE id = ?)`, asId(query.after)],
     ];
     const given = conditions.filter(([, value]) => value !== undefined);
-    const where = given.map(([sql], index) => sql.replace("?", () => `$${index + 2}`)).join(" AND ") || "true";
+    const where = given.map(([sql], index) => sql.replaceAll("?", () => `$${index + 2}`)).join(" AND ") || "true";
     const rows = await this.db.query<{ body: string }>(
       `SELECT ${column} AS body FROM ${table} WHERE ${where}
        ORDER BY n ${prefix ? "+ 0" : ""} ${newestFirst ? "DESC" : ""} LIMIT $1`,

@@ -1,0 +1,52 @@
+// What an executing run asks of its runtime.
+
+import type { Json } from "../../util/json.ts";
+import { toJson } from "../../util/json.ts";
+import type { RunServices } from "../call/definition.ts";
+import type { Execution } from "../engine/execution.ts";
+import { FORMAT } from "../journal/events.ts";
+import type { LoadedThread } from "../thread/checkpoint.ts";
+import type { CallOptions, RuntimeContext } from "./context.ts";
+import type { RunLease } from "./run-lease.ts";
+import { escalate } from "./takeover.ts";
+
+/** The services for one execution. */
+export function servicesFor(
+  context: RuntimeContext,
+  caller: CallOptions,
+  { execution, loaded: { run, thread }, lease }: { execution: Execution; loaded: LoadedThread; lease: RunLease },
+): RunServices {
+  const { store, host } = context;
+  const { journal } = execution;
+  return {
+    leaveThread: (calls, answer) =>
+      execution.useStore(async () => {
+        await lease.leaveThread(journal, ({ usage, models }) =>
+          thread.root.steers.length > 0
+            ? []
+            : [{ type: "backgrounded", text: answer.text, calls, answer: toJson(answer) as Json, usage, models }],
+        );
+        return run.background !== undefined;
+      }),
+
+    async createReport(path, limits) {
+      const { threadId, agent, kind, userId, data, hasDeps, isStreamed, launch, sources } = run.header;
+      const key = `report ${run.id} ${path}`;
+      const header = { threadId, agent, kind, userId, data, hasDeps, isStreamed, launch, sources, key, limits };
+      const created = {
+        type: "run-created",
+        format: FORMAT,
+        ...header,
+        reportFor: run.id,
+        movesWaiting: true,
+      } as const;
+      await store.append({ runId: host.id(), after: 0, events: [{ ...created, at: host.now() }] });
+      const [report] = await store.runs({ threadId, agent, key, limit: 1 });
+      return String(report?.id);
+    },
+
+    wake: (runId) => context.wake(runId, caller),
+
+    escalate: (key, reason) => escalate(context, run, key, reason),
+  };
+}
