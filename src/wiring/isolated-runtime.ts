@@ -17,6 +17,8 @@ export interface IsolatedRuntimeOptions {
   interceptor?: Interceptor;
   /** Replaces the model of every agent. */
   model?: Model;
+  /** Whether a run may answer and go on in the background. By default it waits for its calls. */
+  mayLeaveThread?: boolean;
   /** Replaces the clock. */
   now?(): number;
 }
@@ -28,6 +30,7 @@ export async function isolatedRuntime({
   interceptor,
   model,
   now,
+  mayLeaveThread,
 }: IsolatedRuntimeOptions): Promise<{ runtime: Runtime; store: Store }> {
   const store = new MemoryStore();
   await importRuns(
@@ -36,5 +39,8 @@ export async function isolatedRuntime({
   );
   const host = { ...systemHost(), ...(now && { now }) };
   const agents = [{ [DEFINITION]: definition }];
-  return { store, runtime: await openRuntime({ store, agents, model }, host, { interceptor }) };
+  return {
+    store,
+    runtime: await openRuntime({ store, agents, model }, host, { interceptor, hasOneAnswer: !mayLeaveThread }),
+  };
 }

@@ -103,27 +103,17 @@ async function runInMemory<Output>(
     else emit?.(event);
   };
   const observers = inMemoryObservers.getStore();
-  const runtime = await openRuntime({ store: ":memory:", onEvent: emit && onEvent, observers });
+  const runtime = await openRuntime({ store: ":memory:", onEvent: emit && onEvent, observers }, undefined, {
+    hasOneAnswer: true,
+  });
   let run = await (emit ? runtime.stream(runnable, input, options).result : runtime.run(runnable, input, options));
-  const again = { deps: options.deps, signal: options.signal };
-  const resume = (id: string) =>
-    emit ? runtime.resumeStream<Output>(id, again).result : runtime.resume<Output>(id, again);
-  while (run.status === "paused") {
-    if (run.background) run = await resume(run.id);
-    const sleeper = run.status === "paused" && (await nextToWake(runtime));
-    if (!sleeper) break;
-    const wait = Math.min(Math.max(0, Number(sleeper.wakeAt) - Date.now()), 2 ** 30);
-    await delay(wait, undefined, { signal: options.signal }).catch(() => {});
-    await resume(options.signal?.aborted ? run.id : sleeper.id);
-    run = await runtime.get(run.id);
+  while (run.status === "paused" && run.wakeAt !== undefined && run.requests.length === 0 && !run.signals) {
+    await delay(Math.min(Math.max(0, run.wakeAt - Date.now()), 2 ** 30), undefined, { signal: options.signal }).catch(
+      () => {},
+    );
+    const again = { deps: options.deps, signal: options.signal };
+    run = await (emit ? runtime.resumeStream(run.id, again).result : runtime.resume(run.id, again));
   }
   if (finish) emit?.(finish);
   return run;
-}
-
-/** Of a run and those that report for it: the one that wakes first, unless any waits for a person or a signal. */
-async function nextToWake(runtime: Runtime): Promise<Run | undefined> {
-  const paused = await Promise.all((await runtime.runs({ status: "paused" })).map(({ id }) => runtime.get(id)));
-  if (paused.some(({ requests, signals }) => requests.length > 0 || signals)) return undefined;
-  return paused.filter(({ wakeAt }) => wakeAt !== undefined).sort((a, b) => Number(a.wakeAt) - Number(b.wakeAt))[0];
 }

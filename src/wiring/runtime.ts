@@ -64,7 +64,7 @@ export const RUNTIME_OPTIONS = [
 ];
 
 /** What only the package's own code gives to a runtime. */
-type RuntimeInternals = Partial<Pick<RuntimeContext, "modelNamed" | "interceptor" | "hub">> & {
+type RuntimeInternals = Partial<Pick<RuntimeContext, "modelNamed" | "interceptor" | "hub" | "hasOneAnswer">> & {
   subscribers?: Subscriber[];
 };
 
@@ -72,7 +72,7 @@ type RuntimeInternals = Partial<Pick<RuntimeContext, "modelNamed" | "interceptor
 export async function openRuntime(
   options: RuntimeOptions,
   host: Host = systemHost(),
-  { modelNamed, interceptor, hub, subscribers = [] }: RuntimeInternals = {},
+  { modelNamed, interceptor, hub, hasOneAnswer, subscribers = [] }: RuntimeInternals = {},
 ): Promise<Runtime> {
   checkOptions(options, RUNTIME_OPTIONS, "a runtime");
   const { store: given = defaultStore(), model, deps, onRequest, observers = [], lease, scheduler } = options;
@@ -114,6 +114,7 @@ export async function openRuntime(
     modelNamed,
     forkModels: new Map(),
     interceptor,
+    hasOneAnswer,
     deps,
     onEvent,
     notifier,

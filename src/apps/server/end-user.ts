@@ -1,6 +1,7 @@
 // What a caller who is not an admin gets of a run, an event and a message.
 
 import type { Message } from "../../core/model/messages.ts";
+import { FAILED_REPORT } from "../../core/thread/prompts.ts";
 import type { Run } from "../../index.ts";
 import { safeFailure, safeMessage } from "../../util/safe-error.ts";
 import type { ServerEvent } from "./events.ts";
@@ -27,11 +28,16 @@ export function safeEvent(event: ServerEvent): ServerEvent {
   }
 }
 
+const NO_RESULT = "This call gave no result.";
+
 /** A message without the text of any tool's error. */
 export function safeHistory(message: Message): Message {
+  const [heading] = message.content;
+  if (message.role === "user" && heading?.type === "text" && heading.text.startsWith(FAILED_REPORT))
+    return { role: "user", content: [heading, { type: "text", text: NO_RESULT }] };
   const content = message.content.map((part) =>
     part.type === "tool-result" && part.output.type.startsWith("error-")
-      ? { ...part, output: { type: "error-text", value: "This call gave no result." } }
+      ? { ...part, output: { type: "error-text", value: NO_RESULT } }
       : part,
   );
   return { ...message, content } as Message;

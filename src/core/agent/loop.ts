@@ -74,8 +74,8 @@ export async function runLoop(self: AgentRun): Promise<Result> {
     const result =
       answer ?? (turn.calls.length > 0 && hooks.afterTurn.length > 0 ? await afterTurn(self, scope) : undefined);
     // An answer is not final if the user has spoken since it was begun.
-    if (result && !isRoot && !transcript.isSteered && self.hasPendingCalls) {
-      // A sub-agent has only one answer, so it waits for its calls.
+    if (result && !transcript.isSteered && self.hasPendingCalls && !(isRoot && frame.services.mayLeaveThread)) {
+      // It has only one answer to give, so it waits for its calls.
       await self.background.anyEnded();
     } else if (result && !transcript.isSteered) {
       const final = answer || hooks.onOutput.length === 0 ? result : await onOutput(hooks, frame, scope, result);

@@ -158,6 +158,8 @@ export interface Frame {
 
 /** What a run asks of its runtime, because it concerns other runs of the thread. */
 export interface RunServices {
+  /** False where nobody would hear a later report. */
+  mayLeaveThread: boolean;
   /** Goes into the background with these calls, unless a message has arrived that the agent should answer first. */
   leaveThread(calls: PendingCallRef[], answer: Result): Promise<boolean>;
   /** Creates the run that reports background calls, once for each key, and resolves to its id. */

@@ -44,6 +44,8 @@ export interface RuntimeContext {
   forkModels: Map<string, Model>;
   /** Set in a runtime for a replay, a dry run or an eval. */
   interceptor: Interceptor | undefined;
+  /** Nobody would hear a later report, so an agent waits for its background calls before it answers. */
+  hasOneAnswer: boolean | undefined;
   deps: ((run: RunInfo) => unknown) | undefined;
   onEvent: ((event: RunEvent) => void) | undefined;
   notifier: Notifier;

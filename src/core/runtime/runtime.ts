@@ -297,7 +297,7 @@ export class Runtime {
       emit,
       onStart: onStart && guarded(onStart, this.#context.onError),
       notifications: [],
-      // A replay, a dry run or an eval wants all that comes of a run.
+      // A replay wants all that comes of a run.
       followUps: this.#context.interceptor && { tasks: [] },
     };
     const { mark } = this.#context.notifier;

@@ -19,6 +19,8 @@ export function servicesFor(
   const { store, host } = context;
   const { journal } = execution;
   return {
+    mayLeaveThread: !context.hasOneAnswer,
+
     leaveThread: (calls, answer) =>
       execution.useStore(async () => {
         await lease.leaveThread(journal, ({ usage, models }) =>

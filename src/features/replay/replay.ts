@@ -74,7 +74,7 @@ export async function replayed(
   const earlier = recording.runs.slice(0, -1);
   const runs = [...earlier, { id, events: [{ ...header, agent: definition.name }] }];
   async function resumeWith(
-    overrides: Pick<IsolatedRuntimeOptions, "interceptor" | "model" | "now">,
+    overrides: Pick<IsolatedRuntimeOptions, "interceptor" | "model" | "now" | "mayLeaveThread">,
     move: readonly JournalEvent[] = [],
   ) {
     const { runtime, store } = await isolatedRuntime({ definition, runs, ...overrides });
@@ -88,7 +88,11 @@ export async function replayed(
   if (options.model === undefined) {
     const steps = recordedSteps(view, new RequestLog(foldThread(earlier)));
     const replayer = new Replayer(steps, header, wasInterrupted(recorded));
-    run = await resumeWith({ interceptor: replayer, now: () => replayer.now }, steps.move as JournalEvent[]);
+    const mayLeaveThread = view.events.some(({ type }) => type === "backgrounded");
+    run = await resumeWith(
+      { interceptor: replayer, now: () => replayer.now, mayLeaveThread },
+      steps.move as JournalEvent[],
+    );
     found = replayer.difference ?? compareEndings(recorded, run, replayer.unreached);
   } else {
     const interceptor = withRecordedTools(view, (missing) => {

@@ -65,7 +65,7 @@ export function hasAttachments(prompt: LanguageModelV3Prompt): boolean {
 export function outcome(output: LanguageModelV3ToolResultOutput): Outcome {
   const text = outputText(output).trim();
   if (/^(?:Error:|\{\s*"error": ?["{])/.test(text)) return "error";
-  return /^(?:\[\]|\{"\w+": ?\[\]\}|No .{1,60}|.{0,60}[Nn]ot found\.?)$/.test(text) ? "nothing" : "result";
+  return /^(?:\[\]|\{"\w+": ?\[\]\}|No [^,;]{1,60}|.{0,60}[Nn]ot found\.?)$/.test(text) ? "nothing" : "result";
 }
 
 /** A tool's result as the model reads it. */

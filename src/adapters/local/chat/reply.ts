@@ -72,7 +72,7 @@ export async function* writeReply(decoder: Decoder, request: Request): AsyncGene
     decoder.force(unknownValue(suspect.key) + CALL.open + CALL.name);
     const instead = await bestCall(decoder, request, history, first.tool);
     if (instead) yield instead.call;
-    // The value may be right, and the tool will fail if it is not. A write never gets an invented id, though.
+    // The value may be right, and the tool will fail if it is not. A write gets no invented id, though, unless the caller has demanded a call.
     else if (first.tool.isReadOnly || !suspect.invented) yield first.call;
     else yield* writeAnswer(decoder, request);
   }
