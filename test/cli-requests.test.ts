@@ -116,3 +116,17 @@ test("a run that was started with deps is decided here, and left for its program
   expect([status, stderr, read("log.txt")]).toEqual([3, expect.stringContaining("needs deps"), undefined]);
   expect((await runtime.resume(run.id, { deps: {} })).text).toBe("ok");
 });
+
+test("signal continues the run that waits for it, and show tells of a payload that did not fit", async () => {
+  const { stepwell, json } = project({
+    "a.ts": source(`export default workflow({ name: "refund",
+      run: (_, ctx) => ctx.waitForSignal("confirm", { name: "bank 1", schema: { type: "object" } }) });`),
+  });
+  expect(await stepwell("signal", "bank 1")).toMatchObject({ status: 2, stderr: expect.stringContaining("no store") });
+  expect((await stepwell("run", "a.ts", "Go.")).stderr).toContain("It waits for a signal: stepwell signal 'bank 1'");
+  expect((await stepwell("signal", "bank 1", "paid", "--key", "d1")).status).toBe(3);
+  const run = await json("signal", "bank 1", '{"paid":5}', "--key", "d1");
+  expect(run).toMatchObject({ status: "done", output: { paid: 5 } });
+  expect(await json("signal", "bank 1", "{}", "--key", "d1")).toEqual({ status: "repeat", runId: run.id });
+  expect((await stepwell("show", run.id)).stdout).toMatch(/signal confirm \(bank 1\).*does not fit.*← \{"paid":5\}/s);
+});

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { hasMemory, isMissing, openStore } from "../../src/adapters/stores/open.ts";
 import { openMemory } from "../../src/features/memory/index.ts";
+import { workflow } from "../../src/index.ts";
 import { call, caller, open, spy } from "../support/helpers.ts";
 import { project, source } from "../support/project.ts";
 import { deskProject, expectOutput, READ_ONLY_COMMANDS } from "../support/read-only.ts";
@@ -192,6 +193,22 @@ test("a store is copied whole, and its paused run, once keys and memory work in 
   rmSync(`${from}.moved`);
   expect((await stepwell("store", "copy", to)).status).toBe(1);
   expect((await stepwell("cancel", paused.id)).status, "a copy that fails leaves no mark").toBe(0);
+});
+
+test("a copied store has its waits, its kept signals and the keys of consumed ones", async () => {
+  const { dir, json } = project(FILES);
+  const [store, to] = [join(dir, "runs.db"), newPostgresUrl()];
+  const flow = workflow({ name: "flow", run: (name, ctx) => ctx.waitForSignal("wait", { name }) });
+  const runtime = await open({ store });
+  const { id: runId } = await runtime.run(flow, "late");
+  for (const payload of [1, 2]) await runtime.signal("early", payload, { key: `d${payload}` });
+  await runtime.run(flow, "early");
+  await runtime.close();
+  await json("store", "copy", store, to);
+  const moved = await open({ store: to });
+  expect(await moved.signal("late")).toEqual({ status: "delivered", runId });
+  expect((await moved.signal("early", 1, { key: "d1" })).status).toBe("repeat");
+  expect((await moved.run(flow, "early")).output).toBe(2);
 });
 
 test("a copied store has the notifications that were pending, and still deletes a fork with its source", async () => {

@@ -238,3 +238,17 @@ test("a run of 1,000 turns with results of 100 KB has a history of a dozen event
   expect([run.status, read.inputs.length]).toEqual(["done", 1000]);
   expect(events.length).toBeLessThan(25);
 }, 300_000);
+
+test("a signal wakes its run on a worker, also if its sender has died before delivering it", async () => {
+  const { store, join, worker } = await cluster();
+  const flow = workflow({ name: "refund", run: (name, ctx) => ctx.waitForSignal("confirm", { name }) });
+  const [front] = [await join(), await worker([flow])];
+  const runs = await Promise.all(["a", "b"].map((name) => front.run(flow, name)));
+  await front.signal("a", 1);
+  const dying = await PostgresStore.open(store);
+  onTestFinished(() => dying.close());
+  dying.signals.match = () => Promise.reject(new Error("killed"));
+  await expect((await open({ store: dying })).signal("b", 2)).rejects.toThrow("killed");
+  const outputs = () => Promise.all(runs.map(async ({ id }) => (await front.get(id)).output));
+  await until(async () => expect(await outputs()).toEqual([1, 2]));
+});

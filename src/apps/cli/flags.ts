@@ -21,6 +21,8 @@ export interface Flags {
   note?: string;
   reason?: string;
   input?: string;
+  key?: string;
+  keepFor?: string;
   limit?: string;
   prompt?: string;
   concurrency?: string;

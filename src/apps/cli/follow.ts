@@ -4,7 +4,7 @@ import { PERMANENT_ERRORS } from "../../util/errors.ts";
 import { describeTime } from "../../util/format.ts";
 import { isScreen } from "../../util/progress.ts";
 import { askInline, describeRequest } from "./decisions.ts";
-import { EXIT, type Flags, nextCommand } from "./flags.ts";
+import { EXIT, type Flags, nextCommand, quote } from "./flags.ts";
 import type { BatchProgress } from "./progress.ts";
 import { onSignal } from "./signals.ts";
 import {
@@ -97,18 +97,26 @@ async function watch(
 }
 
 /** What a run that is not done needs, and the commands for it. */
-export function nextSteps({ id, status, outcome, error, requests, wakeAt, stopReason }: Run, flags: Flags): string[] {
+export function nextSteps(run: Run, flags: Flags): string[] {
+  const { id, status, outcome, error, requests, signals = [], wakeAt, stopReason } = run;
   const resume = nextCommand(`resume ${id}`, flags);
   const lines = requests.slice(0, REQUESTS_SHOWN).flatMap((request) => describeRequest(request, flags));
   if (requests.length > REQUESTS_SHOWN)
     lines.push(`And ${requests.length - REQUESTS_SHOWN} more. See: ${nextCommand("inbox", flags)}`);
+  for (const { name, expiresAt } of signals.slice(0, REQUESTS_SHOWN)) {
+    const until = expiresAt === undefined ? "" : ` until ${new Date(expiresAt).toISOString()}`;
+    lines.push(
+      `It waits for a signal${until}: ${nextCommand(`signal ${oneLine(quote(name), 2100)} <payload>`, flags)}`,
+    );
+  }
   if (error) lines.push(`${paint("red", "error:")} ${oneLine(error.message, 1000)}`);
   if (error && status !== "cancelled" && !error.undone && !PERMANENT_ERRORS.test(error.code))
     lines.push(`To go on: ${resume}`);
   if (outcome === "incomplete" && stopReason !== "items-failed")
     lines.push(paint("yellow", oneLine(describeIncomplete("The run", stopReason), 300)));
   if (status === "queued") lines.push(`It waits for an earlier run of its thread. See: ${nextCommand("inbox", flags)}`);
-  if (status === "paused" && wakeAt !== undefined && requests.length === 0) {
+  const isWaitsEnd = signals.some(({ expiresAt = 0 }) => expiresAt === wakeAt && expiresAt > Date.now());
+  if (status === "paused" && wakeAt !== undefined && requests.length === 0 && !isWaitsEnd) {
     lines.push(
       wakeAt > Date.now()
         ? `It sleeps until ${new Date(wakeAt).toISOString()}. Then: ${resume}`

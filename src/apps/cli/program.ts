@@ -34,6 +34,10 @@ const OPTIONS = {
   note: ["--note <text>", "a private remark for the journal; the model and the user are not told"],
   reason: ["--reason <text>", "why; the model is told"],
   input: ["--input <json>", "the arguments to run the call with, in place of the model's"],
+  key: ["--key <id>", "a second signal with the same name and key is dropped"],
+  keepFor: ["--keep-for <time>", "how long to keep it if no run waits for it (default: 7d)"],
+  signalUser: ["--user <id>", "deleting this user deletes it, while it is kept"],
+  signalThread: ["--thread <id>", "deleting this thread deletes it, while it is kept"],
   limit: ["--limit <n>", "how many to list", "20"],
   prompt: ["--prompt <turn>", "print the exact request of a turn, given by number or by path"],
   concurrency: ["--concurrency <n>", "with --each: how many records to work on at once", "10"],
@@ -136,6 +140,12 @@ const COMMANDS: [usage: string, summary: string, options: Option[], action: Acti
     "answer a question, settle a call in doubt (yes or no), or set a new limit",
     ["note", "by", ...RESUME_OPTIONS],
     answer,
+  ],
+  [
+    "signal <name> [payload]",
+    "send a signal, with JSON or text, and continue the run that waits for it",
+    ["key", "keepFor", "signalUser", "signalThread", ...RESUME_OPTIONS],
+    async (...given) => (await import("./send-signal.ts")).sendSignal(...given),
   ],
   [
     "fork <run> [message]",

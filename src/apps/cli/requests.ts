@@ -1,5 +1,6 @@
 import { isOver } from "../../core/journal/events.ts";
-import { findRequest } from "../../core/journal/store.ts";
+import { findRequest, type Store } from "../../core/journal/store.ts";
+import { loadRun } from "../../core/thread/checkpoint.ts";
 import type { Run } from "../../index.ts";
 import { createRuntime, type Decision, type Request } from "../../index.ts";
 import { codeOf, messageOf, type StepwellError } from "../../util/errors.ts";
@@ -57,26 +58,35 @@ function settle(prefix: string, flags: Flags, decide: (request: Request) => Deci
       say(`The decision is recorded. The run is ${run.status}.`);
       return EXIT.done;
     }
-    try {
-      // A denial that the command was asked to make is no failure of the command.
-      const exitStatus = (run: Run) =>
-        "approve" in decision && !decision.approve && run.stopReason === "denied" ? EXIT.done : statusOf(run);
-      return await resumeStored(store, request.runId, flags, { retry: false }, exitStatus);
-    } catch (error) {
-      const code = codeOf(error) ?? "";
-      if (!CANNOT_RESUME_HERE.test(code)) throw error;
-      if (flags.json) printJson(await runtime.get(request.runId));
-      if (code === "eval_run") {
-        say(`The score is recorded. ${messageOf(error)}`);
-        return EXIT.done;
-      }
-      say(`The decision is recorded, but the run cannot go on from here. ${oneLine(messageOf(error), 1000)}`);
-      if (code === "deps_missing") return EXIT.paused;
-      const hasFile = !/^agent_file/.test(code);
-      say(
-        `A worker will pick it up. Or: ${nextCommand(`resume ${request.runId}${hasFile ? "" : " --agent <file>"}`, flags)}`,
-      );
-      return EXIT.paused;
-    }
+    // A denial that the command was asked to make is no failure of the command.
+    const exitStatus = (run: Run) =>
+      "approve" in decision && !decision.approve && run.stopReason === "denied" ? EXIT.done : statusOf(run);
+    return resumeIfAble(store, request.runId, flags, "decision", exitStatus);
   });
+}
+
+/** Continues a run that has just been given a decision or a signal, or says why this process cannot. */
+export async function resumeIfAble(
+  store: Store,
+  runId: string,
+  flags: Flags,
+  what: "decision" | "signal",
+  exitStatus = statusOf,
+): Promise<number> {
+  try {
+    return await resumeStored(store, runId, flags, { retry: false }, exitStatus);
+  } catch (error) {
+    const code = codeOf(error) ?? "";
+    if (!CANNOT_RESUME_HERE.test(code)) throw error;
+    if (flags.json) printJson((await loadRun(store, runId)).toRun());
+    if (code === "eval_run") {
+      say(`The score is recorded. ${messageOf(error)}`);
+      return EXIT.done;
+    }
+    say(`The ${what} is recorded, but the run cannot go on from here. ${oneLine(messageOf(error), 1000)}`);
+    if (code === "deps_missing") return EXIT.paused;
+    const hasFile = !/^agent_file/.test(code);
+    say(`A worker will pick it up. Or: ${nextCommand(`resume ${runId}${hasFile ? "" : " --agent <file>"}`, flags)}`);
+    return EXIT.paused;
+  }
 }

@@ -55,7 +55,7 @@ function checkStore({ temporal, store }: Flags): void {
 /** A sleeping or suspended run needs no command, since a worker will pick it up. */
 function workerNextSteps(run: Run, flags: Flags): string[] {
   const { status, error, requests, wakeAt = 0 } = run;
-  if (status !== "paused" || error || requests.length > 0) return nextSteps(run, flags);
+  if (status !== "paused" || error || requests.length > 0 || run.signals) return nextSteps(run, flags);
   return [
     wakeAt > Date.now() ? `It sleeps until ${new Date(wakeAt).toISOString()}.` : "It is left for the next worker.",
   ];

@@ -126,6 +126,8 @@ class Tree {
         if (event.type === "tool-result")
           this.#add(node, `← ${event.repeat ? "(done before) " : ""}${asText(event.output ?? undefined)}`, "dim");
         else if (event.error) this.#add(node, `✗ ${event.error.message}`, "red");
+        else if (event.type === "work-end" && event.kind === "signal")
+          this.#add(node, `← ${event.value === undefined ? "(timed out)" : asText(event.value)}`, "dim");
         else if (event.type === "work-end" && isAction(event)) this.#add(node, `← ${asText(event.value)}`, "dim");
         break;
       }

@@ -2,7 +2,16 @@
 import { EventSourceParserStream } from "eventsource-parser/stream";
 import type { RunStatus } from "../../core/journal/events.ts";
 import type { Entry } from "../../features/memory/index.ts";
-import type { Decision, ForkOptions, ListedRun, Message, Request, Run } from "../../index.ts";
+import type {
+  Decision,
+  ForkOptions,
+  ListedRun,
+  Message,
+  Request,
+  Run,
+  SignalOptions,
+  SignalResult,
+} from "../../index.ts";
 import type { ServerEvent } from "../server/events.ts";
 import type { AgentInfo } from "../server/routes/inspect.ts";
 import type { InboxItem } from "../server/session.ts";
@@ -141,6 +150,9 @@ export function createClient({ url, token, fetch: send = (url, init) => fetch(ur
     inbox: (query: Page = {}) => request<InboxItem[]>("GET", "requests", { query }),
     /** Decides a request, and so continues its run. */
     decide: (requestId: string, body: Decision) => request<Request>("POST", `requests/${part(requestId)}`, { body }),
+    /** Sends a signal, and so continues the run that waits for it. */
+    signal: (name: string, payload?: unknown, options: SignalOptions = {}) =>
+      request<SignalResult>("POST", "signals", { body: { name, payload, ...options } }),
     threads: (query: Page & { agent?: string; userId?: string } = {}) =>
       request<{ id: string; latestRun: ListedRun }[]>("GET", "threads", { query }),
     thread: (threadId: string) =>

@@ -10,7 +10,9 @@ export interface Caller {
   userId?: string;
   /** Whose approvals, limits and calls in doubt they may decide. */
   approves?: "own" | "all";
-  /** Sees and changes everyone's runs and memory, and reads prompts. That alone approves nothing. */
+  /** May send any signal. A caller who has only this needs no `userId`, and can do nothing else. */
+  signals?: boolean;
+  /** Sees and changes everyone's runs and memory, and reads prompts. It may send signals, and alone approves nothing. */
   admin?: boolean;
 }
 
@@ -58,12 +60,19 @@ export async function identify(request: Request, options: AccessOptions): Promis
   if (isOpen(options) || (options.token && hasToken(request, options.token))) return OPERATOR;
   const found = await options.authenticate?.(request);
   if (!found) return undefined;
-  const { userId, approves, admin } = found;
+  const { userId, approves } = found;
+  const [admin, signals] = [found.admin === true, found.signals === true];
   // In a query, a missing user id would match every user.
   const isNamed = typeof userId === "string" && userId !== "";
-  if (isNamed || (userId === undefined && admin === true)) return { userId, approves, admin: admin === true };
-  throw new Error("authenticate() must give { userId }, with text as the id, or { admin: true }, or nothing.");
+  if (isNamed || (userId === undefined && (admin || signals)))
+    return { userId, approves, admin, ...(signals && { signals }) };
+  throw new Error(
+    "authenticate() must give { userId }, with text as the id, { admin: true }, { signals: true } or nothing.",
+  );
 }
+
+/** Whether a caller is a system that only sends signals. No other route may serve it: a query for no user finds every user. */
+export const isOnlySender = ({ userId, admin }: Caller): boolean => userId === undefined && !admin;
 
 /** Whether a caller may see data that belongs to `owner`. */
 export const maySee = ({ admin, userId }: Caller, owner: string | undefined): boolean =>

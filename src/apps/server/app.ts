@@ -1,7 +1,7 @@
 import { type Context, Hono } from "hono";
 import { cors } from "hono/cors";
 import { StepwellError } from "../../util/errors.ts";
-import { checkSource, identify, rateLimiter, requireAdmin } from "./access.ts";
+import { checkSource, identify, isOnlySender, rateLimiter, requireAdmin } from "./access.ts";
 import { errorResponse, statusOf } from "./errors.ts";
 import { openApi } from "./openapi.ts";
 import type { ServerOptions } from "./options.ts";
@@ -14,6 +14,7 @@ import { INSPECT_ROUTES } from "./routes/inspect.ts";
 import { MEMORY_ROUTES } from "./routes/memory.ts";
 import { REQUEST_ROUTES } from "./routes/requests.ts";
 import { RUN_ROUTES } from "./routes/runs.ts";
+import { SIGNAL_ROUTES } from "./routes/signals.ts";
 import { THREAD_ROUTES } from "./routes/threads.ts";
 import type { Service } from "./service.ts";
 import { Session } from "./session.ts";
@@ -21,7 +22,7 @@ import { eventStream } from "./sse.ts";
 import { studioPage } from "./studio.ts";
 
 const ROUTES: Route[] = [
-  ...[RUN_ROUTES, REQUEST_ROUTES, THREAD_ROUTES, MEMORY_ROUTES, INSPECT_ROUTES].flat(),
+  ...[RUN_ROUTES, REQUEST_ROUTES, SIGNAL_ROUTES, THREAD_ROUTES, MEMORY_ROUTES, INSPECT_ROUTES].flat(),
   ...[UI_STREAM_ROUTES, AG_UI_ROUTES, OPENAI_ROUTES, A2A_ROUTES].flat(),
   route({ at: "GET /v1/openapi.json", summary: "This document.", handle: () => openApi(ROUTES) }),
 ];
@@ -53,16 +54,21 @@ export function appFor(service: Service, options: ServerOptions): Hono {
     return response;
   };
 
-  async function serve({ isForAdmins, body, query, returns, handle }: Route, c: Context): Promise<Response> {
+  async function serve(
+    { isForAdmins, isForSenders, body, query, returns, handle }: Route,
+    c: Context,
+  ): Promise<Response> {
     const request = c.req.raw;
     const caller = await identify(request, options);
-    count(caller ? `user ${caller.userId ?? ""}` : `stranger ${addressOf(c)}`);
+    count(caller ? (isOnlySender(caller) ? "sender" : `user ${caller.userId ?? ""}`) : `stranger ${addressOf(c)}`);
     if (!caller)
       throw new StepwellError(
         "unauthenticated",
         "The request needs a valid token, as in Authorization: Bearer <token>.",
       );
     if (caller.admin) fromAdmins.add(c);
+    if (isOnlySender(caller) && !isForSenders)
+      throw new StepwellError("not_allowed", "This caller may only send signals.");
     if (isForAdmins) requireAdmin(caller, "see this");
     if (returns === "events" || c.req.query("wait")) service.admitReader();
     const result = await handle({

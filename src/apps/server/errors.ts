@@ -6,9 +6,9 @@ const STATUSES: [status: number, codes: RegExp][] = [
   [403, /^(not_allowed|wrong_host|wrong_origin)$/],
   [404, /_not_found$|^(agent_missing|memory_missing|thread_forbidden)$/],
   [409, /^(decision_conflict|key_conflict|memory_conflict|thread_busy|run_overtaken|run_copied)$/],
-  [413, /^body_too_large$/],
+  [413, /^(body|signal)_too_large$/],
   [415, /^not_json$/],
-  [429, /^too_many_(requests|runs|streams)$/],
+  [429, /^too_many_(requests|runs|streams|signals)$/],
   [503, /^(closing|runtime_closed|input_unchecked|store_\w+|key_missing|engine_missing|studio_missing)$/],
 ];
 

@@ -89,6 +89,7 @@ export class GuardedOutput {
         return withValue({ ...record.value, text: filterText(filters, text), output: filterValue(filters, output) });
       }
       case "step":
+      case "signal":
       case "scope":
         return withValue(filterValue(filters, record.value));
       default:

@@ -24,6 +24,8 @@ export interface Route<Body = unknown, Query = unknown> {
   at: `${"GET" | "POST" | "DELETE"} /${string}`;
   summary: string;
   isForAdmins?: boolean;
+  /** A caller who only sends signals may use it. */
+  isForSenders?: boolean;
   /** The route serves a page of Studio, and may change with it. */
   isForStudio?: boolean;
   body?: z.ZodType<Body>;

@@ -9,7 +9,16 @@ import type { Following } from "../../core/runtime/watch/follow.ts";
 import { Position } from "../../core/runtime/watch/position.ts";
 import { loadRun } from "../../core/thread/checkpoint.ts";
 import { type ListedRun, toListed } from "../../core/thread/run.ts";
-import type { Decision, ForkOptions, Request, Run, Runnable, RunOptions } from "../../index.ts";
+import type {
+  Decision,
+  ForkOptions,
+  Request,
+  Run,
+  Runnable,
+  RunOptions,
+  SignalOptions,
+  SignalResult,
+} from "../../index.ts";
 import { StepwellError } from "../../util/errors.ts";
 import { didYouMean } from "../../util/suggest.ts";
 import { type Caller, maySee, requireAdmin } from "./access.ts";
@@ -215,6 +224,19 @@ export class Session {
     if (!isOver(run.status) && !this.service.parts.isScheduled)
       this.service.resume(run.id, { retry: false }).catch(() => {});
     return request;
+  }
+
+  /** Sends a signal, and resumes the run that gets it. No user and no approver has this right as such. */
+  async signal(name: string, payload: unknown, options: SignalOptions): Promise<SignalResult> {
+    const { runtime, hub, isScheduled } = this.service.parts;
+    if (!this.caller.signals && !this.caller.admin)
+      throw new StepwellError("not_allowed", "Sending a signal takes the right to send signals.");
+    const result = await runtime.signal(name, payload, options);
+    if (result.status !== "delivered" || result.runId === undefined) return result;
+    hub.wake(result.runId);
+    // If this server cannot resume the run now, a worker will.
+    if (!isScheduled) this.service.resume(result.runId, { retry: false }).catch(() => {});
+    return result;
   }
 
   /** The server's agents that some runs belong to. */

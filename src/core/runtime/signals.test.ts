@@ -239,3 +239,7 @@ test("bad names, keys, options and payloads are refused", async () => {
   for (let count = 0; count < 1000; count++) await memory.signal("a");
   await expect(memory.signal("a")).rejects.toMatchObject({ code: "too_many_signals" });
 });
+
+test("a run in memory returns when it waits for a signal, since none can reach it", async () => {
+  expect(await waiter({ timeout: "3d" }).run(null)).toMatchObject({ status: "paused", signals: [{ name: "bank" }] });
+});

@@ -249,3 +249,15 @@ test("a member is compared together with the middleware that it inherits", async
   expect(await changesOf(make("Use the notes."))).toEqual([]);
   expect(await changesOf(make("Ignore the notes."))).toMatchObject([{ block: "instructions" }]);
 });
+
+test("a wait for a signal is stranded by another key, and a check consumes no signal", async () => {
+  const flow = (key, name = "bank") => workflow({ name: "refund", run: (_, ctx) => ctx.waitForSignal(key, { name }) });
+  const { store, run } = await storeWith(flow("confirm"));
+  const before = await store.read(run.id);
+  const findings = async (today) => (await checked(store, today)).openRuns.findings;
+  expect([await findings(flow("confirm")), await findings(flow("confirm", "post"))]).toEqual([[], []]);
+  expect(await findings(flow("paid"))).toMatchObject([
+    { level: "error", message: expect.stringContaining('"confirm"') },
+  ]);
+  expect(await store.read(run.id)).toEqual(before);
+});

@@ -79,7 +79,11 @@ async function tryRun(
     if (dropped) return stranded(`Its request at ${dropped.path} would be dropped.`);
     const repeat = findRepeatedWrite(new RunView({ id, events }), dry);
     if (repeat) return repeat;
-    const newRequest = wasWaiting && added.records.find((record) => record.type === "asked");
+    const renamed = findRenamedWait(new RunView({ id, events }), dry);
+    if (renamed) return renamed;
+    const newRequest =
+      wasWaiting &&
+      added.records.filter((record) => record.type === "asked").find(({ request }) => request.kind !== "signal");
     if (newRequest)
       return {
         level: "warning",
@@ -92,6 +96,19 @@ async function tryRun(
   } catch (error) {
     return stranded(messageOf(error));
   }
+}
+
+/** A signal goes to the oldest wait, so one that today's code no longer reaches would take it from the wait that replaces it. */
+function findRenamedWait(recorded: RunView, { reached, added }: DryRun): Finding | undefined {
+  const finished = new Set(recorded.records.flatMap((record) => (record.type === "ended" ? record.path : [])));
+  const isLeft = ({ path, scope = "" }: Started) => !reached.has(path) && !finished.has(path) && !finished.has(scope);
+  for (const old of recorded.started("signal").filter(isLeft)) {
+    const fresh = added.records.find(
+      (record) => record.type === "started" && record.kind === "signal" && record.meta.name === old.meta.name,
+    ) as Started | undefined;
+    if (fresh) return stranded(`It would wait at "${fresh.path}", but its signal goes to the wait at "${old.path}".`);
+  }
+  return undefined;
 }
 
 /** A call that waits for approval is only checked against today's schema and policy once it is approved. */

@@ -215,6 +215,8 @@ function fromAnswer({ run, prompt, calls, instructions, runs }: Facts, { item, s
   const [request] = run.requests;
   if (request && scores.success?.pass === false)
     return blame("state", `It waits for a person: ${request.question}`, request.path);
+  if (run.signals?.[0] && scores.success?.pass === false)
+    return blame("state", `It waits for the signal "${run.signals[0].name}", and an eval sends none.`);
   const omitted = needsOf({ ...item, calls: [], facts: [] }).filter((need) => !mentions(run.text, need));
   const known = omitted.find((need) => mentions(prompt, need));
   if (known) return blame("model", `${shown(known)} was in its last prompt, and is not in its answer.`, path);

@@ -386,3 +386,22 @@ test.each([undefined, () => scriptedModel(["Draft."])])(
     expect((await replay(recording, now, { model: live?.() })).text).toBe("Sent.");
   },
 );
+
+test("signals are replayed, rejected ones and timeouts too, and another name is a difference", async () => {
+  const flow = (name) =>
+    workflow({
+      name: "refund",
+      run: async (_, ctx) => [
+        await ctx.waitForSignal("confirm", { name, schema: z.number() }),
+        await ctx.waitForSignal("more", { name, timeout: 0, default: "none" }),
+      ],
+    });
+  const store = new MemoryStore();
+  const runtime = await open({ store, onError() {} });
+  const { id } = await runtime.run(flow("bank"), "Go");
+  for (const payload of ["five", 5]) await runtime.signal("bank", payload);
+  await runtime.resume(id);
+  const recording = JSON.parse(toFile(await record(store, id), undefined));
+  expect((await replay(recording, flow("bank"))).output).toEqual([5, "none"]);
+  expect(await divergence(recording, flow("post"))).toMatchObject({ what: "Another signal is awaited." });
+});

@@ -46,6 +46,7 @@ const MAX_WAIT = 50;
 
 function describe(step: Described): string {
   const { tool, path, input, request } = step;
+  if (request?.signal) return `waits for the signal "${request.signal}"`;
   if (request) return `asks: ${request.question} ${asText(request.input)}`.trim();
   if (isModelRequest(step)) return `sends a request to the model, at ${path}`;
   return `${isSleep(step) ? "sleeps at" : "runs"} ${tool ?? path} ${asText(input)}`.trim();
@@ -150,7 +151,11 @@ export class Replayer implements Interceptor {
     const comparable = ({ kind, tool, input, given = input, question, limit }: Question) =>
       limit ? { limit: limit.name, max: limit.max } : { kind, input: given, about: tool ?? question };
     const changed = recorded?.request
-      ? compare("A person is asked something else.", comparable(recorded.request), comparable(question))
+      ? compare(
+          question.signal ? "Another signal is awaited." : "A person is asked something else.",
+          comparable(recorded.request),
+          comparable(question),
+        )
       : this.#differenceFor({ path, kind: "request", request: question });
     if (changed) this.#diverge(path, changed);
     if (changed || !recorded || this.#awaitsMove(recorded)) return undefined;

@@ -71,11 +71,12 @@ export async function* chatEvents(
 }
 
 /** Why a run has no answer, if it has failed or waits for something that a chat cannot provide. */
-export function problemOf({ status, error, requests, wakeAt }: Run): string | undefined {
+export function problemOf({ status, error, requests, signals, wakeAt }: Run): string | undefined {
   if (status === "done") return undefined;
   if (status === "queued") return "It waits behind an earlier message, and goes on by itself when that is done.";
   if (error || isOver(status)) return error?.message ?? `The run is ${status}.`;
   if (requests.some(({ kind }) => kind === "approval" || kind === "question")) return undefined;
+  if (signals && !requests[0]) return "It waits for another system, and goes on by itself when that answers.";
   return requests[0]
     ? `It waits for a person: ${requests[0].question}`
     : `It goes on at ${new Date(wakeAt ?? Date.now()).toISOString()}.`;

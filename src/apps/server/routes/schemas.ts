@@ -43,6 +43,7 @@ export const RUN = z.looseObject({
   text,
   output: any,
   requests: z.array(REQUEST),
+  signals: z.array(z.looseObject({ name: text, since: number, expiresAt: number.optional() })).optional(),
   error: z.looseObject({ code: text, message: text }).optional(),
   outcome: z.enum(["succeeded", "incomplete", "failed"]).optional(),
   stopReason: text.optional(),

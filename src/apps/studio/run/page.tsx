@@ -123,6 +123,12 @@ function RunView({ run, trace, me, reload }: { run: Run; trace: Trace; me: Me; r
       {requests.map((request) => (
         <RequestCard key={request.id} request={request} me={me} owner={userId} onDecided={reload} />
       ))}
+      {run.signals?.map(({ name, since, expiresAt }) => (
+        <p key={`${name} ${since}`} class="notice">
+          It waits for the signal <code>{displayText(name)}</code>
+          {expiresAt !== undefined && ` until ${new Date(expiresAt).toLocaleString()}`}.
+        </p>
+      ))}
       {diagrams.map((diagram) => (
         <DiagramView key={diagram.title} diagram={diagram} onSelect={setPicked} />
       ))}

@@ -3,7 +3,7 @@ import type { Span } from "../../../core/thread/view.ts";
 /** An idle interval takes at most this share of the time that was spent working. */
 const IDLE = 0.08;
 
-const isWork = ({ kind, child }: Span) => !child && kind !== "request" && kind !== "sleep" && kind !== "scope";
+const isWork = ({ kind, child }: Span) => !child && !["request", "signal", "sleep", "scope"].includes(kind);
 
 /**
  * Maps a time to a position from 0 to 1. Idle time is compressed, or a day in the inbox would flatten everything else.

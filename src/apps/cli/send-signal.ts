@@ -1,0 +1,31 @@
+import { withoutSecrets } from "../../adapters/stores/location.ts";
+import { isMissing } from "../../adapters/stores/open.ts";
+import { createRuntime } from "../../index.ts";
+import { parseJson } from "../../util/json.ts";
+import { EXIT, type Flags, usage } from "./flags.ts";
+import { withExistingStore } from "./launch.ts";
+import { resumeIfAble } from "./requests.ts";
+import { printJson, say } from "./terminal.ts";
+
+/** `stepwell signal`. */
+export async function sendSignal([name = "", text]: string[], flags: Flags): Promise<number> {
+  const json = text === undefined ? null : parseJson(text);
+  if (json === undefined && /^\s*[[{]/.test(String(text)))
+    throw usage("The payload begins like JSON, and is not JSON.");
+  // A signal in a new store would be kept where no run looks for it.
+  if (await isMissing(flags.store))
+    throw usage(`There is no store at ${withoutSecrets(flags.store)}. Name the runs' store with --store.`);
+  return withExistingStore(flags, async (store) => {
+    const runtime = await createRuntime({ store });
+    const options = { key: flags.key, keepFor: flags.keepFor, userId: flags.user, threadId: flags.thread };
+    const result = await runtime.signal(name, json === undefined ? text : json, options);
+    if (result.status === "delivered") return resumeIfAble(store, String(result.runId), flags, "signal");
+    if (flags.json) printJson(result);
+    say(
+      result.status === "repeat"
+        ? "A signal with that name and key has come before. Nothing was changed."
+        : `No run waits for that signal. It is kept for ${flags.keepFor ?? "7 days"}.`,
+    );
+    return EXIT.done;
+  });
+}
