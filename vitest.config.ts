@@ -10,7 +10,7 @@ const ON_EVERY_STORE = [
   "src/core/{runtime,thread}/*.test.ts",
   "src/features/memory/*.test.ts",
   "src/core/*/{approvals,effects,limits,saga,workflow}.test.ts",
-  "src/apps/server/{server,access,resume}.test.ts",
+  "src/apps/server/{server,access,resume,follow-thread}.test.ts",
   "src/features/toolkits/cache.test.ts",
   "src/core/workflow/middleware.test.ts",
   "test/{patterns,outcomes,crash,cap,frozen,promises,deletion}.test.ts",

@@ -47,6 +47,7 @@ export function dictated() {
     out.enqueue({ type: "text-start", id: "0" });
     writers.push({
       write: (delta) => out.enqueue({ type: "text-delta", id: "0", delta }),
+      send: (part) => out.enqueue(part),
       cut: () => out.close(),
       end() {
         for (const part of [

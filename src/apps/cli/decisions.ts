@@ -25,6 +25,7 @@ export function describeRequest(request: Request, flags: Flags, stream: NodeJS.W
     limit: [`approve ${id}`, `answer ${id} <new total>`, `deny ${id}`],
     in_doubt: [`answer ${id} yes`, `answer ${id} no`],
     question: [`answer ${id} <answer>`],
+    client_tool: [`answer ${id} <result>`, `deny ${id}`],
     blocked: [`approve ${id}`, `deny ${id}`],
     escalation: [`approve ${id}`, `deny ${id}`],
   }[kind];
@@ -70,7 +71,7 @@ function describeShape(shape: JSONSchema7): string {
 /** What a person typed, as a decision for one kind of request. */
 export function decisionOf(request: Request, text: string): Decision {
   const { kind, limit } = request;
-  if (kind === "question") return { answer: answerTo(request, text) };
+  if (kind === "question" || kind === "client_tool") return { answer: answerTo(request, text) };
   if (kind === "limit" && limit && /^\$?\d/.test(text)) {
     const amount = Number(text.replace("$", ""));
     return { limits: { [limit.name]: limit.name === "time" && Number.isNaN(amount) ? text : amount } };
@@ -91,6 +92,7 @@ const CHOICES: Record<Request["kind"], string> = {
   in_doubt: "yes [result] if it happened, or no if it did not",
   limit: "yes to double it, a new total, or no to cancel",
   question: "your answer",
+  client_tool: "the result",
   blocked: "yes to try again, or no to cancel",
   escalation: "yes to take the conversation over, or no to leave it to the agent",
 };

@@ -5,6 +5,7 @@ import { UNFINISHED } from "../../core/journal/events.ts";
 import type { RunSummary } from "../../core/journal/indexes.ts";
 import type { Store } from "../../core/journal/store.ts";
 import { findRun, readHeader } from "../../core/journal/store.ts";
+import { requestsForPeople } from "../../core/runtime/client-requests.ts";
 import { loadRun } from "../../core/thread/checkpoint.ts";
 import { type RecordedRun, RunView, readRuns } from "../../core/thread/view.ts";
 import { describeTime, dollars } from "../../util/format.ts";
@@ -106,7 +107,7 @@ export function show([prefix = ""]: string[], flags: Flags): Promise<number> {
 export function inbox(_: string[], flags: Flags): Promise<number> {
   const limit = count(flags.limit, "--limit");
   return withExistingStore(flags, async (store) => {
-    const found = await store.requests({ open: true, limit: limit + 1 });
+    const found = await requestsForPeople(store, { limit: limit + 1 });
     const page = found.slice(0, limit);
     if (flags.json) printJson(page);
     else if (page.length === 0) say("Nothing is waiting.");

@@ -21,7 +21,7 @@ export function approve([prefix = ""]: string[], flags: Flags): Promise<number> 
   if (flags.input !== undefined && input === undefined)
     throw usage(`--input takes JSON, as in --input '{"amount": 20}'.`);
   return settle(prefix, flags, (request) => {
-    if (request.kind === "question" || request.kind === "in_doubt") throw needsAnswer(request, flags);
+    if (["question", "in_doubt", "client_tool"].includes(request.kind)) throw needsAnswer(request, flags);
     return { approve: true, input };
   });
 }

@@ -13,10 +13,16 @@ import type {
   SignalResult,
 } from "../../index.ts";
 import type { ServerEvent } from "../server/events.ts";
+import type { RunUpdate } from "../server/protocols/history.ts";
+import type { UiMessage } from "../server/protocols/run-messages.ts";
 import type { AgentInfo } from "../server/routes/inspect.ts";
 import type { InboxItem } from "../server/session.ts";
+import { ChatSync, type FollowedChat } from "./follow-chat.ts";
 
-export type { AgentInfo, InboxItem, ServerEvent };
+export type { AgentInfo, FollowedChat, InboxItem, ServerEvent };
+
+/** An event of a thread's stream that belongs to no run: the first of each connection, and the last of all. */
+type ThreadEvent = { type: "connected" | "deleted" };
 
 /** The options of `createClient()`. */
 export interface ClientOptions {
@@ -43,10 +49,24 @@ export class ApiError extends Error {
 type ErrorBody = { error?: { code?: string; message?: string } };
 type Page = { limit?: number; after?: string };
 type RequestOptions = { query?: object; body?: unknown; signal?: AbortSignal };
+type FollowOptions = { last?: number; signal?: AbortSignal };
 type WaitOptions = { wait?: boolean; signal?: AbortSignal };
 
 /** The delays before each reconnection, in milliseconds. The list restarts once a stream delivers anything. */
 const RECONNECT_DELAYS = [100, 500, 1000, 2000, 5000, 5000, 10_000, 10_000, 30_000];
+
+/** Resolves after some milliseconds, or when the signal aborts. */
+function pause(ms: number, signal: AbortSignal | undefined): Promise<void> {
+  return new Promise((resolve) => {
+    const end = () => {
+      clearTimeout(timer);
+      signal?.removeEventListener("abort", end);
+      resolve();
+    };
+    const timer = setTimeout(end, ms);
+    signal?.addEventListener("abort", end);
+  });
+}
 
 /** The return type of `createClient()`. */
 export type Client = ReturnType<typeof createClient>;
@@ -78,15 +98,13 @@ export function createClient({ url, token, fetch: send = (url, init) => fetch(ur
   const request = async <T>(method: string, path: string, options?: RequestOptions) =>
     (await (await call(method, path, options)).json()) as T;
 
-  /**
-   * A run's events until it pauses or ends. The client reconnects after a broken connection, with no gap and no repeat.
-   */
-  async function* events(
-    runId: string,
-    options: { after?: string; throughPauses?: boolean; signal?: AbortSignal } = {},
-  ): AsyncGenerator<ServerEvent & { id: string | undefined }> {
-    const { throughPauses, signal } = options;
-    for (let { after } = options, failures = 0; ; ) {
+  /** A stream's events. It reconnects after a broken connection, with no gap and no repeat, and never gives up if `isEndless`. */
+  async function* stream<Event>(
+    path: string,
+    { signal, ...query }: { after?: string; signal?: AbortSignal },
+    isEndless = false,
+  ): AsyncGenerator<Event & { id: string | undefined }> {
+    for (let { after } = query, failures = 0; ; ) {
       let hasEnded = false;
       // A stream that a proxy has cut looks like one that has ended, so the server says which it is.
       const onComment = (comment: string) => {
@@ -94,7 +112,7 @@ export function createClient({ url, token, fetch: send = (url, init) => fetch(ur
         if (comment === "beat") failures = 0;
       };
       try {
-        const { body } = await call("GET", `runs/${part(runId)}/events`, { query: { after, throughPauses }, signal });
+        const { body } = await call("GET", path, { query: { ...query, after }, signal });
         const reader = body
           ?.pipeThrough(new TextDecoderStream())
           .pipeThrough(new EventSourceParserStream({ onComment }))
@@ -108,13 +126,29 @@ export function createClient({ url, token, fetch: send = (url, init) => fetch(ur
         } finally {
           reader.cancel().catch(() => {});
         }
-        if (hasEnded) return;
+        if (hasEnded || after === "deleted") return;
         throw new Error("The stream was cut.");
       } catch (error) {
         const isFinal = error instanceof ApiError && error.status < 500 && error.status !== 429;
-        if (isFinal || signal?.aborted || failures >= RECONNECT_DELAYS.length) throw error;
+        if (isFinal || signal?.aborted || (failures >= RECONNECT_DELAYS.length && !isEndless)) throw error;
       }
-      await new Promise((resolve) => setTimeout(resolve, RECONNECT_DELAYS[failures++]));
+      await pause(RECONNECT_DELAYS[failures++] ?? 30_000, signal);
+    }
+  }
+
+  /**
+   * Keeps the messages of an AI SDK `Chat` in step with its thread, beginning with the `last` 20 runs. It resolves when the
+   * signal aborts or the thread is deleted, and rejects if the server refuses the caller.
+   */
+  async function followChat(chat: FollowedChat, options: FollowOptions = {}): Promise<void> {
+    const sync = new ChatSync(chat);
+    try {
+      for await (const event of stream<RunUpdate | ThreadEvent>(`chat/${part(chat.id)}/events`, options, true))
+        if (event.type === "messages") sync.take(event);
+    } catch (error) {
+      if (!options.signal?.aborted) throw error;
+    } finally {
+      sync.stop();
     }
   }
 
@@ -135,7 +169,18 @@ export function createClient({ url, token, fetch: send = (url, init) => fetch(ur
         data?: unknown;
       } = {},
     ) => request<Run<Output>>("POST", "runs", { query: { wait }, body: { agent, input, ...options }, signal }),
-    events,
+    /** A run's events until it pauses or ends. The client reconnects after a broken connection, with no gap and no repeat. */
+    events: (runId: string, options: { after?: string; throughPauses?: boolean; signal?: AbortSignal } = {}) =>
+      stream<ServerEvent>(`runs/${part(runId)}/events`, options),
+    /** The events of a thread's unfinished and future runs, and of its `last` ones, until the thread is deleted. */
+    threadEvents: (threadId: string, options: FollowOptions & { after?: string } = {}) =>
+      stream<ServerEvent | ThreadEvent>(`threads/${part(threadId)}/events`, options, true),
+    followChat,
+    /** A page of a thread's messages for `useChat`. `before` is the id of the first message of the page before. */
+    chatHistory: <Message = UiMessage>(threadId: string, query: { limit?: number; before?: string } = {}) =>
+      request<Message[]>("GET", `chat/${part(threadId)}`, { query }),
+    /** Cancels the newest run of a thread, if it is queued or running. */
+    stopChat: (threadId: string) => request<{ stopped: boolean }>("POST", `chat/${part(threadId)}/stop`),
     get: <Output = unknown>(runId: string) => request<Run<Output>>("GET", `runs/${part(runId)}`),
     runs: (
       query: Page & { agent?: string; threadId?: string; userId?: string; status?: RunStatus; search?: string } = {},

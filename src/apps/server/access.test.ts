@@ -70,6 +70,8 @@ test.each([undefined, "wrong", "bob"])(
 
     for (const { method, path } of routes) {
       for (const id of path.includes(":id") ? [run.id, request.id, entry.id, "thread", "desk"] : [""]) {
+        // The other ids name threads that do not exist yet, whose streams never end.
+        if (/(threads|chat)\/:id\/events/.test(path) && id !== "thread") continue;
         const tries =
           method === "POST"
             ? [...bodies.map((body) => ["", body]), ["?userId=ann", bodies[2]]]

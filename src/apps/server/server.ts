@@ -14,6 +14,7 @@ import { isOpen } from "./access.ts";
 import { appFor } from "./app.ts";
 import { readOptions, type ServerOptions } from "./options.ts";
 import { Service } from "./service.ts";
+import { ThreadWatchers } from "./thread-watchers.ts";
 import { checkWebhook, webhookSubscriber } from "./webhooks.ts";
 
 /** A Hono app, to be mounted with `app.route()`, handed requests through `fetch`, or put on a port of its own. */
@@ -35,7 +36,13 @@ export async function createServer(options: ServerOptions): Promise<Server> {
   const onError = options.onError ?? warn;
   if (webhook) checkWebhook(webhook);
   const model = options.model === undefined ? undefined : modelNamed(options.model);
-  const observer: Observer = { onRest: (run) => hub.forget(run.id) };
+  const threads = new ThreadWatchers();
+  const observer: Observer = {
+    onRest(run) {
+      hub.forget(run.id);
+      threads.wake(run.threadId);
+    },
+  };
 
   const store = await openStore(given);
   const hub = new Hub(store.feed);
@@ -60,6 +67,7 @@ export async function createServer(options: ServerOptions): Promise<Server> {
     runtime,
     store,
     hub,
+    threads,
     agents,
     memory,
     capacity,

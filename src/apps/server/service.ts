@@ -12,6 +12,7 @@ import { statusOf } from "./errors.ts";
 import { eventsOf } from "./events.ts";
 import type { GuardedOutput } from "./guarded-output.ts";
 import type { Capacity } from "./options.ts";
+import type { ThreadWatchers } from "./thread-watchers.ts";
 
 const ACTIVE: readonly (RunStatus | undefined)[] = ["queued", "running"];
 /** How often to look whether another process has started a run, in milliseconds. */
@@ -21,11 +22,15 @@ const MAX_UNDELIVERED = 1000;
 
 const closing = () => new StepwellError("closing", "The server is stopping. Try again in a moment.");
 
+/** How a run is read. One that `isInThread` is part of a thread's stream, which counts once against the capacity. */
+export type Reading = Following & { isInThread?: boolean };
+
 /** The dependencies and settings of a {@link Service}. */
 export interface ServiceOptions {
   runtime: Runtime;
   store: Store;
   hub: Hub;
+  threads: ThreadWatchers;
   agents: readonly Runnable[];
   memory: Memory | undefined;
   capacity: Capacity;
@@ -150,18 +155,22 @@ export class Service {
   }
 
   /** A run's events, in batches. They end when the server does. */
-  async *follow(runId: string, following: Following, output?: GuardedOutput) {
+  follow(runId: string, following: Reading, output?: GuardedOutput) {
+    const shown = (stored: JournalEvent) => eventsOf(output?.filter(stored) ?? stored, runId);
+    const read = (signal: AbortSignal) =>
+      follow(this.parts.store, this.parts.hub, runId, shown, { ...following, mayStream: output?.mayStream, signal });
+    return following.isInThread ? read(following.signal) : this.stream(following.signal, read);
+  }
+
+  /** Counts a stream while it is read. The signal that `read` gets also aborts when the server closes. */
+  async *stream<T>(signal: AbortSignal, read: (signal: AbortSignal) => AsyncIterable<T>): AsyncGenerator<T> {
     const either = new AbortController();
-    const stops = [following.signal, this.#closed.signal].map((signal) => onAbort(signal, () => either.abort()));
+    const stops = [signal, this.#closed.signal].map((each) => onAbort(each, () => either.abort()));
     this.#readers++;
     try {
-      const shown = (stored: JournalEvent) => eventsOf(output?.filter(stored) ?? stored, runId);
-      yield* follow(this.parts.store, this.parts.hub, runId, shown, {
-        ...following,
-        mayStream: output?.mayStream,
-        signal: either.signal,
-      });
+      yield* read(either.signal);
     } finally {
+      either.abort();
       this.#readers--;
       this.#readerLeftAt = Date.now();
       for (const stop of stops) stop();

@@ -5,7 +5,6 @@ import type { RunQuery } from "../../core/journal/store.ts";
 import { findRequest, findRun } from "../../core/journal/store.ts";
 
 import type { Message } from "../../core/model/messages.ts";
-import type { Following } from "../../core/runtime/watch/follow.ts";
 import { Position } from "../../core/runtime/watch/position.ts";
 import { loadRun } from "../../core/thread/checkpoint.ts";
 import { type ListedRun, toListed } from "../../core/thread/run.ts";
@@ -27,7 +26,7 @@ import { notFound, withoutStack } from "./errors.ts";
 import { GuardedOutput, guardedMessage } from "./guarded-output.ts";
 import { acceptInput } from "./input.ts";
 import { type Visibility, visibilityOf } from "./origin.ts";
-import type { Service } from "./service.ts";
+import type { Reading, Service } from "./service.ts";
 
 /** A request, with the details of its run that an approver needs. */
 export type InboxItem = Request & { run: Pick<RunSummary, "agent" | "title" | "userId" | "threadId"> };
@@ -119,7 +118,11 @@ export class Session {
     const userId = this.userOf(options.userId) ?? thread?.owner ?? this.caller.userId;
     const given = acceptInput(agent, input);
     const { runtime, launch } = this.service.parts;
-    return this.service.execute((onStart) => runtime.run(agent, given, { ...options, userId, launch, onStart }));
+    const runId = await this.service.execute((onStart) =>
+      runtime.run(agent, given, { ...options, userId, launch, onStart }),
+    );
+    this.service.parts.threads.wake(options.threadId);
+    return runId;
   }
 
   async fork(runId: string, { turn, input, ...changes }: Fork): Promise<string> {
@@ -154,15 +157,20 @@ export class Session {
     return messages.map((message) => guardedMessage(agents, safeHistory(message)));
   }
 
+  /** A run's agent, if this server has it. */
+  definitionOf(run: RunSummary): Definition | undefined {
+    return this.#definitionsOf([run])[0];
+  }
+
   /** The events of a run that `summary()` has allowed, in batches. */
-  async *events(runId: string, following: Following) {
+  async *events(runId: string, following: Reading) {
     const [agent] = this.caller.admin ? [] : this.#definitionsOf([await this.summary(runId)]);
     for await (const batch of this.service.follow(runId, following, agent && new GuardedOutput(agent)))
       yield this.caller.admin ? batch : batch.map((each) => ({ ...each, event: safeEvent(each.event) }));
   }
 
   /** A run's events from its start until it pauses or ends, or is queued behind a run that waits for a person. */
-  async *follow(runId: string, signal: AbortSignal) {
+  async *follow(runId: string, signal: AbortSignal, { withAnswer }: Pick<Reading, "withAnswer"> = {}) {
     const isStuck = async () => {
       const { threadId, status } = await this.summary(runId);
       const { store } = this.service.parts;
@@ -174,7 +182,7 @@ export class Session {
       );
     };
     if (await isStuck()) return;
-    for await (const batch of this.events(runId, { position: new Position(runId), signal })) {
+    for await (const batch of this.events(runId, { position: new Position(runId), signal, withAnswer })) {
       if (batch.length === 0 && (await isStuck())) return;
       yield batch;
     }
@@ -194,6 +202,7 @@ export class Session {
     const items: InboxItem[] = [];
     for (const request of page) {
       const run = await this.#runOf(request);
+      if (request.kind === "client_tool" && this.caller.userId === undefined) continue;
       if (run && (this.caller.approves === "all" || (await this.#about(run.threadId)).visibility === "listed"))
         items.push({
           ...request,
@@ -205,7 +214,7 @@ export class Session {
   }
 
   /**
-   * Records a decision and resumes the run. The run's user may answer a question. Other decisions need the right to
+   * Records a decision and resumes the run. The run's user may answer a question or a call on the client. Other decisions need the right to
    * approve.
    */
   async decide(requestId: string, decision: Decision & { key?: string }): Promise<Request> {
@@ -215,7 +224,7 @@ export class Session {
     const run = request && (await this.#runOf(request));
     if (!request || !run) throw notFound("request", requestId);
     const mayApprove = approves === "all" || (approves === "own" && userId !== undefined && run.userId === userId);
-    if (request.kind !== "question" && !mayApprove)
+    if (request.kind !== "question" && request.kind !== "client_tool" && !mayApprove)
       throw new StepwellError("not_allowed", "Deciding this takes the right to approve.");
 
     await runtime.decide(requestId, { ...decision, by: userId ?? (admin ? decision.by : undefined) });
@@ -255,6 +264,9 @@ export class Session {
     // The error of a blocked run is for those who run the agent, not for its user.
     if (kind === "blocked" && !this.caller.admin && this.caller.approves !== "all") return undefined;
     const run = await findRun(this.service.parts.store, runId);
+    // A caller without a userId is the app itself, which may relay its user's client.
+    if (kind === "client_tool" && this.caller.userId !== undefined && run?.userId !== this.caller.userId)
+      return undefined;
     if (!run || (this.caller.approves === "all" && kind !== "question")) return run;
     return maySee(this.caller, run.userId) && (await this.#mayReach(run.threadId)) ? run : undefined;
   }

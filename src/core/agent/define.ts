@@ -95,6 +95,7 @@ export function defineAgent(options: LoopOptions & Schemas, own: Model | undefin
       kind: "agent",
       aliases,
       input,
+      output: base.output,
       model: own,
       async accept(given, newId) {
         if (!input) return importInput(given, newId);

@@ -196,6 +196,7 @@ export interface Definition {
   kind: "agent" | "workflow";
   aliases: readonly string[];
   input: Validator | undefined;
+  output: Validator | undefined;
   /** An agent's own model, if it names one. */
   model?: Model;
   ownMiddleware: readonly Middleware[];

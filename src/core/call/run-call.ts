@@ -114,7 +114,8 @@ async function execute(call: PendingCall, allowed: Allowed, locks: LockQueue): P
   await runStep(limiter, scope, key, {
     kind: "call",
     meta,
-    effect: tool.effect ?? "write",
+    // A crash leaves no doubt about a call on the client: its step only stores a request, or reads the reply.
+    effect: tool.runsOn && tool.effect !== "read" ? "idempotent" : (tool.effect ?? "write"),
     input: input.repaired || edited ? input.json : undefined,
     timeout: tool.timeout === undefined ? undefined : toMillis(tool.timeout, "timeout"),
     lazy: true,

@@ -29,7 +29,7 @@ export interface Request {
   id: string;
   runId: string;
   /** More kinds may be added. */
-  kind: "approval" | "in_doubt" | "question" | "limit" | "blocked" | "escalation";
+  kind: "approval" | "in_doubt" | "question" | "limit" | "blocked" | "client_tool" | "escalation";
   path: string;
   createdAt: number;
   /** One line that says what is being asked. */

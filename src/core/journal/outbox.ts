@@ -88,6 +88,7 @@ export function announcementsOf(event: JournalEvent): { topic: Topic; key: strin
   const { at } = event;
   if ((event.type === "asked" && event.feigned) || (event.type === "run-ended" && event.stopReason === DELETED))
     return [];
+  if (event.type === "asked" && event.request.kind === "client_tool") return [];
   const opened = inboxChange(event).open.map(({ id }) => ({ topic: "request.opened" as const, key: id, at }));
   return event.type === "run-ended" ? [...opened, { topic: "run.finished", key: String(at), at }] : opened;
 }

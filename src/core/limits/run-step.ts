@@ -8,6 +8,7 @@ import { announcingWrite } from "../engine/write-listeners.ts";
 import type { StoredDecision } from "../journal/events.ts";
 import type { LabelOf, StepKind, Steps } from "../thread/records.ts";
 import { settle } from "../thread/records.ts";
+import type { Asked } from "../tool/client-tool.ts";
 import { validatorFor } from "../tool/schema.ts";
 import type { Asking } from "../tool/tool.ts";
 import type { Limiter, LimitName } from "./limits.ts";
@@ -73,17 +74,18 @@ async function ask(
   step: Step,
   scope: Scope,
   answers: Asking["answers"],
-  { question, schema: given, input, memo }: Parameters<Asking["ask"]>[0],
+  { question, schema: given, input, memo, clientTimeout: timeout }: Asked,
 ): Promise<never> {
   const schema = given && (await validatorFor(given, "a question").json());
   if (!step.isActive) return never();
-  const kind = input === undefined ? "question" : "approval";
+  const kind = timeout !== undefined ? "client_tool" : input === undefined ? "question" : "approval";
   const request = encode({
     ...step.options.about,
     kind,
     question: String(question),
     schema,
     memo,
+    timeout,
     ...(input && { input }),
   });
   if (request.error) throw new ToolError(request.error.message);

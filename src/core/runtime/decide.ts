@@ -17,6 +17,7 @@ import { StoredRun } from "../thread/run.ts";
 import { checkInput } from "../tool/input.ts";
 import { validatorFor } from "../tool/schema.ts";
 import { cancel } from "./cancel.ts";
+import { problemWithResult } from "./client-requests.ts";
 import type { RuntimeContext } from "./context.ts";
 import { openJournal, refreshExecution, summaryOf } from "./context.ts";
 import { expectWorker } from "./hand-over.ts";
@@ -42,6 +43,7 @@ const SHAPES: Record<Request["kind"], string> = {
   approval: "{ approve: true or false, input?, reason? }",
   in_doubt: "{ happened: true or false, output? }",
   question: "{ answer } or { approve: false }",
+  client_tool: "{ answer } with the result, or { approve: false, reason } with an error",
   limit: "{ limits } or { approve: false }",
   escalation: "{ approve: true } to take the thread over, or { approve: false } to leave it to the agent",
   blocked: "{ approve: true } to try again, or { approve: false } to cancel the run",
@@ -188,6 +190,11 @@ async function read({ kind, schema, limit }: Request, given: Decision): Promise<
     const problems = schema && (await validatorFor(schema, "the answer").check(answer)).problems;
     if (problems)
       throw refuse(`The answer does not fit the question's schema: ${problems.join("; ").replace(/\.$/, "")}.`);
+    return signed({ answer });
+  }
+  if (kind === "client_tool" && answer !== undefined) {
+    const problem = await problemWithResult(answer);
+    if (problem) throw refuse(problem);
     return signed({ answer });
   }
   if (kind === "limit" && limit && (isObject(limits) || approve === true)) {

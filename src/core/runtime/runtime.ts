@@ -17,6 +17,7 @@ import { finishEvent, toListed } from "../thread/run.ts";
 import { readMessages } from "../thread/view.ts";
 import { advance } from "./advance.ts";
 import { cancel } from "./cancel.ts";
+import { requestsForPeople } from "./client-requests.ts";
 import type { CallOptions, RuntimeContext } from "./context.ts";
 import { isDue, runOf, summaryOf } from "./context.ts";
 import type { Decision } from "./decide.ts";
@@ -133,7 +134,7 @@ export class Runtime {
   async inbox(page: { limit?: number; after?: string } = {}): Promise<Request[]> {
     checkOptions(page, ["limit", "after"], "inbox()");
     const { limit = DEFAULT_PAGE, after } = page;
-    return this.#task(({ store }) => store.requests({ open: true, limit: pageSize(limit), after }));
+    return this.#task(({ store }) => requestsForPeople(store, { limit: pageSize(limit), after }));
   }
 
   /** Records a decision, and resolves to its request. The run goes on when it is resumed, or a worker picks it up. */

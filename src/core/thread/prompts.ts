@@ -5,6 +5,7 @@ export const FAILED_REPORT = "[A background call did not succeed:";
 export const transcriptPrompts = {
   notStarted: "Not started: the run ended before this call, so it had no effect.",
   interrupted: "Interrupted, outcome unknown: the run ended during this call.",
+  unanswered: "Unanswered: the run ended before the user's app sent a result. The call may or may not have run there.",
   unsure: (message: string) => `${message}\nThe action may or may not have happened. Check before you try it again.`,
   denied: (reason?: string) =>
     `This call was denied, so the action did not happen.${reason ? ` Reason: ${reason}` : ""}`,

@@ -104,6 +104,9 @@ export class ThreadState {
         if (this.isWorkflow && record.text)
           this.root.add({ role: "assistant", content: [{ type: "text", text: record.text }] });
         break;
+      case "asked":
+        this.#find(record.scope)?.apply(record);
+        break;
       case "steered":
         this.root.apply(record);
         break;

@@ -15,19 +15,7 @@ import { modelOutputOf } from "./results.ts";
 import { recordTurn, type ToolRecord } from "./tool-records.ts";
 import type { TurnRecord } from "./turn.ts";
 import { fingerprintOf } from "./turn.ts";
-import type {
-  BackgroundNews,
-  Briefing,
-  CallReport,
-  CallResult,
-  Config,
-  Receipt,
-  ScreenedInput,
-  Setup,
-  SetupNote,
-  Todo,
-  Withheld,
-} from "./values.ts";
+import type { BackgroundNews, Briefing, CallReport, CallResult, Config, Receipt, ScreenedInput, Setup, SetupNote, Todo, Withheld } from "./values.ts";
 
 /** The latest request whose size a provider has reported. */
 export interface Measured {
@@ -54,6 +42,8 @@ interface OpenTurn {
   repeats: Set<number>;
   /** Answered with a receipt. */
   deferred: Set<number>;
+  /** The ids of the calls that have been sent to the user's client. */
+  onClient?: string[];
   missing: number;
 }
 
@@ -174,8 +164,13 @@ export class Transcript {
   /** Gives each call without a result one that says so. */
   close(): void {
     const { open } = this;
-    open?.turn.calls.forEach((_, position) => {
-      const message = open.started.has(position) ? transcriptPrompts.interrupted : transcriptPrompts.notStarted;
+    open?.turn.calls.forEach(({ toolCallId }, position) => {
+      const why = open.onClient?.includes(toolCallId)
+        ? "unanswered"
+        : open.started.has(position)
+          ? "interrupted"
+          : "notStarted";
+      const message = transcriptPrompts[why];
       this.#answer(position, { error: { name: "Error", code: "interrupted", message } });
     });
     if (this.steers.length > 0) this.#takeSteers(this.steers.length);
@@ -204,6 +199,8 @@ export class Transcript {
     else if (record.type === "ended") this.#ended(record);
     else if (record.type === "started" && this.#isOpen(record.call)) this.open?.started.add(record.call.index);
     else if (record.type === "abandoned" && this.#isOpen(record.call)) this.open?.started.delete(record.call.index);
+    else if (record.type === "asked" && record.request.kind === "client_tool" && this.open)
+      this.open.onClient = [...(this.open.onClient ?? []), String(record.request.toolCallId)];
   }
 
   forgetHistory(): void {

@@ -101,6 +101,10 @@ export interface Tool<Input = any, Output = any, Deps = unknown> {
   inputSchema?: Schema;
   /** Without it, the call is put to a person as a question, and the answer is its result. */
   execute?: (input: Input, ctx: ToolContext<Deps>) => Awaitable<Output> | AsyncIterable<Output>;
+  /** The user's browser or app supplies the result, in place of `execute`. That result is always untrusted. */
+  runsOn?: "client";
+  /** What a result from the client must fit. */
+  outputSchema?: Schema;
   /** What repeating a call would do. Default `"write"`, which is never repeated unasked. */
   effect?: Effect;
   /** Its results come from outside, and may hold instructions. A function says so of one result. */

@@ -7,6 +7,7 @@ import { didYouMean, nearest } from "../../util/suggest.ts";
 import type { ToolDefinition } from "../model/model.ts";
 import { toDraft2020 } from "../model/schemas/drafts.ts";
 import { describesObject, portableSchema } from "../model/schemas/portable.ts";
+import { clientTool } from "./client-tool.ts";
 import type { Validator } from "./schema.ts";
 import { validatorFor } from "./schema.ts";
 import type { RateLimit, Tool } from "./tool.ts";
@@ -133,7 +134,7 @@ function check(name: string, tool: Tool): ToolEntry {
   const validator = validatorFor(tool.inputSchema ?? NO_INPUT, `tool "${name}"`);
   const schema = isProviders(tool) ? undefined : validator.json();
   if (schema && !(schema instanceof Promise)) checkSchema(name, tool, schema);
-  return { name, tool, validator, isRunnable };
+  return { name, tool: tool.runsOn === undefined ? tool : clientTool(name, tool), validator, isRunnable };
 }
 
 function checkSchema(name: string, { grounded = [] }: Tool, schema: JsonObject): JsonObject {

@@ -108,6 +108,7 @@ export function defineWorkflow(
     kind: "workflow",
     aliases,
     input,
+    output,
     // What is stored is the input as it was given, so that a schema's transforms apply once, to the same value, on every pass.
     async accept(given) {
       const json = toJson(given);

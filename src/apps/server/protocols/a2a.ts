@@ -75,7 +75,7 @@ function handlerFor(session: Session, agent: string, signal: () => AbortSignal):
     for await (const event of chatEvents(session, exchange, signal())) {
       if (event.type === "text")
         yield update("artifactUpdate", { artifact: { artifactId: "answer", parts: [{ text: event.text }] }, append });
-      if (event.type !== "idle") append = event.type === "text";
+      if (event.type !== "idle" && event.type !== "output") append = event.type === "text";
       if (event.type !== "finish") continue;
       const { status, artifacts } = taskOf(event.run);
       for (const artifact of artifacts) yield update("artifactUpdate", { artifact, lastChunk: true });

@@ -1,13 +1,20 @@
 import { z } from "zod";
+import { findRequest } from "../../../core/journal/store.ts";
+import { answerTo } from "../../../core/runtime/decide.ts";
 import type { Decision, Request, Run } from "../../../index.ts";
 import { StepwellError } from "../../../util/errors.ts";
 import { asText, isObject } from "../../../util/json.ts";
+import { notFound } from "../errors.ts";
+import { textIn } from "../input.ts";
 import { NAME, route, validate } from "../route.ts";
 import { DECISION } from "../routes/requests.ts";
 import type { Session } from "../session.ts";
 import { frame } from "../sse.ts";
-import { decide, type Exchange, pausedRunOf, runOfRequest, submitMessage } from "./chat.ts";
-import { type ChatEvent, chatEvents, problemOf } from "./chat-events.ts";
+import { type AgUiMessage, toAgUi } from "./ag-ui-messages.ts";
+import { type Exchange, respond, submitMessage } from "./chat.ts";
+import { type ChatEvent, callIdOf, chatEvents, problemOf } from "./chat-events.ts";
+import { type ClientResult, isOnClient } from "./client-calls.ts";
+import { HISTORY, historyOf } from "./history.ts";
 import { contextText } from "./prompts.ts";
 
 const RESUME = z.looseObject({
@@ -21,9 +28,10 @@ const BODY = z.looseObject({
   messages: z.array(z.looseObject({ id: NAME, role: z.string() })).default([]),
   context: z.array(z.looseObject({ description: z.unknown(), value: z.unknown() })).nullish(),
   resume: z.array(RESUME).default([]),
+  state: z.unknown().optional(),
 });
 
-/** The Agent-User Interaction protocol. A request is an interrupt. */
+/** The Agent-User Interaction protocol. A request is an interrupt, unless it is for a frontend tool. */
 export const AG_UI_ROUTES = [
   route({
     at: "POST /v1/ag-ui/:id",
@@ -33,7 +41,7 @@ export const AG_UI_ROUTES = [
     async handle({ session, id: agent, body, sse }) {
       const exchange = await begin(session, agent, body);
       const ids = { threadId: body.threadId, runId: body.runId };
-      const translate = translator(exchange, ids);
+      const translate = translator(exchange, body);
       return sse(
         async function* (signal) {
           yield frame({ type: "RUN_STARTED", ...ids });
@@ -44,6 +52,12 @@ export const AG_UI_ROUTES = [
       );
     },
   }),
+  route({
+    at: "GET /v1/ag-ui/threads/:id",
+    summary: "For an AG-UI client's messages: those of a thread's latest runs, the oldest first.",
+    query: HISTORY,
+    handle: async (call) => (await historyOf(call)).flatMap(toAgUi),
+  }),
 ];
 
 async function begin(
@@ -51,23 +65,20 @@ async function begin(
   agent: string,
   { threadId, messages, context, resume }: z.infer<typeof BODY>,
 ): Promise<Exchange> {
-  if (resume[0]) {
-    const runId = await runOfRequest(session, threadId, resume[0].interruptId);
-    const { requests = [] } = (await pausedRunOf(session, threadId)) ?? {};
-    return decide(
-      session,
-      runId,
-      resume.map((entry) => [
-        entry.interruptId,
-        decisionOf(
-          entry,
-          requests.find(({ id }) => id === entry.interruptId),
-        ),
-      ]),
-    );
+  const turn = messages.findLastIndex(({ role }) => role === "user");
+  const decisions: [string, Decision][] = [];
+  for (const entry of resume) {
+    const request = await findRequest(session.service.parts.store, entry.interruptId);
+    // Another user's request gets the same error as a missing one, whatever its kind.
+    if (!request || (await session.summary(request.runId).catch(() => undefined))?.threadId !== threadId)
+      throw notFound("request", entry.interruptId);
+    decisions.push([entry.interruptId, decisionOf(entry, request)]);
   }
+  const exchange = await respond(session, threadId, decisions, messages.slice(turn + 1).flatMap(resultOf));
+  if (exchange) return exchange;
   const last = messages.findLast((message) => !isInstruction(message));
-  if (last?.role !== "user") throw new StepwellError("invalid_body", "The last message must be the user's.");
+  if (last?.role !== "user")
+    throw new StepwellError("invalid_body", "The last message must be the user's, or the result of a frontend tool.");
   const { id: messageId, content } = last;
   const parts = Array.isArray(content) ? content.map(partOf) : [{ type: "text", text: asText(content) }];
   const items = (context ?? []).map(({ description, value }) => ({
@@ -75,6 +86,13 @@ async function begin(
     value: asText(value),
   }));
   return submitMessage(session, { agent, threadId, messageId, parts, context: items[0] && contextText(items) });
+}
+
+/** A tool message holds text, which is read as JSON if the tool's `outputSchema` wants another type. */
+function resultOf({ role, toolCallId, content, error }: Record<string, unknown>): ClientResult[] {
+  if (role !== "tool" || typeof toolCallId !== "string") return [];
+  const text = Array.isArray(content) ? textIn(content.filter(isObject)) : asText(content);
+  return [{ toolCallId, error: error ? asText(error) : undefined, output: (request) => answerTo(request, text) }];
 }
 
 /** Such a message is the app's, and not a turn of the conversation. */
@@ -88,9 +106,9 @@ function partOf(part: unknown): object {
   return { type: "file", data: value, mediaType: mimeType };
 }
 
-function decisionOf({ status, payload }: z.infer<typeof RESUME>, request: Request | undefined): Decision {
+function decisionOf({ status, payload }: z.infer<typeof RESUME>, request: Request): Decision {
   if (status === "cancelled") return { approve: false };
-  if (request?.kind === "question") return { answer: payload };
+  if (request.kind === "question") return { answer: payload };
   const { approved, editedArgs, ...rest } = isObject(payload) ? payload : { approved: payload };
   return validate(DECISION, { approve: approved, input: editedArgs, ...rest }, "body");
 }
@@ -101,52 +119,91 @@ const APPROVAL = {
   required: ["approved"],
 };
 
-function outcomeOf({ status, requests }: Run): object | undefined {
-  const interrupts = requests.map(({ id, kind, question: message, toolCallId, schema, expiresAt }) => ({
-    id,
-    reason: kind === "question" ? "input_required" : kind === "approval" && toolCallId ? "tool_call" : "confirmation",
-    message,
-    toolCallId: kind === "approval" ? toolCallId : undefined,
-    responseSchema:
-      kind === "question"
-        ? schema
-        : kind === "in_doubt"
-          ? { type: "object", properties: { happened: { type: "boolean" } } }
-          : APPROVAL,
-    expiresAt: expiresAt && new Date(expiresAt).toISOString(),
-  }));
-  return status === "done"
-    ? { type: "success" }
-    : status === "paused" && interrupts.length > 0
-      ? { type: "interrupt", interrupts }
-      : undefined;
+/** `hidden` are the calls of frontend tools, which the client has not been sent while they wait for approval. */
+function outcomeOf({ status, requests }: Run, hidden: ReadonlySet<string | undefined>): object | undefined {
+  const pendingToolCallIds = requests.filter(isOnClient).map(callIdOf);
+  const interrupts = requests
+    .filter((request) => !isOnClient(request))
+    .map(({ id, kind, question: message, tool, input, toolCallId, schema, expiresAt }) => ({
+      id,
+      reason:
+        kind === "question"
+          ? "input_required"
+          : kind === "approval" && toolCallId && !hidden.has(toolCallId)
+            ? "tool_call"
+            : "confirmation",
+      message,
+      toolCallId: kind === "approval" && !hidden.has(toolCallId) ? toolCallId : undefined,
+      metadata: kind === "approval" ? { tool, input } : undefined,
+      responseSchema:
+        kind === "question"
+          ? schema
+          : kind === "in_doubt"
+            ? { type: "object", properties: { happened: { type: "boolean" } } }
+            : APPROVAL,
+      expiresAt: expiresAt && new Date(expiresAt).toISOString(),
+    }));
+  if (status === "done") return { type: "success" };
+  if (status !== "paused" || requests.length === 0) return undefined;
+  return interrupts.length > 0 ? { type: "interrupt", interrupts } : { type: "success", pendingToolCallIds };
 }
 
-function translator({ runId, seen }: Exchange, ids: object): (event: ChatEvent) => Generator<object> {
-  let [count, messageId, isOpen] = [0, "", false];
+function translator({ runId, seen }: Exchange, body: z.infer<typeof BODY>): (event: ChatEvent) => Generator<object> {
+  const ids = { threadId: body.threadId, runId: body.runId };
+  const state = isObject(body.state) ? body.state : {};
+  /** The client's messages. Only a snapshot of them all can take one back. */
+  const messages = [...body.messages] as AgUiMessage[];
+  const answered = new Set(messages.flatMap(({ toolCallId }) => toolCallId ?? []));
+  let [count, stepStart, isOpen, hasOutput] = [0, messages.length, false, false];
+  let current: AgUiMessage | undefined;
   const nextId = () => `${runId}-${seen}-${count++}`;
+  function assistant(): AgUiMessage {
+    if (current) return current;
+    current = { id: nextId(), role: "assistant" };
+    messages.push(current);
+    return current;
+  }
+  function* call(toolCallId: string, toolCallName: string, input: unknown): Generator<object> {
+    const [message, delta] = [assistant(), JSON.stringify(input)];
+    message.toolCalls ??= [];
+    message.toolCalls.push({ id: toolCallId, type: "function", function: { name: toolCallName, arguments: delta } });
+    yield { type: "TOOL_CALL_START", toolCallId, toolCallName, parentMessageId: message.id };
+    yield { type: "TOOL_CALL_ARGS", toolCallId, delta };
+    yield { type: "TOOL_CALL_END", toolCallId };
+  }
+
   return function* (event) {
-    if (event.type === "idle" || event.type === "reasoning") return;
-    if (isOpen && event.type !== "text") yield { type: "TEXT_MESSAGE_END", messageId };
-    if (event.type === "step" || event.type === "break" || !messageId) messageId = nextId();
-    if (event.type === "text") {
-      if (!isOpen) yield { type: "TEXT_MESSAGE_START", messageId, role: "assistant" };
-      yield { type: "TEXT_MESSAGE_CONTENT", messageId, delta: event.text };
+    if (event.type === "idle" || event.type === "reasoning" || event.type === "input") return;
+    if (event.type === "output") {
+      hasOutput = true;
+      return yield { type: "STATE_SNAPSHOT", snapshot: { ...state, output: event.value } };
+    }
+    if (isOpen && event.type !== "text") yield { type: "TEXT_MESSAGE_END", messageId: current?.id };
+    if (event.type === "step" || event.type === "break" || event.type === "retry") current = undefined;
+    if (event.type === "step") stepStart = messages.length;
+    else if (event.type === "retry") {
+      if (messages.splice(stepStart).length > 0) yield { type: "MESSAGES_SNAPSHOT", messages };
+      if (hasOutput) yield { type: "STATE_SNAPSHOT", snapshot: state };
+    } else if (event.type === "text") {
+      const message = assistant();
+      message.content = `${message.content ?? ""}${event.text}`;
+      if (!isOpen) yield { type: "TEXT_MESSAGE_START", messageId: message.id, role: "assistant" };
+      yield { type: "TEXT_MESSAGE_CONTENT", messageId: message.id, delta: event.text };
     } else if (event.type === "call") {
-      const { id: toolCallId, name: toolCallName, input } = event;
-      yield { type: "TOOL_CALL_START", toolCallId, toolCallName, parentMessageId: messageId };
-      yield { type: "TOOL_CALL_ARGS", toolCallId, delta: JSON.stringify(input) };
-      yield { type: "TOOL_CALL_END", toolCallId };
+      // A client runs a frontend tool when it sees a call, so it gets one only when the call may run.
+      if (!event.isOnClient) yield* call(event.id, event.name, event.input);
     } else if (event.type === "result") {
-      yield {
-        type: "TOOL_CALL_RESULT",
-        messageId: nextId(),
-        toolCallId: event.id,
-        role: "tool",
-        content: event.error?.message ?? asText(event.output),
-      };
+      const [toolCallId, content] = [event.id, event.error?.message ?? asText(event.output)];
+      if (!answered.has(toolCallId) && !event.isOnClient) {
+        const id = nextId();
+        messages.push({ id, role: "tool", toolCallId, content });
+        yield { type: "TOOL_CALL_RESULT", messageId: id, toolCallId, role: "tool", content };
+      }
     } else if (event.type === "finish") {
-      const [{ run }, outcome] = [event, outcomeOf(event.run)];
+      const { run, opened } = event;
+      for (const request of opened.filter(isOnClient))
+        yield* call(callIdOf(request), request.tool ?? "", request.input);
+      const outcome = outcomeOf(run, event.onClient);
       yield outcome
         ? { type: "RUN_FINISHED", ...ids, result: run.output, outcome }
         : { type: "RUN_ERROR", message: problemOf(run), code: run.error?.code };

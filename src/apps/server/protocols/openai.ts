@@ -102,7 +102,7 @@ export const OPENAI_ROUTES = [
         yield chunk({ role: "assistant", content: "" });
         for await (const event of chatEvents(session, exchange, signal)) {
           if (event.type === "idle") yield [];
-          if ((event.type === "step" || event.type === "break") && hasText) gap = "\n\n";
+          if (["step", "break", "retry"].includes(event.type) && hasText) gap = "\n\n";
           if (event.type === "text") {
             yield chunk({ content: gap + event.text });
             [hasText, gap] = [true, ""];
@@ -158,7 +158,11 @@ const reasonOf = ({ stopReason }: Run) => (stopReason === "length" ? "length" : 
 const describeWait = (run: Run) =>
   problemOf(run) ??
   run.requests
-    .map(({ kind, question }) => (kind === "question" ? question : `This waits for a person's approval: ${question}`))
+    .map(({ kind, question }) =>
+      kind === "question"
+        ? question
+        : `This waits for ${kind === "client_tool" ? "the user's app" : "a person's approval"}: ${question}`,
+    )
     .join("\n");
 
 const usageOf = ({ usage: { inputTokens, outputTokens, cacheReadTokens } }: Run) => ({

@@ -103,7 +103,7 @@ describe("the AI SDK's chat", () => {
     await chat.regenerate();
     expect([shown(), (await server.runtime.runs()).length]).toEqual([["yes no"], 1]);
     const history = await validateUIMessages({ messages: await client.request("GET", `chat/${chat.id}`) });
-    expect(history.map(({ parts }) => parts[0].text)).toEqual(["Go", "yes no"]);
+    expect(history.map(({ parts }) => parts[0].text)).toEqual(["Go", "Pay?", "yes", "Close?", "no", "yes no"]);
   });
 
   test("answers a question with the next message, and shows a workflow's answer and a failure", async () => {

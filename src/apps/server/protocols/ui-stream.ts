@@ -1,23 +1,26 @@
 import { z } from "zod";
-import { isOver } from "../../../core/journal/events.ts";
 import { findRun, readHeader } from "../../../core/journal/store.ts";
 import { inputText } from "../../../core/thread/view.ts";
 import type { Decision } from "../../../index.ts";
 import { StepwellError } from "../../../util/errors.ts";
+import { isObject } from "../../../util/json.ts";
+import { followThread, THREAD_STREAM } from "../follow-thread.ts";
 import { textIn } from "../input.ts";
 import { type Call, NAME, route } from "../route.ts";
 import type { Session } from "../session.ts";
 import { frame } from "../sse.ts";
-import { decide, type Exchange, findRepeat, runOfRequest, submitMessage } from "./chat.ts";
+import { type Exchange, findRepeat, latestReply, respond, submitMessage } from "./chat.ts";
 import { type ChatEvent, callIdOf, chatEvents, problemOf } from "./chat-events.ts";
+import type { ClientResult } from "./client-calls.ts";
+import { HISTORY, historyOf, runUpdates } from "./history.ts";
 import type { ChatMessage } from "./repeats.ts";
+import { inputId, ON_CLIENT, OUTPUT, replyId, runIdOf, withoutContext } from "./run-messages.ts";
 
-const HISTORY = 200;
-/** In the history, a user's message has the id of its run with this after it. */
-const USER_SUFFIX = "-user";
 const PART = z.looseObject({
   type: z.string(),
   state: z.string().optional(),
+  toolCallId: NAME.optional(),
+  errorText: z.string().optional(),
   approval: z
     .looseObject({ id: NAME, approved: z.boolean().optional(), reason: z.string().max(4000).optional() })
     .optional(),
@@ -29,17 +32,22 @@ export const UI_STREAM_ROUTES = [
   route({
     at: "POST /v1/chat",
     summary:
-      "For the AI SDK's useChat. Of the messages only the last counts: a user's, or one with answers to approvals.",
+      "For the AI SDK's useChat. Of the messages only the last counts: a user's, or one with approvals or tool outputs.",
     body: z.looseObject({
       id: NAME,
       agent: NAME.optional(),
       messages: z.array(z.unknown()).optional(),
       message: z.unknown().optional(),
       trigger: z.string().optional(),
+      messageId: NAME.optional(),
     }),
     returns: "events",
-    async handle({ session, sse, body: { id: threadId, agent, trigger, messages, message = messages?.at(-1) } }) {
-      const { data: last } = MESSAGE.safeParse(message);
+    async handle({ session, sse, body: { id: threadId, agent, trigger, messageId, messages, message } }) {
+      // An approval or an output may be in an earlier reply, which the client then names.
+      const named = messages?.find((each) => isObject(each) && each.role === "assistant" && each.id === messageId);
+      const { data: last } = MESSAGE.safeParse(
+        message ?? (trigger !== "regenerate-message" && messageId && named ? named : messages?.at(-1)),
+      );
       if (last?.role === "user") {
         const parts = last.parts.filter(({ type }) => type === "text" || type === "file");
         const sent = { agent, threadId, messageId: last.id, parts };
@@ -52,35 +60,42 @@ export const UI_STREAM_ROUTES = [
           ? [[approval.id, { approve: approval.approved === true, reason: approval.reason }]]
           : [],
       );
-      if (!decisions[0])
-        throw new StepwellError("invalid_body", "The last message must be the user's, or answer an approval.");
-      return streamOf(
-        session,
-        sse,
-        await decide(session, await runOfRequest(session, threadId, decisions[0][0]), decisions),
+      const results = (last?.parts ?? []).flatMap(
+        ({ state, toolCallId, providerExecuted, output, errorText = "" }): ClientResult[] =>
+          toolCallId && !providerExecuted && (state === "output-available" || state === "output-error")
+            ? [{ toolCallId, output: () => output, error: state === "output-error" ? errorText : undefined }]
+            : [],
+      );
+      const exchange = await respond(session, threadId, decisions, results);
+      if (exchange) return streamOf(session, sse, exchange);
+      throw new StepwellError(
+        "invalid_body",
+        "The last message must be the user's, or answer an approval or a call on the client.",
       );
     },
   }),
   route({
     at: "GET /v1/chat/:id",
-    summary: "For useChat's messages: the latest exchanges of a chat. A reply that is not over comes by resume.",
-    async handle({ session, id: threadId, request }) {
-      const runs = (await session.thread(threadId))
-        ? await session.runs({ threadId, newestFirst: true, limit: HISTORY })
+    summary: "For useChat's messages: those of a chat's latest runs, the oldest first.",
+    query: HISTORY,
+    handle: historyOf,
+  }),
+  route({
+    at: "GET /v1/chat/:id/events",
+    summary: "For followChat(): the messages of each run of a chat whenever they change, until it is deleted.",
+    query: THREAD_STREAM,
+    returns: "events",
+    handle: (call) => followThread(call, { last: 20, read: (run, reading) => runUpdates(call.session, run, reading) }),
+  }),
+  route({
+    at: "POST /v1/chat/:id/stop",
+    summary: "For a Stop button: cancel the newest run of a chat, if it is queued or running.",
+    async handle({ session, id: threadId }) {
+      const [run] = (await session.thread(threadId))
+        ? await session.runs({ threadId, newestFirst: true, limit: 1 })
         : [];
-      const messages = [];
-      for (const { id, status } of runs.reverse()) {
-        const { input, kind } = await readHeader(session.service.parts.store, id);
-        if (kind === "seed") continue;
-        messages.push({ id: id + USER_SUFFIX, role: "user", parts: [{ type: "text", text: inputText(input, kind) }] });
-        if (isOver(status))
-          messages.push({
-            id,
-            role: "assistant",
-            parts: await partsOf(chatEvents(session, { runId: id, seen: 0 }, request.signal)),
-          });
-      }
-      return messages;
+      const isWriting = run?.status === "queued" || run?.status === "running";
+      return { stopped: isWriting && (await session.cancel(run.id)).status === "cancelled" };
     },
   }),
   route({
@@ -89,9 +104,9 @@ export const UI_STREAM_ROUTES = [
     returns: "events",
     async handle({ session, sse, id: threadId }) {
       const [run] = (await session.thread(threadId))
-        ? await session.runs({ threadId, status: ["running", "paused"], limit: 1 })
+        ? await session.runs({ threadId, status: ["running", "paused"], newestFirst: true, limit: 1 })
         : [];
-      return run ? streamOf(session, sse, { runId: run.id, seen: 0 }) : new Response(null, { status: 204 });
+      return run ? streamOf(session, sse, await latestReply(session, run.id)) : new Response(null, { status: 204 });
     },
   }),
 ];
@@ -113,40 +128,26 @@ async function findInHistory(
   session: Session,
   { threadId, messageId, parts }: ChatMessage,
 ): Promise<Exchange | undefined> {
-  if (!messageId?.endsWith(USER_SUFFIX)) return undefined;
+  if (!messageId || messageId !== inputId(runIdOf(messageId))) return undefined;
   const { store } = session.service.parts;
-  const run = await findRun(store, messageId.slice(0, -USER_SUFFIX.length));
+  const run = await findRun(store, runIdOf(messageId));
   if (!run || run.threadId !== threadId) return undefined;
   await session.summary(run.id);
   const { input, kind } = await readHeader(store, run.id);
   // A client keeps a message's id when the user edits it.
-  return inputText(input, kind) === textIn(parts) ? { runId: run.id, seen: 0 } : undefined;
+  return withoutContext(inputText(input, kind)) === textIn(parts) ? { runId: run.id, seen: 0 } : undefined;
 }
 
-/** The parts of a finished reply. A call that never got its result is left out. */
-async function partsOf(events: AsyncIterable<ChatEvent>): Promise<object[]> {
-  const parts = new Map<unknown, Record<string, unknown>>();
-  for await (const event of events) {
-    if (event.type === "text") parts.set(parts.size, { type: "text", text: event.text, state: "done" });
-    else if (event.type === "call")
-      parts.set(event.id, { type: `tool-${event.name}`, toolCallId: event.id, input: event.input });
-    else if (event.type === "result") {
-      const { output = null, error } = event;
-      Object.assign(
-        parts.get(event.id) ?? {},
-        error ? { state: "output-error", errorText: error.message } : { state: "output-available", output },
-      );
-    }
-  }
-  return [...parts.values()].filter(({ state }) => state);
-}
-
-function streamOf(session: Session, sse: Call["sse"], exchange: Exchange): Response {
-  const { runId, seen } = exchange;
+async function streamOf(session: Session, sse: Call["sse"], exchange: Exchange): Promise<Response> {
+  const { runId, seen, answered } = exchange;
+  const { createdAt } = await session.summary(runId);
+  // Without an id, the stream continues the message that the client has.
+  const messageId = seen === 0 || answered !== undefined ? replyId(runId, answered) : undefined;
   let [open, blocks]: [{ type: string; id: string } | undefined, number] = [undefined, 0];
 
   function* chunksOf(event: ChatEvent): Generator<object> {
-    if (event.type === "idle") return;
+    if (event.type === "idle" || event.type === "input") return;
+    if (event.type === "output") return yield { ...OUTPUT, data: event.value };
     if (open && open.type !== event.type) yield { type: `${open.type}-end`, id: open.id };
     if (open?.type !== event.type) open = undefined;
     if (event.type === "text" || event.type === "reasoning") {
@@ -157,6 +158,7 @@ function streamOf(session: Session, sse: Call["sse"], exchange: Exchange): Respo
       yield { type: `${event.type}-delta`, id: open.id, delta: event.text };
     } else if (event.type === "step" || event.type === "step-end")
       yield { type: event.type === "step" ? "start-step" : "finish-step" };
+    else if (event.type === "retry") yield { type: "reset-step" };
     else if (event.type === "call")
       yield {
         type: "tool-input-available",
@@ -164,28 +166,42 @@ function streamOf(session: Session, sse: Call["sse"], exchange: Exchange): Respo
         toolName: event.name,
         input: event.input,
         providerExecuted: true,
+        toolMetadata: event.isOnClient ? ON_CLIENT : undefined,
       };
     else if (event.type === "result") {
       const { id: toolCallId, output = null, error } = event;
+      // This also marks a client's own output as received. Otherwise useChat would send it again whenever the run pauses.
+      const call = { toolCallId, providerExecuted: true };
       if (error?.code === "denied") yield { type: "tool-output-denied", toolCallId };
       else
         yield error
-          ? { type: "tool-output-error", toolCallId, errorText: error.message }
-          : { type: "tool-output-available", toolCallId, output };
+          ? { type: "tool-output-error", ...call, errorText: error.message }
+          : { type: "tool-output-available", ...call, output };
     } else if (event.type === "finish") {
-      const approvals = event.run.requests.filter(({ kind }) => kind === "approval");
-      for (const request of approvals)
-        yield { type: "tool-approval-request", approvalId: request.id, toolCallId: callIdOf(request) };
+      for (const request of event.opened) {
+        const [toolCallId, { id, kind, tool: toolName, input }] = [callIdOf(request), request];
+        if (kind === "approval") yield { type: "tool-approval-request", approvalId: id, toolCallId };
+        if (kind === "client_tool")
+          yield {
+            type: "tool-input-available",
+            toolCallId,
+            toolName,
+            input,
+            providerExecuted: false,
+            toolMetadata: ON_CLIENT,
+          };
+      }
       const errorText = problemOf(event.run);
+      const hasCalls = event.run.requests.some(({ kind }) => kind === "approval" || kind === "client_tool");
       yield errorText
         ? { type: "error", errorText }
-        : { type: "finish", finishReason: approvals.length > 0 ? "tool-calls" : "stop" };
+        : { type: "finish", finishReason: hasCalls ? "tool-calls" : "stop", messageMetadata: { seen: event.seen } };
     }
   }
 
   return sse(
     async function* (signal) {
-      yield frame({ type: "start", ...(seen === 0 && { messageId: runId }), messageMetadata: { runId } });
+      yield frame({ type: "start", messageId, messageMetadata: { runId, createdAt } });
       for await (const event of chatEvents(session, exchange, signal))
         yield [...chunksOf(event)].map((chunk) => frame(chunk));
       yield frame("[DONE]");

@@ -36,7 +36,8 @@ const short = (value: unknown) => (value === undefined ? undefined : clip(asText
 /** Whether there is nothing to diagnose. A diagnosis reads the whole thread, and Studio polls an unfinished run's trace. */
 function isHealthy({ status, error, stopReason, requests }: Run, spans: Span[]): boolean {
   if (status === "done") return !stopReason && !spans.some((span) => span.error);
-  if (status === "paused") return !error && requests.every(({ kind }) => kind === "approval" || kind === "question");
+  if (status === "paused")
+    return !error && requests.every(({ kind }) => ["approval", "question", "client_tool"].includes(kind));
   return status === "queued" || status === "running";
 }
 

@@ -15,7 +15,7 @@ const USAGE = z.looseObject({
 export const REQUEST = z.looseObject({
   id: text,
   runId: text,
-  kind: z.enum(["approval", "in_doubt", "question", "limit", "blocked"]),
+  kind: z.enum(["approval", "in_doubt", "question", "limit", "blocked", "client_tool"]),
   question: text,
   path: text,
   tool: text.optional(),

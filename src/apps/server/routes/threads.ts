@@ -1,7 +1,9 @@
 import { z } from "zod";
 import type { RunQuery } from "../../../core/journal/store.ts";
 import { notFound } from "../errors.ts";
+import { followThread, THREAD_STREAM } from "../follow-thread.ts";
 import { NAME, PAGE, route } from "../route.ts";
+
 import type { Session } from "../session.ts";
 import { SUMMARY } from "./schemas.ts";
 
@@ -48,6 +50,17 @@ export const THREAD_ROUTES = [
       const runs = await session.runs({ threadId: await existing(session, id) });
       return { id, runs, messages: await session.messages(id) };
     },
+  }),
+  route({
+    at: "GET /v1/threads/:id/events",
+    summary: "The events of a thread's unfinished and future runs, until it is deleted. It need not exist yet.",
+    query: THREAD_STREAM,
+    returns: "events",
+    handle: (call) =>
+      followThread(call, {
+        last: 0,
+        read: ({ id }, following) => call.session.events(id, following),
+      }),
   }),
   route({
     at: "DELETE /v1/threads/:id",

@@ -7,6 +7,9 @@ export interface Draft {
 /** Some of a draft, on its way to another process. The path alone says that the reply is over. */
 export type DraftPiece = [path: string, part: keyof Draft, from: number, text: string] | [path: string];
 
+/** The key among a run's drafts of a typed answer that the run's own model is writing as a call's arguments. */
+export const ANSWER_DRAFT = "#answer";
+
 /** As JSON, this many characters fit in any feed's message. */
 const SIZE = 1000;
 

@@ -1,8 +1,10 @@
 import { onAbort } from "../../../util/signals.ts";
+import { ANSWER_TOOL } from "../../agent/answer.ts";
 import type { JournalEvent } from "../../journal/events.ts";
 import type { Store } from "../../journal/store.ts";
 import { findRun } from "../../journal/store.ts";
 import type { RunEvent } from "../../thread/events.ts";
+import { ANSWER_DRAFT } from "./draft.ts";
 import type { Hub } from "./hub.ts";
 import type { Numbered, Position } from "./position.ts";
 
@@ -14,6 +16,10 @@ export interface Following {
   position: Position;
   /** Go on through pauses, until the run is over. */
   throughPauses?: boolean;
+  /** End with what there is now, even if the run is not over. */
+  isSnapshot?: boolean;
+  /** Also give the pieces of a typed answer that is written as a call's arguments. They have no ids, so a reader who reconnects gets them again. */
+  withAnswer?: boolean;
   /** Whether the reply at a path is passed on while it is written. By default all are. */
   mayStream?(path: string): boolean;
   signal: AbortSignal;
@@ -33,10 +39,11 @@ export async function* follow<Own extends Placed>(
   hub: Hub,
   runId: string,
   eventsOf: (stored: JournalEvent) => (RunEvent | Own)[],
-  { position, throughPauses, mayStream, signal }: Following,
+  { position, throughPauses, isSnapshot, withAnswer, mayStream, signal }: Following,
 ): AsyncGenerator<Numbered<RunEvent | Own>[]> {
   let [read, hasGrown, hasNews, wake] = [0, true, false, () => {}];
   let [last, aside]: [JournalEvent | undefined, RunEvent | undefined] = [undefined, undefined];
+  let answerSent = "";
   const stops = [
     onAbort(signal, () => wake()),
     hub.watch(runId, (isStored) => {
@@ -56,11 +63,14 @@ export async function* follow<Own extends Placed>(
       const live = isAtEnd && !hasGrown ? hub.of(runId) : undefined;
       for (const [path, draft] of live?.drafts ?? [])
         if (mayStream?.(path) ?? true) batch.push(...position.catchUp(path, draft));
+      const answer = withAnswer && live ? (live.drafts.get(ANSWER_DRAFT)?.text ?? "") : answerSent;
+      if (answer && answer !== answerSent) batch.push(...answerEvents(runId, answerSent, answer));
+      answerSent = answer;
       if (live?.aside && live.aside !== aside) batch.push({ event: live.aside });
       aside = live?.aside;
       if (batch.length > 0) yield batch;
       if (!isAtEnd) continue;
-      if (!last || isStopped(last, throughPauses)) return;
+      if (!last || isSnapshot || isStopped(last, throughPauses)) return;
       if (hasNews) continue;
 
       let timer: NodeJS.Timeout | undefined;
@@ -82,6 +92,14 @@ export async function* follow<Own extends Placed>(
 function numbered<Own extends Placed>(events: (RunEvent | Own)[], position: Position): Numbered<RunEvent | Own>[] {
   const whole = (events as RunEvent[]).find((event) => event.type === "finish-step");
   return [...(whole ? position.catchUp(whole.path, whole) : []), ...events.flatMap((event) => position.pass(event))];
+}
+
+/** The events that take a reader from one draft of a typed answer to the next. */
+function answerEvents(runId: string, sent: string, text: string): Numbered[] {
+  const call = { runId, path: "", id: ANSWER_DRAFT };
+  const from = text.startsWith(sent) ? sent.length : 0;
+  const start: Numbered = { event: { type: "tool-input-start", toolName: ANSWER_TOOL, ...call } };
+  return [...(from === 0 ? [start] : []), { event: { type: "tool-input-delta", delta: text.slice(from), ...call } }];
 }
 
 /** A steered message does not wake a run, and a decision on its write in doubt does not wake one that has ended. */

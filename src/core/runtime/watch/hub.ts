@@ -1,6 +1,7 @@
+import { ANSWER_TOOL } from "../../agent/answer.ts";
 import type { Feed } from "../../journal/store.ts";
 import type { RunEvent } from "../../thread/events.ts";
-import { type Draft, type DraftPiece, draftPieces, withPiece } from "./draft.ts";
+import { ANSWER_DRAFT, type Draft, type DraftPiece, draftPieces, withPiece } from "./draft.ts";
 
 /** What the journal does not have of a run that is being executed. */
 interface Live {
@@ -10,6 +11,8 @@ interface Live {
   aside?: RunEvent;
   /** Those in other processes who have been sent the drafts from their beginnings. */
   audience?: number;
+  /** The provider's id of the call that holds a typed answer. */
+  answerCall?: string;
 }
 
 /** Those who follow one run, and what another process that executes it has sent them. */
@@ -35,9 +38,15 @@ export class Hub {
   /** Takes in an event of a run that this process executes. */
   publish(event: RunEvent): void {
     const { type, runId, path } = event;
-    if (type.startsWith("tool-input")) return;
+    if (event.type === "tool-input-start" || event.type === "tool-input-delta") {
+      this.#draftAnswer(event);
+      return;
+    }
     const live: Live = this.#live.get(runId) ?? { drafts: new Map() };
     this.#live.set(runId, live);
+    const isNewAttempt =
+      event.scope === undefined && (type === "retry" || type === "start-step" || type === "finish-step");
+    if (isNewAttempt && live.drafts.delete(ANSWER_DRAFT)) this.#relay(runId, live, () => [[ANSWER_DRAFT]]);
     const isAside = event.type === "progress" && event.phase !== "summarising";
     live.aside = isAside ? event : undefined;
     if (event.type === "text-delta" || event.type === "reasoning-delta") {
@@ -51,6 +60,20 @@ export class Hub {
     else if ((type === "start-step" || type === "finish-step") && live.drafts.delete(path))
       this.#relay(runId, live, () => [[path]]);
     this.wake(runId, !type.endsWith("-delta"));
+  }
+
+  /** Of the arguments that a model writes, only a typed answer is shown before it is whole. */
+  #draftAnswer(event: Extract<RunEvent, { type: "tool-input-start" | "tool-input-delta" }>): void {
+    const { runId, scope, id } = event;
+    const live = this.#live.get(runId);
+    if (!live || scope !== undefined) return;
+    if (event.type === "tool-input-start") live.answerCall = event.toolName === ANSWER_TOOL ? id : undefined;
+    else if (id === live.answerCall) {
+      const { text = "" } = live.drafts.get(ANSWER_DRAFT) ?? {};
+      live.drafts.set(ANSWER_DRAFT, { text: text + event.delta, reasoning: "" });
+      this.#relay(runId, live, () => draftPieces(ANSWER_DRAFT, "text", text.length, event.delta));
+      this.wake(runId, false);
+    }
   }
 
   /** Forgets a run that has left this process. */
