@@ -9,6 +9,7 @@ const ON_EVERY_STORE = [
   "src/adapters/stores/{contract,migration,signals}.test.ts",
   "src/core/{runtime,thread}/*.test.ts",
   "src/features/memory/*.test.ts",
+  "src/core/runtime/schedules/*.test.ts",
   "src/core/*/{approvals,effects,limits,saga,workflow}.test.ts",
   "src/apps/server/{server,access,resume,follow-thread}.test.ts",
   "src/features/toolkits/cache.test.ts",

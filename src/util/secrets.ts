@@ -23,6 +23,7 @@ const CONTENT = new Set([
   "requests",
   "decision",
   "error",
+  "failure",
   "screened",
 ]);
 /** The fields within content that a replay needs as they are. */

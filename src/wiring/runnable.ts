@@ -3,7 +3,7 @@ import { setTimeout as delay } from "node:timers/promises";
 import type { Definition, Typed } from "../core/call/definition.ts";
 import type { LiveRun } from "../core/runtime/live.ts";
 import { live } from "../core/runtime/live.ts";
-import type { RunOptions, Runtime } from "../core/runtime/runtime.ts";
+import type { RunOptions } from "../core/runtime/runtime.ts";
 import type { RunEvent } from "../core/thread/events.ts";
 import type { Run } from "../core/thread/run.ts";
 import type { Schema } from "../core/tool/schema.ts";
@@ -105,6 +105,7 @@ async function runInMemory<Output>(
   const observers = inMemoryObservers.getStore();
   const runtime = await openRuntime({ store: ":memory:", onEvent: emit && onEvent, observers }, undefined, {
     hasOneAnswer: true,
+    isTransient: true,
   });
   let run = await (emit ? runtime.stream(runnable, input, options).result : runtime.run(runnable, input, options));
   while (run.status === "paused" && run.wakeAt !== undefined && run.requests.length === 0 && !run.signals) {

@@ -64,7 +64,9 @@ export const RUNTIME_OPTIONS = [
 ];
 
 /** What only the package's own code gives to a runtime. */
-type RuntimeInternals = Partial<Pick<RuntimeContext, "modelNamed" | "interceptor" | "hub" | "hasOneAnswer">> & {
+type RuntimeInternals = Partial<
+  Pick<RuntimeContext, "modelNamed" | "interceptor" | "hub" | "hasOneAnswer" | "isTransient">
+> & {
   subscribers?: Subscriber[];
 };
 
@@ -72,7 +74,7 @@ type RuntimeInternals = Partial<Pick<RuntimeContext, "modelNamed" | "interceptor
 export async function openRuntime(
   options: RuntimeOptions,
   host: Host = systemHost(),
-  { modelNamed, interceptor, hub, hasOneAnswer, subscribers = [] }: RuntimeInternals = {},
+  { modelNamed, interceptor, hub, hasOneAnswer, isTransient, subscribers = [] }: RuntimeInternals = {},
 ): Promise<Runtime> {
   checkOptions(options, RUNTIME_OPTIONS, "a runtime");
   const { store: given = defaultStore(), model, deps, onRequest, observers = [], lease, scheduler } = options;
@@ -115,6 +117,7 @@ export async function openRuntime(
     forkModels: new Map(),
     interceptor,
     hasOneAnswer,
+    isTransient,
     deps,
     onEvent,
     notifier,

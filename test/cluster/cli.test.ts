@@ -211,19 +211,21 @@ test("a copied store has its waits, its kept signals and the keys of consumed on
   expect((await moved.run(flow, "early")).output).toBe(2);
 });
 
-test("a copied store has the notifications that were pending, and still deletes a fork with its source", async () => {
+test("a copied store has its pending notifications and schedules, and still deletes a fork with its source", async () => {
   const [{ json, dir }, to, told] = [project(), newPostgresUrl(), []];
   const store = join(dir, "runs.db");
   const runtime = await open({ store, onRequest: () => Promise.reject(new Error("down")), onError() {} });
   const subject = caller([call("pay")], { tools: { pay: spy(undefined, { needsApproval: true }) } });
   const { requests } = await runtime.run(subject, "Go.");
   await runtime.fork((await runtime.run(caller([call("none")]), "Hi.", { threadId: "t" })).id);
+  const schedule = await runtime.schedule(subject, "Go.", { cron: "@yearly", threadId: "t" });
   await runtime.close();
   await json("store", "copy", store, to);
   const moved = await open({ store: to, onRequest: ({ id }) => void told.push(id) });
   await vi.waitUntil(() => told.length > 0, 15_000);
+  expect(await moved.schedules()).toEqual([schedule]);
   await moved.deleteThread("t");
-  expect([told, (await moved.runs()).length]).toEqual([[requests[0].id], 1]);
+  expect([told, (await moved.runs()).length, await moved.schedules()]).toEqual([[requests[0].id], 1, []]);
 });
 
 test("a store is not copied from under a run, which goes on", async () => {

@@ -252,3 +252,18 @@ test("a signal wakes its run on a worker, also if its sender has died before del
   const outputs = () => Promise.all(runs.map(async ({ id }) => (await front.get(id)).output));
   await until(async () => expect(await outputs()).toEqual([1, 2]));
 });
+
+test("each tick of a schedule gets one run from two workers, and start() leaves its run to them", async () => {
+  const { join, worker } = await cluster();
+  const ticks = [];
+  const job = workflow({ name: "job", run: (_, ctx) => ctx.step("note", () => void ticks.push(ctx.schedule?.at)) });
+  const [front, ...workers] = await Promise.all([join(), worker([job]), worker([job])]);
+  const started = await front.start(job, "go");
+  await front.schedule(job, "go", { id: "s", cron: "* * * * * *" });
+  await until(() => expect(ticks.length).toBeGreaterThan(3));
+  await front.unschedule("s");
+  const ids = (runs) => runs.map(({ id }) => id).sort();
+  const all = ids(await front.runs());
+  await until(() => expect(ids(workers.flatMap(({ ran }) => ran))).toEqual(all));
+  expect([all.includes(started.id), new Set(ticks).size]).toEqual([true, all.length]);
+});

@@ -119,6 +119,7 @@ export function emptyStore() {
     "erased",
     "signals",
     "waits",
+    "schedules",
     ...CHECKPOINT_TABLES,
   ];
   const ready = reused.then(async (store) => {

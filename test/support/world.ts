@@ -3,14 +3,17 @@ import { openRuntime } from "../../src/wiring/runtime.ts";
 import { emptyStore, OUTBOX_METHODS, SIGNALS_METHODS } from "./stores.ts";
 
 /** One store and one clock, and "processes" on it that can be killed at any append. Without `withSync`, a process cannot read without waiting, as on PostgreSQL. */
-export function world(store = emptyStore()) {
+export function world(store = emptyStore(), now = () => Date.now()) {
   const dead = new Set();
   let [pids, ids, skew] = [0, 0, 0];
 
-  async function boot(options = {}, { onAppend = () => {}, machine = "here", withSync = false, scheduling } = {}) {
+  async function boot(
+    options = {},
+    { onAppend = () => {}, onCall, machine = "here", withSync = false, scheduling } = {},
+  ) {
     const pid = ++pids;
     const host = {
-      now: () => Date.now() + skew,
+      now: () => now() + skew,
       id: () => `id${String(++ids).padStart(6, "0")}`,
       worker: { machine, pid },
       isDead: (worker) => worker.machine === machine && dead.has(worker.pid),
@@ -22,10 +25,12 @@ export function world(store = emptyStore()) {
     const guard =
       (name, part = store) =>
       async (...args) => {
+        if (onCall) await onCall("before", name, kill);
         if (name === "append") await onAppend("before", args[0], kill);
         checkAlive();
         const result = await part[name](...args);
         if (name === "append") await onAppend("after", args[0], kill);
+        if (onCall) await onCall("after", name, kill);
         checkAlive();
         return result;
       };

@@ -46,6 +46,65 @@ describe.each(Object.entries(STORES))("the %s store", (_, make) => {
     return Object.assign(store, { put: (runId, after, ...events) => store.append({ runId, after, events }) });
   }
 
+  const row = (id, more = {}) => ({ id, revision: "1", agent: "a", timing: { at: 5 }, message: {}, dueAt: 5, ...more });
+  const add = (store, next, limits = undefined) =>
+    store.swapSchedule({ id: next.id, expected: undefined, next }, limits);
+
+  test("lists schedules by what they belong to, and the due ones by time", async () => {
+    const store = await open();
+    const odd = row("d\0'é", { agent: "b", threadId: "t\0", message: { input: "\0" } });
+    for (const each of [
+      row("b", { threadId: "t", userId: "u", setBy: "r1", dueAt: 9 }),
+      row("a", { userId: "u", dueAt: 10 }),
+      row("c", { threadId: "t", setBy: "r2", dueAt: undefined }),
+      odd,
+    ])
+      expect(await add(store, each)).toBe("ok");
+    const found = (query) => ids(store.schedules(query));
+    expect(await store.schedules({ id: odd.id })).toEqual([odd]);
+    expect(await found({})).toEqual(["a", "b", odd.id]);
+    expect(await found({ after: "a", limit: 1 })).toEqual(["b"]);
+    expect(await found({ threadId: "t", withFinished: true })).toEqual(["b", "c"]);
+    expect(await found({ userId: "u", setBy: true })).toEqual(["b"]);
+    expect(await found({ setBy: ["r2", "r3"], withFinished: true })).toEqual(["c"]);
+    expect(await found({ agents: ["a"], dueBy: 10 })).toEqual(["b", "a"]);
+    expect(await found({ agents: ["a"], dueBy: 8 })).toEqual([]);
+    expect(await found({ agents: [], dueBy: 10 })).toEqual([]);
+  });
+
+  test("swaps a schedule only from the expected revision, and within the limits", async () => {
+    const store = await open();
+    const limits = { threadId: 2, userId: 3 };
+    const added = await Promise.all(
+      [..."abcd"].map((id) => add(store, row(id, { threadId: "t", userId: "u" }), limits)),
+    );
+    expect(added.toSorted()).toEqual(["ok", "ok", "threadId", "threadId"]);
+    expect(await add(store, row("e", { userId: "u" }), limits)).toBe("ok");
+    expect(await add(store, row("f", { userId: "u" }), limits)).toBe("userId");
+    expect(await add(store, row("e"))).toBe("changed");
+    const next = row("e", { userId: "u", revision: "2" });
+    expect(await store.swapSchedule({ id: "e", expected: "1", next }, limits)).toBe("ok");
+    expect(await store.swapSchedule({ id: "e", expected: "1", next: undefined })).toBe("changed");
+    expect(await store.swapSchedule({ id: "e", expected: "2", next: undefined })).toBe("ok");
+    expect(await store.swapSchedule({ id: "e", expected: "2", next })).toBe("changed");
+  });
+
+  test("creates a tick's run and moves its schedule on, both or neither", async () => {
+    const store = await open();
+    await add(store, row("s"));
+    await store.put("r0", 0, created({ key: "k" }));
+    const next = row("s", { revision: "2", dueAt: 50 });
+    const start = (runId, expected, next, more = {}) =>
+      store.append({ runId, after: 0, events: [created(more)], tick: { id: "s", expected, next } });
+    expect(await start("r1", "1", next, { key: "k" })).toBe("duplicate");
+    expect(await start("r2", "1", next)).toBe("ok");
+    expect(await start("r3", "1", next)).toBe("fenced");
+    expect([await store.schedules({}), await store.schedules({ dueBy: 49 })]).toEqual([[next], []]);
+    expect(await start("r4", "2", undefined)).toBe("ok");
+    expect(await start("r5", "2", undefined)).toBe("fenced");
+    expect([await ids(store.runs({})), await store.schedules({})]).toEqual([["r0", "r2", "r4"], []]);
+  });
+
   test("finds runs by their words and ids, and requests by their user", async () => {
     const store = await open();
     await store.put("one", 0, created({ input: 'Say "100%"\0 Now', userId: "ann" }), asked("q1", "one"));

@@ -33,6 +33,7 @@ import type {
 } from "../../core/journal/store.ts";
 import { RECENT } from "../../core/journal/store.ts";
 import { MemoryOutbox } from "./memory-outbox.ts";
+import { MemorySchedules } from "./memory-schedules.ts";
 import { MemorySignals } from "./memory-signals.ts";
 import { threadFacts } from "./thread-index.ts";
 
@@ -63,6 +64,7 @@ export class MemoryStore implements Store {
   readonly #requests = new Map<string, { request: Request; open: boolean }>();
   readonly #claims = new Map<string, Claim>();
   readonly #leases = new Map<string, Lease>();
+  readonly #schedules = new MemorySchedules();
   /** By user. */
   readonly #pruned = new Map<string, Set<string>>();
   #erased: { key: string; at: number }[] = [];
@@ -71,7 +73,8 @@ export class MemoryStore implements Store {
 
   async migrate(): Promise<void> {}
 
-  async append({ runId, after, events, fence, owner }: Commit): Promise<AppendResult> {
+  async append({ runId, after, events, fence, owner, tick }: Commit): Promise<AppendResult> {
+    if (tick && !this.#schedules.isExpected(tick)) return "fenced";
     if (fence && this.#leases.get(fence.threadId)?.token !== fence.token) return "fenced";
     const existing = this.#runs.get(runId);
     if ((existing?.events.length ?? 0) !== after) return "behind";
@@ -84,6 +87,7 @@ export class MemoryStore implements Store {
     if (owner !== undefined && (this.#threads.get(summary.threadId)?.owner ?? owner) !== owner) return "forbidden";
     const run = existing ?? this.#create(summary);
     if (!run) return "duplicate";
+    if (tick) this.#schedules.swap(tick);
     run.summary = summary;
     for (const text of texts) run.events.push(text);
     if (events.some(isIndexed)) {
@@ -250,6 +254,14 @@ export class MemoryStore implements Store {
         (query.threadId === undefined || this.#runs.get(runId)?.summary.threadId === query.threadId) &&
         (query.userId === undefined || this.#runs.get(runId)?.summary.userId === query.userId),
     );
+  }
+
+  async schedules(...[query]: Parameters<Store["schedules"]>): ReturnType<Store["schedules"]> {
+    return this.#schedules.list(query);
+  }
+
+  async swapSchedule(...args: Parameters<Store["swapSchedule"]>): ReturnType<Store["swapSchedule"]> {
+    return this.#schedules.swap(...args);
   }
 
   async claim(key: string): Promise<Claim | undefined> {

@@ -15,6 +15,7 @@ import { signalChanges } from "../../core/journal/signals.ts";
 import type { AppendResult, Commit } from "../../core/journal/store.ts";
 import type { Packed } from "./blobs.ts";
 import { pack } from "./blobs.ts";
+import { isExpected, swapSchedule } from "./schedules-sql.ts";
 import { changeSignals, isAnyTaken } from "./signals-sql.ts";
 import type { Database } from "./sqlite-driver.ts";
 import { indexThreadFacts } from "./sqlite-schema.ts";
@@ -80,11 +81,13 @@ function append(db: Database, commit: Commit, { body, holes, blobs }: Packed): A
   ) as [{ token: string | null; length: number }];
   if (fence && token !== fence.token) return "fenced";
   if (length !== after) return "behind";
+  if (commit.tick && !perform(db, isExpected(commit.tick)).value) return "fenced";
   if (hasOtherOwner(db, commit)) return "forbidden";
   if (events.flatMap(claimsOf).some((claim) => !winsClaim(readClaim(db, claim.key), runId, claim))) return "claimed";
   if (perform(db, isAnyTaken(events.flatMap(consumedBy))).value) return "claimed";
   const indexed = events.filter(isIndexed);
   if (indexed.length > 0 && !indexRun(db, runId, indexed, after === 0)) return "duplicate";
+  if (commit.tick) perform(db, swapSchedule(commit.tick));
   for (const { topic, key, at } of announcementsIn(indexed))
     db.run(PUBLISH, key, at, at + HEAD_START, topic, runId, key);
   for (const event of indexed) indexRequests(db, runId, event);

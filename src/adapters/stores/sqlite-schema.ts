@@ -3,6 +3,7 @@ import { basename, dirname, join, resolve } from "node:path";
 import type { JournalEvent } from "../../core/journal/events.ts";
 import { messageOf, StepwellError } from "../../util/errors.ts";
 import { MovedMark } from "./moved.ts";
+import { schedulesTable } from "./schedules-sql.ts";
 import { signalTables } from "./signals-sql.ts";
 import { Database } from "./sqlite-driver.ts";
 import { perform } from "./sqlite-work.ts";
@@ -73,6 +74,7 @@ CREATE INDEX run_sources_run ON run_sources (run);
 CREATE TABLE pruned (owner TEXT, thread TEXT, id TEXT NOT NULL, last_entry INTEGER NOT NULL, PRIMARY KEY (owner, thread)) WITHOUT ROWID;
 CREATE TABLE erased (at INTEGER, mark TEXT, PRIMARY KEY (at, mark)) WITHOUT ROWID;
 CREATE INDEX pruned_thread ON pruned (thread);
+${schedulesTable("sqlite")}
 ${PARTS_TABLE};
 CREATE TABLE subscriptions (topic TEXT, subscriber TEXT, expires_at INTEGER NOT NULL, PRIMARY KEY (topic, subscriber)) WITHOUT ROWID;
 CREATE TABLE outbox (

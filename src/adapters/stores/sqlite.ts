@@ -20,6 +20,7 @@ import { codeOf, StepwellError } from "../../util/errors.ts";
 import type { CommitRow } from "./blobs.ts";
 import { unpack } from "./blobs.ts";
 import { placeOf } from "./location.ts";
+import { listSchedules, swapSchedule } from "./schedules-sql.ts";
 import { SqlSignals } from "./signals-sql.ts";
 import { all, type Work } from "./sql.ts";
 import { appendAll, flushed, readClaim } from "./sqlite-append.ts";
@@ -265,6 +266,14 @@ export class SqliteStore implements Store {
       ["run IN (SELECT id FROM runs WHERE thread = ?)", json(query.threadId)],
       [`run IN (SELECT id FROM runs WHERE user = ? AND user <> '""')`, json(query.userId)],
     ]);
+  }
+
+  schedules(...[query]: Parameters<Store["schedules"]>): ReturnType<Store["schedules"]> {
+    return this.#use((db) => (this.#hasThreads() ? perform(db, listSchedules(query)).value : []));
+  }
+
+  swapSchedule(...args: Parameters<Store["swapSchedule"]>): ReturnType<Store["swapSchedule"]> {
+    return this.#transact(() => swapSchedule(...args));
   }
 
   #page<T>(table: string, column: string, query: RunQuery, filters: [string, Param | undefined][]): Promise<T[]> {

@@ -59,6 +59,10 @@ export interface Flags {
   webhook?: string;
   temporal?: string;
   drain?: string;
+  id?: string;
+  cron?: string;
+  timeZone?: string;
+  at?: string;
 }
 
 /** The store of a command without `--store`, in the user's shell. */

@@ -85,6 +85,7 @@ export function show([prefix = ""]: string[], flags: Flags): Promise<number> {
     );
     if (run.forkOf)
       print(paint("dim", `A fork of run ${run.forkOf.runId}, from ${oneLine(run.forkOf.path, 200)}`, stdout));
+    if (run.schedule) print(paint("dim", `Started by the schedule ${oneLine(run.schedule.id, 200)}`, stdout));
     for (const line of drawTree(view)) print(line);
     if (diagnosis) {
       const { block, evidence, path } = diagnosis;

@@ -14,7 +14,7 @@ import { oneLine, paint, say } from "./terminal.ts";
 
 /** The error codes that mean wrong usage, as opposed to a failure. */
 const USAGE_ERRORS =
-  /^(usage|model_invalid|invalid_(input|option|decision)|(run|request|turn)_not_found|agent_file_missing)$/;
+  /^(usage|model_invalid|invalid_(input|option|decision)|(run|request|turn|schedule)_not_found|agent_file_missing)$/;
 
 const collect = (value: string, earlier: string[] = []) => [...earlier, value];
 
@@ -77,6 +77,10 @@ const OPTIONS = {
   workerConcurrency: ["--concurrency <n>", "how many runs to execute at once (default: 10)"],
   serverConcurrency: ["--concurrency <n>", "how many runs to execute at once (default: 100); 0 leaves them to workers"],
   drain: ["--drain <time>", "how long running runs may continue after SIGTERM (default: 20s)"],
+  scheduleId: ["--id <id>", "with add: the schedule's id; one that exists is replaced"],
+  cron: ["--cron <expression>", 'with add: when to run, such as "0 8 * * *"'],
+  timeZone: ["--time-zone <name>", "the time zone of --cron, such as Europe/Oslo (default: UTC)"],
+  at: ["--at <time>", "with add: run once, at a time such as 2030-01-31T08:00:00+01:00"],
   logs: ["--json", "write the log as lines of JSON, to stdout"],
 } satisfies Record<string, [flag: string, help: string, (string | typeof collect)?]>;
 
@@ -188,6 +192,12 @@ const COMMANDS: [usage: string, summary: string, options: Option[], action: Acti
     "keep executing queued, decided, due and orphaned runs",
     [...START_OPTIONS, "webhook", "temporal", "workerConcurrency", "drain", "logs"],
     async (...given) => (await import("./serve.ts")).worker(...given),
+  ],
+  [
+    "schedules [action] [words...]",
+    "list, add <agent> [task] with --cron or --at, or remove <id>",
+    [...START_OPTIONS, "scheduleId", "cron", "timeZone", "at", "thread", "user", "name", "limit", "json"],
+    async (...given) => (await import("./schedules.ts")).schedules(...given),
   ],
   [
     "mcp [agent]",

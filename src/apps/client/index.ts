@@ -9,6 +9,8 @@ import type {
   Message,
   Request,
   Run,
+  Schedule,
+  ScheduleOptions,
   SignalOptions,
   SignalResult,
 } from "../../index.ts";
@@ -203,6 +205,12 @@ export function createClient({ url, token, fetch: send = (url, init) => fetch(ur
     thread: (threadId: string) =>
       request<{ id: string; runs: ListedRun[]; messages: Message[] }>("GET", `threads/${part(threadId)}`),
     deleteThread: (threadId: string) => request<{ deleted: boolean }>("DELETE", `threads/${part(threadId)}`),
+    /** Adds a schedule, or replaces the one with its `id`. For admins. */
+    schedule: (agent: string, input: unknown, options: Omit<ScheduleOptions, "launch">) =>
+      request<Schedule>("POST", "schedules", { body: { agent, input, ...options } }),
+    schedules: (query: Page & { agent?: string; threadId?: string; userId?: string } = {}) =>
+      request<Schedule[]>("GET", "schedules", { query }),
+    unschedule: (id: string) => request<{ deleted: boolean }>("DELETE", `schedules/${part(id)}`),
     memory: (query: Page & { userId?: string; search?: string } = {}) => request<Entry[]>("GET", "memory", { query }),
     forget: (id: string, { userId }: { userId?: string } = {}) =>
       request<{ deleted: boolean }>("DELETE", `memory/${part(id)}`, { query: { userId } }),

@@ -14,6 +14,7 @@ import { INSPECT_ROUTES } from "./routes/inspect.ts";
 import { MEMORY_ROUTES } from "./routes/memory.ts";
 import { REQUEST_ROUTES } from "./routes/requests.ts";
 import { RUN_ROUTES } from "./routes/runs.ts";
+import { SCHEDULE_ROUTES } from "./routes/schedules.ts";
 import { SIGNAL_ROUTES } from "./routes/signals.ts";
 import { THREAD_ROUTES } from "./routes/threads.ts";
 import type { Service } from "./service.ts";
@@ -22,7 +23,7 @@ import { eventStream } from "./sse.ts";
 import { studioPage } from "./studio.ts";
 
 const ROUTES: Route[] = [
-  ...[RUN_ROUTES, REQUEST_ROUTES, SIGNAL_ROUTES, THREAD_ROUTES, MEMORY_ROUTES, INSPECT_ROUTES].flat(),
+  ...[RUN_ROUTES, REQUEST_ROUTES, SIGNAL_ROUTES, SCHEDULE_ROUTES, THREAD_ROUTES, MEMORY_ROUTES, INSPECT_ROUTES].flat(),
   ...[UI_STREAM_ROUTES, AG_UI_ROUTES, OPENAI_ROUTES, A2A_ROUTES].flat(),
   route({ at: "GET /v1/openapi.json", summary: "This document.", handle: () => openApi(ROUTES) }),
 ];

@@ -1,11 +1,12 @@
 import { type Failure, StepwellError } from "../../util/errors.ts";
 
 const STATUSES: [status: number, codes: RegExp][] = [
-  [400, /^(invalid_(input|option|decision|body|query|cursor)|model_invalid|price_unknown)$/],
+  [400, /^(invalid_(input|option|decision|body|query|cursor)|model_invalid|price_unknown|blocked)$/],
   [401, /^unauthenticated$/],
   [403, /^(not_allowed|wrong_host|wrong_origin)$/],
   [404, /_not_found$|^(agent_missing|memory_missing|thread_forbidden)$/],
   [409, /^(decision_conflict|key_conflict|memory_conflict|thread_busy|run_overtaken|run_copied)$/],
+  [409, /^too_many_schedules$/],
   [413, /^(body|signal)_too_large$/],
   [415, /^not_json$/],
   [429, /^too_many_(requests|runs|streams|signals)$/],

@@ -13,6 +13,7 @@ import type { Transcript } from "../thread/transcript.ts";
 import type { CallMeta, CallResult, WaitsFor } from "../thread/values.ts";
 import type { Input } from "../tool/input.ts";
 import { checkInput } from "../tool/input.ts";
+import type { Reminders } from "../tool/reminders.ts";
 import type { Lock, Progress, ToolContext } from "../tool/tool.ts";
 import type { ToolEntry } from "../tool/toolset.ts";
 import type { OwnFrame, ToolOwner } from "./definition.ts";
@@ -166,7 +167,7 @@ export class PendingCall {
 }
 
 const SOURCE = Symbol("source");
-type Source = { call: PendingCall; attempt: Attempt };
+type Source = { call: PendingCall; attempt: Attempt; reminders?: Reminders };
 
 const onDemand = (read: (source: Source) => unknown): PropertyDescriptor => ({
   enumerable: true,
@@ -176,9 +177,16 @@ const onDemand = (read: (source: Source) => unknown): PropertyDescriptor => ({
   },
 });
 
+const isTainted = ({ call }: Source) => call.caller.frame.thread.taint.at(call.scope.path) !== undefined;
+
 // All contexts share these getters. V8 keeps one that is a closure, and with it the whole call, until a full collection.
 const ON_DEMAND: PropertyDescriptorMap = {
-  tainted: onDemand(({ call }) => call.caller.frame.thread.taint.at(call.scope.path) !== undefined),
+  tainted: onDemand(isTainted),
+  reminders: onDemand((source) => {
+    const { reminders, run } = source.call.caller.frame;
+    source.reminders ??= reminders({ attempt: source.attempt, isTainted: () => isTainted(source), deps: run.deps });
+    return source.reminders;
+  }),
   signal: onDemand(({ attempt }) => attempt.signal),
   abortSignal: onDemand(({ attempt }) => attempt.signal),
   idempotencyKey: onDemand(({ attempt }) => attempt.idempotencyKey),

@@ -5,6 +5,7 @@ import type { Json } from "../../util/json.ts";
 import { isObject } from "../../util/json.ts";
 import { checkOptions } from "../../util/options.ts";
 import type { EngineInterceptor, Scope } from "../engine/scope.ts";
+import type { Attempt } from "../engine/step.ts";
 import type { PendingCallRef, Screening, StoredDecision } from "../journal/events.ts";
 import type { Caps, Limiter, Limits } from "../limits/limits.ts";
 import type { Bill } from "../model/client.ts";
@@ -18,6 +19,7 @@ import type { ThreadLoader } from "../thread/loader.ts";
 import { note } from "../thread/records.ts";
 import type { ThreadState } from "../thread/state.ts";
 import type { Result } from "../thread/values.ts";
+import type { Reminders } from "../tool/reminders.ts";
 import type { Schema, Validator } from "../tool/schema.ts";
 import { validatorFor } from "../tool/schema.ts";
 import type { Lock, RunContext } from "../tool/tool.ts";
@@ -152,6 +154,7 @@ export interface Frame {
   call?: { toolCallId: string; toolName: string };
   /** Passes a person's reply to a call through the `onInput` hooks of the agents around it, in steps under `key`. */
   screenAnswer?(decision: StoredDecision, limiter: Limiter, scope: Scope, key: string): Promise<StoredDecision>;
+  reminders(setter: ReminderSetter): Reminders;
   /** Has an agent's `onDelete` hooks hear of earlier deletions, before the agent runs. */
   catchUp?(agent: Pick<Definition, "name" | "middleware">): Promise<void> | undefined;
 }
@@ -168,6 +171,13 @@ export interface RunServices {
   wake(runId: string): void;
   /** Asks for an operator, once for each key. */
   escalate(key: string, reason: string): Promise<void>;
+}
+
+/** The attempt at a call that may set reminders. */
+export interface ReminderSetter {
+  attempt: Attempt;
+  isTainted(): boolean;
+  deps: unknown;
 }
 
 /** The frame inside an agent or a workflow, which always has limits. */

@@ -2,6 +2,7 @@ import { toMillis } from "../../util/duration.ts";
 import { incompleteError, messageOf, nothingHappened, ToolError, toError, toFailure } from "../../util/errors.ts";
 import { asText, isObject, unencodable } from "../../util/json.ts";
 import { isFulfilled, onceKeys } from "../engine/once.ts";
+import { readRetries } from "../engine/retries.ts";
 import type { Scope } from "../engine/scope.ts";
 import type { Once } from "../engine/step.ts";
 import { runStep } from "../limits/run-step.ts";
@@ -118,6 +119,7 @@ async function execute(call: PendingCall, allowed: Allowed, locks: LockQueue): P
     effect: tool.runsOn && tool.effect !== "read" ? "idempotent" : (tool.effect ?? "write"),
     input: input.repaired || edited ? input.json : undefined,
     timeout: tool.timeout === undefined ? undefined : toMillis(tool.timeout, "timeout"),
+    retries: readRetries(tool, tool.effect ?? "write", name),
     lazy: true,
     once: keys && { keys, repeated },
     onInDoubt: agent.onInDoubt,

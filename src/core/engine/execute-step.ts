@@ -9,6 +9,7 @@ import { afterCrash, afterThrow } from "./in-doubt.ts";
 import type { Holders } from "./once.ts";
 import { awaitHolder, isConfirmed, releaseFor } from "./once.ts";
 import { renameKey, unlessRenamed } from "./renames.ts";
+import { backoffAfter } from "./retries.ts";
 import type { Once, Postponement, StepOptions, StepResult, StepScope } from "./step.ts";
 import { Step } from "./step.ts";
 
@@ -116,7 +117,7 @@ async function attempt(
       return CLAIMED;
     if (scope.isOpen) return encode(await step.perform(work));
   } catch (error) {
-    postponed = step.postponementFor(error);
+    postponed = step.postponementFor(error) ?? retryOf(step, error);
     if (!postponed) {
       if (nothingHappened(error) || codeOf(error) === "result_unencodable") return { error: toFailure(error) };
       if (execution.stopped || (!scope.isOpen && !step.isWrite)) return undefined;
@@ -126,7 +127,15 @@ async function attempt(
     semaphore?.release();
     execution.release();
   }
-  // The intent is stored, and the work has had no effect.
-  execution.record({ type: "abandoned", ...place, kind, meta, release: ownClaim(step) });
+  // The intent is stored, and the work has had no effect or is safe to repeat.
+  const failure = postponed?.type === "retry" ? postponed.failure : undefined;
+  execution.record({ type: "abandoned", ...place, kind, meta, release: ownClaim(step), failure });
   return postponed && { postponed };
+}
+
+function retryOf(step: Step, thrown: unknown): Postponement | undefined {
+  if (!step.options.retries) return undefined;
+  const failure = step.scope.execution.failure(toFailure(thrown), step.path);
+  const wait = backoffAfter(step, failure);
+  return wait === undefined ? undefined : { type: "retry", wait, failure };
 }

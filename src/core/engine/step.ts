@@ -36,6 +36,12 @@ export interface Question
   timeout?: number;
 }
 
+/** How many more attempts a step gets after a failure, and the first backoff in milliseconds. */
+export interface Retries {
+  count: number;
+  backoff: number;
+}
+
 /** How a step is run and recorded. */
 export interface StepOptions extends Label {
   effect: Effect;
@@ -46,6 +52,7 @@ export interface StepOptions extends Label {
   input?: Json;
   /** Milliseconds after which the step fails. */
   timeout?: number;
+  retries?: Retries;
   /** The time at which the step is postponed, if it has not begun or is safe to repeat. */
   deadline?: number;
   /** Lets its result share the next commit, which is made as soon as the run has nothing else to do at once. */
@@ -67,6 +74,8 @@ export type Postponement =
   | { type: "question" }
   // It would spend `amount` of a limit that has less left.
   | { type: "limit"; name: string; amount: number }
+  // It has failed, and is to be tried again after `wait` milliseconds.
+  | { type: "retry"; wait: number; failure: Failure }
   // What it was planned with has changed.
   | { type: "replan" }
   // It cannot run until the run is resumed, which is due at `wakeAt`.

@@ -110,6 +110,18 @@ export interface Screening {
   questions?: InputQuestion[];
 }
 
+/** The tick of a schedule that has started a run. */
+export interface Tick {
+  /** The schedule's. */
+  id: string;
+  /** When it was due, in milliseconds since 1970. For a catch-up run, that is the first tick that was missed. */
+  at: number;
+  /** Of a reminder: the id of the run that set it. The input is then a model's words, and not the user's. */
+  setBy?: string;
+  /** Of a reminder: how many in a row have led to this run, its own included. */
+  depth?: number;
+}
+
 /** What is fixed when a run is created. */
 export interface RunHeader {
   threadId: string;
@@ -140,6 +152,7 @@ export interface RunHeader {
   launch?: JsonObject;
   /** Hashes of the other threads and users whose text it holds. It is deleted with any of them. */
   sources?: string[];
+  schedule?: Tick;
   fork?: Fork;
   /** It is the copy of a run that took place elsewhere, and cannot go on. */
   isCopy?: true;
@@ -263,8 +276,8 @@ export type NewEvent =
   // `fulfils` is a `once` key, under each name of its owner, whose work is now known to be done.
   | ({ type: "ended"; value?: unknown; error?: Failure; release?: Release; fulfils?: string | string[] } & Place &
       Label)
-  // An attempt that is known to have done nothing, and leaves no outcome.
-  | ({ type: "abandoned"; release?: Release } & Place & Label)
+  // An attempt that is known to have done nothing, and leaves no outcome. With a `failure`, it is safe to repeat and will be.
+  | ({ type: "abandoned"; release?: Release; failure?: Failure } & Place & Label)
   // A request that is `feigned` is decided at once by an interceptor, and no person is notified.
   | ({ type: "asked"; request: Request | SignalWait; feigned?: true } & Place)
   | {

@@ -1,6 +1,6 @@
 import { asText, isObject } from "../../util/json.ts";
 import { clip, hash } from "../../util/text.ts";
-import type { ClaimRequest, EventOf, IndexedStatus, Request, RunHeader } from "./events.ts";
+import type { ClaimRequest, EventOf, IndexedStatus, Request, RunHeader, Tick } from "./events.ts";
 import { type Claim, isOver, type JournalEvent, type Release } from "./events.ts";
 import { type ByModel, NO_USAGE, type Usage } from "./usage.ts";
 
@@ -14,6 +14,8 @@ export interface RunSummary {
   key?: string;
   /** As in its header, unless it is a copy or a fork. */
   reportFor?: string;
+  /** Set if a schedule has started it. */
+  schedule?: Tick;
   /** The start of the input. */
   title: string;
   status: IndexedStatus;
@@ -60,6 +62,7 @@ export function summarise(id: string, row: RunSummary | undefined, event: Journa
       userId,
       key,
       ...(event.reportFor && !event.isCopy && !event.fork && { reportFor: event.reportFor }),
+      ...(event.schedule && { schedule: event.schedule }),
       title,
       status,
       createdAt: at,

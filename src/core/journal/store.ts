@@ -1,6 +1,7 @@
 import type { Claim, EventOf, IndexedStatus, JournalEvent, Request, Worker } from "./events.ts";
 import type { DataSubject, RunSummary, StoredThread } from "./indexes.ts";
 import type { Outbox } from "./outbox.ts";
+import type { ScheduleLimits, ScheduleQuery, ScheduleSwap, StoredSchedule, SwapResult } from "./schedules.ts";
 import type { Signals } from "./signals.ts";
 
 /** Where journals are kept. Hold one and pass it on, but do not call or implement it: its members may change in any release. */
@@ -27,6 +28,8 @@ export interface Store {
   runs(query: RunQuery): Promise<RunSummary[]>;
   /** Requests, oldest first. */
   requests(query: RequestQuery): Promise<Request[]>;
+  schedules(query: ScheduleQuery): Promise<StoredSchedule[]>;
+  swapSchedule(swap: ScheduleSwap, limits?: ScheduleLimits): Promise<SwapResult>;
   /** Who holds a `once` key. */
   claim(key: string): Promise<Claim | undefined>;
   thread(threadId: string): Promise<StoredThread | undefined>;
@@ -131,6 +134,8 @@ export interface Commit {
   fence?: Fence;
   /** For a run's first commit: its thread must have this owner, or none. */
   owner?: string;
+  /** For the first commit of a tick's run: moves its schedule on. The commit is `"fenced"` if the schedule has changed. */
+  tick?: ScheduleSwap;
   /** Reach the disk before returning, so that a power cut cannot forget it. */
   flush?: boolean;
 }

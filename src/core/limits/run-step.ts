@@ -2,6 +2,7 @@ import type { Outcome } from "../../util/errors.ts";
 import { ToolError } from "../../util/errors.ts";
 import { encode } from "../../util/json.ts";
 import { never } from "../engine/execution.ts";
+import { backOff, resumeBackoff } from "../engine/retries.ts";
 import type { Scope } from "../engine/scope.ts";
 import type { Question, Step, StepOptions } from "../engine/step.ts";
 import { announcingWrite } from "../engine/write-listeners.ts";
@@ -25,7 +26,7 @@ export const CANNOT_ASK: Asking = {
 
 /**
  * Runs a step of an agent or a workflow until it has an outcome. A step can be postponed without one, for a limit, for
- * a question or to be planned again. This is the one loop that waits for the cause and then tries the step again.
+ * a question, for a retry or to be planned again. This is the one loop that waits for the cause and then tries the step again.
  * A planner that returns nothing gives the step up.
  */
 export async function runStep<K extends StepKind>(
@@ -40,6 +41,8 @@ export async function runStep<K extends StepKind>(
     if (!plan) return { value: undefined as never };
     for (let place = questionKey(key, answers); scope.lookUp(`${place}/memo`); place = questionKey(key, answers))
       answers.push(await answerAt(scope, place));
+    const backoff = plan.retries && resumeBackoff(scope, key);
+    if (backoff) await backoff;
     const attempt = (step: Step) =>
       plan.work(step, { answers, ask: (question) => ask(step, scope, answers, question) });
     const work = (step: Step) =>
@@ -54,6 +57,7 @@ export async function runStep<K extends StepKind>(
 
     scope.release(key);
     if (why.type === "blocked") return scope.block(key, scope.execution.failure(why.error, undefined), why.wakeAt);
+    if (why.type === "retry") await backOff(scope, key, why.wait);
     if (why.type === "limit") await limiter.raise(why.name as LimitName, why.amount);
     if (why.type === "deadline") for (let wait = limiter.waitForRoom(); wait; wait = limiter.waitForRoom()) await wait;
     // A question is asked, and a step is planned again, at the top of the loop.

@@ -56,6 +56,10 @@ export async function advance(context: RuntimeContext, job: AdvanceJob, caller: 
   const { runId, threadId } = job;
   const { signal } = caller;
   caller.onStart?.(runId);
+  if (caller.leavesToWorker) {
+    await job.lease?.release();
+    return runOf(context, runId);
+  }
   if (context.relay && !job.isOwn && caller.deps === undefined) {
     await job.lease?.release();
     return handOver(context, runId, caller);

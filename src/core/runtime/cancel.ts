@@ -6,6 +6,7 @@ import { loadThread } from "../thread/checkpoint.ts";
 import type { Run, StoredRun } from "../thread/run.ts";
 import type { RuntimeContext } from "./context.ts";
 import { notifyOfStop, openJournal, refreshExecution, summaryOf } from "./context.ts";
+import { removeRemindersOf } from "./schedules/rows.ts";
 import type { End } from "./stop.ts";
 import { lostSpending, withDoubts } from "./stop.ts";
 import { tryThread } from "./threads.ts";
@@ -13,7 +14,7 @@ import { tryThread } from "./threads.ts";
 /** How long to wait for a worker to heed a cancellation, in milliseconds. The request outlives the wait. */
 const MAX_WAIT = 5000;
 
-/** Cancels a run and those that report for it, whichever process is executing them. A run that is over stays as it is. */
+/** Cancels a run and those that report for it, whichever process is executing them. A run that is over stays as it is, and loses its reminders. */
 export async function cancel(context: RuntimeContext, runId: string, stopReason?: string): Promise<Run> {
   const run = await cancelAlone(context, runId, stopReason);
   const status = [...UNFINISHED, "background"] as const;
@@ -25,6 +26,8 @@ export async function cancel(context: RuntimeContext, runId: string, stopReason?
 async function cancelAlone(context: RuntimeContext, runId: string, stopReason?: string): Promise<StoredRun> {
   const journal = await openJournal(context, runId);
   const { state } = journal;
+  // A run that has finished still has its reminders. Superseding and deleting give a reason.
+  if (stopReason === undefined) await cancelReminders(context, state);
   let isEnding = false;
   await journal.transact(({ status, stop, usage, cancelRequested }) => {
     if (isOver(status) || cancelRequested) return [];
@@ -48,6 +51,13 @@ async function cancelAlone(context: RuntimeContext, runId: string, stopReason?: 
     await journal.refresh();
   }
   return state;
+}
+
+/** A reminder that is due already may be queued behind the run that set it. */
+async function cancelReminders(context: RuntimeContext, { id, header: { threadId } }: StoredRun): Promise<void> {
+  await removeRemindersOf(context, [id]);
+  for (const queued of await context.store.runs({ threadId, status: ["queued"] }))
+    if (queued.schedule?.setBy === id) await cancel(context, queued.id);
 }
 
 /** Ends a run that nobody is executing, and keeps what it has said. A run that has gone into the background since the lease was taken stays as it is. */

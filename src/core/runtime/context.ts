@@ -14,6 +14,7 @@ import type { RunContext } from "../tool/tool.ts";
 import type { DeleteHooks } from "./delete-hooks.ts";
 import type { Notifier } from "./notifier.ts";
 import type { SchedulerRelay } from "./scheduler.ts";
+import { settleSchedules } from "./schedules/rows.ts";
 import type { Hub } from "./watch/hub.ts";
 
 /** What a runtime's `deps` function is told of a run. */
@@ -46,6 +47,8 @@ export interface RuntimeContext {
   interceptor: Interceptor | undefined;
   /** Nobody would hear a later report, so an agent waits for its background calls before it answers. */
   hasOneAnswer: boolean | undefined;
+  /** Its store ends with one call, as that of `agent.run()` does. */
+  isTransient?: boolean;
   deps: ((run: RunInfo) => unknown) | undefined;
   onEvent: ((event: RunEvent) => void) | undefined;
   notifier: Notifier;
@@ -83,6 +86,10 @@ export interface CallOptions {
   respond?(run: Promise<Run>): void;
   /** This caller has executed its run itself. */
   hasExecuted?: boolean;
+  /** Nobody follows the run, so `onStart` does not make it stream. */
+  isDetached?: boolean;
+  /** The run is only stored, for a worker to execute. */
+  leavesToWorker?: boolean;
   /** A worker has executed the run in this caller's place. */
   isHandedOver?: boolean;
   /** Given by a caller who waits for the work that its call leaves behind. `onRun` gets each run of that work as it pauses or ends. */
@@ -92,7 +99,8 @@ export interface CallOptions {
 }
 
 /** Whether someone waits for a run's words as they are written. */
-export const isStreaming = ({ emit, onStart }: CallOptions): boolean => emit !== undefined || onStart !== undefined;
+export const isStreaming = ({ emit, onStart, isDetached }: CallOptions): boolean =>
+  emit !== undefined || (onStart !== undefined && !isDetached);
 
 /** Opens a run's journal for a process that is not its writer. */
 export async function openJournal(
@@ -122,15 +130,14 @@ export function refreshExecution(context: RuntimeContext, runId: string): void {
   void execution?.useStore(() => execution.journal.refresh());
 }
 
-/** Tells the observers and the outbox's subscribers that this process has paused or ended a run. It waits only for the observers. */
+/** Tells the observers and the outbox's subscribers that this process has paused or ended a run. It waits only for the observers, and for the run's schedules. */
 export async function notifyOfStop(
-  { observers, notifier, store, onError }: RuntimeContext,
+  { observers, notifier, store, host, onError }: RuntimeContext,
   state: StoredRun,
 ): Promise<void> {
   if (state.stop) notifier.onStored(state.id, state.stop);
-  await Promise.all(
-    observers.map(async (observer) => observer.onRest(state.toRun(), store)).map((told) => told.catch(onError)),
-  );
+  const told = observers.map(async (observer) => observer.onRest(state.toRun(), store));
+  await Promise.all([...told, settleSchedules({ store, host }, state)].map((each) => each.catch(onError)));
 }
 
 /**

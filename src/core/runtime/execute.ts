@@ -31,6 +31,8 @@ import { secretsIn } from "./deps.ts";
 import { followUp } from "./follow-ups.ts";
 import { forkInterceptor } from "./fork-interceptor.ts";
 import { RunLease } from "./run-lease.ts";
+import { remindersFor } from "./schedules/reminders.ts";
+import { affectsSchedules } from "./schedules/rows.ts";
 import { servicesFor } from "./services.ts";
 import { deliverSignals } from "./signals.ts";
 import type { End, Pause } from "./stop.ts";
@@ -136,7 +138,8 @@ async function executeUntilStopped(
           },
         ];
       });
-      if (context.observers.length > 0 || notifier.isListening) caller.notifications.push(notifyOfStop(context, run));
+      if (context.observers.length > 0 || notifier.isListening || affectsSchedules(run))
+        caller.notifications.push(notifyOfStop(context, run));
       await checkpointer.onStop();
       if (run.header.reportFor && isOver(run.status))
         for (const woken of await deliverSignals(context, runEndedSignal(runId))) context.wake(woken, caller);
@@ -171,8 +174,8 @@ async function execute(
   const loader = new ThreadLoader(execution, loaded);
   interceptor?.onStart?.({ scope, thread });
 
-  const { threadId, userId, data, input, agent, isStreamed, at: createdAt } = run.header;
-  const info = { runId, agent, threadId, userId, createdAt, data: toJson(data) };
+  const { threadId, userId, data, input, agent, isStreamed, schedule, at: createdAt } = run.header;
+  const info = { runId, agent, threadId, userId, createdAt, data: toJson(data), ...(schedule && { schedule }) };
   const caughtUp = new Set<Middleware>();
   const catchUp: Frame["catchUp"] = (agent) => {
     const hooked = context.interceptor
@@ -207,6 +210,8 @@ async function execute(
       stream,
       model,
       policies: new Policies(),
+      delegated: schedule?.setBy !== undefined,
+      reminders: (setter) => remindersFor(context, definition, run, setter),
       inherited: NOTHING_INHERITED,
       depth: 0,
     });

@@ -96,6 +96,7 @@ export async function fork(
     threadId,
     agent: definition.name,
     ...(isStart && message && { screened: undefined, screeningTime: undefined, secrets: undefined, ...message }),
+    ...(isStart && input !== undefined && { schedule: undefined }),
     key: undefined,
     inputHash: undefined,
     isCopy: undefined,

@@ -7,6 +7,7 @@ import { allRuns } from "../journal/store.ts";
 import { cancel, endAsCancelled } from "./cancel.ts";
 import type { RuntimeContext } from "./context.ts";
 import { keepDoubts } from "./deleted-doubts.ts";
+import { removeSchedules } from "./schedules/rows.ts";
 import { awaitThread, tryThread } from "./threads.ts";
 
 /** How long a deletion waits for a worker to release a thread, in milliseconds. */
@@ -21,6 +22,8 @@ export function deleteThread(context: RuntimeContext, threadId: string): Promise
 export function deleteUser(context: RuntimeContext, userId: string): Promise<number> {
   const { store, host } = context;
   return deleting(context, async () => {
+    // The schedules go first, or a tick could start a thread that the list below lacks.
+    await removeSchedules(store, { userId });
     const threads = new Set<string>();
     for await (const { threadId } of allRuns(store, { userId })) threads.add(threadId);
     for (const threadId of threads) await removeThread(context, threadId);
@@ -42,6 +45,7 @@ async function deleting<T>(context: RuntimeContext, work: () => Promise<T>): Pro
 }
 
 async function removeThread(context: RuntimeContext, threadId: string): Promise<boolean> {
+  await removeSchedules(context.store, { threadId });
   const existed = (await context.store.thread(threadId)) !== undefined;
   await (existed ? removeRuns(context, threadId) : context.store.erase({ threadId }, context.host.now()));
   await removeDerived(context, { threadId });
@@ -74,6 +78,8 @@ async function removeRuns(context: RuntimeContext, threadId: string): Promise<vo
       }
     }
     await keepDoubts(context, threadId);
+    // A run may have set a reminder before it heeded the cancellation.
+    await removeSchedules(store, { threadId });
     await store.erase({ threadId }, host.now());
     if (!(await store.deleteThread(lease))) throw stillInUse(threadId);
   } finally {
@@ -89,7 +95,7 @@ const stillInUse = (threadId: string) =>
     value: threadId,
   });
 
-/** Removes the threads whose runs are all over and untouched since `before`, and counts them. */
+/** Removes the threads whose runs are all over and untouched since `before`, and that have no schedule, and counts them. */
 export async function prune(context: RuntimeContext, before: number): Promise<number> {
   const { store, host } = context;
   // This removes the subscriptions and messages that have expired.
@@ -105,8 +111,12 @@ export async function prune(context: RuntimeContext, before: number): Promise<nu
       const isKept =
         (await store.requests({ threadId, open: true, limit: 1 })).length > 0 ||
         (await store.runs({ threadId, status: ["background"], limit: 1 })).length > 0;
-      if (thread?.isIdle && thread.updatedAt <= before && !isKept)
-        count += Number(await store.deleteThread(lease, host.now()));
+      if (!thread?.isIdle || thread.updatedAt > before || isKept) continue;
+      // A tick may create a run at any time. If the schedule has just finished, the thread is no longer idle.
+      if ((await store.schedules({ threadId, limit: 1 })).length > 0 || !(await store.thread(threadId))?.isIdle)
+        continue;
+      await removeSchedules(store, { threadId, setBy: true });
+      count += Number(await store.deleteThread(lease, host.now()));
     } finally {
       await lease.release();
     }

@@ -29,8 +29,17 @@ import { live } from "./live.ts";
 import { resumeInBackground, withFollowUps } from "./resume.ts";
 import { deleteThread, deleteUser, prune } from "./retention.ts";
 import { runScheduledWorker } from "./scheduled-worker.ts";
+import { removeSchedules } from "./schedules/rows.ts";
+import {
+  listSchedules,
+  type Schedule,
+  type ScheduleFilter,
+  type ScheduleOptions,
+  schedule,
+} from "./schedules/schedule.ts";
 import { type SignalOptions, type SignalResult, sendSignal } from "./signals.ts";
 import { seed, start } from "./start.ts";
+import { startDetached } from "./start-detached.ts";
 import type { ResumeOptions, StartOptions } from "./start-options.ts";
 import { RESUME_OPTIONS } from "./start-options.ts";
 import type { OperatorOptions, PostOptions, Takeover } from "./takeover.ts";
@@ -85,6 +94,25 @@ export class Runtime {
     options: RunOptions<NoInfer<Deps>> = {},
   ): Promise<Run<Output>> {
     return this.#call(options, undefined, (caller) => start(this.#context, this.#find(agent), input, options, caller));
+  }
+
+  /** Starts a run, and resolves to it as soon as it is stored. It goes on in this process, or is left to the scheduler. */
+  start<Input, Output, Deps>(
+    agent: Typed<Input, Output, Deps> | string,
+    input: NoInfer<Input>,
+    options: RunOptions<NoInfer<Deps>> = {},
+  ): Promise<Run<Output>> {
+    return this.#task((context) =>
+      startDetached(context, (onStored) =>
+        this.#call<Output>(options, undefined, (caller) => {
+          const onStart = (runId: string) => {
+            caller.onStart?.(runId);
+            onStored(runId);
+          };
+          return start(context, this.#find(agent), input, options, { ...caller, onStart, isDetached: !caller.onStart });
+        }),
+      ),
+    );
   }
 
   /** Starts a run whose events can be watched. */
@@ -155,7 +183,7 @@ export class Runtime {
     return run;
   }
 
-  /** Executes every run of a known agent that could go on and has no worker, and resolves to those runs. */
+  /** Starts the due ticks of schedules. Executes every run of a known agent that could go on and has no worker, and resolves to those runs. */
   async recover(): Promise<Run[]> {
     const { mark } = this.#context.notifier;
     const recovered = await this.#task(async (context) => {
@@ -187,13 +215,32 @@ export class Runtime {
         for (const agent of new Set(context.agents.values()))
           if (agent) await context.deleteHooks.add(agent).catch(context.onError);
         await (context.relay
-          ? runScheduledWorker(context, context.relay, options, stop.signal)
+          ? runScheduledWorker(context, context.relay, options, pause, stop.signal)
           : work(context, options, pause, stop.signal));
       } finally {
         this.#workers.delete(stop);
         forget();
       }
     });
+  }
+
+  /** Has a worker start a run at each tick of a `cron`, or once `at` a time. It replaces the schedule that has its `id`. */
+  schedule<Input>(
+    agent: Typed<Input, unknown> | string,
+    input: NoInfer<Input>,
+    options: ScheduleOptions,
+  ): Promise<Schedule> {
+    return this.#task(async (context) => schedule(context, this.#find(agent), input, options));
+  }
+
+  /** A page of the schedules and reminders that have a tick to come, by id. */
+  schedules(filter: ScheduleFilter = {}): Promise<Schedule[]> {
+    return this.#task((context) => listSchedules(context, filter));
+  }
+
+  /** Removes a schedule, and resolves to whether it had a tick to come. A run that it has started goes on. */
+  unschedule(id: string): Promise<boolean> {
+    return this.#task(async ({ store }) => removeSchedules(store, { id: requireId(id) }));
   }
 
   /** Adds an app's existing AI SDK messages to a thread. System messages are left out: an agent has its own instructions. */

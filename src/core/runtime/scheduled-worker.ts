@@ -13,6 +13,7 @@ import { isDue } from "./context.ts";
 import { lacksDeps, leaveForDeps } from "./deps.ts";
 import { settled } from "./follow-ups.ts";
 import type { RunNeeds, SchedulerRelay } from "./scheduler.ts";
+import { keepStartingTicks } from "./schedules/ticks.ts";
 import { keepSweepingSignals } from "./signals.ts";
 import { ahead, awaitThread } from "./threads.ts";
 import type { SweepOptions } from "./worker.ts";
@@ -30,6 +31,7 @@ export async function runScheduledWorker(
   context: RuntimeContext,
   relay: SchedulerRelay,
   { concurrency, onRun }: SweepOptions,
+  interval: number,
   stopped: AbortSignal,
 ): Promise<void> {
   const agents = [...context.agents].flatMap(([name, definition]) => (definition ? name : []));
@@ -58,6 +60,7 @@ export async function runScheduledWorker(
   const ended = new AbortController();
   const rescheduling = rescheduleOverdue(context, relay, ended.signal);
   const sweeping = keepSweepingSignals(context, ended.signal);
+  const ticking = keepStartingTicks(context, interval, ended.signal);
   await relay.schedule
     .work({
       agents,
@@ -71,8 +74,7 @@ export async function runScheduledWorker(
       cancel: async (runId) => (await findRun(context.store, runId)) && cancel(context, runId).then(() => {}),
     })
     .finally(() => ended.abort());
-  await rescheduling;
-  await sweeping;
+  await Promise.all([rescheduling, sweeping, ticking]);
 }
 
 async function executeIfDue(

@@ -8,6 +8,7 @@ import type { JournalEvent, NewEvent, RunHeader } from "../journal/events.ts";
 import { FORMAT, isOver, UNFINISHED } from "../journal/events.ts";
 import type { RunSummary } from "../journal/indexes.ts";
 import { sourcesOf } from "../journal/indexes.ts";
+import type { ScheduleSwap } from "../journal/schedules.ts";
 import type { RunState } from "../journal/state.ts";
 import { NO_USAGE } from "../journal/usage.ts";
 import { loadRun } from "../thread/checkpoint.ts";
@@ -37,6 +38,13 @@ interface Submission extends KeyedMessage {
   failure?: Failure;
   /** Lets the thread's next message be screened. */
   onStored?(): void;
+  tick?: TickStart;
+}
+
+/** What a schedule adds to the start of a run: its input as it was accepted and screened, and its own next state. */
+interface TickStart {
+  header: Partial<Submission["header"]>;
+  swap(runId: string): ScheduleSwap;
 }
 
 /** Creates a run and takes it as far as it can go. */
@@ -46,12 +54,13 @@ export async function start(
   given: unknown,
   options: StartOptions,
   caller: CallOptions,
+  tick?: TickStart,
 ): Promise<Run> {
   const { host } = context;
   const { threadId = host.id(), userId, key, ifBusy = "queue" } = checkStartOptions(options);
   const { name: agent, kind } = definition;
   const hasDeps = caller.deps !== undefined || context.deps !== undefined || undefined;
-  const recorded = context.interceptor?.screened?.(given);
+  const recorded = tick?.header ?? context.interceptor?.screened?.(given);
   const header = {
     threadId,
     agent,
@@ -68,6 +77,7 @@ export async function start(
     sources: options.derivedFrom?.length ? await sourcesFor(context, options.derivedFrom) : undefined,
     screened: recorded?.screened,
     movesWaiting: ifBusy === "background" ? (true as const) : undefined,
+    ...tick?.header,
   };
   await definition.preflight?.(context.model);
 
@@ -78,6 +88,7 @@ export async function start(
     ifBusy,
     isNewThread: options.threadId === undefined,
     receivedAt: host.now(),
+    tick,
   };
   if (!definition.screen) return submit(context, submission, { ...caller, definition });
   // Repeats of a key wait for each other too, so that only the first is screened.
@@ -150,7 +161,7 @@ async function submit(context: RuntimeContext, submission: Submission, caller: C
     // This comes first, so that no crash leaves the message behind a run that waits.
     if (lease && ifBusy === "background" && busy[0]?.status === "paused" && !isDue(context, busy[0]))
       await moveToBackground(context, busy[0].id, lease);
-    const isCreated = await create(context, { runId, createdAt }, header);
+    const isCreated = await create(context, { runId, createdAt, tick: submission.tick?.swap(runId) }, header);
     onStored?.();
     if (isCreated) {
       // The run reads its input from the journal, and it may be large.
@@ -239,7 +250,7 @@ export async function seed(
 /** False if a run with the same key has got there first. */
 async function create(
   { store, host }: RuntimeContext,
-  { runId, createdAt }: { runId: string; createdAt?: number },
+  { runId, createdAt, tick }: { runId: string; createdAt?: number; tick?: ScheduleSwap },
   header: RunHeader,
   ...more: NewEvent[]
 ): Promise<boolean> {
@@ -247,7 +258,8 @@ async function create(
     { type: "run-created", format: FORMAT, ...header, at: createdAt ?? host.now() },
     ...more.map((event) => ({ ...event, at: host.now() })),
   ];
-  const result = await store.append({ runId, after: 0, events, owner: header.userId });
+  const result = await store.append({ runId, after: 0, events, owner: header.userId, tick });
+  if (result === "fenced") throw new StepwellError("schedule_changed", "The schedule has changed since it was read.");
   if (result === "forbidden") throw threadForbidden(header.threadId);
   return result === "ok";
 }

@@ -15,6 +15,7 @@ import { leaveForDeps } from "./deps.ts";
 import type { ExecutionJob } from "./execute.ts";
 import { executeRun } from "./execute.ts";
 import { settled } from "./follow-ups.ts";
+import { startDueTicks } from "./schedules/ticks.ts";
 import { sweepSignals } from "./signals.ts";
 import { withBlock } from "./stop.ts";
 import { tryThread } from "./threads.ts";
@@ -34,10 +35,11 @@ export interface SweepOptions {
   signal?: AbortSignal;
 }
 
-/** Starts work on every thread that has a run which is due and that no live worker holds. */
+/** Creates the runs of due schedules, and starts work on every thread that has a run which is due and that no live worker holds. */
 export async function sweep(context: RuntimeContext, options: SweepOptions): Promise<void> {
   const { active, concurrency, signal } = options;
   await sweepSignals(context, options.onError);
+  await startDueTicks(context, signal);
   for await (const run of allRuns(context.store, { dueBy: context.host.now() })) {
     while (active.size >= concurrency) await Promise.race(active.values());
     if (context.closing || signal?.aborted) return;

@@ -76,6 +76,10 @@ function payloadsOf(record: ThreadRecord): Payload[] {
       return [{ type: "work-start", kind: record.kind, name: nameOf(record), until: record.until }];
     case "ended":
       return endOf(record);
+    case "abandoned":
+      return record.failure
+        ? [{ type: "warning", message: `It failed, and will be tried again: ${record.failure.message}` }]
+        : [];
     case "spent":
       return record.inherited ? [] : [{ type: "usage", model: record.model, usage: addUsage(NO_USAGE, record.usage) }];
     case "asked":

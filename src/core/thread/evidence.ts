@@ -50,6 +50,8 @@ class Evidence {
         this.storing.clear();
         this.workflows.clear();
         this.#add(record.data);
+        // A model has written the input of a reminder's run.
+        if (record.schedule?.setBy !== undefined) break;
         if (record.kind === "workflow") this.#add(record.input);
         else this.#said(record.input);
         break;

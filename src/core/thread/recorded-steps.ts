@@ -2,6 +2,7 @@
 
 import type { Outcome } from "../../util/errors.ts";
 import type { Json } from "../../util/json.ts";
+import { isBackoffOf } from "../engine/retries.ts";
 import type { Effect, JournalEvent, Label, Request, SignalWait } from "../journal/events.ts";
 import { isOfCall } from "../journal/events.ts";
 import type { StepKind, ThreadRecord } from "./records.ts";
@@ -96,7 +97,8 @@ export function recordedSteps(
       case "started": {
         const { path, kind, scope, claim, claimed: onceKey = claim?.key } = record;
         const effect = (record as Label).meta?.feigned ? undefined : record.effect;
-        if (record.effect || kind === "sleep")
+        // A replay serves a step's last outcome at once, and so has no backoff.
+        if (record.effect || (kind === "sleep" && !isBackoffOf(path, byPath)))
           open({
             path,
             kind,

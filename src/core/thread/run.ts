@@ -1,7 +1,7 @@
 import type { Failure } from "../../util/errors.ts";
 import { toJson } from "../../util/json.ts";
 import { without } from "../../util/maps.ts";
-import type { JournalEvent, Place, Request, RunStatus } from "../journal/events.ts";
+import type { JournalEvent, Place, Request, RunStatus, Tick } from "../journal/events.ts";
 import { isOver } from "../journal/events.ts";
 import type { RunSummary } from "../journal/indexes.ts";
 import { RESERVED } from "../journal/signals.ts";
@@ -43,6 +43,8 @@ export interface Run<Output = unknown> {
   stopReason?: string;
   /** The run and the turn at which it has branched off. */
   forkOf?: { runId: string; path: string };
+  /** The schedule or the reminder that has started it. */
+  schedule?: Tick;
   /** When a sleep ends or a request or a wait expires, in milliseconds since 1970. */
   wakeAt?: number;
   createdAt: number;
@@ -147,6 +149,7 @@ export class StoredRun extends RunState {
       requests: open.filter(({ kind }) => kind !== "signal"),
       signals: signals.length > 0 ? signals : undefined,
       forkOf: fork && { runId: fork.runId, path: fork.path },
+      schedule: header.schedule,
       error: stop?.error ?? (status === "cancelled" ? this.#interruptedWrites() : undefined),
       ...{ stopReason: ended?.stopReason, wakeAt: paused?.wakeAt, createdAt, updatedAt },
     }) as unknown as Run<Output>;

@@ -24,7 +24,7 @@ export class StandingWrites {
       // The error of an idempotent step is never marked as unsure.
       const mayHaveHappened = this.byPath.get(path)?.isIdempotent ? error?.name !== "ToolError" : error?.unsure;
       if (!tookEffect(error) && !mayHaveHappened) this.byPath.delete(path);
-    } else if (record.type === "abandoned") this.byPath.delete(record.path);
+    } else if (record.type === "abandoned" && !record.failure) this.byPath.delete(record.path);
     else if ((record.type === "decided" || record.type === "settled") && record.decision.happened === false)
       this.byPath.delete(stepInDoubt(record.path));
   }

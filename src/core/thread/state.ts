@@ -154,7 +154,7 @@ export class ThreadState {
     return scope === undefined ? this.root : this.nested.get(scope);
   }
 
-  #begin({ kind, input, fork, untrusted, screened, operator }: EventOf<"run-created">): void {
+  #begin({ kind, input, fork, untrusted, screened, operator, schedule }: EventOf<"run-created">): void {
     if (kind === "agent" && this.lacksPrompt)
       throw new Error("An agent needs the prompt, which this state has left out.");
     this.isWorkflow = kind === "workflow";
@@ -168,7 +168,8 @@ export class ThreadState {
     const isJson = this.isWorkflow && typeof input === "object";
     this.root.begin(
       isJson ? clip(JSON.stringify(input), MAX_WORKFLOW_INPUT).toWellFormed() : input,
-      untrusted,
+      // A reminder is a model's words. That taints nothing, but they are not the user's.
+      schedule?.setBy === undefined ? untrusted : true,
       screened,
     );
   }

@@ -15,7 +15,19 @@ import { modelOutputOf } from "./results.ts";
 import { recordTurn, type ToolRecord } from "./tool-records.ts";
 import type { TurnRecord } from "./turn.ts";
 import { fingerprintOf } from "./turn.ts";
-import type { BackgroundNews, Briefing, CallReport, CallResult, Config, Receipt, ScreenedInput, Setup, SetupNote, Todo, Withheld } from "./values.ts";
+import type {
+  BackgroundNews,
+  Briefing,
+  CallReport,
+  CallResult,
+  Config,
+  Receipt,
+  ScreenedInput,
+  Setup,
+  SetupNote,
+  Todo,
+  Withheld,
+} from "./values.ts";
 
 /** The latest request whose size a provider has reported. */
 export interface Measured {

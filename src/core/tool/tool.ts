@@ -1,7 +1,9 @@
 import type { Duration } from "../../util/duration.ts";
+import type { RetryPolicy } from "../engine/retries.ts";
 import type { Reconciled } from "../engine/step.ts";
-import type { Effect } from "../journal/events.ts";
+import type { Effect, Tick } from "../journal/events.ts";
 import type { Message } from "../model/messages.ts";
+import type { Reminders } from "./reminders.ts";
 import type { Parsed, Schema } from "./schema.ts";
 
 /** What all code in a run is told about it. */
@@ -15,6 +17,8 @@ export interface RunContext<Deps = unknown> {
   userId: string | undefined;
   /** When the run was created, in milliseconds since 1970. */
   createdAt: number;
+  /** Set if a schedule or a reminder has started the run. */
+  schedule?: Tick;
   /** The JSON that the run was started with. It is stored. */
   // biome-ignore lint/suspicious/noExplicitAny: the caller's own JSON, as from JSON.parse
   data: any;
@@ -70,6 +74,8 @@ export interface ToolContext<Deps = unknown> extends RunContext<Deps>, Asking, L
   readMessages(): Promise<readonly Message[]>;
   /** Asks for an operator, who answers the user's later messages. The agent finishes this reply. */
   escalate(reason: string): Promise<void>;
+  /** Sets, lists and cancels the reminders of this thread. */
+  readonly reminders: Reminders;
 }
 
 /** How much harm a call can do. `"medium"` is logged; `"high"` and `"critical"` need approval. */
@@ -95,7 +101,7 @@ export type Awaitable<T> = T | PromiseLike<T>;
 
 /** Something that a model can do. */
 // biome-ignore lint/suspicious/noExplicitAny: `Tool` alone stands for a tool of any input and output
-export interface Tool<Input = any, Output = any, Deps = unknown> {
+export interface Tool<Input = any, Output = any, Deps = unknown> extends RetryPolicy {
   /** What it does and when to use it, written for the model. */
   description?: string;
   inputSchema?: Schema;

@@ -4,6 +4,7 @@ import type { JsonObject } from "../../util/json.ts";
 import { isObject, toJson } from "../../util/json.ts";
 import { checkOptions } from "../../util/options.ts";
 import { didYouMean, nearest } from "../../util/suggest.ts";
+import { readRetries } from "../engine/retries.ts";
 import type { ToolDefinition } from "../model/model.ts";
 import { toDraft2020 } from "../model/schemas/drafts.ts";
 import { describesObject, portableSchema } from "../model/schemas/portable.ts";
@@ -122,6 +123,7 @@ function check(name: string, tool: Tool): ToolEntry {
       throw invalid(name, `needs a function as its ${field}.`);
   }
   if (tool.timeout !== undefined) toMillis(tool.timeout, `The timeout of tool "${name}"`);
+  readRetries(tool, tool.effect ?? "write", `Tool "${name}"`);
   if (tool.expiry !== undefined) {
     checkOptions(tool.expiry, ["timeout", "onTimeout"], `the expiry of tool "${name}"`);
     toMillis(tool.expiry.timeout, `The expiry.timeout of tool "${name}"`);

@@ -1,6 +1,7 @@
 import type { Duration } from "../../util/duration.ts";
 import type { Typed } from "../call/definition.ts";
 import type { Middleware } from "../call/middleware.ts";
+import type { RetryPolicy } from "../engine/retries.ts";
 import type { Attempt, Reconciled } from "../engine/step.ts";
 import type { Effect } from "../journal/events.ts";
 import type { RunOutcome } from "../thread/outcome.ts";
@@ -12,7 +13,7 @@ import type { Approval, ApproveOptions, AskOptions } from "./ask.ts";
 import type { WaitForSignalOptions } from "./wait-for-signal.ts";
 
 /** How a workflow's step is run. */
-export interface WorkflowStepOptions<T = unknown> {
+export interface WorkflowStepOptions<T = unknown> extends RetryPolicy {
   /** What repeating it would do. Default `"write"`, which is never repeated unasked. */
   effect?: Effect;
   timeout?: Duration;

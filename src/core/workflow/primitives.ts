@@ -10,6 +10,7 @@ import { enterChild, requireDefinition } from "../call/definition.ts";
 import { emitProgress } from "../call/progress.ts";
 import { defaultPrompts } from "../call/prompts.ts";
 import { onceKeys, releaseFor } from "../engine/once.ts";
+import { readRetries } from "../engine/retries.ts";
 import type { Scope } from "../engine/scope.ts";
 import type { Attempt } from "../engine/step.ts";
 import { runStep } from "../limits/run-step.ts";
@@ -41,7 +42,18 @@ const inStep = new AsyncLocalStorage<{ runId: string; path: string }>();
 /** The workflow scope whose body the current code is part of, so that a `ctx` from outside it still means that scope. */
 const inScope = new AsyncLocalStorage<{ owner: object; scope: Scope }>();
 
-const STEP_OPTIONS = ["effect", "timeout", "once", "input", "untrusted", "reconcile", "onInDoubt", "compensate"];
+const STEP_OPTIONS = [
+  "effect",
+  "timeout",
+  "once",
+  "input",
+  "untrusted",
+  "reconcile",
+  "onInDoubt",
+  "compensate",
+  "retries",
+  "backoff",
+];
 
 const CHILD_OPTIONS = ["allowIncomplete", "delegated", "middleware", "outputSchema", "sameTaskAs"];
 
@@ -125,6 +137,7 @@ function contextFor(workflow: Workflow, frame: WorkflowFrame): WorkflowContext {
         const message = `The step "${path}" needs a function, and an effect that is "read", "idempotent" or "write".`;
         throw invalidOption(message, effect);
       }
+      const retries = readRetries(options, effect, `The step "${path}"`);
       const input = toJson(options.input);
       const checked = effect === "read" ? undefined : checkStep({ ...frame, scope }, key, input);
       if (checked) await checked;
@@ -142,6 +155,7 @@ function contextFor(workflow: Workflow, frame: WorkflowFrame): WorkflowContext {
         effect,
         input,
         timeout: timeout === undefined ? undefined : toMillis(timeout, `The timeout of step "${path}"`),
+        retries,
         once: keys && { keys, repeated: (first) => first },
         reconcile: reconcile && ((attempt) => within(path, () => reconcile(attempt))),
         onInDoubt,

@@ -150,10 +150,12 @@ function withFault(
   planned: PlannedStep,
   { error = "The service is unavailable.", timeout, output }: Fault,
 ): PlannedStep {
-  if (!timeout)
-    return stubbed(planned, () =>
+  if (!timeout) {
+    const { work, options } = stubbed(planned, () =>
       output === undefined ? Promise.reject(new ToolError(error, { code: "injected" })) : toCallResult(output),
     );
+    return { work, options: { ...options, retries: planned.options.retries } };
+  }
   return {
     ...planned,
     async work(step) {

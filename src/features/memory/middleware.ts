@@ -61,6 +61,8 @@ export function middlewareFor(memory: MemoryAccess, options: MemoryMiddlewareOpt
       };
     },
     async afterRun({ text, toolCalls }, ctx) {
+      // An episode would put the words of a reminder in the user's mouth.
+      if (ctx.schedule?.setBy !== undefined) return;
       // A request to forget something tends to say that very thing.
       if (episodes === false || !ctx.input.trim() || toolCalls.some(({ toolName }) => toolName === FORGET)) return;
       const userId = userOf(ctx);

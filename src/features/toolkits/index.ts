@@ -3,6 +3,7 @@ export { askUser } from "./ask-user.ts";
 export { cacheResults } from "./cache.ts";
 export { calculator } from "./calculator.ts";
 export { escalate } from "./escalate.ts";
+export { reminders } from "./reminders.ts";
 export { bubblewrap } from "./sandbox/bubblewrap.ts";
 export { codeMode } from "./sandbox/code-mode.ts";
 export { quickjs } from "./sandbox/quickjs.ts";

@@ -6,6 +6,7 @@ import { announcementsIn, HEAD_START } from "../../../core/journal/outbox.ts";
 import { signalChanges } from "../../../core/journal/signals.ts";
 import type { Commit } from "../../../core/journal/store.ts";
 import { hash } from "../../../util/text.ts";
+import { tickChange } from "../schedules-sql.ts";
 import { threadFacts } from "../thread-index.ts";
 
 /** A change to the indexes, which the function `append_commit` in `schema.ts` makes. */
@@ -37,7 +38,7 @@ export const rowOf = (run: RunSummary) => ({
 });
 
 /** What a commit does to the indexes. `run` is its run's new summary, if it changes that. */
-export function changesOf({ after, events, fence, owner }: Commit, run: RunSummary | undefined): Change[] {
+export function changesOf({ after, events, fence, owner, tick }: Commit, run: RunSummary | undefined): Change[] {
   const changes = events.flatMap(changesOfEvent);
   if (!run) return changes;
   const row = rowOf(run);
@@ -52,6 +53,7 @@ export function changesOf({ after, events, fence, owner }: Commit, run: RunSumma
     next_in: hasStopped ? row.thread : undefined,
   };
   return [
+    ...(tick ? [tickChange(tick)] : []),
     { do: after === 0 ? "create" : "update", ...row },
     { ...threadChange(run, events), required_owner: json(owner) },
     ...announcementsIn(events).map((each) => ({

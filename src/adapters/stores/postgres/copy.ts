@@ -47,6 +47,7 @@ export const VERSION_2_TABLES: Table[] = [
   },
   { name: "waits", select: "SELECT id, run, name, since, until FROM waits ORDER BY n" },
   { name: "pruned", isShared: true },
+  { name: "schedules" },
   { name: "subscriptions", isShared: true },
   {
     name: "outbox",

@@ -1,4 +1,5 @@
 import { SCHEDULER } from "../../../core/journal/outbox.ts";
+import { schedulesTable, tickFunction } from "../schedules-sql.ts";
 import { signalFunction, signalTables } from "../signals-sql.ts";
 import { THREAD_FACTS_SQL, threadFacts, UNFINISHED_SQL } from "../thread-index.ts";
 import { indexVersion1 } from "../version-1.ts";
@@ -34,6 +35,7 @@ CREATE INDEX ON run_sources (run);
 CREATE TABLE pruned (owner text, thread text, id text NOT NULL, last_entry bigint NOT NULL, PRIMARY KEY (owner, thread));
 CREATE TABLE erased (at float8, mark text, PRIMARY KEY (at, mark));
 CREATE INDEX ON pruned (thread);
+${schedulesTable("postgres")}
 CREATE TABLE subscriptions (topic text, subscriber text, expires_at float8 NOT NULL, PRIMARY KEY (topic, subscriber));
 DROP INDEX outbox_send_at_idx;
 ALTER TABLE outbox DROP CONSTRAINT outbox_pkey, ADD PRIMARY KEY (n), ALTER send_at TYPE float8 USING 0,
@@ -91,6 +93,7 @@ BEGIN
       FOR change IN SELECT json_array_elements(_changes) LOOP
         CASE change->>'do'
         WHEN 'thread' THEN PERFORM ${s}.index_thread(_run, change);
+        WHEN 'tick' THEN PERFORM ${s}.advance_schedule(change);
         WHEN 'open' THEN
           INSERT INTO ${s}.requests (id, run, open, body) VALUES (change->>'id', _run, true, change->>'body')
           ON CONFLICT (id) DO UPDATE SET open = true, body = excluded.body;
@@ -150,6 +153,8 @@ BEGIN
     ON CONFLICT (thread, key) DO UPDATE SET run = _run;
   END IF;
 END $$;
+
+${tickFunction(s)}
 
 CREATE FUNCTION ${s}.save_checkpoint(
   _thread text, _token text, _name text, _run text, _until integer, _body text, _reset boolean, _part text, _terms integer[]

@@ -20,6 +20,7 @@ import type {
 import type { CommitRow } from "../blobs.ts";
 import { pack, unpack } from "../blobs.ts";
 import type { Location } from "../location.ts";
+import { selectSchedules, swapSchedule, toSchedules } from "../schedules-sql.ts";
 import { all, type Work } from "../sql.ts";
 import type { ThreadRow } from "../thread-index.ts";
 import { isFromHead, toStoredThread } from "../thread-index.ts";
@@ -31,7 +32,7 @@ import { migrate, partVersion } from "./migrate.ts";
 import { PostgresOutbox } from "./outbox.ts";
 import { AS_VERSION_2, runSteps } from "./schema.ts";
 import { postgresSignals } from "./signals.ts";
-import { perform } from "./work.ts";
+import { numbered, perform } from "./work.ts";
 
 /** A writer may hold the result of a payment, which is worth waiting out a restart for. */
 const WRITER: Patience = { retry: 60_000, answer: 30_000 };
@@ -255,6 +256,15 @@ export class PostgresStore implements Store {
       [`run IN (SELECT id FROM ${this.db.schema}.runs WHERE thread = ?)`, digest(query.threadId)],
       [`run IN (SELECT id FROM ${this.db.schema}.runs WHERE owner = ?)`, digest(query.userId)],
     ]);
+  }
+
+  async schedules(...[query]: Parameters<Store["schedules"]>): ReturnType<Store["schedules"]> {
+    if (!this.#isCurrent) return [];
+    return toSchedules(await this.db.query(...numbered(selectSchedules(query, `${this.db.schema}.schedules`))));
+  }
+
+  swapSchedule(...[swap, limits]: Parameters<Store["swapSchedule"]>): ReturnType<Store["swapSchedule"]> {
+    return this.#transact(() => swapSchedule(swap, limits), limits && "schedules");
   }
 
   async #page<T>(name: string, column: string, query: RunQuery, filters: [string, unknown][]): Promise<T[]> {

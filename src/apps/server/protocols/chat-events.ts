@@ -246,7 +246,7 @@ export function problemOf({ status, error, requests, signals, wakeAt }: Run): st
   if (status === "queued") return "It waits behind an earlier message, and goes on by itself when that is done.";
   if (error || isOver(status)) return error?.message ?? `The run is ${status}.`;
   if (requests.some(({ kind }) => ["approval", "question", "client_tool"].includes(kind))) return undefined;
-  
+
   if (signals && !requests[0]) return "It waits for another system, and goes on by itself when that answers.";
   return requests[0]
     ? `It waits for a person: ${requests[0].question}`

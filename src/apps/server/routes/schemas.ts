@@ -32,6 +32,7 @@ const COMMON = {
   userId: text.optional(),
   status: STATUS,
   usage: USAGE,
+  schedule: z.looseObject({ id: text, at: number, setBy: text.optional() }).optional(),
   createdAt: number,
   updatedAt: number,
 };

@@ -1,0 +1,73 @@
+// What things that wait cost a worker that has nothing to do: its heap, and the time of one sweep.
+// Usage: npm run bench -- idle [sqlite|postgres] [count]
+import assert from "node:assert/strict";
+import { setTimeout as delay } from "node:timers/promises";
+import { createRuntime, workflow } from "stepwell";
+import { startPostgres } from "../../test/support/servers.js";
+import { median, newStorePath, report } from "../support.js";
+
+const [part, count = 100_000] = process.argv.slice(2);
+const COUNT = Number(count);
+const SWEEPS = 301;
+
+const job = workflow({ name: "job", run: () => assert.fail("Nothing is due.") });
+const agents = [job];
+
+/** Each adds the nth of one kind of thing that waits. */
+const KINDS = {
+  schedules: (runtime, n) =>
+    runtime.schedule(job, `Report ${n}.`, {
+      id: `s${n}`,
+      userId: `u${n}`,
+      cron: `0 ${n % 60} 8 1 1 * 2099`,
+      timeZone: "Europe/Oslo",
+    }),
+};
+
+/** Another runtime adds them, so that the worker's heap holds only what the worker keeps. */
+async function fill(store, count) {
+  const runtime = await createRuntime({ store, agents });
+  for (const add of Object.values(KINDS)) {
+    let next = 0;
+    const lane = async () => {
+      while (next < count) await add(runtime, next++);
+    };
+    await Promise.all(Array.from({ length: 4 }, lane));
+  }
+  await runtime.close();
+}
+
+async function measure(worker) {
+  const times = [];
+  for (let sweep = 0; sweep < SWEEPS; sweep++) {
+    const start = performance.now();
+    assert.deepEqual(await worker.recover(), []);
+    times.push(performance.now() - start);
+  }
+  await delay(200);
+  gc();
+  return { sweep: median(times), heap: process.memoryUsage().heapUsed };
+}
+
+async function compare(name, store) {
+  const worker = await createRuntime({ store, agents });
+  void worker.work({ interval: 50 });
+  // The code that adds and sweeps is loaded and compiled before the first figure.
+  await fill(store, Math.min(COUNT, 500));
+  await measure(worker);
+  const before = await measure(worker);
+  await fill(store, COUNT);
+  const after = await measure(worker);
+  await worker.close();
+  console.log(`  ${name}, with ${COUNT.toLocaleString("en-US")} of each: ${Object.keys(KINDS).join(", ")}`);
+  report("heap added to a worker", (after.heap - before.heap) / 1024, "KB");
+  report("heap with them against before", after.heap / before.heap, "×", 1.05);
+  report("an idle sweep with them", after.sweep, "ms");
+  report("time added to an idle sweep", after.sweep - before.sweep, "ms", 5);
+}
+
+if (part !== "postgres") await compare("SQLite", newStorePath());
+if (part !== "sqlite") {
+  const postgres = await startPostgres();
+  await compare("PostgreSQL", postgres.url).finally(() => postgres.remove());
+}

@@ -1,0 +1,145 @@
+// `runtime.schedule()` and `runtime.schedules()`.
+
+import type { Failure } from "../../../util/errors.ts";
+import { invalidOption, StepwellError } from "../../../util/errors.ts";
+import type { Json } from "../../../util/json.ts";
+import { canonical, toJson } from "../../../util/json.ts";
+import { checkOptions, pageSize } from "../../../util/options.ts";
+import type { Definition } from "../../call/definition.ts";
+import type { ScheduledMessage, StoredSchedule } from "../../journal/schedules.ts";
+import type { RuntimeContext } from "../context.ts";
+import { checkStartOptions, type StartOptions } from "../start-options.ts";
+import { screened } from "./message.ts";
+import { saveSchedule } from "./rows.ts";
+import { readTiming, type TimingOptions, tickAfter } from "./timing.ts";
+
+/** When a schedule is due, and how its runs are started. Without a `threadId`, each run has a thread of its own. */
+export interface ScheduleOptions
+  extends TimingOptions,
+    Pick<StartOptions, "threadId" | "userId" | "data" | "untrusted" | "ifBusy" | "launch"> {
+  /** Scheduling an id that exists replaces that schedule. By default it gets a new one. */
+  id?: string;
+}
+
+/** A schedule as it stands. It is plain JSON, and its times are milliseconds since 1970. */
+export interface Schedule {
+  id: string;
+  agent: string;
+  /** As it is stored, without what a guard has removed. */
+  input?: Json;
+  cron?: string;
+  timeZone?: string;
+  at?: number;
+  /** The next tick. It is in the past while that tick waits, and absent if a single time has had its run. */
+  nextAt?: number;
+  threadId?: string;
+  userId?: string;
+  data?: Json;
+  lastRunId?: string;
+  /** Of a reminder: the id of the run that set it. */
+  setBy?: string;
+  /** Why the tick at `nextAt` could not start. It is tried again. */
+  error?: Failure;
+  createdAt: number;
+}
+
+/** Which schedules to list. Every given condition must hold. `after` is the id of the last one of the page before. */
+export interface ScheduleFilter {
+  agent?: string;
+  threadId?: string;
+  userId?: string;
+  after?: string;
+  /** Default 100. */
+  limit?: number;
+}
+
+const OPTIONS = ["id", "cron", "timeZone", "at", "threadId", "userId", "data", "untrusted", "ifBusy", "launch"];
+const MAX_ID = 200;
+
+/** The ids of reminders begin with this, and no other does. */
+export const REMINDER_PREFIX = "reminder:";
+
+/** Stores a schedule, or replaces the one with its id. */
+export async function schedule(
+  context: RuntimeContext,
+  definition: Definition,
+  given: unknown,
+  options: ScheduleOptions,
+): Promise<Schedule> {
+  const { store, host } = context;
+  const { id = host.id(), threadId, userId, data, untrusted, ifBusy, launch } = checked(options);
+  const timing = await readTiming(options, host.now());
+  const input = await definition.accept(given, host.id);
+  await definition.preflight?.(context.model);
+  const owner = threadId === undefined || userId === undefined ? undefined : (await store.thread(threadId))?.owner;
+  if (owner !== undefined && owner !== userId) {
+    const text = `The thread "${threadId}" belongs to another user. Use another threadId.`;
+    throw new StepwellError("thread_forbidden", text, { value: threadId });
+  }
+
+  const addressee = { agent: definition.name, threadId, userId };
+  const message: ScheduledMessage = await screened(context, definition, addressee, {
+    input,
+    data: toJson(data),
+    untrusted: untrusted ? true : undefined,
+    hasDeps: context.deps && true,
+    ifBusy,
+    launch,
+  });
+  // A schema may have transformed the input, or a guard redacted it, into what the schema itself would not take.
+  message.isCheckable = await definition.accept(message.input, host.id).then(
+    () => true as const,
+    () => undefined,
+  );
+  const first = timing.at ?? (await tickAfter(timing, host.now()));
+  const saved = await saveSchedule(context, id, (old) => {
+    // A program that schedules at every start must neither lose a tick that was missed, nor get a finished one again.
+    const kept = old && canonical(old.timing) === canonical(timing) ? old : undefined;
+    const nextAt = kept ? kept.nextAt : first;
+    return {
+      id,
+      generation: kept?.generation ?? host.id(),
+      ...addressee,
+      timing,
+      message: nextAt === undefined ? {} : message,
+      nextAt,
+      dueAt: nextAt,
+      lastRunId: old?.lastRunId,
+      isUnnamed: options.id === undefined || undefined,
+      createdAt: old?.createdAt ?? host.now(),
+    };
+  });
+  return toSchedule(saved);
+}
+
+function checked(options: ScheduleOptions): ScheduleOptions {
+  if ((options as { deps?: unknown } | undefined)?.deps !== undefined)
+    throw invalidOption("A schedule cannot store deps. Give its runtime, and that of each worker, a deps function.");
+  checkOptions(options, OPTIONS, "a schedule");
+  const { id, cron: _cron, timeZone: _timeZone, at: _at, ...start } = options;
+  checkStartOptions(start);
+  if (start.ifBusy === "steer")
+    throw invalidOption('Each tick of a schedule has a run of its own, so its ifBusy cannot be "steer".');
+  if (id === undefined) return options;
+  if (typeof id !== "string" || id === "" || id.length > MAX_ID || !id.isWellFormed())
+    throw invalidOption(`A schedule's id is text of 1 to ${MAX_ID} characters.`, id);
+  if (id.startsWith(REMINDER_PREFIX))
+    throw invalidOption(`Ids that begin with "${REMINDER_PREFIX}" are those of reminders. Choose another.`, id);
+  return options;
+}
+
+/** A page of the schedules that have a tick to come, by id. */
+export async function listSchedules({ store }: RuntimeContext, filter: ScheduleFilter): Promise<Schedule[]> {
+  checkOptions(filter, ["agent", "threadId", "userId", "after", "limit"], "schedules()");
+  const { agent, limit = 100, ...query } = filter;
+  const agents = agent === undefined ? undefined : [agent];
+  return (await store.schedules({ ...query, agents, limit: pageSize(limit) })).map(toSchedule);
+}
+
+/** A row as users see it. */
+export function toSchedule(row: StoredSchedule): Schedule {
+  const { id, agent, timing, nextAt, threadId, userId, lastRunId, setBy, error, createdAt } = row;
+  const { input, data } = row.message;
+  const shown = { id, agent, input, ...timing, nextAt, threadId, userId, data, lastRunId, setBy, error, createdAt };
+  return toJson(shown) as unknown as Schedule;
+}
