@@ -6,6 +6,7 @@ export { type EmbedderSource, embedder } from "./adapters/providers/names.ts";
 export { defaultStore, type Location, placeOf, withoutSecrets } from "./adapters/stores/location.ts";
 export { isMissing, openStore } from "./adapters/stores/open.ts";
 export { openPart } from "./adapters/stores/part.ts";
+export { REPLACED, type ReplacedEntry, rewindMemory } from "./adapters/stores/rewound-memory.ts";
 export { all, type Dialect, type Part, TYPES, UNLIMITED, type Value, type Work } from "./adapters/stores/sql.ts";
 export { cacheOwner, eraseCached } from "./adapters/stores/user-data.ts";
 // Definitions: the inside of an agent or a workflow.
@@ -27,7 +28,7 @@ export { type Answer, FOR_SUB_AGENTS } from "./core/call/middleware.ts";
 // The read model: a run's typed records, its thread's state, and the requests that it sent.
 export { RequestLog, transcriptRequest } from "./core/context/requests.ts";
 export { describePart } from "./core/context/summary.ts";
-export { trackSteps, watchDeletion } from "./core/engine/current-step.ts";
+export { currentRunIn, trackSteps, watchDeletion } from "./core/engine/current-step.ts";
 export type { PlannedStep } from "./core/engine/execute-step.ts";
 export { never } from "./core/engine/execution.ts";
 // Isolated runtimes, and copies of runs.

@@ -27,6 +27,7 @@ export type { PolicyOptions as Policy } from "./core/policy/rules.ts";
 export type { Decision } from "./core/runtime/decide.ts";
 export type { ForkOptions } from "./core/runtime/fork.ts";
 export type { LiveRun } from "./core/runtime/live.ts";
+export type { RewindOptions } from "./core/runtime/rewind.ts";
 export type { RunOptions } from "./core/runtime/runtime.ts";
 export type { Schedule, ScheduleOptions } from "./core/runtime/schedules/schedule.ts";
 export type { SignalOptions, SignalResult } from "./core/runtime/signals.ts";

@@ -80,6 +80,11 @@ export function longThread(see) {
   return {
     agents: [desk, flow],
     kinds: [...Object.keys(SCRIPTS), "flow"],
+    /** Rewinds the thread "t" by so many runs. Those count that are dropped already, and so do rewinds. */
+    async rewind(runtime, n) {
+      const runs = await runtime.runs({ threadId: "t", limit: n });
+      if (runs.length > 0) await runtime.rewind("t", { before: runs.at(-1).id });
+    },
     /** Sends one message to the thread "t". */
     send(runtime, kind, n, threadId = "t") {
       script = SCRIPTS[kind]?.(n) ?? [];

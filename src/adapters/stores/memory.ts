@@ -5,6 +5,7 @@ import {
   claimsOf,
   consumedBy,
   type DataSubject,
+  type DroppedRuns,
   fulfilledBy,
   inboxChange,
   isIndexed,
@@ -293,6 +294,10 @@ export class MemoryStore implements Store {
       this.outbox.publish("", { topic: "deleted", key: JSON.stringify(each), at });
     this.signals.erase(subject);
     this.#erased = [...this.#erased.filter((each) => each.at > at - RECENT), { key: subjectKey(subject), at }];
+  }
+
+  async eraseRuns(dropped: DroppedRuns, at: number): Promise<void> {
+    this.outbox.publish("", { topic: "rewound", key: JSON.stringify(dropped), at });
   }
 
   async wasErased(subjects: readonly DataSubject[], after: number): Promise<boolean> {

@@ -1,6 +1,6 @@
 import { setImmediate } from "node:timers/promises";
 import type { Claim, JournalEvent, Request } from "../../core/journal/events.ts";
-import type { DataSubject, RunSummary, StoredThread } from "../../core/journal/indexes.ts";
+import type { DataSubject, DroppedRuns, RunSummary, StoredThread } from "../../core/journal/indexes.ts";
 import { subjectKey } from "../../core/journal/indexes.ts";
 import type {
   AppendResult,
@@ -32,7 +32,7 @@ import { Wiper } from "./sqlite-wipe.ts";
 import { perform } from "./sqlite-work.ts";
 import type { ThreadRow } from "./thread-index.ts";
 import { isFromHead, toStoredThread } from "./thread-index.ts";
-import { erase, notePruned, wasErased } from "./user-data.ts";
+import { erase, eraseRuns, notePruned, wasErased } from "./user-data.ts";
 
 const json = JSON.stringify;
 
@@ -129,6 +129,10 @@ export class SqliteStore implements Store {
 
   erase(subject: DataSubject, at: number): Promise<void> {
     return this.#transact(() => erase(subject, at, (id) => all("SELECT 1 FROM threads WHERE id = ?", json(id))));
+  }
+
+  eraseRuns(dropped: DroppedRuns, at: number): Promise<void> {
+    return this.#transact(() => eraseRuns(dropped, at));
   }
 
   wasErased(subjects: readonly DataSubject[], after: number): Promise<boolean> {

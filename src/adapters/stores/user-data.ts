@@ -1,9 +1,10 @@
 // What the SQL stores keep of a thread or a user beside the journal, so that any process can delete it.
 
-import { type DataSubject, subjectKey } from "../../core/journal/indexes.ts";
-import { LOCAL_AGE } from "../../core/journal/outbox.ts";
+import { type DataSubject, type DroppedRuns, subjectKey } from "../../core/journal/indexes.ts";
+import { LOCAL_AGE, type Topic } from "../../core/journal/outbox.ts";
 import { RECENT } from "../../core/journal/store.ts";
 import { expire } from "./outbox-sql.ts";
+import { rewindMemory } from "./rewound-memory.ts";
 import { all, type Work } from "./sql.ts";
 
 const json = JSON.stringify;
@@ -66,11 +67,22 @@ function* eraseFrom(parts: readonly string[], subject: DataSubject, at: number):
   for (const name of parts) if (PARTS[name]) yield* PARTS[name](subject);
   yield* all("DELETE FROM pruned WHERE thread = ?", subjectKey(subject));
   yield* all(`DELETE FROM signals WHERE ${subject.userId === undefined ? "thread" : "owner"} = ?`, subjectKey(subject));
+  yield* publish("deleted", subject, at);
+}
+
+/** See `Store.eraseRuns`. */
+export function* eraseRuns(dropped: DroppedRuns, at: number): Work<void> {
+  if ((yield* partNames()).includes("memory")) yield* rewindMemory(dropped);
+  yield* publish("rewound", dropped, at);
+}
+
+function* publish(topic: Topic, subject: DataSubject | DroppedRuns, at: number): Work<void> {
   yield* all(
     `INSERT INTO outbox (subscriber, news, run, agent, key, created_at, send_at)
-     SELECT subscriber, topic, '', '', ?, ?, 0 FROM subscriptions WHERE topic = 'deleted' AND expires_at > ?`,
+     SELECT subscriber, topic, '', '', ?, ?, 0 FROM subscriptions WHERE topic = ? AND expires_at > ?`,
     json(subject),
     at,
+    topic,
     at,
   );
 }

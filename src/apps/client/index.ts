@@ -186,7 +186,7 @@ export function createClient({ url, token, fetch: send = (url, init) => fetch(ur
     get: <Output = unknown>(runId: string) => request<Run<Output>>("GET", `runs/${part(runId)}`),
     runs: (
       query: Page & { agent?: string; threadId?: string; userId?: string; status?: RunStatus; search?: string } = {},
-    ) => request<ListedRun[]>("GET", "runs", { query }),
+    ) => request<(ListedRun & { dropped?: true })[]>("GET", "runs", { query }),
     cancel: (runId: string) => request<Run>("POST", `runs/${part(runId)}/cancel`),
     resume: (runId: string, { wait, signal }: WaitOptions = {}) =>
       request<Run>("POST", `runs/${part(runId)}/resume`, { query: { wait }, signal }),
@@ -203,7 +203,13 @@ export function createClient({ url, token, fetch: send = (url, init) => fetch(ur
     threads: (query: Page & { agent?: string; userId?: string } = {}) =>
       request<{ id: string; latestRun: ListedRun }[]>("GET", "threads", { query }),
     thread: (threadId: string) =>
-      request<{ id: string; runs: ListedRun[]; messages: Message[] }>("GET", `threads/${part(threadId)}`),
+      request<{ id: string; runs: (ListedRun & { dropped?: true })[]; messages: Message[] }>(
+        "GET",
+        `threads/${part(threadId)}`,
+      ),
+    /** Leaves a run and those after it out of a thread's conversation. */
+    rewind: (threadId: string, body: { before: string; key?: string }) =>
+      request<{ rewound: true }>("POST", `threads/${part(threadId)}/rewind`, { body }),
     deleteThread: (threadId: string) => request<{ deleted: boolean }>("DELETE", `threads/${part(threadId)}`),
     /** Adds a schedule, or replaces the one with its `id`. For admins. */
     schedule: (agent: string, input: unknown, options: Omit<ScheduleOptions, "launch">) =>

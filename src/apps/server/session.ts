@@ -7,6 +7,7 @@ import { findRequest, findRun } from "../../core/journal/store.ts";
 import type { Message } from "../../core/model/messages.ts";
 import { Position } from "../../core/runtime/watch/position.ts";
 import { loadRun } from "../../core/thread/checkpoint.ts";
+import { droppedRuns } from "../../core/thread/dropped-runs.ts";
 import { type ListedRun, toListed } from "../../core/thread/run.ts";
 import type {
   Decision,
@@ -99,6 +100,12 @@ export class Session {
       if (page.length === 0 || page.length < limit) return items;
       after = page.at(-1)?.id;
     }
+  }
+
+  /** Marks those of one thread's runs that are no part of its conversation, because of a rewind. */
+  async markDropped(runs: RunItem[]): Promise<(RunItem & { dropped?: true })[]> {
+    const dropped = await droppedRuns(this.service.parts.store, runs);
+    return runs.map((run) => (dropped.has(run.id) ? { ...run, dropped: true } : run));
   }
 
   /** A thread's record, if it exists. Throws if it is another user's, or hidden from its owner. */

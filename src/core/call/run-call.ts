@@ -15,7 +15,7 @@ import type { ToolContext } from "../tool/tool.ts";
 import { describeTool, namesOf } from "../tool/toolset.ts";
 import { awaitApproval, handleMissingTool, requestFor } from "./approval.ts";
 import type { Allowed, PendingCall } from "./call.ts";
-import type { LockQueue } from "./definition.ts";
+import type { Frame, LockQueue } from "./definition.ts";
 import { enterChild, requireDefinition } from "./definition.ts";
 import { admit } from "./rate-limits.ts";
 import { besideTwins, joinTwin, pendingTwins } from "./twins.ts";
@@ -68,7 +68,7 @@ async function authorize(call: PendingCall): Promise<Allowed | undefined> {
   if (verdict.type === "allow" || !isNew) return allowed;
   // The tool will not run again for a key whose work is done, so there is nothing to approve.
   const onceKeys = keysOf(call, allowed);
-  if (onceKeys && (await isRepeat(call, onceKeys))) return { ...allowed, onceKeys };
+  if (onceKeys && (await isRepeat(caller.frame, scope.place(call.key).path, onceKeys))) return { ...allowed, onceKeys };
   return awaitApproval(call, entry, key, verdict.input, verdict);
 }
 
@@ -78,9 +78,10 @@ function keysOf({ caller: { frame } }: PendingCall, { entry, input }: Allowed): 
   return onceKeys(namesOf(entry), undefined, once(input.value, frame.run), [input.value, frame.run.userId]);
 }
 
-async function isRepeat({ caller, scope, key }: PendingCall, keys: Once["keys"]): Promise<boolean> {
+/** Whether the call or step at a path will get an earlier one's result by its `once` key, and not run. */
+export async function isRepeat({ scope, interceptor }: Frame, path: string, keys: Once["keys"]): Promise<boolean> {
   const { execution } = scope;
-  const recorded = caller.frame.interceptor?.wasRepeat?.(scope.place(key).path);
+  const recorded = interceptor?.wasRepeat?.(path);
   return recorded ?? execution.useStore(() => isFulfilled(execution.journal.store, keys));
 }
 

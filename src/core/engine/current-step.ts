@@ -1,4 +1,4 @@
-// Lets a feature find out, from inside a step's work, that the step's run has been deleted.
+// Lets a feature find out, from inside a step's work, which run the step belongs to, and that it has been deleted.
 
 import { AsyncLocalStorage } from "node:async_hooks";
 import { DELETED } from "../journal/outbox.ts";
@@ -24,4 +24,10 @@ export function watchDeletion(): () => boolean {
   const run = current?.getStore()?.run;
   return () =>
     (run?.cancelRequested ?? (run?.stop?.type === "run-ended" ? run.stop : undefined))?.stopReason === DELETED;
+}
+
+/** The id of the run whose step calls this, if that run is in this thread. */
+export function currentRunIn(threadId: string | undefined): string | undefined {
+  const run = current?.getStore()?.run;
+  return run && run.header.threadId === threadId ? run.id : undefined;
 }

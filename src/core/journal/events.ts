@@ -129,7 +129,7 @@ export interface RunHeader {
   agent: string;
   /**
    * `"agent"` or `"workflow"`. Other kinds are stored already over: `"seed"` for imported messages, `"operator"` for an
-   * operator's message, `"takeover"` for a change of who answers, and `"deleted"` for the write in doubt of a deleted run.
+   * operator's message, `"takeover"` for a change of who answers, `"rewind"`, and `"deleted"` for the write in doubt of a deleted run.
    */
   kind: string;
   input?: Json;
@@ -154,6 +154,7 @@ export interface RunHeader {
   sources?: string[];
   schedule?: Tick;
   fork?: Fork;
+  rewind?: Rewind;
   /** It is the copy of a run that took place elsewhere, and cannot go on. */
   isCopy?: true;
   /** It was sent with `ifBusy: "background"`, so a run that only waits makes way for it. */
@@ -193,6 +194,31 @@ export interface Fork {
   liveWrites?: true;
   /** Who made it: the run's own user through the server, or anyone else. An older fork does not say. */
   madeBy?: "owner" | "operator";
+}
+
+/** The kind, and the agent, of the run that stands for a rewind. */
+export const REWIND = "rewind";
+
+/** What a rewind drops: the runs from one of its thread up to itself. It covers an earlier rewind's runs wholly, or not at all. */
+export interface Rewind {
+  /** How many runs come before the first dropped one. Unlike its `runId`, this holds in a copy of the thread too. */
+  from: number;
+  runId: string;
+  /** Those of the runs that no earlier rewind has dropped. */
+  writes: DroppedWrite[];
+}
+
+/** A write of a dropped run, by a tool or else by the workflow's step with this key. */
+export interface DroppedWrite {
+  tool?: string;
+  step?: string;
+  /** The start of its arguments as they ran, as JSON. */
+  input?: string;
+  /** The tools of the calls around it, the outermost first, and whether any of them is sealed. */
+  within?: string[];
+  isSealed?: true;
+  /** It may or may not have happened. */
+  isUnsure?: true;
 }
 
 /** Where in a run something happened. */

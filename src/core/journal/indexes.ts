@@ -131,6 +131,12 @@ export const threadOrigin = ({ fork, isCopy }: RunHeader): StoredThread["origin"
 /** Whose data is deleted: a thread's or a user's. */
 export type DataSubject = { threadId: string; userId?: undefined } | { userId: string; threadId?: undefined };
 
+/** The runs of a thread that a rewind drops. */
+export interface DroppedRuns {
+  threadId: string;
+  runs: Pick<RunSummary, "id" | "createdAt" | "updatedAt">[];
+}
+
 /** The hash under which other data refers to a thread or a user. */
 export const subjectKey = ({ threadId, userId }: DataSubject): string =>
   hash(JSON.stringify(userId === undefined ? [null, threadId] : [userId]));

@@ -4,7 +4,7 @@ import type { JournalEvent } from "./events.ts";
 import { inboxChange, type RunSummary } from "./indexes.ts";
 
 /** What can be subscribed to. */
-export type Topic = "request.opened" | "run.finished" | "deleted";
+export type Topic = "request.opened" | "run.finished" | "deleted" | "rewound";
 
 /** What last happened to a run, as a scheduler is told. */
 export type RunChange = "decided" | "cancelled" | "changed";
@@ -96,7 +96,7 @@ export function announcementsOf(event: JournalEvent): { topic: Topic; key: strin
 /** What a commit announces. A run's first commit may hold what happened elsewhere, which is no news. */
 export function announcementsIn(events: readonly JournalEvent[]): ReturnType<typeof announcementsOf> {
   const [first] = events;
-  if (first?.type === "run-created" && (first.isCopy || first.fork || first.kind === "seed")) return [];
+  if (first?.type === "run-created" && (first.isCopy || first.fork || first.rewind || first.kind === "seed")) return [];
   const isStub = first?.type === "run-created" && first.kind === "deleted";
   return events.flatMap(announcementsOf).filter(({ topic }) => !isStub || topic === "request.opened");
 }

@@ -1,5 +1,7 @@
 import type { Claim, EventOf, IndexedStatus, JournalEvent, Request, Worker } from "./events.ts";
 import type { DataSubject, RunSummary, StoredThread } from "./indexes.ts";
+import type { RunStatus } from "./events.ts";
+import type { DroppedRuns } from "./indexes.ts";
 import type { Outbox } from "./outbox.ts";
 import type { ScheduleLimits, ScheduleQuery, ScheduleSwap, StoredSchedule, SwapResult } from "./schedules.ts";
 import type { Signals } from "./signals.ts";
@@ -50,6 +52,8 @@ export interface Store {
   deleteThread(fence: Fence, prunedAt?: number): Promise<boolean>;
   /** Removes what memory, the cache and the buffered signals keep of a thread, or of a user and the user's pruned threads, and publishes the deletion. */
   erase(subject: DataSubject, at: number): Promise<void>;
+  /** Takes back what some runs have saved to memory, and publishes that they are dropped. */
+  eraseRuns(dropped: DroppedRuns, at: number): Promise<void>;
   /** Whether any of these has been erased after a time that is less than `RECENT` ago. */
   wasErased(subjects: readonly DataSubject[], after: number): Promise<boolean>;
   /** Takes what has been deleted out of the store's files too, as far as it can. */

@@ -194,6 +194,15 @@ const inDoubt: Check = {
       : undefined,
 };
 
+/** A call of a tool that has made a write in a run which a rewind has dropped. */
+const rewound: Check = {
+  applies: (entry) => entry,
+  run({ call, frame }) {
+    const reason = call && frame.thread.droppedWrites.reasonForCall(namesOf(call.entry));
+    return reason ? { type: "ask", reason } : undefined;
+  },
+};
+
 /** Arguments that must come from the user, the application or a tool. */
 const grounded: Check = {
   applies: (entry) => entry?.tool.grounded,
@@ -260,6 +269,7 @@ const CHECKS: readonly Check[] = [
   custom,
   repeats,
   inDoubt,
+  rewound,
   grounded,
   taint,
   risk,

@@ -1,16 +1,19 @@
 import { hash } from "../../util/text.ts";
 import type { Middleware } from "../call/middleware.ts";
-import type { DataSubject } from "../journal/indexes.ts";
+import type { DataSubject, DroppedRuns } from "../journal/indexes.ts";
 import type { OutboxMessage } from "../journal/outbox.ts";
 import type { Notifier, Subscriber } from "./notifier.ts";
 import type { RelayParts } from "./scheduler.ts";
 
 const KEPT_IN = Symbol.for("stepwell.keptIn");
+const ON_REWIND = Symbol.for("stepwell.onRewind");
 
-type Hook = NonNullable<Middleware["onDelete"]> & { [KEPT_IN]?: unknown };
+type OnRewind = (dropped: DroppedRuns) => unknown;
+type Hook = NonNullable<Middleware["onDelete"]> & { [KEPT_IN]?: unknown; [ON_REWIND]?: OnRewind };
 
-/** Marks the `onDelete` of memory or of a cache with the place of its tables. A store at that place deletes from them itself. */
-export const keptIn = (place: unknown, hook: Hook): Hook => Object.assign(hook, { [KEPT_IN]: place });
+/** Marks the `onDelete` of memory or of a cache with the place of its tables. A store at that place deletes from them itself, also for a rewind. */
+export const keptIn = (place: unknown, hook: Hook, onRewind?: OnRewind): Hook =>
+  Object.assign(hook, { [KEPT_IN]: place, [ON_REWIND]: onRewind });
 
 /** An agent or a workflow, as far as its middleware goes. */
 export interface HookOwner {
@@ -66,7 +69,8 @@ export class DeleteHooks {
   }
 
   /** A middleware that several agents share gets a message through each, and is called for the first. */
-  async #call(middleware: Middleware, { key, createdAt }: OutboxMessage): Promise<void> {
+  async #call(middleware: Middleware, { type, key, createdAt }: OutboxMessage): Promise<void> {
+    if (type === "rewound") return void (await (middleware.onDelete as Hook)[ON_REWIND]?.(JSON.parse(key)));
     const id = hash(`${createdAt} ${key}`);
     const last = this.#lastCalls.get(middleware);
     if (last?.id === id) return last.done;
@@ -91,7 +95,7 @@ export class DeleteHooks {
     const middleware = new Map<string, Middleware>();
     const subscriber: Subscriber = {
       name,
-      topics: ["deleted"],
+      topics: (onDelete as Hook)[KEPT_IN] === undefined ? ["deleted"] : ["deleted", "rewound"],
       isLocal: (onDelete as Hook)[KEPT_IN] === ":memory:",
       deliver: async (message) => {
         for (const each of new Set(middleware.values())) await this.#call(each, message);

@@ -253,4 +253,4 @@ export class Notifier {
   }
 }
 
-const isDeletion = ({ type }: OutboxMessage) => type === "deleted";
+const isDeletion = ({ type }: OutboxMessage) => type === "deleted" || type === "rewound";

@@ -28,6 +28,7 @@ import type { LiveRun } from "./live.ts";
 import { live } from "./live.ts";
 import { resumeInBackground, withFollowUps } from "./resume.ts";
 import { deleteThread, deleteUser, prune } from "./retention.ts";
+import { type RewindOptions, rewind } from "./rewind.ts";
 import { runScheduledWorker } from "./scheduled-worker.ts";
 import { removeSchedules } from "./schedules/rows.ts";
 import {
@@ -244,9 +245,18 @@ export class Runtime {
   }
 
   /** Adds an app's existing AI SDK messages to a thread. System messages are left out: an agent has its own instructions. */
-  async seed(threadId: string, messages: readonly InputMessage[], options: { userId?: string } = {}): Promise<void> {
-    checkOptions(options, ["userId"], "seed()");
-    return this.#task((context) => seed(context, threadId, messages, options.userId));
+  async seed(
+    threadId: string,
+    messages: readonly InputMessage[],
+    options: Pick<StartOptions, "userId" | "key"> = {},
+  ): Promise<void> {
+    checkOptions(options, ["userId", "key"], "seed()");
+    return this.#task((context) => seed(context, threadId, messages, options));
+  }
+
+  /** Leaves a run and those after it out of a thread's later prompts, and cancels them. It undoes no write. */
+  rewind(threadId: string, options: RewindOptions): Promise<void> {
+    return this.#task((context) => rewind(context, requireId(threadId), options ?? {}));
   }
 
   /** Gives a thread to an operator. Its user's messages are stored, and no model answers them until `handBack()`. */

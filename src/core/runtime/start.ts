@@ -3,6 +3,7 @@ import type { Failure } from "../../util/errors.ts";
 import { StepwellError } from "../../util/errors.ts";
 import type { Json } from "../../util/json.ts";
 import { toJson } from "../../util/json.ts";
+import { hash } from "../../util/text.ts";
 import type { Definition } from "../call/definition.ts";
 import type { JournalEvent, NewEvent, RunHeader } from "../journal/events.ts";
 import { FORMAT, isOver, UNFINISHED } from "../journal/events.ts";
@@ -235,16 +236,24 @@ export async function seed(
   context: RuntimeContext,
   threadId: string,
   messages: readonly unknown[],
-  userId: string | undefined,
+  { userId, key }: Pick<StartOptions, "userId" | "key">,
 ): Promise<void> {
-  checkStartOptions({ threadId, userId });
+  checkStartOptions({ threadId, userId, key });
   if (!Array.isArray(messages))
     throw new StepwellError("invalid_input", "A thread is seeded with a list of messages.", { value: messages });
   const input = toJson(await importMessages(messages, context.host.id));
   await checkOwner(context, threadId, userId);
-  if ((await context.store.runs({ threadId, status: UNFINISHED })).length > 0) throw threadBusy(threadId);
+  const stored = key && hash(JSON.stringify([threadId, key]), 32);
+  const isBusy = (await context.store.runs({ threadId, status: UNFINISHED })).length > 0;
+  if (stored && (await context.store.runs({ agent: "seed", key: stored })).length > 0) return;
+  if (isBusy) throw threadBusy(threadId);
   const done: NewEvent = { type: "run-ended", status: "done", text: "", usage: NO_USAGE };
-  await create(context, { runId: context.host.id() }, { threadId, agent: "seed", kind: "seed", input, userId }, done);
+  await create(
+    context,
+    { runId: context.host.id() },
+    { threadId, agent: "seed", kind: "seed", input, userId, key: stored },
+    done,
+  );
 }
 
 /** False if a run with the same key has got there first. */

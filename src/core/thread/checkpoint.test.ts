@@ -38,7 +38,7 @@ const DAMAGE = {
 /** Sends the messages, each from a new process, and lists all that the model, the tools and the callers saw. */
 async function transcriptOf(store, messages, damage = async () => {}, withSync = false) {
   const seen = [];
-  const { agents, send } = longThread(async (what, value) => {
+  const { agents, send, rewind } = longThread(async (what, value) => {
     seen.push(`${what} ${hash(JSON.stringify(value), 12)}`);
     if (what === "prompt" && seen.length % 7 === 0) await damage();
   });
@@ -46,6 +46,10 @@ async function transcriptOf(store, messages, damage = async () => {}, withSync =
   const { boot: bootWith } = world(store);
   const boot = (options) => bootWith(options, { withSync });
   for (const [kind, n] of messages) {
+    if (kind === "rewind") {
+      await rewind(await boot({ agents }), Math.ceil(n / 2));
+      continue;
+    }
     let run = await send(await boot({ agents }), kind, n);
     for (let isRetried = false; run.status === "paused" || (run.error?.code === "unauthorized" && !isRetried); ) {
       await damage();
@@ -61,8 +65,11 @@ async function transcriptOf(store, messages, damage = async () => {}, withSync =
   return [...seen, hash(JSON.stringify(await (await boot()).messages("t")))];
 }
 
-test("prompts and results are the same with checkpoints, with damaged ones, and with none", async () => {
-  const message = fc.tuple(fc.constantFrom(...longThread().kinds), fc.integer({ min: 1, max: 9 }));
+test("prompts and results are the same with checkpoints, with damaged ones, and with none, also after rewinds", async () => {
+  const message = fc.tuple(
+    fc.constantFrom(...longThread().kinds, "rewind", "rewind", "rewind"),
+    fc.integer({ min: 1, max: 9 }),
+  );
   const damages = fc.infiniteStream(
     fc.oneof({ arbitrary: fc.constant("none"), weight: 2 }, fc.constantFrom(...Object.keys(DAMAGE))),
   );
@@ -179,6 +186,26 @@ test("get, decide and resume read the end of a long run", async () => {
   expect([(await runtime.get(id)).text, execute.mock.calls.length]).toEqual(["Done.", 600]);
   await runtime.decide(first.id, { approve: true });
   await expect(runtime.decide(first.id, { approve: false })).rejects.toThrow("already decided otherwise");
+});
+
+test("a rewind costs one more reading of its thread, however many came before it", async () => {
+  const { store, readsOf } = await countingStore();
+  const { agents, send, rewind } = longThread(async () => {});
+  const runtime = await open({ store, agents });
+  for (let n = 0; n < 40; n++) {
+    await send(runtime, "chat", n);
+    if (n % 2 === 1) await rewind(runtime, 1);
+  }
+  const all = (await readsOf(() => runtime.messages("t"))).events / 2;
+  await rewind(runtime, 30);
+  const [first, second] = [
+    await readsOf(() => send(runtime, "chat", 0)),
+    await readsOf(() => send(runtime, "chat", 1)),
+  ];
+  expect(all).toBeGreaterThan(300);
+  // The index of evidence is built again too.
+  expect(first.events).toBeLessThan(2.5 * all);
+  expect(second.events).toBeLessThan(30);
 });
 
 test("only the files of the prompt are read, once, and cleared results not at all", async () => {

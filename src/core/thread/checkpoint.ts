@@ -96,18 +96,11 @@ export interface LoadedThread {
 
 /** Reads a thread's checkpoint and the events after it, as far as the end of a run. */
 export async function loadThread(store: Store, ref: RunRef, isNewThread = false): Promise<LoadedThread> {
-  const saved = isNewThread
-    ? undefined
-    : unseal<LoadedThread>(await store.checkpoint(ref.threadId, checkpointName(ref)));
-  if (saved?.run.header.threadId === ref.threadId) {
-    const restored = {
-      ...saved,
-      thread: ThreadState.restore(saved.thread),
-      run: StoredRun.restore(saved.run),
-      tail: 0,
-    };
+  const text = isNewThread ? undefined : await store.checkpoint(ref.threadId, checkpointName(ref));
+  const restored = restore(text);
+  if (restored?.run.header.threadId === ref.threadId) {
     // If the events do not fit the checkpoint, the journal decides.
-    const loaded = await fold(store, ref, restored, true).catch((error) => {
+    const loaded = await fold(store, ref, restored, true, text).catch((error) => {
       if (codeOf(error)?.startsWith("store_")) throw error;
     });
     if (loaded) return loaded;
@@ -115,12 +108,21 @@ export async function loadThread(store: Store, ref: RunRef, isNewThread = false)
   return fold(store, ref, undefined, true);
 }
 
+function restore(text: string | undefined): LoadedThread | undefined {
+  const saved = unseal<LoadedThread>(text);
+  return saved && { ...saved, thread: ThreadState.restore(saved.thread), run: StoredRun.restore(saved.run), tail: 0 };
+}
+
 /** Reads a thread from its first event to the end of a run, with its whole history. Files are left unread. */
 export const loadWholeThread = (store: Store, ref: RunRef): Promise<LoadedThread> => fold(store, ref, undefined, false);
 
 /** The same, from a store that can read without waiting. */
 export function loadWholeThreadNow(reads: SyncReads, ref: RunRef): LoadedThread {
-  const loaded = emptyThread();
+  const loaded = foldNow(reads, ref, emptyThread());
+  return loaded.thread.dropped.staleFrom === undefined ? loaded : foldNow(reads, ref, secondPass(loaded));
+}
+
+function foldNow(reads: SyncReads, ref: RunRef, loaded: LoadedThread): LoadedThread {
   for (let page: StoredCommit[] | undefined; !page || page.length === PAGE; ) {
     page = reads.readThread(ref.id, page?.at(-1), PAGE, deferFiles(loaded));
     applyPage(loaded, page, ref.id);
@@ -129,13 +131,28 @@ export function loadWholeThreadNow(reads: SyncReads, ref: RunRef): LoadedThread 
   return loaded;
 }
 
+/** A fold that has met a rewind is made once more, with all rewinds known. `checkpoint` is the text that `from` was restored from. */
 async function fold(
   store: Store,
   ref: RunRef,
   from: LoadedThread | undefined,
   mayPrune: boolean,
+  checkpoint?: string,
 ): Promise<LoadedThread> {
-  const loaded = from ?? emptyThread();
+  const loaded = await foldOnce(store, ref, from ?? emptyThread(), mayPrune);
+  if (loaded.thread.dropped.staleFrom === undefined) return loaded;
+  return foldOnce(store, ref, secondPass(loaded, restore(checkpoint)), mayPrune);
+}
+
+/** Where a stale fold begins again: at the checkpoint if no run in that has been dropped since, or else at the thread's start. */
+function secondPass({ thread: { dropped } }: LoadedThread, saved?: LoadedThread): LoadedThread {
+  const start = saved && saved.thread.dropped.runs <= (dropped.staleFrom ?? 0) ? saved : emptyThread();
+  start.thread.dropped.expect(dropped);
+  return start;
+}
+
+async function foldOnce(store: Store, ref: RunRef, loaded: LoadedThread, mayPrune: boolean): Promise<LoadedThread> {
+  const from = loaded.run.length > 0 ? loaded : undefined;
   for await (const page of commitsOf(store, ref.id, from && positionOf(from.run), deferFiles(loaded))) {
     const cuts = page.flatMap(({ events }) => events.map(asRecord).filter(isCut));
     if (cuts.length > 0) loaded.tail += MIN_EVENTS;

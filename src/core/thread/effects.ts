@@ -116,7 +116,7 @@ interface OpenWrite extends Unsettled {
 export type Doubt = Pick<Request, "id" | "runId" | "path"> & Unsettled & Pick<OpenWrite, "step">;
 
 /** What a step is known by in another run. The position of an item of `map()` says nothing there. */
-const stepKeyOf = (path: string) => path.slice(path.lastIndexOf("/") + 1).replace(/^item-\d+$/, "item");
+export const stepKeyOf = (path: string): string => path.slice(path.lastIndexOf("/") + 1).replace(/^item-\d+$/, "item");
 
 /** Whether calling it again could repeat a write that nothing else holds back. */
 const hasWritten = (call: Begun | undefined) =>

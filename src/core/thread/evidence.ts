@@ -13,6 +13,7 @@ import { isFileData } from "./files.ts";
 import { messagesOf } from "./input.ts";
 import type { Ended } from "./records.ts";
 import { Decoder } from "./records.ts";
+import { DroppedRanges } from "./rewinds.ts";
 
 /** The texts that values can be taken from, with the arguments of the call that may only be echoing them. */
 interface Source {
@@ -35,6 +36,7 @@ class Evidence {
   /** Those since the last checkpoint. */
   sources: Source[] = [];
   decoder = new Decoder();
+  dropped = new DroppedRanges();
   /** The paths of the running calls that may store what they are given. */
   private storing = new Set<string>();
   /** The paths of the workflows that are running as tools, and in which no model has spoken. */
@@ -47,6 +49,7 @@ class Evidence {
     const record = this.decoder.decode(event);
     switch (record.type) {
       case "run-created":
+        this.dropped.begin(record);
         this.storing.clear();
         this.workflows.clear();
         this.#add(record.data);
@@ -59,6 +62,7 @@ class Evidence {
         this.#said(record.input);
         break;
       case "noted":
+        if (this.dropped.isSkipped) break;
         if (record.kind === "given") this.#said(record.value);
         if (record.kind !== "setup" || record.value.instructions === this.instructions) break;
         this.instructions = record.value.instructions;
@@ -91,7 +95,11 @@ class Evidence {
   }
 
   #add(gave: unknown, call?: { asked: unknown; stores?: boolean }): void {
-    const source: Source = { gave: textsIn(gave), ...(call && { asked: textsIn(call.asked), stores: call.stores }) };
+    // A dropped run gives nothing, but what its calls have stored can still be read back.
+    const source: Source = {
+      gave: this.dropped.isSkipped ? [] : textsIn(gave),
+      ...(call && { asked: textsIn(call.asked), stores: call.stores }),
+    };
     if (source.gave.length > 0 || source.stores) this.sources.push(source);
   }
 
@@ -184,28 +192,25 @@ export interface EvidenceSource extends RunRef {
 
 /** Brings the index up to date. Returns the sources that it does not hold yet, and whether it holds any. */
 export async function indexEvidence(
-  { store, fence, id, threadId, isBackground }: EvidenceSource,
+  source: EvidenceSource,
   rebuild = false,
+  rewinds?: DroppedRanges,
 ): Promise<{ recent: Source[]; hasParts: boolean }> {
+  const { store, fence, id, threadId, isBackground } = source;
   const found = rebuild ? undefined : unseal<Evidence>(await store.checkpoint(threadId, "evidence"));
   const saved = found?.threadId === threadId ? found : undefined;
   const evidence = Object.assign(new Evidence(), saved, {
     threadId,
     decoder: Object.assign(new Decoder(), saved?.decoder),
+    dropped: Object.assign(new DroppedRanges(), saved?.dropped),
   });
-  if (isBackground) {
-    // It does not hold the thread, so it saves nothing. Later runs may have taken the index past it.
-    let isBehind = true;
-    for await (const page of commitsOf(store, id, evidence.position)) {
-      for (const { events } of page) for (const event of events) evidence.apply(event);
-      isBehind &&= page.length === 0;
-    }
-    if (isBehind) for (const event of await store.read(id, 0, undefined, isFileData)) evidence.apply(event);
-    return { recent: evidence.sources, hasParts: evidence.position !== undefined };
-  }
-  let unsaved = 0;
+  if (rewinds) evidence.dropped.expect(rewinds);
+  let [unsaved, isPast] = [0, true];
   for await (const page of commitsOf(store, id, evidence.position)) {
     for (const { events } of page) for (const event of events) evidence.apply(event);
+    isPast &&= page.length === 0;
+    // A run in the background does not hold the thread, so it saves nothing.
+    if (evidence.dropped.staleFrom !== undefined || isBackground) continue;
     unsaved += page.reduce((sum, { events }) => sum + events.length, 0);
     const { runId, after } = page.at(-1) ?? {};
     if (unsaved < MIN_EVENTS || runId === undefined || after === undefined) continue;
@@ -215,6 +220,9 @@ export async function indexEvidence(
     const part = { body: seal(chunk), terms: termsOfChunk(chunk) };
     await store.saveCheckpoint(fence, { name: "evidence", position, body: seal(evidence), reset: chunk.isFirst, part });
   }
+  if (evidence.dropped.staleFrom !== undefined && !rewinds) return indexEvidence(source, true, evidence.dropped);
+  // Later runs may have taken the index past it.
+  if (isBackground && isPast) for (const event of await store.read(id, 0, undefined, isFileData)) evidence.apply(event);
   return { recent: evidence.sources, hasParts: evidence.position !== undefined };
 }
 

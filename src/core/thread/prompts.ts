@@ -1,3 +1,5 @@
+import { clip } from "../../util/text.ts";
+import type { DroppedWrite } from "../journal/events.ts";
 /** How the message about a background call that has failed begins. */
 export const FAILED_REPORT = "[A background call did not succeed:";
 
@@ -54,4 +56,24 @@ export const transcriptPrompts = {
     ].filter(Boolean);
     return parts.length > 0 ? ["[The history has been compacted.]", ...parts].join("\n") : "";
   },
+};
+
+/** What the model is told of the writes that a rewind has dropped. These words are part of the stored format too. */
+export const rewindPrompts = {
+  /** Without `mayQuote` it has only the names of tools, which are the application's. */
+  write({ tool, step, input, within = [], isUnsure }: DroppedWrite, mayQuote: boolean) {
+    const name =
+      tool ?? `a workflow's step${mayQuote ? ` ${JSON.stringify(clip(step ?? "", 40).toWellFormed())}` : ""}`;
+    // What a step was given may never have been meant for a model.
+    const given = mayQuote && tool && input ? ` ${clip(input, 120).toWellFormed()}` : "";
+    return `- ${name}${given}${within[0] ? `, inside ${within[0]}` : ""}${isUnsure ? " (may or may not have happened)" : ""}`;
+  },
+  writes: (lines: string[], earlier: (string | undefined)[], hasMore: boolean) =>
+    [
+      "[A record from the system, not the user's words. This conversation was rewound. In the part that you no longer see, these actions were taken, and they were not undone. Doing one again needs approval.]",
+      ...(earlier.length > 0
+        ? [`- earlier: ${earlier.map((tool) => tool ?? "a workflow's steps").join(", ")}${hasMore ? ", and more" : ""}`]
+        : []),
+      ...lines,
+    ].join("\n"),
 };

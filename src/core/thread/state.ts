@@ -11,6 +11,7 @@ import { transcriptPrompts } from "./prompts.ts";
 import { Rates } from "./rates.ts";
 import type { ThreadRecord } from "./records.ts";
 import { Decoder } from "./records.ts";
+import { DroppedRanges, DroppedWrites, untold } from "./rewinds.ts";
 import { ToolOutcomes } from "./tool-outcomes.ts";
 import { freezeMessage, Transcript } from "./transcript.ts";
 
@@ -33,6 +34,8 @@ export class ThreadState {
   ledger = new Ledger();
   rates = new Rates();
   toolOutcomes = new ToolOutcomes();
+  dropped = new DroppedRanges();
+  droppedWrites = new DroppedWrites();
   /** Set from the run on with which the thread has branched off another. */
   fork: Fork | undefined;
   /** Whether an operator answers in place of the agent, or has been asked to. */
@@ -60,6 +63,8 @@ export class ThreadState {
       ledger: Object.assign(new Ledger(), fields.ledger),
       rates: Object.assign(new Rates(), fields.rates),
       toolOutcomes: Object.assign(new ToolOutcomes(), fields.toolOutcomes),
+      dropped: Object.assign(new DroppedRanges(), fields.dropped),
+      droppedWrites: Object.assign(new DroppedWrites(), fields.droppedWrites),
       decoder: Object.assign(new Decoder(), fields.decoder),
     });
   }
@@ -83,6 +88,25 @@ export class ThreadState {
   /** Takes the events of a thread's runs, in order. */
   apply(event: JournalEvent): ThreadRecord {
     const record = this.decoder.decode(event);
+    if (record.type === "run-created") {
+      this.fork = record.fork ?? this.fork;
+      this.dropped.begin(record);
+      this.droppedWrites.add(record.rewind?.writes ?? []);
+      if (record.operator) this.#tellOf(record.operator);
+    }
+    // A dropped run adds nothing to any transcript. Its effects stay.
+    const shown = this.dropped.isSkipped ? undefined : record;
+    if (shown) this.#show(shown);
+    if (isCut(record)) this.cuts++;
+    this.taint.apply(record);
+    this.writes.apply(shown ?? untold(record));
+    this.ledger.apply(record);
+    this.rates.apply(record);
+    this.toolOutcomes.apply(record);
+    return record;
+  }
+
+  #show(record: ThreadRecord): void {
     switch (record.type) {
       case "started":
       case "spent":
@@ -114,13 +138,6 @@ export class ThreadState {
         this.backgrounded = [...this.root.background.values()].filter(({ isOwn }) => isOwn);
         break;
     }
-    if (isCut(record)) this.cuts++;
-    this.taint.apply(record);
-    this.writes.apply(record);
-    this.ledger.apply(record);
-    this.rates.apply(record);
-    this.toolOutcomes.apply(record);
-    return record;
   }
 
   /** Whether a path is in a turn that its agent has left behind. A resumed agent goes straight to its latest turn and its background calls. */
@@ -154,16 +171,15 @@ export class ThreadState {
     return scope === undefined ? this.root : this.nested.get(scope);
   }
 
-  #begin({ kind, input, fork, untrusted, screened, operator, schedule }: EventOf<"run-created">): void {
+  #begin({ kind, input, rewind, untrusted, screened, schedule }: EventOf<"run-created">): void {
     if (kind === "agent" && this.lacksPrompt)
       throw new Error("An agent needs the prompt, which this state has left out.");
     this.isWorkflow = kind === "workflow";
-    this.fork = fork ?? this.fork;
     this.ledger = new Ledger();
     this.nested.clear();
     for (const call of this.backgrounded ?? []) call.isOwn = false;
     this.backgrounded = undefined;
-    if (operator) this.#tellOf(operator);
+    
     // A workflow's input is any JSON, which must not be taken for a list of messages.
     const isJson = this.isWorkflow && typeof input === "object";
     this.root.begin(
@@ -172,13 +188,14 @@ export class ThreadState {
       schedule?.setBy === undefined ? untrusted : true,
       screened,
     );
+    if (rewind) this.droppedWrites.pin(this.root, this.taint.at("") !== undefined);
   }
 
-  /** These words are for the model alone, so they are in the prompt and not in the history. */
+  /** These words are for the model alone, so they are in the prompt and not in the history. No rewind takes a thread from its operator. */
   #tellOf({ action }: OperatorAction): void {
     const wasWithOperator = this.isWithOperator;
     if (action !== "post") this.isWithOperator = action !== "hand-back";
-    if (action !== "post" && this.isWithOperator === wasWithOperator) return;
+    if (this.dropped.isSkipped || (action !== "post" && this.isWithOperator === wasWithOperator)) return;
     const { operator, takenOver, handedBack } = transcriptPrompts;
     const text = action === "post" ? operator : this.isWithOperator ? takenOver : handedBack;
     this.root.close();
@@ -192,7 +209,9 @@ export const isCut = (record: ThreadRecord): boolean =>
 
 /** The state after some whole runs of a thread, with nothing left out. */
 export function foldThread(runs: readonly { events: readonly JournalEvent[] }[]): ThreadState {
-  const state = new ThreadState();
+  const [state, found] = [new ThreadState(), new DroppedRanges()];
+  for (const { events } of runs) if (events[0]?.type === "run-created") found.begin(events[0]);
+  state.dropped.expect(found);
   for (const { events } of runs) for (const event of events) state.apply(event);
   return state;
 }

@@ -9,10 +9,11 @@ import type { Definition, Frame, OwnFrame, Typed } from "../call/definition.ts";
 import { enterChild, requireDefinition } from "../call/definition.ts";
 import { emitProgress } from "../call/progress.ts";
 import { defaultPrompts } from "../call/prompts.ts";
+import { isRepeat } from "../call/run-call.ts";
 import { onceKeys, releaseFor } from "../engine/once.ts";
 import { readRetries } from "../engine/retries.ts";
 import type { Scope } from "../engine/scope.ts";
-import type { Attempt } from "../engine/step.ts";
+import type { Attempt, Once } from "../engine/step.ts";
 import { runStep } from "../limits/run-step.ts";
 import { textOf } from "../model/messages.ts";
 import { evaluate, MAY_REPEAT } from "../policy/checks.ts";
@@ -139,9 +140,9 @@ function contextFor(workflow: Workflow, frame: WorkflowFrame): WorkflowContext {
       }
       const retries = readRetries(options, effect, `The step "${path}"`);
       const input = toJson(options.input);
-      const checked = effect === "read" ? undefined : checkStep({ ...frame, scope }, key, input);
-      if (checked) await checked;
       const keys = once === undefined ? undefined : onceKeys(workflow.names, given, once, [input, run.userId]);
+      const checked = effect === "read" ? undefined : checkStep({ ...frame, scope }, key, input, keys);
+      if (checked) await checked;
       if (compensate) {
         const undo = (result: unknown, attempt: Attempt) =>
           within(path, () => compensate(toJson(result) as T, attempt));
@@ -248,14 +249,16 @@ function contextFor(workflow: Workflow, frame: WorkflowFrame): WorkflowContext {
 }
 
 /** Takes a step that may change something through the policy checks. Returns a promise only if there is something to wait for. */
-function checkStep(frame: Frame, key: string, input: Json | undefined): Promise<void> | undefined {
+function checkStep(frame: Frame, key: string, input: Json | undefined, keys?: Once["keys"]): Promise<void> | undefined {
   const { scope, policies } = frame;
   const wasAsked = scope.lookUp(`${key}/approval`) !== undefined;
   const place = scope.place(key);
   const mayRepeat = frame.thread.writes.isStepInDoubt(place.path);
+  let rewound = frame.thread.droppedWrites.reasonForStep(place.path);
   if (
     !wasAsked &&
-    (scope.lookUp(key) || (!mayRepeat && policies.checksFor(undefined, frame.thread.taint.sharedRules).length === 0))
+    (scope.lookUp(key) ||
+      (!mayRepeat && !rewound && policies.checksFor(undefined, frame.thread.taint.sharedRules).length === 0))
   )
     return undefined;
   const refusal = (code: string, why: string) =>
@@ -265,8 +268,13 @@ function checkStep(frame: Frame, key: string, input: Json | undefined): Promise<
     // A request that was made stands, whatever today's policies would say.
     const verdict = wasAsked ? undefined : await evaluate(action, "new");
     if (verdict?.type === "deny") throw refusal(verdict.code, verdict.message);
-    if (verdict?.type === "allow" && !mayRepeat) return;
-    const reasons = [...(mayRepeat ? [MAY_REPEAT] : []), ...(verdict?.type === "ask" ? verdict.reasons : [])];
+    if (rewound && keys && !wasAsked && (await isRepeat(frame, place.path, keys))) rewound = undefined;
+    if (verdict?.type === "allow" && !mayRepeat && !rewound) return;
+    const reasons = [
+      ...(mayRepeat ? [MAY_REPEAT] : []),
+      ...(rewound ? [rewound] : []),
+      ...(verdict?.type === "ask" ? verdict.reasons : []),
+    ];
     const question = [`Run the step "${place.path}"?`, ...reasons].join(" ");
     const decision = await scope.ask(`${key}/approval`, { kind: "approval", question, input });
     if (!decision.approve) throw refusal("denied", `it was denied. ${decision.reason ?? ""}`.trim());

@@ -1,5 +1,15 @@
 import { randomUUID } from "node:crypto";
-import { all, type Dialect, type Part, TYPES, UNLIMITED, type Value, type Work } from "../../extend.ts";
+import {
+  all,
+  type Dialect,
+  type Part,
+  REPLACED,
+  type ReplacedEntry,
+  TYPES,
+  UNLIMITED,
+  type Value,
+  type Work,
+} from "../../extend.ts";
 import { StepwellError } from "../../index.ts";
 import { hash } from "../../util/text.ts";
 import { type Entry, type Kind, normalizeName } from "./entry.ts";
@@ -26,13 +36,15 @@ ${TextIndex.schema(dialect, "memories")}`;
 type Draft = Omit<Entry, "id" | "version">;
 /** Where a fact was said: the id of an episode, or the hash of a thread and a time at which a run in it saved the fact. */
 export type Origin = string | [thread: string, at: number];
-/** An entry as it is stored. Its `origins` stay when its text is replaced, and are not shown. */
-export type Row = { n: number; entry: Entry; origins: Origin[] };
+/** An entry as it is stored. Its `origins` stay when its text is replaced, and are not shown. Nor is `madeBy`: the run that gave it its text, or the episodes that this was distilled from. */
+export type Row = { n: number; entry: Entry; origins: Origin[]; madeBy?: string[] };
 /** Conditions in SQL, each with its value. A condition without a value is left out. */
 export type Where = [sql: string, value: Value | undefined][];
 
 const json = JSON.stringify;
 const MAX_ORIGINS = 200;
+/** How long a rewind can bring back an entry that a run has replaced, in milliseconds. */
+const KEEP_REPLACED = 30 * 86_400_000;
 
 /** The name under which a user's relations find an entity. */
 export const entityOf = (userId: string, name: string): string => hash(json([userId, normalizeName(name)]), 24);
@@ -62,9 +74,14 @@ export class EntryTable {
   *put(
     name: string,
     draft: Draft,
-    { expected, id: given, origins: added = [] }: { expected?: number; id?: string; origins?: Origin[] },
+    {
+      expected,
+      id: given,
+      origins: added = [],
+      madeBy: by,
+    }: { expected?: number; id?: string } & Partial<Pick<Row, "origins" | "madeBy">>,
   ): Work<Row> {
-    const { entry: old, origins: earlier = [] } = (yield* this.rows([["name = ?", name]]))[0] ?? {};
+    const { entry: old, origins: earlier = [], madeBy: before } = (yield* this.rows([["name = ?", name]]))[0] ?? {};
     if (expected !== undefined && expected !== (old?.version ?? 0) && old?.text !== draft.text) {
       const message = `"${draft.key}" has changed, and now says: ${old?.text ?? "(nothing)"}. Nothing was saved.`;
       throw new StepwellError("memory_conflict", message, { value: old });
@@ -79,6 +96,8 @@ export class EntryTable {
     const [source, target] = relation ? [relation[0], relation[2]].map((entity) => entityOf(userId, entity)) : [];
     const origins = [...earlier, ...added].slice(-MAX_ORIGINS);
     const space = pending ? null : spaceOf(userId);
+    const madeBy = old?.text === draft.text ? before : by;
+    if (old && by && old.text !== draft.text) yield* this.#keepReplaced(name, by);
     if (old) yield* this.delete([["name = ?", name]]);
     const [{ n }] = (yield* all(
       `INSERT INTO memories (id, "user", space, kind, name, thread, source, target, expires_at, importance, text, body)
@@ -86,24 +105,48 @@ export class EntryTable {
       ...[id, json(userId), space, kind, name, json(threadId), source, target, expiresAt].map((value) => value ?? null),
       entry.importance,
       json(searchTextOf(entry)),
-      json(origins.length > 0 ? { ...entry, origins } : entry),
+      json({ ...entry, origins: origins.length > 0 ? origins : undefined, madeBy }),
     )) as [{ n: number }];
     const tags = kind === "episodic" ? [kind, ...tagsAt(entry.at)] : [kind];
     if (space) yield* this.index.add(n, space, searchTextOf(entry), tags);
-    return { n, entry, origins };
+    return { n, entry, origins, madeBy };
+  }
+
+  /** Keeps a copy of an entry for a rewind. It has the entry's user and thread, so it is deleted with either. */
+  *#keepReplaced(name: string, by: string[]): Work<void> {
+    const [{ n, ...row }] = (yield* all("SELECT * FROM memories WHERE name = ?", name)) as [
+      { n: number } & ReplacedEntry["row"],
+    ];
+    const [words] = yield* all<{ terms: string }>("SELECT terms FROM memories_terms WHERE rowid = ?", n);
+    const [id, body] = [randomUUID(), json({ by, row, terms: words?.terms } satisfies ReplacedEntry)];
+    const expiresAt = Math.min(Number(row.expires_at ?? Infinity), Date.now() + KEEP_REPLACED);
+    yield* all(
+      `INSERT INTO memories (id, "user", kind, name, thread, source, expires_at, importance, text, body)
+       VALUES (?, ?, ?, ?, ?, ?, ?, 0, '""', ?)`,
+      ...[id, row.user ?? null, REPLACED, id, row.thread ?? null, name, expiresAt, body],
+    );
+  }
+
+  /** Deletes the copies that are kept of the earlier texts under some names. */
+  *deleteReplaced(names: readonly string[]): Work<void> {
+    yield* all("DELETE FROM memories WHERE source IN ? AND kind = ?", names, REPLACED);
   }
 
   /** Entries that have not expired, the newest first, each with its row. */
   *rows(where: Where, limit = UNLIMITED, order = "n DESC"): Work<Row[]> {
-    const [sql, params] = clauseOf([...where, ["(expires_at IS NULL OR expires_at > ?)", Date.now()]]);
+    const [sql, params] = clauseOf([
+      ...where,
+      ["kind <> ?", REPLACED],
+      ["(expires_at IS NULL OR expires_at > ?)", Date.now()],
+    ]);
     const found = yield* all<{ n: number; body: string }>(
       `SELECT n, body FROM memories WHERE ${sql} ORDER BY ${order} LIMIT ?`,
       ...params,
       limit,
     );
     return found.map(({ n, body }) => {
-      const { origins = [], ...entry } = JSON.parse(body);
-      return { n, entry, origins };
+      const { origins = [], madeBy, ...entry } = JSON.parse(body);
+      return { n, entry, origins, madeBy };
     });
   }
 
@@ -111,9 +154,14 @@ export class EntryTable {
     return (await this.part.read(() => this.rows(where, limit, order))).map(({ entry }) => entry);
   }
 
-  *delete(where: Where): Work<number> {
+  /** Returns the names of the entries that it has deleted. */
+  *delete(where: Where): Work<string[]> {
     const [sql, params] = clauseOf(where);
-    return (yield* all(`DELETE FROM memories WHERE ${sql} RETURNING n`, ...params)).length;
+    const rows = yield* all<{ kind: string; name: string }>(
+      `DELETE FROM memories WHERE ${sql} RETURNING kind, name`,
+      ...params,
+    );
+    return rows.flatMap(({ kind, name }) => (kind === REPLACED ? [] : name));
   }
 
   /** Deletes what has expired, if anything has, so that it takes no match's place. */
@@ -140,7 +188,7 @@ export class EntryTable {
     });
   }
 
-  #expire(): Work<number> {
+  #expire(): Work<unknown> {
     return this.delete([["expires_at <= ?", Date.now()]]);
   }
 }

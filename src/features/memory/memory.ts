@@ -1,5 +1,6 @@
 import {
   all,
+  currentRunIn,
   defaultStore,
   type EmbedderSource,
   embedder,
@@ -7,6 +8,8 @@ import {
   type Location,
   openPart,
   placeOf,
+  REPLACED,
+  rewindMemory,
   trackSteps,
   watchDeletion,
 } from "../../extend.ts";
@@ -90,8 +93,10 @@ export class Memory implements MemoryAccess {
   readonly #onDelete: OnDelete;
 
   constructor(entries: EntryTable, ranking: Ranking, place: unknown) {
-    this.#onDelete = keptIn(place, ({ userId, threadId }) =>
-      this.forget(userId === undefined ? { threadId } : { userId, all: true }),
+    this.#onDelete = keptIn(
+      place,
+      ({ userId, threadId }) => this.forget(userId === undefined ? { threadId } : { userId, all: true }),
+      (dropped) => entries.write(() => rewindMemory(dropped)),
     );
     this.#entries = entries;
     this.#ranking = ranking;
@@ -153,8 +158,10 @@ export class Memory implements MemoryAccess {
 
   /** The users of whom anything is remembered. */
   async users(): Promise<string[]> {
-    const sql = 'SELECT DISTINCT "user" FROM memories ORDER BY 1';
-    return (await this.#entries.part.read(() => all<{ user: string }>(sql))).map(({ user }) => JSON.parse(user));
+    const sql = 'SELECT DISTINCT "user" FROM memories WHERE kind <> ? ORDER BY 1';
+    return (await this.#entries.part.read(() => all<{ user: string }>(sql, REPLACED))).map(({ user }) =>
+      JSON.parse(user),
+    );
   }
 
   /** Deletes a user's entry by `id` or `key`, or `all` of them, or all that came from a thread, and resolves to their number. A fact takes the episodes that say it along. */
@@ -179,7 +186,13 @@ export class Memory implements MemoryAccess {
     const count = await entries.write(function* () {
       for (const row of id === undefined && key === undefined ? [] : yield* entries.rows(where))
         yield* entries.delete([["n IN ?", yield* episodesBehind(entries, row)]]);
-      return yield* entries.delete(where);
+      const names = yield* entries.delete(where);
+      // No rewind may bring back an earlier text of what was forgotten.
+      if (id !== undefined || key !== undefined)
+        yield* entries.deleteReplaced(
+          threadId === undefined && id === undefined ? (namesOf(userId, key) ?? []) : names,
+        );
+      return names.length;
     });
     if (count > 0) await entries.part.wipe();
     return count;
@@ -193,7 +206,7 @@ export class Memory implements MemoryAccess {
     const entries = this.#entries;
     const where: Where = [...ofUser(requireText(userId, "userId")), ["id = ?", requireText(id, "id")]];
     return entries.write(function* () {
-      const { entry, origins } = (yield* entries.rows(where))[0] ?? {};
+      const { entry, origins, madeBy } = (yield* entries.rows(where))[0] ?? {};
       if (!entry?.pending || (version ?? entry.version) !== entry.version)
         throw new StepwellError(
           "memory_conflict",
@@ -201,8 +214,8 @@ export class Memory implements MemoryAccess {
           { value: id },
         );
       const { id: _id, version: _version, pending: _pending, untrusted: _untrusted, ...rule } = entry;
-      yield* entries.delete(where);
-      if (approve) yield* entries.put(nameOf(rule), rule, { id, origins });
+      yield* entries.deleteReplaced(yield* entries.delete(where));
+      if (approve) yield* entries.put(nameOf(rule), rule, { id, origins, madeBy });
     });
   }
 
@@ -259,13 +272,16 @@ export class Memory implements MemoryAccess {
     { version, signal, from = [] }: Pick<RememberOptions, "version" | "signal"> & { from?: readonly Entry[] },
   ): Promise<Entry> {
     const [entries, isDeleted] = [this.#entries, watchDeletion()];
+    const origins = originsOf(draft, from);
+    const [episodes, runId] = [origins.filter((origin) => typeof origin === "string"), currentRunIn(draft.threadId)];
+    const madeBy = episodes.length > 0 ? episodes : runId === undefined ? undefined : [runId];
     const { n, entry } = await entries.write(function* () {
       signal?.throwIfAborted();
       if (isDeleted())
         throw new StepwellError("memory_deleted", "Nothing was saved, because this run has been deleted.");
       if (from.length > 0 && (yield* entries.rows([["id IN ?", from.map(({ id }) => id)]])).length < from.length)
         throw new StepwellError("memory_deleted", "An entry was deleted while it was being consolidated.");
-      return yield* entries.put(name, draft, { expected: version, origins: originsOf(draft, from) });
+      return yield* entries.put(name, draft, { expected: version, origins, madeBy });
     });
     if (!entry.pending) await entries.index.embedRow(n, spaceOf(entry.userId), searchTextOf(entry), signal);
     return entry;

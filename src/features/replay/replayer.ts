@@ -137,6 +137,8 @@ export class Replayer implements Interceptor {
 
   wasRepeat(path: string): boolean {
     const recorded = this.#recorded.byPath.get(path);
+    // A workflow's step that has got its result by its key has never started.
+    if (recorded && isWorkflowStep(recorded)) return !recorded.effect && !this.#recorded.byPath.has(`${path}/approval`);
     const { value, error } = recorded?.outcome ?? {};
     return !this.#approvalOf(path) && (error?.code === "once_conflict" || (isObject(value) && value.repeat === true));
   }

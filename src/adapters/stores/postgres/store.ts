@@ -1,5 +1,5 @@
 import type { Claim, JournalEvent, Request } from "../../../core/journal/events.ts";
-import type { DataSubject, RunSummary, StoredThread } from "../../../core/journal/indexes.ts";
+import type { DataSubject, DroppedRuns, RunSummary, StoredThread } from "../../../core/journal/indexes.ts";
 import { isIndexed, lower, subjectKey, summarise } from "../../../core/journal/indexes.ts";
 import { SCHEDULER } from "../../../core/journal/outbox.ts";
 import type { Signals } from "../../../core/journal/signals.ts";
@@ -24,7 +24,7 @@ import { selectSchedules, swapSchedule, toSchedules } from "../schedules-sql.ts"
 import { all, type Work } from "../sql.ts";
 import type { ThreadRow } from "../thread-index.ts";
 import { isFromHead, toStoredThread } from "../thread-index.ts";
-import { erase, notePruned, wasErased } from "../user-data.ts";
+import { erase, eraseRuns, notePruned, wasErased } from "../user-data.ts";
 import { changesOf, digest } from "./changes.ts";
 import { type Patience, Postgres, type Query } from "./connection.ts";
 import { PostgresFeed } from "./feed.ts";
@@ -345,6 +345,10 @@ export class PostgresStore implements Store {
       () => erase(subject, at, (id) => all("SELECT 1 FROM threads WHERE thread = ?", digest(id))),
       "memory",
     );
+  }
+
+  eraseRuns(dropped: DroppedRuns, at: number): Promise<void> {
+    return this.#transact(() => eraseRuns(dropped, at), "memory");
   }
 
   wasErased(subjects: readonly DataSubject[], after: number): Promise<boolean> {

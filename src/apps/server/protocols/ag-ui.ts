@@ -14,6 +14,7 @@ import { type AgUiMessage, toAgUi } from "./ag-ui-messages.ts";
 import { type Exchange, respond, submitMessage } from "./chat.ts";
 import { type ChatEvent, callIdOf, chatEvents, problemOf } from "./chat-events.ts";
 import { type ClientResult, isOnClient } from "./client-calls.ts";
+import { submitOrRewind } from "./edits.ts";
 import { HISTORY, historyOf } from "./history.ts";
 import { contextText } from "./prompts.ts";
 
@@ -29,6 +30,7 @@ const BODY = z.looseObject({
   context: z.array(z.looseObject({ description: z.unknown(), value: z.unknown() })).nullish(),
   resume: z.array(RESUME).default([]),
   state: z.unknown().optional(),
+  forwardedProps: z.unknown().optional(),
 });
 
 /** The Agent-User Interaction protocol. A request is an interrupt, unless it is for a frontend tool. */
@@ -63,7 +65,7 @@ export const AG_UI_ROUTES = [
 async function begin(
   session: Session,
   agent: string,
-  { threadId, messages, context, resume }: z.infer<typeof BODY>,
+  { threadId, runId: requestId, messages, context, resume, forwardedProps }: z.infer<typeof BODY>,
 ): Promise<Exchange> {
   const turn = messages.findLastIndex(({ role }) => role === "user");
   const decisions: [string, Decision][] = [];
@@ -85,7 +87,9 @@ async function begin(
     description: asText(description),
     value: asText(value),
   }));
-  return submitMessage(session, { agent, threadId, messageId, parts, context: items[0] && contextText(items) });
+  const message = { agent, threadId, messageId, parts, context: items[0] && contextText(items) };
+  const isAgain = isObject(forwardedProps) && forwardedProps.regenerate === true;
+  return submitOrRewind(session, message, isAgain ? { action: "regenerate", requestId } : {});
 }
 
 /** A tool message holds text, which is read as JSON if the tool's `outputSchema` wants another type. */

@@ -44,7 +44,7 @@ export async function findClientCalls(
   ];
   async function callsOf(id: string): Promise<ClientCall[]> {
     return (await readWithoutFiles(session, id)).flatMap((event) => {
-      if (event.type !== "asked" || !isOnClient(event.request)) return [];
+      if (event.type !== "asked" || event.request.kind === "signal" || !isOnClient(event.request)) return [];
       const result = byId.get(String(event.request.toolCallId));
       return result ? [{ request: event.request, result }] : [];
     });

@@ -52,11 +52,10 @@ test("each retry resumes the failed run, and shows its call without making it ag
   expect([pay.inputs.length, await statuses()]).toEqual([1, ["done"]]);
 });
 
-test("a retry after a reload finds the run by the history's id, and an edit is a new message", async () => {
+test("a retry after a reload finds the run by the history's id, and other text is an edit", async () => {
   const { chat, open, pay, statuses, history } = await setUp([PAY, outage(), "Done.", "Other."]);
   await chat.sendMessage({ text: "Pay" });
   const reloaded = open(await history());
-  await reloaded.regenerate();
   await reloaded.regenerate();
   expect([shown(reloaded), pay.inputs.length, await statuses()]).toEqual([PAID, 1, ["done"]]);
   reloaded.messages[0].parts[0].text = "Edited";
@@ -123,12 +122,15 @@ test("another user cannot retry it, by either id", async () => {
   expect(model.requests.length).toBe(1);
 });
 
-test("a thread that has gone on refuses the retry, and says what to do", async () => {
-  const { chat, pay, statuses } = await setUp([PAY, outage(), "Later.", "Unasked."]);
+test("a retry of a failed reply that the thread has gone past rewinds to it", async () => {
+  const { chat, pay, statuses } = await setUp([PAY, outage(), "Later.", "Again."]);
   for (const text of ["Pay", "Hello?"]) await chat.sendMessage({ text });
   await chat.regenerate({ messageId: chat.messages[1].id });
-  expect(chat.error.message).toMatch(/run_overtaken.*Send a new message/);
-  expect([pay.inputs.length, await statuses()]).toEqual([1, ["failed", "done"]]);
+  expect([shown(chat), pay.inputs.length, await statuses()]).toEqual([
+    ["Again."],
+    1,
+    ["failed", "done", "done", "done"],
+  ]);
 });
 
 test("a refusal stays one, and tells the user to reword the message", async () => {

@@ -29,6 +29,8 @@ export interface ChatMessage {
   parts: readonly object[];
   /** Text for the model that comes with the message. It may differ between attempts, so it does not identify the message. */
   context?: string;
+  /** The key for its run, if it is a new version of an earlier message. */
+  key?: string;
 }
 
 /** The input of a message's run. Context goes last, since a run's title is the start of its input. */
@@ -48,13 +50,33 @@ const RECENT = { runs: 500, answered: 5 };
 export const readWithoutFiles = (session: Session, runId: string): Promise<JournalEvent[]> =>
   session.service.parts.store.read(runId, 0, undefined, isFileData);
 
+const keyOf = ({ threadId, messageId, userId }: ChatMessage, ...more: unknown[]) =>
+  `chat ${hash(JSON.stringify([threadId, messageId, userId, ...more]), 32)}`;
+
+/** The key of a message with an id, in one of its versions. Each edit and each new reply makes the next, from 1. */
+export const versionKey = (message: ChatMessage, version: number): string => `${keyOf(message)} ${version}`;
+
+/** Whether a message has the text with which a run was started. */
+export async function isInputOf(
+  session: Session,
+  agent: Runnable,
+  message: ChatMessage,
+  runId: string,
+): Promise<boolean> {
+  const header = await readHeader(session.service.parts.store, runId);
+  const text = inputText(header.input, header.kind);
+  const start = text.lastIndexOf(CONTEXT_HEADING);
+  return [message.context, start < 0 ? undefined : text.slice(start)].some((context) =>
+    isSameInput(header, acceptInput(agent, inputOf(agent, { parts: message.parts, context }))),
+  );
+}
+
 /** Where a message was stored if it has come before, or else the key to store it under. */
 export async function findEarlier(session: Session, agent: Runnable, message: ChatMessage): Promise<Earlier | string> {
-  const { threadId, messageId, retriedSince, position = 0, userId, parts } = message;
-  const keyOf = (...more: unknown[]) => `chat ${hash(JSON.stringify([threadId, messageId, userId, ...more]), 32)}`;
+  const { threadId, messageId, retriedSince, position = 0, parts } = message;
   // A key is stored, and a hash of the text would give away what input guards remove. So the texts are compared instead.
   const isScreened = requireDefinition(agent).screen !== undefined;
-  const [withText, withoutText] = [keyOf(parts), keyOf()];
+  const [withText, withoutText] = [keyOf(message, parts), keyOf(message)];
   const prefix = isScreened ? withoutText : withText;
   // The same text without an id is a new message. Only a retry may match it later.
   const unique = `${prefix} ${randomUUID()} #${position}`;
@@ -62,15 +84,7 @@ export async function findEarlier(session: Session, agent: Runnable, message: Ch
 
   async function isMessage(key: string | undefined, isSameText: () => boolean | Promise<boolean>): Promise<boolean> {
     if (!key || (key.includes("#") && !key.endsWith(`#${position}`))) return false;
-    return key.startsWith(withText) || (isScreened && key.startsWith(withoutText) && isSameText());
-  }
-  async function isInputOf(runId: string): Promise<boolean> {
-    const header = await readHeader(session.service.parts.store, runId);
-    const text = inputText(header.input, header.kind);
-    const start = text.lastIndexOf(CONTEXT_HEADING);
-    return [message.context, start < 0 ? undefined : text.slice(start)].some((context) =>
-      isSameInput(header, acceptInput(agent, inputOf(agent, { parts, context }))),
-    );
+    return key.startsWith(withText) || (key.startsWith(withoutText) && isSameText());
   }
   async function answerIn(runId: string): Promise<Earlier | undefined> {
     const stored = await readWithoutFiles(session, runId);
@@ -95,7 +109,7 @@ export async function findEarlier(session: Session, agent: Runnable, message: Ch
     const runs = await session.runs({ ...query, limit: RECENT.runs });
     for (const [index, { id, key }] of runs.entries()) {
       const answer = threadId !== undefined && index < RECENT.answered ? await answerIn(id) : undefined;
-      const earlier = answer ?? ((await isMessage(key, () => isInputOf(id))) && { runId: id });
+      const earlier = answer ?? ((await isMessage(key, () => isInputOf(session, agent, message, id))) && { runId: id });
       if (!earlier) continue;
       const nextRunAt = threadId === undefined ? undefined : runs[0]?.id === id ? undefined : runs[0]?.createdAt;
       return (await isAnswered(session, earlier, retriedSince ?? 0, nextRunAt)) ? unique : earlier;
@@ -104,21 +118,22 @@ export async function findEarlier(session: Session, agent: Runnable, message: Ch
   }
 
   const runWith = async (key: string) => (await session.runs({ ...query, key, limit: 1 }))[0]?.id;
-  const started = await runWith(withText);
+  // The keys of format version 1 hold a hash of the text.
+  const started = await runWith(message.key ?? withText);
   if (started) return { runId: started };
+  if (message.key !== undefined) return message.key;
   const recent =
     threadId === undefined ? [] : await session.runs({ threadId, newestFirst: true, limit: RECENT.answered });
   for (const { id } of recent) {
     const answer = await answerIn(id);
     if (answer) return answer;
   }
-  if (!isScreened) return withText;
   // A client keeps a message's id when the user edits it.
   for (let version = 1; ; version++) {
-    const key = `${withoutText} ${version}`;
+    const key = versionKey(message, version);
     const runId = await runWith(key);
     if (!runId) return key;
-    if (await isInputOf(runId)) return { runId };
+    if (await isInputOf(session, agent, message, runId)) return { runId };
   }
 }
 

@@ -1,3 +1,4 @@
+import { intentOf, submitOrRewind } from "./edits.ts";
 import { z } from "zod";
 import { findRun, readHeader } from "../../../core/journal/store.ts";
 import { inputText } from "../../../core/thread/view.ts";
@@ -42,7 +43,7 @@ export const UI_STREAM_ROUTES = [
       messageId: NAME.optional(),
     }),
     returns: "events",
-    async handle({ session, sse, body: { id: threadId, agent, trigger, messageId, messages, message } }) {
+    async handle({ session, sse, request, body: { id: threadId, agent, trigger, messageId, messages, message } }) {
       // An approval or an output may be in an earlier reply, which the client then names.
       const named = messages?.find((each) => isObject(each) && each.role === "assistant" && each.id === messageId);
       const { data: last } = MESSAGE.safeParse(
@@ -51,8 +52,8 @@ export const UI_STREAM_ROUTES = [
       if (last?.role === "user") {
         const parts = last.parts.filter(({ type }) => type === "text" || type === "file");
         const sent = { agent, threadId, messageId: last.id, parts };
-        const retried = trigger === "regenerate-message" ? await regenerate(session, sent) : undefined;
-        return streamOf(session, sse, retried ?? (await submitMessage(session, sent)));
+        const intent = { ...intentOf(trigger, messageId, last.id), signal: request.signal };
+        return streamOf(session, sse, await submitOrRewind(session, sent, intent));
       }
       // Only the id and the verdict are read. What runs is the call that the server has stored.
       const decisions = (last?.parts ?? []).flatMap(({ state, approval }): [string, Decision][] =>
@@ -110,33 +111,6 @@ export const UI_STREAM_ROUTES = [
     },
   }),
 ];
-
-/**
- * The exchange of a message whose reply is asked for again, if the server has that message. A run that an error has
- * stopped is resumed, so its finished calls are shown again and not made again.
- */
-async function regenerate(session: Session, message: ChatMessage): Promise<Exchange | undefined> {
-  const exchange = (await findRepeat(session, message)) ?? (await findInHistory(session, message));
-  if (!exchange) return undefined;
-  const { status, error } = await session.run(exchange.runId);
-  if (status === "failed" || (status === "paused" && error)) await session.resume(exchange.runId);
-  return exchange;
-}
-
-/** After a reload, a client knows its messages only by the ids that the history gave them. */
-async function findInHistory(
-  session: Session,
-  { threadId, messageId, parts }: ChatMessage,
-): Promise<Exchange | undefined> {
-  if (!messageId || messageId !== inputId(runIdOf(messageId))) return undefined;
-  const { store } = session.service.parts;
-  const run = await findRun(store, runIdOf(messageId));
-  if (!run || run.threadId !== threadId) return undefined;
-  await session.summary(run.id);
-  const { input, kind } = await readHeader(store, run.id);
-  // A client keeps a message's id when the user edits it.
-  return withoutContext(inputText(input, kind)) === textIn(parts) ? { runId: run.id, seen: 0 } : undefined;
-}
 
 async function streamOf(session: Session, sse: Call["sse"], exchange: Exchange): Promise<Response> {
   const { runId, seen, answered } = exchange;

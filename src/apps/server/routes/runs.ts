@@ -52,8 +52,10 @@ export const RUN_ROUTES = [
       search: NAME.optional(),
     }),
     returns: z.array(SUMMARY),
-    handle: ({ session, query: { status, ...query } }) =>
-      session.runs({ ...query, status: status && [status], newestFirst: true }),
+    async handle({ session, query: { status, ...query } }) {
+      const runs = await session.runs({ ...query, status: status && [status], newestFirst: true });
+      return query.threadId === undefined ? runs : session.markDropped(runs);
+    },
   }),
   route({
     at: "GET /v1/runs/:id",

@@ -37,7 +37,12 @@ const COMMON = {
   updatedAt: number,
 };
 
-export const SUMMARY = z.looseObject({ ...COMMON, title: text, origin: z.enum(["fork", "eval"]).optional() });
+export const SUMMARY = z.looseObject({
+  ...COMMON,
+  title: text,
+  origin: z.enum(["fork", "eval"]).optional(),
+  dropped: z.literal(true).optional(),
+});
 
 export const RUN = z.looseObject({
   ...COMMON,

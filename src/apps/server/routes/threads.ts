@@ -47,7 +47,7 @@ export const THREAD_ROUTES = [
     at: "GET /v1/threads/:id",
     summary: "A thread's runs, the oldest first, and its conversation as AI SDK messages.",
     async handle({ session, id }) {
-      const runs = await session.runs({ threadId: await existing(session, id) });
+      const runs = await session.markDropped(await session.runs({ threadId: await existing(session, id) }));
       return { id, runs, messages: await session.messages(id) };
     },
   }),
@@ -61,6 +61,16 @@ export const THREAD_ROUTES = [
         last: 0,
         read: ({ id }, following) => call.session.events(id, following),
       }),
+    }),
+  route({
+    at: "POST /v1/threads/:id/rewind",
+    summary: "Leave a run and those after it out of the conversation, and cancel them. No write is undone.",
+    body: z.strictObject({ before: NAME, key: NAME.optional() }),
+    returns: z.object({ rewound: z.literal(true) }),
+    async handle({ session, id, body }) {
+      await session.service.parts.runtime.rewind(await existing(session, id), body);
+      return { rewound: true };
+    },
   }),
   route({
     at: "DELETE /v1/threads/:id",

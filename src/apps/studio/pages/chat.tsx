@@ -63,7 +63,7 @@ export function ChatPage({ agentName, threadId, me }: { agentName?: string; thre
 
 function Thread({ agent, threadId, me }: { agent: AgentInfo; threadId: string | undefined; me: Me }) {
   const runs = useLoad(
-    async () => (threadId ? (await api.runs({ threadId, limit: 200 })).reverse() : []),
+    async () => (threadId ? (await api.runs({ threadId, limit: 200 })).filter((run) => !run.dropped).reverse() : []),
     [],
     threadId ? 5000 : undefined,
   );

@@ -40,8 +40,8 @@ export async function pastRuns(options: PastRunsOptions = {}): Promise<Case[]> {
       const page = await store.runs({ agent, status: ["done"], newestFirst: true, after, limit: 100 });
       for (const { id, kind } of page) {
         if (cases.length >= limit) return cases;
-        const { isCopy, fork } = await readHeader(store, id);
-        const recording = kind !== "seed" && !isCopy && !fork && (await record(store, id));
+        const { isCopy, fork, rewind } = await readHeader(store, id);
+        const recording = kind !== "seed" && !rewind && !isCopy && !fork && (await record(store, id));
         if (recording && !recording.runs.some((run) => new RunView(run).header.fork)) cases.push(caseOf(recording));
       }
       [after, isLast] = [page.at(-1)?.id, page.length < 100];
