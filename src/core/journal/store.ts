@@ -1,7 +1,5 @@
 import type { Claim, EventOf, IndexedStatus, JournalEvent, Request, Worker } from "./events.ts";
-import type { DataSubject, RunSummary, StoredThread } from "./indexes.ts";
-import type { RunStatus } from "./events.ts";
-import type { DroppedRuns } from "./indexes.ts";
+import type { DataSubject, DroppedRuns, RunSummary, StoredThread } from "./indexes.ts";
 import type { Outbox } from "./outbox.ts";
 import type { ScheduleLimits, ScheduleQuery, ScheduleSwap, StoredSchedule, SwapResult } from "./schedules.ts";
 import type { Signals } from "./signals.ts";

@@ -1,6 +1,5 @@
 // A rewind takes the later runs of a thread out of its conversation. It is stored as a run that is done.
 
-import { removeRemindersOf } from "./schedules/rows.ts";
 import { invalidOption, StepwellError } from "../../util/errors.ts";
 import { checkOptions } from "../../util/options.ts";
 import { hash } from "../../util/text.ts";
@@ -14,6 +13,7 @@ import { NO_USAGE } from "../journal/usage.ts";
 import { droppedRuns, writesOf } from "../thread/dropped-runs.ts";
 import { cancel, endAsCancelled } from "./cancel.ts";
 import type { RuntimeContext } from "./context.ts";
+import { removeRemindersOf } from "./schedules/rows.ts";
 import { checkStartOptions } from "./start-options.ts";
 import { awaitThread } from "./threads.ts";
 
@@ -111,9 +111,10 @@ async function drop(
   const { threadId } = lease;
   const gone = await droppedRuns(store, runs);
   // A worker that has died did not heed the cancellation.
+  // One in the background has a lease of its own, and may still be executing.
   for (const { id, status } of runs.toReversed())
-    // One in the background has a lease of its own, and may still be executing.
-    if (!isOver(status) && !isOver((await endAsCancelled(context, id, lease, REWOUND)).status)) throw stillInUse(threadId);
+    if (!isOver(status) && !isOver((await endAsCancelled(context, id, lease, REWOUND)).status))
+      throw stillInUse(threadId);
   const fresh = runs.filter(({ id }) => !gone.has(id));
   const writes: DroppedWrite[] = [];
   for (const { id } of fresh) for (const write of await writesOf(store, id)) writes.push(write);
@@ -138,7 +139,10 @@ async function drop(
 async function removeDerived(context: RuntimeContext, threadId: string, dropped: RunSummary[]): Promise<void> {
   const { store, host, deleteHooks } = context;
   const runs = dropped.map(({ id, createdAt, updatedAt }) => ({ id, createdAt, updatedAt }));
-  await removeRemindersOf(context, runs.map(({ id }) => id));
+  await removeRemindersOf(
+    context,
+    runs.map(({ id }) => id),
+  );
   if (runs.length > 0) await deleteHooks.runAfter(() => store.eraseRuns({ threadId, runs }, host.now()));
 }
 

@@ -179,7 +179,7 @@ export class ThreadState {
     this.nested.clear();
     for (const call of this.backgrounded ?? []) call.isOwn = false;
     this.backgrounded = undefined;
-    
+
     // A workflow's input is any JSON, which must not be taken for a list of messages.
     const isJson = this.isWorkflow && typeof input === "object";
     this.root.begin(

@@ -11,7 +11,7 @@ import { DECISION } from "../routes/requests.ts";
 import type { Session } from "../session.ts";
 import { frame } from "../sse.ts";
 import { type AgUiMessage, toAgUi } from "./ag-ui-messages.ts";
-import { type Exchange, respond, submitMessage } from "./chat.ts";
+import { type Exchange, respond } from "./chat.ts";
 import { type ChatEvent, callIdOf, chatEvents, problemOf } from "./chat-events.ts";
 import { type ClientResult, isOnClient } from "./client-calls.ts";
 import { submitOrRewind } from "./edits.ts";

@@ -1,6 +1,5 @@
 // Edit and regenerate: a chat message that comes again rewinds its thread and runs anew, unless it is only a retry.
 
-import { inputId, runIdOf, withoutContext } from "./run-messages.ts";
 import { isOver } from "../../../core/journal/events.ts";
 import type { RunSummary } from "../../../core/journal/indexes.ts";
 import { findRun, readHeader } from "../../../core/journal/store.ts";
@@ -16,6 +15,7 @@ import { acceptInput, textIn } from "../input.ts";
 import type { Session } from "../session.ts";
 import { type Exchange, findRepeat, submitMessage } from "./chat.ts";
 import { type ChatMessage, inputOf, isInputOf, readWithoutFiles, versionKey } from "./repeats.ts";
+import { inputId, runIdOf, withoutContext } from "./run-messages.ts";
 
 /** How many of a thread's latest runs are searched for an answer that is edited or regenerated. */
 const MAX_SEARCHED = 200;
@@ -73,9 +73,17 @@ async function revisit(session: Session, message: Identified, intent: Intent): P
   const first = intent.action === "send" ? await findRepeat(session, message) : undefined;
   if (first) return first;
 
+  // Only a conversation can go on from the middle of a run.
+  if (latest.requestId !== undefined && (run.kind !== "agent" || !agent.takesText)) {
+    if (same) return same;
+    throw new StepwellError(
+      "invalid_input",
+      "This answer cannot be changed. Edit the message that led to its question.",
+    );
+  }
   // Whatever is refused is refused before anything is dropped.
   acceptInput(agent, inputOf(agent, message));
-  const earlier = latest.requestId === undefined ? [] : await beforeAnswer(session, agent, run.id, latest.requestId);
+  const earlier = latest.requestId === undefined ? [] : await beforeAnswer(session, run.id, latest.requestId);
   // With the keys, a copy of this request that is in flight too does not drop the run that this one starts.
   const { runtime } = session.service.parts;
   await runtime.rewind(threadId, { before: run.id, key: rewindKey(intent) ?? nextKey });
@@ -153,13 +161,8 @@ async function latestVersion(
 }
 
 /** A rewind drops whole runs. For an answer in the middle of one, these messages put back what was said before it. */
-async function beforeAnswer(session: Session, agent: Runnable, runId: string, requestId: string) {
+async function beforeAnswer(session: Session, runId: string, requestId: string) {
   const { header, records } = await RunView.read(session.service.parts.store, runId);
-  if (header.kind !== "agent" || !agent.takesText)
-    throw new StepwellError(
-      "invalid_input",
-      "This answer cannot be changed. Edit the message that led to its question.",
-    );
   const messages: unknown[] = [...messagesOf(header.input)];
   const questions = new Map<string, string>();
   for (const record of records) {

@@ -56,10 +56,11 @@ test.each(Object.keys(PROTOCOLS))(
   },
 );
 
-test("a chat message that is edited under its id is a new message", async () => {
+test("a chat message that is edited under its id replaces the last version, and a repeat does not", async () => {
   const { store, post } = await guardedServer();
   for (const verb of ["Charge", "Block", "Block", "Charge"]) await post(...PROTOCOLS["AI SDK"](`${verb} ${CARDS[0]}`));
-  expect((await store.runs({})).map(({ title }) => title)).toEqual(["Charge [card]", "Block [card]"]);
+  const titles = (await store.runs({})).map(({ title, kind }) => title || kind);
+  expect(titles).toEqual(["Charge [card]", "rewind", "Block [card]", "rewind", "Charge [card]"]);
 });
 
 test("a message without an id is a repeat only if its client says so", async () => {

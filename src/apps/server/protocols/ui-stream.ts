@@ -1,21 +1,17 @@
-import { intentOf, submitOrRewind } from "./edits.ts";
 import { z } from "zod";
-import { findRun, readHeader } from "../../../core/journal/store.ts";
-import { inputText } from "../../../core/thread/view.ts";
 import type { Decision } from "../../../index.ts";
 import { StepwellError } from "../../../util/errors.ts";
 import { isObject } from "../../../util/json.ts";
 import { followThread, THREAD_STREAM } from "../follow-thread.ts";
-import { textIn } from "../input.ts";
 import { type Call, NAME, route } from "../route.ts";
 import type { Session } from "../session.ts";
 import { frame } from "../sse.ts";
-import { type Exchange, findRepeat, latestReply, respond, submitMessage } from "./chat.ts";
+import { type Exchange, latestReply, respond } from "./chat.ts";
 import { type ChatEvent, callIdOf, chatEvents, problemOf } from "./chat-events.ts";
 import type { ClientResult } from "./client-calls.ts";
+import { intentOf, submitOrRewind } from "./edits.ts";
 import { HISTORY, historyOf, runUpdates } from "./history.ts";
-import type { ChatMessage } from "./repeats.ts";
-import { inputId, ON_CLIENT, OUTPUT, replyId, runIdOf, withoutContext } from "./run-messages.ts";
+import { ON_CLIENT, OUTPUT, replyId } from "./run-messages.ts";
 
 const PART = z.looseObject({
   type: z.string(),

@@ -61,7 +61,7 @@ export const THREAD_ROUTES = [
         last: 0,
         read: ({ id }, following) => call.session.events(id, following),
       }),
-    }),
+  }),
   route({
     at: "POST /v1/threads/:id/rewind",
     summary: "Leave a run and those after it out of the conversation, and cancel them. No write is undone.",
