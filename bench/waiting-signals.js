@@ -3,6 +3,8 @@ import assert from "node:assert/strict";
 import { createRuntime, workflow } from "stepwell";
 import { openStore } from "stepwell/extend";
 
+const BATCH = 1000;
+
 /** The workflow of those runs, for the worker's `agents`. The run with the input `n` waits for the signal `bank:n`. */
 export const waiter = workflow({
   name: "waiter",
@@ -16,11 +18,18 @@ export async function fillWithWaits(location, count) {
   assert.equal(signals.length, 1);
   const journal = JSON.stringify(await scratch.read(id));
   const store = await openStore(location);
-  for (let n = 0; n < count; n++) {
+  // While a connection holds two leases, the fenced appends that it is given together share a transaction.
+  const lease = { token: "fill", worker: { machine: "bench", pid: process.pid }, expiresAt: 0 };
+  for (const held of ["fill-1", "fill-2"]) await store.swapLease(held, undefined, lease);
+  const fence = { threadId: "fill-1", token: lease.token };
+  async function add(n) {
     const runId = `${id}-${n}`;
     const events = JSON.parse(journal.replaceAll(id, runId).replaceAll("NUMBER", String(n)));
     events[0].threadId = `${threadId}-${n}`;
-    assert.equal(await store.append({ runId, after: 0, events }), "ok");
+    assert.equal(await store.append({ runId, after: 0, events, fence }), "ok");
   }
+  for (let first = 0; first < count; first += BATCH)
+    await Promise.all(Array.from({ length: Math.min(BATCH, count - first) }, (_, index) => add(first + index)));
+  for (const held of ["fill-1", "fill-2"]) await store.swapLease(held, lease.token, undefined);
   await store.close();
 }
