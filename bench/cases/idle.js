@@ -1,11 +1,14 @@
 // What things that wait cost a worker that has nothing to do: its heap, and the time of one sweep.
 // Usage: npm run bench -- idle [sqlite|postgres] [count]
 import assert from "node:assert/strict";
+import { fork } from "node:child_process";
+import { once } from "node:events";
 import { setTimeout as delay } from "node:timers/promises";
 import { createRuntime, workflow } from "stepwell";
 import { startPostgres } from "../../test/support/servers.js";
 import { median, newStorePath, report } from "../support.js";
 
+// The process that fills a store is given that store in place of the part.
 const [part, count = 100_000] = process.argv.slice(2);
 const COUNT = Number(count);
 const SWEEPS = 301;
@@ -24,13 +27,12 @@ const KINDS = {
     }),
 };
 
-/** Another runtime adds them, so that the worker's heap holds only what the worker keeps. */
-async function fill(store, count) {
+async function fill(store) {
   const runtime = await createRuntime({ store, agents });
   for (const add of Object.values(KINDS)) {
     let next = 0;
     const lane = async () => {
-      while (next < count) await add(runtime, next++);
+      while (next < COUNT) await add(runtime, next++);
     };
     await Promise.all(Array.from({ length: 4 }, lane));
   }
@@ -52,11 +54,11 @@ async function measure(worker) {
 async function compare(name, store) {
   const worker = await createRuntime({ store, agents });
   void worker.work({ interval: 50 });
-  // The code that adds and sweeps is loaded and compiled before the first figure.
-  await fill(store, Math.min(COUNT, 500));
-  await measure(worker);
+  // The code that sweeps is compiled before the first figure.
+  for (let round = 0; round < 5; round++) await measure(worker);
   const before = await measure(worker);
-  await fill(store, COUNT);
+  // Another process adds them, so that the heap holds only what the worker keeps.
+  assert.deepEqual(await once(fork(new URL(import.meta.url), [store, count]), "exit"), [0, null]);
   const after = await measure(worker);
   await worker.close();
   console.log(`  ${name}, with ${COUNT.toLocaleString("en-US")} of each: ${Object.keys(KINDS).join(", ")}`);
@@ -66,8 +68,11 @@ async function compare(name, store) {
   report("time added to an idle sweep", after.sweep - before.sweep, "ms", 5);
 }
 
-if (part !== "postgres") await compare("SQLite", newStorePath());
-if (part !== "sqlite") {
+async function compareAll() {
+  if (part !== "postgres") await compare("SQLite", newStorePath());
+  if (part === "sqlite") return;
   const postgres = await startPostgres();
   await compare("PostgreSQL", postgres.url).finally(() => postgres.remove());
 }
+
+await (process.send ? fill(part) : compareAll());
