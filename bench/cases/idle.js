@@ -7,6 +7,7 @@ import { setTimeout as delay } from "node:timers/promises";
 import { createRuntime, workflow } from "stepwell";
 import { startPostgres } from "../../test/support/servers.js";
 import { median, newStorePath, report } from "../support.js";
+import { fillWithWaits, waiter } from "../waiting-signals.js";
 
 // The process that fills a store is given that store in place of the part.
 const [part, count = 100_000] = process.argv.slice(2);
@@ -14,29 +15,20 @@ const COUNT = Number(count);
 const SWEEPS = 301;
 
 const job = workflow({ name: "job", run: () => assert.fail("Nothing is due.") });
-const agents = [job];
-
-/** Each adds the nth of one kind of thing that waits. */
-const KINDS = {
-  schedules: (runtime, n) =>
-    runtime.schedule(job, `Report ${n}.`, {
-      id: `s${n}`,
-      userId: `u${n}`,
-      cron: `0 ${n % 60} 8 1 1 * 2099`,
-      timeZone: "Europe/Oslo",
-    }),
-};
+const agents = [job, waiter];
 
 async function fill(store) {
   const runtime = await createRuntime({ store, agents });
-  for (const add of Object.values(KINDS)) {
-    let next = 0;
-    const lane = async () => {
-      while (next < COUNT) await add(runtime, next++);
-    };
-    await Promise.all(Array.from({ length: 4 }, lane));
+  let next = 0;
+  async function addSchedules() {
+    for (let n = next++; n < COUNT; n = next++) {
+      const when = { cron: `0 ${n % 60} 8 1 1 * 2099`, timeZone: "Europe/Oslo" };
+      await runtime.schedule(job, `Report ${n}.`, { id: `s${n}`, userId: `u${n}`, ...when });
+    }
   }
+  await Promise.all(Array.from({ length: 4 }, addSchedules));
   await runtime.close();
+  await fillWithWaits(store, COUNT);
 }
 
 async function measure(worker) {
@@ -61,7 +53,7 @@ async function compare(name, store) {
   assert.deepEqual(await once(fork(new URL(import.meta.url), [store, count]), "exit"), [0, null]);
   const after = await measure(worker);
   await worker.close();
-  console.log(`  ${name}, with ${COUNT.toLocaleString("en-US")} of each: ${Object.keys(KINDS).join(", ")}`);
+  console.log(`  ${name}, with ${COUNT.toLocaleString("en-US")} schedules, and as many runs that wait for a signal`);
   report("heap added to a worker", (after.heap - before.heap) / 1024, "KB");
   report("heap with them against before", after.heap / before.heap, "×", 1.05);
   report("an idle sweep with them", after.sweep, "ms");
