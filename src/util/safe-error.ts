@@ -6,6 +6,7 @@ const MESSAGES = new Map([
   ["invalid_input", "The input is not valid."],
   ["refused", "The model declined to answer. Reword the message."],
   ["timeout", "It took too long."],
+  ["withdrawn", "It was cancelled."],
   ["in_doubt", "It was interrupted."],
 ]);
 

@@ -4,7 +4,8 @@ import {
   lastAssistantMessageIsCompleteWithApprovalResponses,
   lastAssistantMessageIsCompleteWithToolCalls,
 } from "ai";
-import { vi } from "vitest";
+import { onTestFinished, vi } from "vitest";
+import { createClient } from "../../src/apps/client/index.ts";
 
 /** What `useChat` is, without React. `token` goes with every request. */
 export function openChat(url, { messages = [], token = undefined, ...options } = {}) {
@@ -27,6 +28,17 @@ export function openChat(url, { messages = [], token = undefined, ...options } =
       lastAssistantMessageIsCompleteWithToolCalls(chat) || lastAssistantMessageIsCompleteWithApprovalResponses(chat),
     ...options,
   });
+}
+
+/** A chat that follows its thread until the test ends. */
+export function followedChat(url, options = {}) {
+  const [chat, leaving] = [openChat(url, options), new AbortController()];
+  const following = createClient({ url, token: options.token }).followChat(chat, { signal: leaving.signal });
+  onTestFinished(() => {
+    leaving.abort();
+    return following;
+  });
+  return chat;
 }
 
 /** Messages as a user would read them, one line each. */

@@ -16,11 +16,18 @@ export interface FollowedChat {
   resumeStream?(): Promise<void>;
 }
 
-type Part = { type: string; text?: string; state?: string; toolCallId?: string; providerExecuted?: boolean };
+type Part = {
+  type: string;
+  text?: string;
+  state?: string;
+  toolCallId?: string;
+  providerExecuted?: boolean;
+  approval?: { id: string };
+};
 
-/** The server puts these into a message's metadata. Only a chat's own stream sets `seen`. */
+/** The server puts these into a message's metadata. Only a chat's own stream sets `seen` and `decided`. */
 const about = (message: ChatMessage | undefined) =>
-  (message?.metadata ?? {}) as { runId?: string; createdAt?: number; seen?: number };
+  (message?.metadata ?? {}) as { runId?: string; createdAt?: number; seen?: number; decided?: string[] };
 
 const partsOf = (messages: readonly ChatMessage[]): Part[] => messages.flatMap(({ parts }) => parts);
 const textOf = (message: ChatMessage) =>
@@ -28,6 +35,17 @@ const textOf = (message: ChatMessage) =>
     .flatMap(({ text }) => text ?? [])
     .join("\n");
 const isForClient = ({ state, providerExecuted }: Part) => state === "input-available" && providerExecuted === false;
+
+/**
+ * For `sendAutomaticallyWhen`: whether the user has answered an approval that the server has not been sent. The AI SDK's own
+ * check looks only at the last step of the last message, which misses a call in the background.
+ */
+export const hasUnsentApproval = ({ messages }: { messages: readonly ChatMessage[] }): boolean =>
+  messages.some((message) =>
+    partsOf([message]).some(
+      ({ state, approval }) => state === "approval-responded" && !about(message).decided?.includes(approval?.id ?? ""),
+    ),
+  );
 
 /** A message of the user's that the chat has made, and that is not yet known to belong to a run. */
 const isUnmatched = (message: ChatMessage | undefined) =>
@@ -44,6 +62,7 @@ export class ChatSync {
   readonly #pending = new Set<string>();
   /** The chat's own id of each message that it has sent, by the server's. */
   readonly #ownIds = new Map<string, string>();
+  readonly #dropped = new Set<string | undefined>();
   #timer: ReturnType<typeof setTimeout> | undefined;
 
   constructor(chat: FollowedChat) {
@@ -51,10 +70,21 @@ export class ChatSync {
   }
 
   take(update: RunUpdate): void {
+    if (this.#dropped.has(update.runId)) return;
     const known = [...update.messages, ...(this.#runs.get(update.runId)?.messages ?? [])];
     const messages = update.ids.flatMap((id) => known.find((message) => message.id === id) ?? []);
     this.#runs.set(update.runId, { ...update, messages });
     this.#pending.add(update.runId);
+    this.#flush();
+  }
+
+  /** Removes the messages of some runs for good. */
+  drop(runIds: readonly string[]): void {
+    for (const runId of runIds) {
+      this.#dropped.add(runId);
+      this.#runs.delete(runId);
+      this.#pending.delete(runId);
+    }
     this.#flush();
   }
 
@@ -70,7 +100,7 @@ export class ChatSync {
       return;
     }
     const before = chat.messages;
-    let messages = before;
+    let messages = this.#withoutDropped(before);
     for (const runId of this.#pending) {
       const update = this.#runs.get(runId) as RunUpdate;
       messages = this.#merge(messages, update);
@@ -83,6 +113,18 @@ export class ChatSync {
     const had = new Set(partsOf(before).flatMap((part) => (part.providerExecuted ? [] : [part.toolCallId])));
     const own = messages.filter((message) => about(message).seen !== undefined);
     if (partsOf(own).some((part) => isForClient(part) && !had.has(part.toolCallId))) void chat.resumeStream?.();
+  }
+
+  /** A message whose reply this chat has regenerated stays, and belongs to the new run from now on. */
+  #withoutDropped(list: ChatMessage[]): ChatMessage[] {
+    const isDropped = (message: ChatMessage | undefined) => this.#dropped.has(about(message).runId);
+    if (!list.some(isDropped)) return list;
+    return list.flatMap((message, index) => {
+      if (!isDropped(message)) return message;
+      const next = list[index + 1];
+      const isSentAgain = message.role === "user" && !isDropped(next) && about(next).seen !== undefined;
+      return isSentAgain ? { ...message, metadata: { ...about(message), runId: undefined } } : [];
+    });
   }
 
   /** The list with one run's messages replaced. */

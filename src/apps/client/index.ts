@@ -13,14 +13,16 @@ import type {
   ScheduleOptions,
   SignalOptions,
   SignalResult,
+  Takeover,
 } from "../../index.ts";
 import type { ServerEvent } from "../server/events.ts";
-import type { RunUpdate } from "../server/protocols/history.ts";
+import type { RunsDropped, RunUpdate } from "../server/protocols/history.ts";
 import type { UiMessage } from "../server/protocols/run-messages.ts";
 import type { AgentInfo } from "../server/routes/inspect.ts";
 import type { InboxItem } from "../server/session.ts";
 import { ChatSync, type FollowedChat } from "./follow-chat.ts";
 
+export { hasUnsentApproval } from "./follow-chat.ts";
 export type { AgentInfo, FollowedChat, InboxItem, ServerEvent };
 
 /** An event of a thread's stream that belongs to no run: the first of each connection, and the last of all. */
@@ -100,6 +102,11 @@ export function createClient({ url, token, fetch: send = (url, init) => fetch(ur
   const request = async <T>(method: string, path: string, options?: RequestOptions) =>
     (await (await call(method, path, options)).json()) as T;
 
+  /** Resolves to who has the thread afterwards. */
+  const operate = async (method: string, threadId: string, action: string, body?: object) =>
+    (await request<{ takeover: Takeover | null }>(method, `threads/${part(threadId)}/${action}`, { body })).takeover ??
+    undefined;
+
   /** A stream's events. It reconnects after a broken connection, with no gap and no repeat, and never gives up if `isEndless`. */
   async function* stream<Event>(
     path: string,
@@ -145,8 +152,13 @@ export function createClient({ url, token, fetch: send = (url, init) => fetch(ur
   async function followChat(chat: FollowedChat, options: FollowOptions = {}): Promise<void> {
     const sync = new ChatSync(chat);
     try {
-      for await (const event of stream<RunUpdate | ThreadEvent>(`chat/${part(chat.id)}/events`, options, true))
+      for await (const event of stream<RunUpdate | RunsDropped | ThreadEvent>(
+        `chat/${part(chat.id)}/events`,
+        options,
+        true,
+      ))
         if (event.type === "messages") sync.take(event);
+        else if (event.type === "dropped") sync.drop(event.runIds);
     } catch (error) {
       if (!options.signal?.aborted) throw error;
     } finally {
@@ -166,7 +178,7 @@ export function createClient({ url, token, fetch: send = (url, init) => fetch(ur
       }: WaitOptions & {
         threadId?: string;
         key?: string;
-        ifBusy?: "queue" | "steer" | "supersede" | "reject";
+        ifBusy?: "queue" | "background" | "steer" | "supersede" | "reject";
         userId?: string;
         data?: unknown;
       } = {},
@@ -181,7 +193,7 @@ export function createClient({ url, token, fetch: send = (url, init) => fetch(ur
     /** A page of a thread's messages for `useChat`. `before` is the id of the first message of the page before. */
     chatHistory: <Message = UiMessage>(threadId: string, query: { limit?: number; before?: string } = {}) =>
       request<Message[]>("GET", `chat/${part(threadId)}`, { query }),
-    /** Cancels the newest run of a thread, if it is queued or running. */
+    /** Cancels the newest reply of a thread that is queued or being written. */
     stopChat: (threadId: string) => request<{ stopped: boolean }>("POST", `chat/${part(threadId)}/stop`),
     get: <Output = unknown>(runId: string) => request<Run<Output>>("GET", `runs/${part(runId)}`),
     runs: (
@@ -210,6 +222,15 @@ export function createClient({ url, token, fetch: send = (url, init) => fetch(ur
     /** Leaves a run and those after it out of a thread's conversation. */
     rewind: (threadId: string, body: { before: string; key?: string }) =>
       request<{ rewound: true }>("POST", `threads/${part(threadId)}/rewind`, { body }),
+    /** Who has a thread in its agent's place. Like the next three, it is for operators. */
+    takeover: (threadId: string) => operate("GET", threadId, "takeover"),
+    /** Takes a thread over. `by` counts only for a caller who has no `userId`. */
+    takeOver: (threadId: string, options: { by?: string } = {}) => operate("POST", threadId, "takeover", options),
+    /** Writes to a thread's user. */
+    post: (threadId: string, text: string, options: { by?: string; key?: string } = {}) =>
+      operate("POST", threadId, "messages", { text, ...options }),
+    /** Lets the agent answer a thread again. */
+    handBack: (threadId: string, options: { by?: string } = {}) => operate("POST", threadId, "hand-back", options),
     deleteThread: (threadId: string) => request<{ deleted: boolean }>("DELETE", `threads/${part(threadId)}`),
     /** Adds a schedule, or replaces the one with its `id`. For admins. */
     schedule: (agent: string, input: unknown, options: Omit<ScheduleOptions, "launch">) =>

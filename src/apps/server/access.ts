@@ -8,7 +8,7 @@ import { hasToken, isLoopback } from "../../util/http/access.ts";
  */
 export interface Caller {
   userId?: string;
-  /** Whose approvals, limits and calls in doubt they may decide. */
+  /** Whose approvals, limits and calls in doubt they may decide. With `"all"` they may also take over other users' threads. */
   approves?: "own" | "all";
   /** May send any signal. A caller who has only this needs no `userId`, and can do nothing else. */
   signals?: boolean;
@@ -77,6 +77,14 @@ export const isOnlySender = ({ userId, admin }: Caller): boolean => userId === u
 /** Whether a caller may see data that belongs to `owner`. */
 export const maySee = ({ admin, userId }: Caller, owner: string | undefined): boolean =>
   admin === true || (owner !== undefined && owner === userId);
+
+/** Whether a caller may decide the approvals, limits and calls in doubt of a run that belongs to `owner`. */
+export const mayApprove = ({ approves, userId }: Caller, owner: string | undefined): boolean =>
+  approves === "all" || (approves === "own" && userId !== undefined && owner === userId);
+
+/** Whether a caller may answer in the agent's place in a thread that belongs to `owner`. Its own user never may. */
+export const mayOperate = ({ admin, approves, userId }: Caller, owner: string | undefined): boolean =>
+  (admin === true || approves === "all") && (userId === undefined || userId !== owner);
 
 /** Throws unless the caller is an admin. */
 export function requireAdmin({ admin }: Caller, what: string): void {

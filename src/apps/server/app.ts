@@ -16,6 +16,7 @@ import { REQUEST_ROUTES } from "./routes/requests.ts";
 import { RUN_ROUTES } from "./routes/runs.ts";
 import { SCHEDULE_ROUTES } from "./routes/schedules.ts";
 import { SIGNAL_ROUTES } from "./routes/signals.ts";
+import { TAKEOVER_ROUTES } from "./routes/takeover.ts";
 import { THREAD_ROUTES } from "./routes/threads.ts";
 import type { Service } from "./service.ts";
 import { Session } from "./session.ts";
@@ -23,7 +24,8 @@ import { eventStream } from "./sse.ts";
 import { studioPage } from "./studio.ts";
 
 const ROUTES: Route[] = [
-  ...[RUN_ROUTES, REQUEST_ROUTES, SIGNAL_ROUTES, SCHEDULE_ROUTES, THREAD_ROUTES, MEMORY_ROUTES, INSPECT_ROUTES].flat(),
+  ...[RUN_ROUTES, REQUEST_ROUTES, SIGNAL_ROUTES, SCHEDULE_ROUTES, THREAD_ROUTES, TAKEOVER_ROUTES].flat(),
+  ...[MEMORY_ROUTES, INSPECT_ROUTES].flat(),
   ...[UI_STREAM_ROUTES, AG_UI_ROUTES, OPENAI_ROUTES, A2A_ROUTES].flat(),
   route({ at: "GET /v1/openapi.json", summary: "This document.", handle: () => openApi(ROUTES) }),
 ];
@@ -56,7 +58,7 @@ export function appFor(service: Service, options: ServerOptions): Hono {
   };
 
   async function serve(
-    { isForAdmins, isForSenders, body, query, returns, handle }: Route,
+    { isForAdmins, isForSenders, readsThread, body, query, returns, handle }: Route,
     c: Context,
   ): Promise<Response> {
     const request = c.req.raw;
@@ -72,9 +74,10 @@ export function appFor(service: Service, options: ServerOptions): Hono {
       throw new StepwellError("not_allowed", "This caller may only send signals.");
     if (isForAdmins) requireAdmin(caller, "see this");
     if (returns === "events" || c.req.query("wait")) service.admitReader();
+    const [session, id] = [new Session(service, caller), c.req.param("id") ?? ""];
     const result = await handle({
-      session: new Session(service, caller),
-      id: c.req.param("id") ?? "",
+      session: readsThread ? await session.readerOf(id) : session,
+      id,
       query: query && validate(query, c.req.query(), "query"),
       body: body && validate(body, await readJson(request, capacity.bodyBytes), "body"),
       request,

@@ -6,16 +6,22 @@ import type { Run } from "../../index.ts";
 import { safeFailure, safeMessage } from "../../util/safe-error.ts";
 import type { ServerEvent } from "./events.ts";
 
-/** A run without the text of its error. */
-export const safeRun = (run: Run): Run => ({ ...run, error: run.error && safeFailure(run.error) });
+/** A run without the text of its error, and without a request for an operator. */
+export const safeRun = (run: Run): Run => ({
+  ...run,
+  error: run.error && safeFailure(run.error),
+  requests: run.requests.filter(({ kind }) => kind !== "escalation"),
+});
 
-/** An event without the text of any error, and without an approver's name and note. */
+/** An event without the text of any error, an approver's name and note, and an operator's name. */
 export function safeEvent(event: ServerEvent): ServerEvent {
   switch (event.type) {
     case "finish":
     case "tool-error":
     case "work-end":
       return event.error ? { ...event, error: safeFailure(event.error) } : event;
+    case "input":
+      return event.operator ? { ...event, operator: { action: event.operator.action } } : event;
     case "decision":
       return { ...event, decision: { ...event.decision, by: undefined, note: undefined } };
     case "retry":

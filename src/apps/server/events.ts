@@ -1,17 +1,31 @@
-import type { JournalEvent } from "../../core/journal/events.ts";
+import type { JournalEvent, RunHeader } from "../../core/journal/events.ts";
 import { project } from "../../core/thread/events.ts";
 import { inputText } from "../../core/thread/view.ts";
 import type { RunEvent } from "../../index.ts";
+import { isObject, type Json } from "../../util/json.ts";
 import { withoutStack } from "./errors.ts";
 
-/** An event of a run as the server sends it: a library event, or the user's input. */
-export type ServerEvent = RunEvent | { type: "input"; text: string; runId: string; path: string; scope?: undefined };
+/** What has started a run, or has been said during it. Unless the user has, it names its source. */
+type InputEvent = { type: "input"; text: string } & Pick<RunHeader, "reportFor" | "schedule" | "operator">;
+
+/** The run has left its thread, and its calls go on. It has an `answer` unless it was moved there while it waited. */
+type BackgroundEvent = { type: "background"; answer?: { text: string; output?: Json } };
+
+/** An event of a run as the server sends it: a library event, or one of the server's own. */
+export type ServerEvent =
+  RunEvent | ((InputEvent | BackgroundEvent) & { runId: string; path: string; scope?: undefined });
 
 /** The events of one stored event. */
 export function eventsOf(stored: JournalEvent, runId: string): ServerEvent[] {
   const path = "";
-  if (stored.type === "run-created")
-    return [{ type: "input", text: inputText(stored.input, stored.kind), runId, path }];
+  if (stored.type === "run-created") {
+    const { input, kind, reportFor, schedule, operator } = stored;
+    return [{ type: "input", text: inputText(input, kind), reportFor, schedule, operator, runId, path }];
+  }
+  if (stored.type === "backgrounded") {
+    const answer = isObject(stored.answer) ? { text: stored.text, output: stored.answer.output as Json } : undefined;
+    return [{ type: "background", answer, runId, path }];
+  }
   if (stored.type === "steered") return [{ type: "input", text: inputText(stored.input), runId, path }];
   if (stored.type !== "run-paused" && stored.type !== "run-ended")
     return project(stored).map((event) => withoutStack({ ...event, runId }));

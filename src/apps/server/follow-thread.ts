@@ -2,12 +2,11 @@
 
 import { z } from "zod";
 import { isOver, UNFINISHED } from "../../core/journal/events.ts";
-import type { RunSummary } from "../../core/journal/indexes.ts";
+import { indexedAs, type RunSummary } from "../../core/journal/indexes.ts";
 import { allRuns, findRun } from "../../core/journal/store.ts";
 import { type Numbered, Position } from "../../core/runtime/watch/position.ts";
 import { StepwellError } from "../../util/errors.ts";
 import { Bell, onAbort } from "../../util/signals.ts";
-import { maySee } from "./access.ts";
 import { statusOf } from "./errors.ts";
 import type { Call } from "./route.ts";
 import type { Reading } from "./service.ts";
@@ -111,7 +110,7 @@ class ThreadFollower {
     const latest = recent[last];
     if (!latest) return;
     this.#cursor.latest = latest.id;
-    const unfinished = await store.runs({ threadId, status: UNFINISHED, limit: MAX.runs });
+    const unfinished = await store.runs({ threadId, status: indexedAs(UNFINISHED), limit: MAX.runs });
     const later = await store.runs({ threadId, after: latest.id });
     const earlier = [...unfinished, ...(isOver(latest.status) && latest.status !== "failed" ? [] : [latest])];
     for (const { id } of earlier) if (!later.some((run) => run.id === id)) this.#cursor.positions.set(id, "0");
@@ -151,7 +150,7 @@ class ThreadFollower {
     }
   }
 
-  /** Another user may have made the thread since, which its reader cannot tell from a deletion. */
+  /** Another user may have made the thread since, or its operator have handed it back, which its reader cannot tell from a deletion. */
   async #isDeleted(): Promise<boolean> {
     const { latest } = this.#cursor;
     if (latest !== undefined && !(await this.#find(latest))) return true;
@@ -202,7 +201,7 @@ class ThreadFollower {
   async *#openRun(run: RunSummary, signal: AbortSignal): AsyncGenerator<Frame[]> {
     const { positions } = this.#cursor;
     if (signal.aborted) return;
-    if (!maySee(this.#session.caller, run.userId)) return void positions.delete(run.id);
+    if (!this.#session.maySee(run)) return void positions.delete(run.id);
     const from = positions.get(run.id) ?? "0";
     positions.set(run.id, from);
     this.#failed.delete(run.id);

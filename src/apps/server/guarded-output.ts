@@ -6,6 +6,7 @@ import { type Definition, familyOf } from "../../core/call/definition.ts";
 import type { Middleware } from "../../core/call/middleware.ts";
 import { isWithin, type JournalEvent } from "../../core/journal/events.ts";
 import type { Message, Reply } from "../../core/model/messages.ts";
+import type { ProgressEvent } from "../../core/runtime/watch/progress.ts";
 import { asRecord, childOf } from "../../core/thread/records.ts";
 import { mapTexts } from "../../features/guards/check.ts";
 
@@ -60,6 +61,12 @@ export class GuardedOutput {
   /** Whether a reply may be shown while it is written. Otherwise it comes whole, from the journal. */
   readonly mayStream = (path: string): boolean => this.#around(path.replace(/\/?turn\/\d+\/model$/, "")).length === 0;
 
+  /** A call's progress, whose message no guard has checked, without what the guards around the call would remove. */
+  filterProgress(event: ProgressEvent): ProgressEvent {
+    const { message, path } = event;
+    return message === undefined ? event : { ...event, message: filterText(this.#around(`${path}/progress`), message) };
+  }
+
   /** A stored event without what the guards would remove. */
   filter(event: JournalEvent): JournalEvent {
     const record = asRecord(event);
@@ -105,11 +112,22 @@ export class GuardedOutput {
   }
 }
 
+/** The name of the tool in the heading of a background call's result. */
+const REPORTED_TOOL = /^\[A background call has finished: (\S+) \(/;
+
 /** A message of a thread without what the guards of the thread's agents would remove. */
 export function guardedMessage(agents: readonly Definition[], message: Message): Message {
   const filters = agents.flatMap(filtersOf);
   if (filters.length === 0) return message;
   const isSubAgent = (name: string) => agents.some((agent) => agent.contents().tools.get(name)?.isRunnable);
+  const [heading, ...report] = message.content;
+  const reported = message.role === "user" && heading?.type === "text" && REPORTED_TOOL.exec(heading.text)?.[1];
+  if (reported && isSubAgent(reported)) {
+    const body = report.map((part) =>
+      part.type === "text" ? { ...part, text: filterText(filters, part.text) } : part,
+    );
+    return { ...message, content: [heading, ...body] } as Message;
+  }
   const parts = message.role === "assistant" ? filterReply(message.content, filters, []) : message.content;
   const content = parts.map((part) => {
     if (part.type !== "tool-result" || !isSubAgent(part.toolName) || !("value" in part.output)) return part;

@@ -26,6 +26,8 @@ export interface Route<Body = unknown, Query = unknown> {
   isForAdmins?: boolean;
   /** A caller who only sends signals may use it. */
   isForSenders?: boolean;
+  /** It only reads the thread that its `:id` names, so that thread's operator may use it. */
+  readsThread?: boolean;
   /** The route serves a page of Studio, and may change with it. */
   isForStudio?: boolean;
   body?: z.ZodType<Body>;

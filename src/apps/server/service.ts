@@ -111,9 +111,33 @@ export class Service {
       };
       const executing: Promise<unknown> = Promise.resolve()
         .then(() => begin(onStart))
-        .then(({ id }) => resolve(id), onFailure);
+        .then(({ id }) => {
+          resolve(id);
+          // A run that has gone into the background is still executing.
+          return this.#untilLeft(id);
+        }, onFailure);
       this.#count(key, executing);
     });
+  }
+
+  /** Resolves when this process no longer executes a run. */
+  async #untilLeft(runId: string): Promise<void> {
+    const { hub } = this.parts;
+    if (!hub.executing.has(runId)) return;
+    await new Promise<void>((resolve) => {
+      const forget = hub.watch(runId, () => {
+        if (hub.executing.has(runId)) return;
+        forget();
+        resolve();
+      });
+    });
+  }
+
+  /** Resolves when this process executes nothing, not even the reports that no request has started. */
+  async #untilIdle(): Promise<void> {
+    const { executing } = this.parts.hub;
+    await Promise.allSettled([this.working, ...this.#executing.values()]);
+    while (executing.size > 0) await Promise.all([...executing].map((runId) => this.#untilLeft(runId)));
   }
 
   #count(key: unknown, executing: Promise<unknown>): void {
@@ -182,7 +206,7 @@ export class Service {
     this.#draining.abort();
     const timer = new AbortController();
     const timeout = delay(drain, undefined, { signal: timer.signal }).catch(() => {});
-    await Promise.race([Promise.allSettled([this.working, ...this.#executing.values()]), timeout]);
+    await Promise.race([this.#untilIdle(), timeout]);
     timer.abort();
     const mayBeRefused = this.#resumers > 0;
     this.#isSuspended = true;

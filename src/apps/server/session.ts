@@ -5,6 +5,7 @@ import type { RunQuery } from "../../core/journal/store.ts";
 import { findRequest, findRun } from "../../core/journal/store.ts";
 
 import type { Message } from "../../core/model/messages.ts";
+import { takeoverOf } from "../../core/runtime/takeover.ts";
 import { Position } from "../../core/runtime/watch/position.ts";
 import { loadRun } from "../../core/thread/checkpoint.ts";
 import { droppedRuns } from "../../core/thread/dropped-runs.ts";
@@ -21,12 +22,14 @@ import type {
 } from "../../index.ts";
 import { StepwellError } from "../../util/errors.ts";
 import { didYouMean } from "../../util/suggest.ts";
-import { type Caller, maySee, requireAdmin } from "./access.ts";
+import { type Caller, mayApprove, mayOperate, maySee, requireAdmin } from "./access.ts";
 import { safeEvent, safeHistory, safeRun } from "./end-user.ts";
 import { notFound, withoutStack } from "./errors.ts";
+import type { ServerEvent } from "./events.ts";
 import { GuardedOutput, guardedMessage } from "./guarded-output.ts";
 import { acceptInput } from "./input.ts";
 import { type Visibility, visibilityOf } from "./origin.ts";
+import { stuckCheck } from "./queue.ts";
 import type { Reading, Service } from "./service.ts";
 
 /** A request, with the details of its run that an approver needs. */
@@ -42,6 +45,9 @@ type Start = Pick<RunOptions, "threadId" | "userId" | "key" | "data" | "ifBusy" 
 
 type Fork = Pick<ForkOptions, "turn" | "input" | "instructions" | "model" | "results" | "liveWrites">;
 
+/** How long the answer to a decision waits for the result of a call in the background, in milliseconds. */
+const LINGER = 1000;
+
 /**
  * The operations on runs for one caller. Every route and protocol goes through this class, which checks owners and
  * rights.
@@ -51,9 +57,39 @@ export class Session {
   readonly caller: Caller;
   readonly #threads = new Map<string, { origin: RunItem["origin"]; visibility: Visibility }>();
 
-  constructor(service: Service, caller: Caller) {
+  /** Another user's thread that the caller may read, as its operator. */
+  readonly #operated: string | undefined;
+
+  constructor(service: Service, caller: Caller, operated?: string) {
     this.service = service;
     this.caller = caller;
+    this.#operated = operated;
+  }
+
+  /** The session for a route that only reads a thread. An operator gets one that is escalated or taken over. */
+  async readerOf(threadId: string): Promise<Session> {
+    const { service, caller } = this;
+    if (caller.admin || caller.approves !== "all") return this;
+    const thread = await service.parts.store.thread(threadId);
+    return thread && mayOperate(caller, thread.owner) ? new Session(service, caller, threadId) : this;
+  }
+
+  /** Whether the caller is told which operator has acted. */
+  get seesOperators(): boolean {
+    return this.caller.admin === true || this.#operated !== undefined;
+  }
+
+  /** Whether the caller may see a run, if they may reach its thread. */
+  maySee({ threadId, userId }: RunSummary): boolean {
+    return threadId === this.#operated || maySee(this.caller, userId);
+  }
+
+  /** Throws unless the caller may take a thread over. */
+  async requireOperator(threadId: string): Promise<void> {
+    const thread = await this.service.parts.store.thread(threadId);
+    if (!mayOperate(this.caller, thread?.owner))
+      throw new StepwellError("not_allowed", "This takes an operator who is not the thread's own user.");
+    if (!thread || !(await this.#mayReach(threadId))) throw notFound("thread", threadId);
   }
 
   /** The agent of a name, or else the first. */
@@ -76,7 +112,7 @@ export class Session {
 
   async summary(runId: string): Promise<RunSummary> {
     const run = await findRun(this.service.parts.store, runId);
-    if (run && maySee(this.caller, run.userId) && (await this.#mayReach(run.threadId))) return run;
+    if (run && this.maySee(run) && (await this.#mayReach(run.threadId))) return run;
     throw notFound("run", runId);
   }
 
@@ -88,7 +124,7 @@ export class Session {
 
   async runs(query: RunQuery): Promise<RunItem[]> {
     const { limit = Infinity, threadId } = query;
-    const userId = this.userOf(query.userId);
+    const userId = threadId !== undefined && threadId === this.#operated ? undefined : this.userOf(query.userId);
     const items: RunItem[] = [];
     for (let { after } = query; ; ) {
       const page = await this.service.parts.store.runs({ ...query, userId, after });
@@ -110,9 +146,11 @@ export class Session {
 
   /** A thread's record, if it exists. Throws if it is another user's, or hidden from its owner. */
   async thread(threadId: string): Promise<StoredThread | undefined> {
-    const thread = await this.service.parts.store.thread(threadId);
-    if (thread && !(maySee(this.caller, thread.owner) && (await this.#mayReach(threadId))))
-      throw notFound("thread", threadId);
+    const { store } = this.service.parts;
+    const thread = await store.thread(threadId);
+    const isVisible =
+      threadId === this.#operated ? await takeoverOf(store, threadId) : maySee(this.caller, thread?.owner);
+    if (thread && !(isVisible && (await this.#mayReach(threadId)))) throw notFound("thread", threadId);
     return thread;
   }
 
@@ -172,32 +210,37 @@ export class Session {
   /** The events of a run that `summary()` has allowed, in batches. */
   async *events(runId: string, following: Reading) {
     const [agent] = this.caller.admin ? [] : this.#definitionsOf([await this.summary(runId)]);
-    for await (const batch of this.service.follow(runId, following, agent && new GuardedOutput(agent)))
-      yield this.caller.admin ? batch : batch.map((each) => ({ ...each, event: safeEvent(each.event) }));
+    const output = agent && new GuardedOutput(agent);
+    const shown = (event: ServerEvent): ServerEvent => {
+      if (event.type === "input" && this.seesOperators) return event;
+      return output && event.type === "tool-progress" ? output.filterProgress(event) : safeEvent(event);
+    };
+    for await (const batch of this.service.follow(runId, following, output))
+      yield this.caller.admin ? batch : batch.map((each) => ({ ...each, event: shown(each.event) }));
   }
 
-  /** A run's events from its start until it pauses or ends, or is queued behind a run that waits for a person. */
-  async *follow(runId: string, signal: AbortSignal, { withAnswer }: Pick<Reading, "withAnswer"> = {}) {
-    const isStuck = async () => {
-      const { threadId, status } = await this.summary(runId);
-      const { store } = this.service.parts;
-      const ahead = status === "queued" ? await store.runs({ threadId, status: ["paused"] }) : [];
-      if (ahead.some((run) => (run.dueAt ?? Infinity) > Date.now())) return true;
-      // A run that lacks its deps is due, and is listed as blocked.
-      return (
-        ahead.length > 0 && (await store.requests({ threadId, open: true })).some(({ kind }) => kind === "blocked")
-      );
-    };
-    if (await isStuck()) return;
+  /**
+   * A run's events from its start until it pauses, ends or goes into the background, or is queued behind a run that
+   * waits. `isDecided` says that the caller has just decided a request of it.
+   */
+  async *follow(runId: string, signal: AbortSignal, options: { withAnswer?: boolean; isDecided?: boolean } = {}) {
+    const { withAnswer, isDecided } = options;
+    const isStuck = stuckCheck(this.service.parts.store);
+    const run = await this.summary(runId);
+    if (await isStuck(run)) return;
+    let until = Infinity;
     for await (const batch of this.events(runId, { position: new Position(runId), signal, withAnswer })) {
-      if (batch.length === 0 && (await isStuck())) return;
+      if (batch.length === 0 && (await isStuck(await this.summary(runId)))) return;
       yield batch;
+      if (batch.some(({ event }) => event.type === "background"))
+        until = isDecided && run.isBackground ? Date.now() + LINGER : 0;
+      if (Date.now() >= until) return;
     }
   }
 
   /** Resolves to a run once it has paused or ended, or is blocked in its thread's queue. */
-  async waitForRun(runId: string, signal: AbortSignal): Promise<Run> {
-    for await (const _ of this.follow(runId, signal));
+  async waitForRun(runId: string, signal: AbortSignal, isDecided?: boolean): Promise<Run> {
+    for await (const _ of this.follow(runId, signal, { isDecided }));
     return this.run(runId);
   }
 
@@ -226,16 +269,18 @@ export class Session {
    */
   async decide(requestId: string, decision: Decision & { key?: string }): Promise<Request> {
     const { store, runtime, hub } = this.service.parts;
-    const { approves, userId, admin } = this.caller;
+    const { userId, admin } = this.caller;
     const request = await findRequest(store, requestId);
     const run = request && (await this.#runOf(request));
     if (!request || !run) throw notFound("request", requestId);
-    const mayApprove = approves === "all" || (approves === "own" && userId !== undefined && run.userId === userId);
-    if (request.kind !== "question" && request.kind !== "client_tool" && !mayApprove)
+    // Whoever can see one of these may decide it.
+    const isOwn = ["question", "client_tool", "escalation"].includes(request.kind);
+    if (!isOwn && !mayApprove(this.caller, run.userId))
       throw new StepwellError("not_allowed", "Deciding this takes the right to approve.");
 
     await runtime.decide(requestId, { ...decision, by: userId ?? (admin ? decision.by : undefined) });
     hub.wake(run.id);
+    this.service.parts.threads.wake(run.threadId);
     // If this server cannot resume the run now, a worker will.
     if (!isOver(run.status) && !this.service.parts.isScheduled)
       this.service.resume(run.id, { retry: false }).catch(() => {});
@@ -271,6 +316,7 @@ export class Session {
     // The error of a blocked run is for those who run the agent, not for its user.
     if (kind === "blocked" && !this.caller.admin && this.caller.approves !== "all") return undefined;
     const run = await findRun(this.service.parts.store, runId);
+    if (kind === "escalation") return mayOperate(this.caller, run?.userId) ? run : undefined;
     // A caller without a userId is the app itself, which may relay its user's client.
     if (kind === "client_tool" && this.caller.userId !== undefined && run?.userId !== this.caller.userId)
       return undefined;

@@ -121,7 +121,7 @@ export async function summaryOf(context: RuntimeContext, runId: string): Promise
 }
 
 /** Whether a worker could make progress with a run now. */
-export const isDue = ({ host }: Pick<RuntimeContext, "host">, run: RunSummary | undefined): boolean =>
+export const isDue = ({ host }: { host: Pick<Host, "now"> }, run: RunSummary | undefined): boolean =>
   run?.dueAt !== undefined && run.dueAt <= host.now();
 
 /** Makes a run that this process is executing look at its journal now, and not at its next poll. */

@@ -87,12 +87,13 @@ const isOnLimit = ({ status, requests }: RunState) =>
 
 const IN_CALL = /^turn\/\d+\/(call|approval|question|answer)\/\d+/;
 
-/** Whether it is an agent's run that is paused for nothing but its calls, so that it can be moved to the background. */
+/** Whether it is an agent's run that is paused for nothing but its calls, so that it can be moved to the background. A call on the client must end first. */
 export const onlyWaits = ({ status, stop, header, background, requests, cancelRequested }: RunState): boolean =>
   status === "paused" &&
   header.kind === "agent" &&
   !background &&
   !cancelRequested &&
+  ![...requests.values()].some(({ kind }) => kind === "client_tool") &&
   [...requests.values(), ...(stop?.error ? [stop.error] : [])].every(({ path }) => IN_CALL.test(path ?? ""));
 
 /** Whether a run moves an earlier one that only waits to the background. A report leaves alone a run that waits for the user's answer. */
@@ -106,7 +107,7 @@ export const movesPast = ({ movesWaiting, reportFor }: RunHeader, earlier: RunSt
  * here, since a scheduler picks it up.
  */
 export async function ahead(
-  context: Pick<RuntimeContext, "store" | "host">,
+  context: Pick<RuntimeContext, "store"> & { host: Pick<RuntimeContext["host"], "now"> },
   { id, threadId, status }: RunSummary,
 ): Promise<{ run: RunSummary; givesWay?: "background" | "superseded" } | undefined> {
   const { store } = context;

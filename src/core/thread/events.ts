@@ -12,7 +12,8 @@ import { asRecord, isInternal } from "./records.ts";
 import { resultValue } from "./results.ts";
 import type { Breakdown, CallMeta, WaitsFor } from "./values.ts";
 
-interface CallId {
+/** The call that an event is about. */
+export interface CallId {
   toolCallId: string;
   toolName: string;
 }

@@ -71,7 +71,10 @@ export class HostCalls {
   /** Every run of this call is derived from `id`, by which the store finds it without a search. */
   async #open(id: string, runnable: Runnable, input: unknown, signal: AbortSignal): InFlight["live"] {
     const { runtime, store } = this.#backend;
-    const [last] = await store.runs({ derivedFrom: { threadId: id }, newestFirst: true, limit: 1 });
+    let [newest] = await store.runs({ derivedFrom: { threadId: id }, newestFirst: true, limit: 1 });
+    // A report can be over while the run that the host has started still has calls in the background.
+    while (newest?.reportFor) [newest] = await store.runs({ idPrefix: newest.reportFor, limit: 1 });
+    const last = newest;
     const start = (threadId = `${id}-${crypto.randomUUID()}`, data?: object) => {
       // With the key, two processes that get the call at once start one run.
       const key = `${id} after ${last?.id ?? "none"}`;

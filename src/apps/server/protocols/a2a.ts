@@ -75,7 +75,7 @@ function handlerFor(session: Session, agent: string, signal: () => AbortSignal):
     for await (const event of chatEvents(session, exchange, signal())) {
       if (event.type === "text")
         yield update("artifactUpdate", { artifact: { artifactId: "answer", parts: [{ text: event.text }] }, append });
-      if (event.type !== "idle" && event.type !== "output") append = event.type === "text";
+      if (!["idle", "output", "progress"].includes(event.type)) append = event.type === "text";
       if (event.type !== "finish") continue;
       const { status, artifacts } = taskOf(event.run);
       for (const artifact of artifacts) yield update("artifactUpdate", { artifact, lastChunk: true });
@@ -85,12 +85,12 @@ function handlerFor(session: Session, agent: string, signal: () => AbortSignal):
 
   return {
     async sendMessage(params) {
-      const { runId } = await send(params);
+      const { runId, seen } = await send(params);
       return Task.fromJSON(
         taskOf(
           await (params.configuration?.returnImmediately
             ? runOf(runId)
-            : session.waitForRun(runId, signal()).catch(translated)),
+            : session.waitForRun(runId, signal(), seen > 0).catch(translated)),
         ),
       );
     },

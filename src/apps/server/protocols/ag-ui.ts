@@ -1,9 +1,10 @@
 import { z } from "zod";
 import { findRequest } from "../../../core/journal/store.ts";
 import { answerTo } from "../../../core/runtime/decide.ts";
-import type { Decision, Request, Run } from "../../../index.ts";
+import type { Decision, Request } from "../../../index.ts";
 import { StepwellError } from "../../../util/errors.ts";
 import { asText, isObject } from "../../../util/json.ts";
+import { type Caller, mayApprove } from "../access.ts";
 import { notFound } from "../errors.ts";
 import { textIn } from "../input.ts";
 import { NAME, route, validate } from "../route.ts";
@@ -12,7 +13,7 @@ import type { Session } from "../session.ts";
 import { frame } from "../sse.ts";
 import { type AgUiMessage, toAgUi } from "./ag-ui-messages.ts";
 import { type Exchange, respond } from "./chat.ts";
-import { type ChatEvent, callIdOf, chatEvents, problemOf } from "./chat-events.ts";
+import { type ChatEvent, callIdOf, chatEvents, errorOfReply, type Finish } from "./chat-events.ts";
 import { type ClientResult, isOnClient } from "./client-calls.ts";
 import { submitOrRewind } from "./edits.ts";
 import { HISTORY, historyOf } from "./history.ts";
@@ -43,7 +44,7 @@ export const AG_UI_ROUTES = [
     async handle({ session, id: agent, body, sse }) {
       const exchange = await begin(session, agent, body);
       const ids = { threadId: body.threadId, runId: body.runId };
-      const translate = translator(exchange, body);
+      const translate = translator(session.caller, exchange, body);
       return sse(
         async function* (signal) {
           yield frame({ type: "RUN_STARTED", ...ids });
@@ -57,6 +58,7 @@ export const AG_UI_ROUTES = [
   route({
     at: "GET /v1/ag-ui/threads/:id",
     summary: "For an AG-UI client's messages: those of a thread's latest runs, the oldest first.",
+    readsThread: true,
     query: HISTORY,
     handle: async (call) => (await historyOf(call)).flatMap(toAgUi),
   }),
@@ -123,11 +125,14 @@ const APPROVAL = {
   required: ["approved"],
 };
 
-/** `hidden` are the calls of frontend tools, which the client has not been sent while they wait for approval. */
-function outcomeOf({ status, requests }: Run, hidden: ReadonlySet<string | undefined>): object | undefined {
+/** A client cannot send a message while it has an interrupt, so it gets none that only somebody else can resolve. */
+function outcomeOf(caller: Caller, finish: Finish): object | undefined {
+  const { status, requests, userId } = finish.run;
+  // The client has not been sent the calls of frontend tools while they wait for approval.
+  const hidden: ReadonlySet<string | undefined> = finish.onClient;
   const pendingToolCallIds = requests.filter(isOnClient).map(callIdOf);
   const interrupts = requests
-    .filter((request) => !isOnClient(request))
+    .filter(({ kind }) => kind !== "client_tool" && (kind === "question" || mayApprove(caller, userId)))
     .map(({ id, kind, question: message, tool, input, toolCallId, schema, expiresAt }) => ({
       id,
       reason:
@@ -148,11 +153,16 @@ function outcomeOf({ status, requests }: Run, hidden: ReadonlySet<string | undef
       expiresAt: expiresAt && new Date(expiresAt).toISOString(),
     }));
   if (status === "done") return { type: "success" };
-  if (status !== "paused" || requests.length === 0) return undefined;
-  return interrupts.length > 0 ? { type: "interrupt", interrupts } : { type: "success", pendingToolCallIds };
+  if (status === "paused" && interrupts.length > 0) return { type: "interrupt", interrupts };
+  if (errorOfReply(finish) !== undefined && pendingToolCallIds.length === 0) return undefined;
+  return { type: "success", pendingToolCallIds: pendingToolCallIds[0] && pendingToolCallIds };
 }
 
-function translator({ runId, seen }: Exchange, body: z.infer<typeof BODY>): (event: ChatEvent) => Generator<object> {
+function translator(
+  caller: Caller,
+  { runId, seen }: Exchange,
+  body: z.infer<typeof BODY>,
+): (event: ChatEvent) => Generator<object> {
   const ids = { threadId: body.threadId, runId: body.runId };
   const state = isObject(body.state) ? body.state : {};
   /** The client's messages. Only a snapshot of them all can take one back. */
@@ -178,6 +188,7 @@ function translator({ runId, seen }: Exchange, body: z.infer<typeof BODY>): (eve
 
   return function* (event) {
     if (event.type === "idle" || event.type === "reasoning" || event.type === "input") return;
+    if (event.type === "progress") return yield { type: "CUSTOM", name: "tool-progress", value: event.data };
     if (event.type === "output") {
       hasOutput = true;
       return yield { type: "STATE_SNAPSHOT", snapshot: { ...state, output: event.value } };
@@ -207,10 +218,10 @@ function translator({ runId, seen }: Exchange, body: z.infer<typeof BODY>): (eve
       const { run, opened } = event;
       for (const request of opened.filter(isOnClient))
         yield* call(callIdOf(request), request.tool ?? "", request.input);
-      const outcome = outcomeOf(run, event.onClient);
+      const outcome = outcomeOf(caller, event);
       yield outcome
-        ? { type: "RUN_FINISHED", ...ids, result: run.output, outcome }
-        : { type: "RUN_ERROR", message: problemOf(run), code: run.error?.code };
+        ? { type: "RUN_FINISHED", ...ids, result: event.isBackground ? undefined : run.output, outcome }
+        : { type: "RUN_ERROR", message: errorOfReply(event), code: run.error?.code };
     }
     isOpen = event.type === "text";
   };

@@ -2,6 +2,7 @@ import { familyOf } from "../../../core/call/definition.ts";
 import { isOver } from "../../../core/journal/events.ts";
 import type { RunSummary } from "../../../core/journal/indexes.ts";
 import type { Numbered } from "../../../core/runtime/watch/position.ts";
+import { type ProgressEvent, progressKey } from "../../../core/runtime/watch/progress.ts";
 import type { Request, Run } from "../../../index.ts";
 import { asText, type Json } from "../../../util/json.ts";
 import type { ServerEvent } from "../events.ts";
@@ -17,12 +18,27 @@ export type ChatEvent =
   | { type: "text" | "reasoning"; text: string }
   | { type: "call"; id: string; name: string; input: unknown; isOnClient?: boolean }
   | { type: "result"; id: string; output?: Json; error?: { code: string; message: string }; isOnClient?: boolean }
+  // A call whose approval has been decided, and that has no result when the reply ends.
+  | { type: "pending"; id: string; name: string; input: unknown }
+  | { type: "progress"; id: string; data: Omit<ProgressEvent, "type" | "runId" | "path" | "scope"> }
   // The typed answer, as far as it has been written.
   | { type: "output"; value: unknown }
   // The user has written during the run: the answer to a question, or a steered message.
   | { type: "input"; key: string; text: string; question?: string }
-  // `opened` are the open requests that the reader has not been told of before, and `onClient` the ids of the calls that run there.
-  | { type: "finish"; run: Run; opened: Request[]; onClient: ReadonlySet<string>; seen: number };
+  | Finish;
+
+/** The last event of a reply. */
+export interface Finish {
+  type: "finish";
+  run: Run;
+  /** The open requests that the reader has not been told of before. */
+  opened: Request[];
+  /** The ids of the calls that run on the client. */
+  onClient: ReadonlySet<string>;
+  seen: number;
+  /** The run has left its thread. Whatever it has said or come to since belongs to its reports. */
+  isBackground: boolean;
+}
 
 /** The tool call id under which a chat shows a request. */
 export const callIdOf = ({ toolCallId, id }: Request): string => toolCallId ?? id;
@@ -60,6 +76,10 @@ export class ChatView {
   readonly #questions = new Map<string, string>();
   /** The agent's request to its model that has begun and not ended. */
   #step: OpenStep | undefined;
+  /** The calls of the latest step that have no result, and the call of each approval. */
+  readonly #unanswered = new Map<string, Extract<ChatEvent, { type: "call" }>>();
+  readonly #approvals = new Map<string, string>();
+  #isBackground = false;
   #isNew: boolean;
   #hasRequestStep = false;
   #lastText = "";
@@ -93,12 +113,20 @@ export class ChatView {
     return this.#code.partial !== undefined;
   }
 
+  /** Whether the run has left its thread. */
+  get isBackground(): boolean {
+    return this.#isBackground;
+  }
+
   take({ id, event }: Numbered<ServerEvent>): ChatEvent[] {
     const isNew = this.#isNew;
     const events = this.#translate(event);
-    if (events.length > 0) this.#hasRequestStep = event.type === "request";
+    if (events.length > 0 && event.type !== "tool-progress") this.#hasRequestStep = event.type === "request";
     for (const each of events) {
+      if (each.type === "step") this.#unanswered.clear();
+      if (each.type === "result") this.#unanswered.delete(each.id);
       if (each.type !== "call") continue;
+      if (!each.isOnClient) this.#unanswered.set(each.id, each);
       if (isNew || this.#exchange.answered === undefined) this.#calls.add(each.id);
       this.#held.delete(each.id);
       if (this.#step) this.#step.hasCall = true;
@@ -113,21 +141,40 @@ export class ChatView {
     const events: ChatEvent[] = [];
     // A workflow's answer belongs to no turn, and a question is not streamed, so both are sent as text here.
     const questions = run.requests.flatMap(({ kind, question }) => (kind === "question" ? question : []));
-    const text = run.status === "done" && run.text !== this.#lastText ? run.text : questions.join("\n");
+    const isBackground = this.#isBackground;
+    const isOwn = !isBackground && run.text !== this.#lastText;
+    const text = run.status === "done" && isOwn ? run.text : questions.join("\n");
+    for (const [requestId, id] of this.#approvals) {
+      const call = this.#calls.has(id) && this.#unanswered.get(id);
+      if (call && !run.requests.some((request) => request.id === requestId || callIdOf(request) === id))
+        events.push({ ...call, type: "pending" });
+    }
     if (text) events.push({ type: "break" }, { type: "text", text });
     // A reply that was stopped has no stored turn. Its words are the run's text.
-    const shown = run.status === "cancelled" && run.text !== this.#lastText ? this.#step?.text : undefined;
+    const shown = run.status === "cancelled" && isOwn ? this.#step?.text : undefined;
     if (shown !== undefined && run.text.startsWith(shown) && run.text !== shown)
       events.push({ type: "text", text: run.text.slice(shown.length) });
-    if (this.#code.isTyped && run.output !== undefined) events.push({ type: "output", value: run.output });
+    if (this.#code.isTyped && !isBackground && run.output !== undefined)
+      events.push({ type: "output", value: run.output });
     const opened = run.requests.filter(({ id }) => this.#opened.has(id));
-    return [...events, { type: "finish", run, opened, onClient: this.#onClient, seen: this.count }];
+    return [...events, { type: "finish", run, opened, onClient: this.#onClient, seen: this.count, isBackground }];
   }
 
   #translate(event: ServerEvent): ChatEvent[] {
     switch (event.type) {
       case "request":
         return this.#request(event.request, event.scope !== undefined);
+      case "tool-progress": {
+        const { toolCallId, toolName, message, done, total } = event;
+        return [{ type: "progress", id: progressKey(event), data: { toolCallId, toolName, message, done, total } }];
+      }
+      case "background": {
+        this.#isBackground = true;
+        const { text = "", output } = event.answer ?? {};
+        const events: ChatEvent[] =
+          text && text !== this.#lastText ? [{ type: "break" }, { type: "text", text }, { type: "break" }] : [];
+        return this.#code.isTyped && output !== undefined ? [...events, { type: "output", value: output }] : events;
+      }
       case "decision": {
         const { requestId: id, decision } = event;
         if (this.#calls.has(id)) return [{ type: "result", id, output: { approved: decision.approve === true } }];
@@ -155,6 +202,7 @@ export class ChatView {
     const call = { type: "call", id, name, input, isOnClient: this.#onClient.has(id) } as const;
     if (this.#isNew) this.#opened.add(request.id);
     if (kind === "question") this.#questions.set(request.id, request.question);
+    if (kind === "approval") this.#approvals.set(request.id, id);
     if (this.#calls.has(id)) return [];
     if (isOnClient(request)) {
       // The reader got an earlier request with the pause that followed it.
@@ -228,11 +276,14 @@ export async function* chatEvents(
   const { runId } = exchange;
   const view = await ChatView.of(session, await session.summary(runId), exchange);
   let hasFinished = false;
-  for await (const batch of session.follow(runId, signal, { withAnswer: view.withAnswer })) {
+  for await (const batch of session.follow(runId, signal, {
+    withAnswer: view.withAnswer,
+    isDecided: exchange.seen > 0,
+  })) {
     if (batch.length === 0) yield { type: "idle" };
     for (const each of batch) {
       yield* view.take(each);
-      hasFinished = each.event.type === "finish";
+      hasFinished = each.event.type === "finish" || view.isBackground;
     }
   }
   if (!hasFinished && (session.service.isClosed || signal.aborted)) return;
@@ -240,15 +291,20 @@ export async function* chatEvents(
   yield* (await endClientCallsAhead(session, run)) ? chatEvents(session, exchange, signal) : view.end(run);
 }
 
-/** Why a run has no answer, if it has failed or waits for something that a chat cannot provide. */
-export function problemOf({ status, error, requests, signals, wakeAt }: Run): string | undefined {
+/** Why a run has no answer, if it has failed or waits for something that is not the normal course of a conversation. */
+export function problemOf({ status, error, requests }: Run): string | undefined {
   if (status === "done") return undefined;
   if (status === "queued") return "It waits behind an earlier message, and goes on by itself when that is done.";
   if (error || isOver(status)) return error?.message ?? `The run is ${status}.`;
   if (requests.some(({ kind }) => ["approval", "question", "client_tool"].includes(kind))) return undefined;
+  return requests[0] && `It waits for a person: ${requests[0].question}`;
+}
 
-  if (signals && !requests[0]) return "It waits for another system, and goes on by itself when that answers.";
-  return requests[0]
-    ? `It waits for a person: ${requests[0].question}`
-    : `It goes on at ${new Date(wakeAt ?? Date.now()).toISOString()}.`;
+/** Why a reply ends with an error, if it does. One whose run is in the background is complete. */
+export function errorOfReply({ run, isBackground }: Finish): string | undefined {
+  if (isBackground || run.background) return undefined;
+  // Nothing is awaited from outside, so a closing server has cut the reply short.
+  const isSuspended =
+    run.status === "running" || (run.status === "paused" && (run.wakeAt ?? Infinity) <= run.updatedAt);
+  return problemOf(run) ?? (isSuspended && !run.requests[0] ? "It was interrupted, and goes on by itself." : undefined);
 }

@@ -1,8 +1,7 @@
 import type { JournalEvent } from "../../../core/journal/events.ts";
 import { findRequest, findRun } from "../../../core/journal/store.ts";
 import { answerTo } from "../../../core/runtime/decide.ts";
-import type { Decision, Run } from "../../../index.ts";
-import { StepwellError } from "../../../util/errors.ts";
+import type { Decision, Request } from "../../../index.ts";
 import { maySee } from "../access.ts";
 import { notFound } from "../errors.ts";
 import { eventsOf } from "../events.ts";
@@ -19,12 +18,32 @@ export interface Exchange {
   answered?: string;
 }
 
-/** The run that a thread is waiting on, if any. */
-async function pausedRunOf(session: Session, threadId: string | undefined): Promise<Run | undefined> {
-  const thread = threadId === undefined ? undefined : await session.thread(threadId);
-  if (!thread || thread.isIdle) return undefined;
+/** The open requests of a thread that `session.thread()` has allowed, the oldest first. */
+export async function openRequests(session: Session, threadId: string): Promise<Request[]> {
+  const open = await session.service.parts.store.requests({ threadId, open: true });
+  return open.filter(isInChat);
+}
+
+/** The other kinds are for operators. */
+const isInChat = ({ kind }: Request) => kind !== "escalation" && kind !== "blocked";
+
+/**
+ * The question that a message answers: that of the run which has the thread or, unless another run has asked for
+ * something since, that of a run in the background. While an operator has the thread, messages are for the operator.
+ */
+async function questionFor(session: Session, threadId: string, open: Request[]): Promise<Request | undefined> {
+  const { store, runtime } = session.service.parts;
+  const questions = open.filter(({ kind }) => kind === "question");
+  if (questions.length === 0 || (await runtime.takeover(threadId))) return undefined;
   const [paused] = await session.runs({ threadId, status: ["paused"], limit: 1 });
-  return paused && session.run(paused.id);
+  const own = questions.find(({ runId }) => runId === paused?.id);
+  if (own) return own;
+  const { id, runId } = questions.at(-1) as Request;
+  // The user has not been shown the question of a run that is still writing its reply.
+  if ((await session.summary(runId)).status !== "background") return undefined;
+  const later = await store.requests({ threadId, after: id });
+  const isNewest = later.every((request) => request.runId === runId || !isInChat(request));
+  return isNewest ? questions.find((question) => question.runId === runId) : undefined;
 }
 
 /** The exchange of a message that has come before, if it has. */
@@ -33,36 +52,32 @@ export async function findRepeat(session: Session, message: ChatMessage): Promis
   return typeof found === "string" ? undefined : exchangeOf(session, found);
 }
 
-/** Starts a run with a message. If the thread is waiting on a question, the message answers that question. */
+/** Starts a run with a message. A run that only waits makes way for it, unless it waits for this message as an answer. */
 export async function submitMessage(session: Session, message: ChatMessage): Promise<Exchange> {
   const { threadId, userId, parts } = message;
   const agent = session.agent(message.agent);
-  const owner = threadId === undefined ? undefined : (await session.thread(threadId))?.owner;
-  if (userId !== undefined && (owner ?? userId) !== userId) throw notFound("thread", String(threadId));
+  const thread = threadId === undefined ? undefined : await session.thread(threadId);
+  if (userId !== undefined && (thread?.owner ?? userId) !== userId) throw notFound("thread", String(threadId));
   // Read first: if a copy of this message answers the question meanwhile, this one must not pass for a new message.
-  const paused = await pausedRunOf(session, threadId);
+  const open = thread ? await openRequests(session, thread.id) : [];
+  const question = thread && (await questionFor(session, thread.id, open));
   const found = await findEarlier(session, agent, message);
   if (typeof found !== "string") return exchangeOf(session, found);
   const key = found;
 
   const input = inputOf(agent, message);
-  if (paused?.requests.some(isOnClient)) {
+  if (open.some(isOnClient)) {
     // A message that is refused must leave the calls open.
     acceptInput(agent, input);
-    await endClientCalls(session, paused);
+    await endClientCalls(session, open);
   }
-  const runId = paused?.id ?? "";
-  const requests = paused?.requests.filter((request) => !isOnClient(request)) ?? [];
-  const question = requests.find(({ kind }) => kind === "question");
-  const blocking = requests.find(({ kind }) => kind !== "limit");
   if (question)
     return {
-      ...(await decide(session, runId, [[question.id, { answer: answerTo(question, textIn(parts)), key }]])),
+      ...(await decide(session, question.runId, [[question.id, { answer: answerTo(question, textIn(parts)), key }]])),
       answered: question.id,
     };
-  if (blocking) throw new StepwellError("thread_busy", `The conversation waits for a decision: ${blocking.question}`);
   return {
-    runId: await session.start({ agent: agent.name, input, threadId, userId, key }),
+    runId: await session.start({ agent: agent.name, input, threadId, userId, key, ifBusy: "background" }),
     seen: 0,
   };
 }
@@ -75,8 +90,14 @@ async function exchangeOf(session: Session, { runId, requestId }: Earlier): Prom
 /** How many events a client has received if it followed a run up to the pause for these requests. */
 function countSeen(stored: JournalEvent[], runId: string, requestIds: string[]): number {
   const asked = stored.findLastIndex((event) => event.type === "asked" && requestIds.includes(event.request.id));
-  const pause = stored.findIndex(({ type }, index) => index > asked && type === "run-paused");
-  return stored.slice(0, pause < 0 ? undefined : pause + 1).flatMap((event) => eventsOf(event, runId)).length;
+  const stop = stored.findIndex(
+    ({ type }, index) => index > asked && (type === "run-paused" || type === "backgrounded"),
+  );
+  const left = stored.findIndex(({ type }) => type === "backgrounded");
+  const decided = stored.findIndex((event) => event.type === "decided" && requestIds.includes(event.requestId));
+  // A run in the background writes no more, so only what follows the decision is new.
+  const end = left >= 0 && (decided < 0 || decided > left) ? decided : stop < 0 ? -1 : stop + 1;
+  return stored.slice(0, end < 0 ? undefined : end).flatMap((event) => eventsOf(event, runId)).length;
 }
 
 /** The exchange that shows a run's latest reply from its start. */

@@ -1,7 +1,9 @@
 // The calls that a chat's client runs itself.
 
-import { UNFINISHED } from "../../../core/journal/events.ts";
+import { isOfCall, UNFINISHED } from "../../../core/journal/events.ts";
+import { indexedAs } from "../../../core/journal/indexes.ts";
 import { problemWithResult } from "../../../core/runtime/client-requests.ts";
+import { loadThread } from "../../../core/thread/checkpoint.ts";
 import type { Decision, Request, Run } from "../../../index.ts";
 import { codeOf } from "../../../util/errors.ts";
 import { clip } from "../../../util/text.ts";
@@ -40,7 +42,7 @@ export async function findClientCalls(
   const query = { threadId, newestFirst: true };
   const searches = [
     { ...query, limit: RECENT },
-    { ...query, status: UNFINISHED, limit: MAX_UNFINISHED },
+    { ...query, status: indexedAs(UNFINISHED), limit: MAX_UNFINISHED },
   ];
   async function callsOf(id: string): Promise<ClientCall[]> {
     return (await readWithoutFiles(session, id)).flatMap((event) => {
@@ -70,12 +72,30 @@ export async function deliverResult(session: Session, { request, result }: Clien
 }
 
 /**
- * Ends a run's calls on the client as unanswered, because the user has written again. An agent that waits for nothing
- * else is cancelled, so that the next reply is to the new message. A workflow would be left half done, so it goes on.
+ * Ends the calls on the client among some requests as unanswered, because the user has written again. An agent that has
+ * nothing else under way is cancelled, so that the next reply is to the new message. Any other run goes on.
  */
-export async function endClientCalls(session: Session, { id, requests }: Run): Promise<void> {
-  if (requests.every(isOnClient) && (await session.summary(id)).kind === "agent") await session.cancel(id);
-  else for (const request of requests.filter(isOnClient)) await decideIfOpen(session, request, { approve: false });
+export async function endClientCalls(session: Session, requests: readonly Request[]): Promise<void> {
+  const calls = requests.filter(isOnClient);
+  for (const id of new Set(calls.map(({ runId }) => runId))) {
+    if (await onlyWaitsForClient(session, id)) await session.cancel(id);
+    else for (const call of calls) if (call.runId === id) await decideIfOpen(session, call, { approve: false });
+  }
+}
+
+/** Whether cancelling a run would lose no approval, signal, sleep or background call. A workflow would be left half done. */
+async function onlyWaitsForClient(session: Session, runId: string): Promise<boolean> {
+  const summary = await session.summary(runId);
+  if (summary.kind !== "agent" || summary.status !== "paused") return false;
+  const { run, thread } = await loadThread(session.service.parts.store, summary);
+  const { background, unanswered, turnCount } = thread.root;
+  const requests = [...run.requests.values()];
+  return (
+    requests.every(({ kind }) => kind === "client_tool") &&
+    unanswered.every((index) => requests.some(({ path }) => isOfCall(path, `turn/${turnCount}/call/${index}`))) &&
+    ![...background.values()].some(({ isOwn }) => isOwn) &&
+    ![...run.steps.values()].some(({ intent }) => intent?.until !== undefined)
+  );
 }
 
 /** Does the same for a message that was queued while the run ahead of it still worked. False if that run has no such call. */
@@ -83,7 +103,7 @@ export async function endClientCallsAhead(session: Session, { threadId, status }
   const [paused] = status === "queued" ? await session.runs({ threadId, status: ["paused"], limit: 1 }) : [];
   const ahead = paused && (await session.run(paused.id));
   if (!ahead?.requests.some(isOnClient)) return false;
-  await endClientCalls(session, ahead);
+  await endClientCalls(session, ahead.requests);
   return true;
 }
 

@@ -3,11 +3,13 @@
 import { setTimeout as delay } from "node:timers/promises";
 import { z } from "zod";
 import { requireDefinition } from "../../../core/call/definition.ts";
-import type { RunStatus } from "../../../core/journal/events.ts";
+import { REWIND, type RunStatus } from "../../../core/journal/events.ts";
 import type { RunSummary } from "../../../core/journal/indexes.ts";
-import { readHeader } from "../../../core/journal/store.ts";
+import { allRuns, readHeader } from "../../../core/journal/store.ts";
 import type { Message } from "../../../core/model/messages.ts";
 import { type Numbered, Position } from "../../../core/runtime/watch/position.ts";
+import { endedKey } from "../../../core/runtime/watch/progress.ts";
+import { droppedRuns } from "../../../core/thread/dropped-runs.ts";
 import { safeHistory } from "../end-user.ts";
 import { notFound } from "../errors.ts";
 import type { ServerEvent } from "../events.ts";
@@ -42,15 +44,22 @@ export interface RunUpdate {
   messages: UiMessage[];
 }
 
+/** A rewind has taken these runs out of the conversation. No later update of one of them counts. */
+export interface RunsDropped {
+  type: "dropped";
+  runIds: string[];
+}
+
 /** Collects what a caller may read of a run. */
 class RunReader {
   readonly view: ChatView;
   readonly #session: Session;
-  readonly #record: Omit<RunRecord, "events">;
+  readonly #record: Omit<RunRecord, "events" | "progress">;
+  readonly #progress = new Map<string | undefined, RunRecord["progress"][number]>();
   readonly #events: ChatEvent[] = [];
   #isStopped = false;
 
-  constructor(session: Session, view: ChatView, record: Omit<RunRecord, "events">) {
+  constructor(session: Session, view: ChatView, record: Omit<RunRecord, "events" | "progress">) {
     this.#session = session;
     this.view = view;
     this.#record = record;
@@ -62,7 +71,8 @@ class RunReader {
     if (!header.type) throw notFound("run", run.id);
     const shown = (message: Message) =>
       session.caller.admin ? message : guardedMessage(agents.map(requireDefinition), safeHistory(message));
-    return new RunReader(session, await ChatView.of(session, run), { id: run.id, header, status: "queued", shown });
+    const record = { id: run.id, header, status: "queued", shown, seesOperators: session.seesOperators } as const;
+    return new RunReader(session, await ChatView.of(session, run), record);
   }
 
   get status(): RunStatus {
@@ -72,7 +82,12 @@ class RunReader {
   take(batch: readonly Numbered<ServerEvent>[]): void {
     for (const each of batch) {
       const { event } = each;
-      if (event.type === "start") [this.#record.status, this.#isStopped] = ["running", false];
+      this.#progress.delete(endedKey(event));
+      if (event.type === "finish") this.#progress.clear();
+      // A run in the background counts as paused, also while its calls execute.
+      if (event.type === "background") [this.#record.status, this.#isStopped] = ["paused", true];
+      if (event.type === "start" && !this.view.isBackground)
+        [this.#record.status, this.#isStopped] = ["running", false];
       if (event.type === "finish") [this.#record.status, this.#isStopped] = [event.status, true];
       for (const next of this.view.take(each)) this.#add(next);
     }
@@ -81,6 +96,7 @@ class RunReader {
   /** Pieces are joined, and only the latest partial answer is kept, so the list does not grow with a reply's length. */
   #add(event: ChatEvent): void {
     if (event.type === "reasoning") return;
+    if (event.type === "progress") return void this.#progress.set(event.id, event);
     const tail = this.#events.slice(this.#events.findLastIndex(({ type }) => type !== "text" && type !== "output") + 1);
     const same = tail.find(({ type }) => type === event.type);
     if (same?.type === "text" && event.type === "text") same.text += event.text;
@@ -92,7 +108,11 @@ class RunReader {
     const run = this.#isStopped ? await this.#session.run(this.#record.id) : undefined;
     // A run that has gone on since has more events on their way, which these must not anticipate.
     const end = run?.status === this.status ? this.view.end(run) : [];
-    return messagesOfRun({ ...this.#record, events: [...this.#events, ...end] });
+    return messagesOfRun({
+      ...this.#record,
+      events: [...this.#events, ...end],
+      progress: [...this.#progress.values()],
+    });
   }
 }
 
@@ -110,18 +130,33 @@ export async function historyOf({
   for (let size = 0; page.length < limit && size < PAGE_SIZE; ) {
     const runs = await session.runs({ threadId, newestFirst: true, after, limit: Math.min(limit - page.length, 50) });
     if (runs.length === 0) break;
+    const dropped = await droppedRuns(session.service.parts.store, runs);
     for (const { id } of runs) {
       if (size >= PAGE_SIZE) break;
+      after = id;
+      if (dropped.has(id)) continue;
       const reader = await RunReader.of(session, await session.summary(id));
       for await (const batch of session.events(id, { position: new Position(id), isSnapshot: true, signal }))
         reader.take(batch);
       const messages = await reader.messages();
       if (messages.length > 0) page.unshift(messages);
       size += JSON.stringify(messages).length;
-      after = id;
     }
   }
   return page.flat();
+}
+
+/** The ids of the runs that a rewind has dropped. No client can have those of a copy, which were dropped from the start. */
+async function droppedBy(session: Session, { id, threadId }: RunSummary): Promise<string[]> {
+  const { store } = session.service.parts;
+  const { rewind, isCopy } = await readHeader(store, id);
+  const runIds: string[] = [];
+  if (!rewind || isCopy) return runIds;
+  for await (const run of allRuns(store, { threadId, after: id, newestFirst: true })) {
+    runIds.push(run.id);
+    if (run.id === rewind.runId) break;
+  }
+  return runIds;
 }
 
 /**
@@ -132,8 +167,10 @@ export async function* runUpdates(
   session: Session,
   run: RunSummary,
   reading: Reading,
-): AsyncGenerator<Numbered<RunUpdate>[]> {
+): AsyncGenerator<Numbered<RunUpdate | RunsDropped>[]> {
   const { id: runId, createdAt } = run;
+  if (run.kind === REWIND) return yield [{ event: { type: "dropped", runIds: await droppedBy(session, run) } }];
+  if (run.kind === "takeover" || (await droppedRuns(session.service.parts.store, [run])).size > 0) return;
   const reader = await RunReader.of(session, run);
   const { view } = reader;
   let [sent, state] = [new Map<string, string>(), ""];

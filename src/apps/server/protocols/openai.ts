@@ -4,7 +4,7 @@ import { StepwellError } from "../../../util/errors.ts";
 import { textIn } from "../input.ts";
 import { NAME, route } from "../route.ts";
 import { frame } from "../sse.ts";
-import { submitMessage } from "./chat.ts";
+import { type Exchange, submitMessage } from "./chat.ts";
 import { chatEvents, problemOf } from "./chat-events.ts";
 import { historyPreamble } from "./prompts.ts";
 
@@ -84,12 +84,12 @@ export const OPENAI_ROUTES = [
       const head = { id: `chatcmpl-${runId}`, created: Math.floor(Date.now() / 1000), model };
 
       if (!stream) {
-        const run = await session.waitForRun(runId, request.signal);
+        const run = await session.waitForRun(runId, request.signal, exchange.seen > 0);
         session.service.noteDelivery(runId, !request.signal.aborted);
         if (hasFailed(run)) return Response.json({ error: errorOf(run) }, { status: 502, headers });
         const message = {
           role: "assistant",
-          content: run.status === "done" ? run.text : describeWait(run),
+          content: contentOf(run, exchange),
           refusal: null,
         };
         const choices = [{ index: 0, message, finish_reason: reasonOf(run), logprobs: null }];
@@ -110,8 +110,10 @@ export const OPENAI_ROUTES = [
           if (event.type !== "finish") continue;
           const { run } = event;
           if (hasFailed(run)) return yield frame({ error: errorOf(run) });
-          if (run.status !== "done" && !run.requests.some(({ kind }) => kind === "question"))
-            yield chunk({ content: (hasText ? "\n\n" : "") + describeWait(run) });
+          const isTold = run.status === "done" || run.requests.some(({ kind }) => kind === "question");
+          if (event.isBackground) {
+            if (!hasText) yield chunk({ content: contentOf(run, exchange) });
+          } else if (!isTold) yield chunk({ content: (hasText ? "\n\n" : "") + describeWait(run) });
           yield chunk({}, reasonOf(run));
           if (stream_options?.include_usage)
             yield frame({ ...head, object: "chat.completion.chunk", choices: [], usage: usageOf(run) });
@@ -154,16 +156,30 @@ const hasFailed = ({ status }: Run) => status === "failed" || status === "cancel
 const errorOf = (run: Run) => ({ message: problemOf(run), type: "server_error", code: run.error?.code ?? run.status });
 const reasonOf = ({ stopReason }: Run) => (stopReason === "length" ? "length" : "stop");
 
+/** The text of a reply that is not streamed. A run in the background has answered, unless this message was its user's answer. */
+function contentOf(run: Run, { answered }: Exchange): string {
+  if (run.status === "done") return run.text;
+  if (!run.background || !run.text || answered !== undefined) return describeWait(run);
+  return [run.text, ...run.requests.flatMap(({ kind, question }) => (kind === "question" ? question : []))].join(
+    "\n\n",
+  );
+}
+
 /** The protocol has no way to approve, so the reply says what the run waits for. */
-const describeWait = (run: Run) =>
-  problemOf(run) ??
-  run.requests
-    .map(({ kind, question }) =>
-      kind === "question"
-        ? question
-        : `This waits for ${kind === "client_tool" ? "the user's app" : "a person's approval"}: ${question}`,
-    )
-    .join("\n");
+function describeWait(run: Run): string {
+  const { requests, signals, background, wakeAt } = run;
+  const asked = requests.map(({ kind, question }) =>
+    kind === "question"
+      ? question
+      : `This waits for ${kind === "client_tool" ? "the user's app" : "a person's approval"}: ${question}`,
+  );
+  const problem = problemOf(run) ?? asked.join("\n");
+  if (problem) return problem;
+  if (signals) return "It waits for another system, and goes on by itself when that answers.";
+  return background
+    ? "It goes on in the background."
+    : `It goes on at ${new Date(wakeAt ?? Date.now()).toISOString()}.`;
+}
 
 const usageOf = ({ usage: { inputTokens, outputTokens, cacheReadTokens } }: Run) => ({
   prompt_tokens: inputTokens,

@@ -149,7 +149,7 @@ async function isAnswered(
 ): Promise<boolean> {
   const stored = await readWithoutFiles(session, runId);
   const from = stored.findIndex((event) => event.type === "decided" && event.requestId === requestId);
-  const end = stored.findIndex((event, index) => index > from && isStopped(event));
+  const end = stored.findIndex((event, index) => index > from && (isStopped(event) || event.type === "backgrounded"));
   const repliedAt = stored[end]?.at;
   if (repliedAt === undefined) return false;
   if (repliedAt < since) return true;

@@ -2,7 +2,7 @@ import { HttpAgent } from "@ag-ui/client";
 import { validateUIMessages } from "ai";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
-import { eventually, linesOf, openChat } from "../../../../test/support/chat.ts";
+import { eventually, followedChat, linesOf, openChat } from "../../../../test/support/chat.ts";
 import { call, caller } from "../../../../test/support/helpers.ts";
 import { desk, dictated, serve } from "../../../../test/support/server.ts";
 import { guard, personalData } from "../../../features/guards/index.ts";
@@ -15,7 +15,7 @@ const CLIENTS = {
   useChat(url) {
     const chat = openChat(url);
     return {
-      send: (text) => chat.sendMessage({ text }),
+      send: (text) => chat.sendMessage({ text }, { body: { resetStep: true } }),
       texts: () => linesOf(chat.messages),
       output: () => chat.lastMessage.parts.find(({ type }) => type === "data-output")?.data,
     };
@@ -39,6 +39,21 @@ async function dictating(options = {}, settings = {}) {
   const writer = (n) => eventually(() => source.writers[n] ?? expect.unreachable());
   return { ...served, writer };
 }
+
+test("by default a retry is only marked, which every version of useChat accepts, and followChat removes the words", async () => {
+  const { url, writer } = await dictating();
+  let streamed: unknown;
+  const chat = followedChat(url, { onFinish: ({ messages }) => (streamed = linesOf(messages)) });
+  const sent = chat.sendMessage({ text: "Hi" });
+  (await writer(0)).write("It is 40");
+  await eventually(() => expect(linesOf(chat.messages)).toEqual(["Hi", "It is 40"]));
+  (await writer(0)).cut();
+  (await writer(1)).write("Make that 45.");
+  (await writer(1)).end();
+  await sent;
+  expect(streamed).toEqual(["Hi", "It is 40 [data-retry] Make that 45."]);
+  await eventually(() => expect(linesOf(chat.messages)).toEqual(["Hi", "Make that 45."]));
+});
 
 describe.each(Object.keys(CLIENTS))("%s", (name) => {
   test("shows only the words of the attempt that stands", async () => {

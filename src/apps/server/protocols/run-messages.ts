@@ -15,7 +15,14 @@ export type UiPart = { type: string } & Record<string, unknown>;
 export interface UiMessage {
   id: string;
   role: "user" | "assistant";
-  metadata: { runId: string; createdAt: number };
+  metadata: {
+    runId: string;
+    createdAt: number;
+    /** Set if it answers no message of the user's. */
+    source?: "report" | "reminder" | "schedule" | "operator";
+    /** Which operator has written it. End users are not told. */
+    by?: string;
+  };
   parts: UiPart[];
 }
 
@@ -26,6 +33,9 @@ export interface RunRecord {
   status: RunStatus;
   /** What a chat has shown of it. The last is `finish` if it has paused or ended. */
   events: readonly ChatEvent[];
+  /** The latest progress of its calls that are running. */
+  progress: readonly Extract<ChatEvent, { type: "progress" }>[];
+  seesOperators: boolean;
   /** Removes from a given message what the caller may not see. */
   shown(message: Message): Message;
 }
@@ -41,10 +51,18 @@ export const runIdOf = (messageId: string): string => messageId.replace(/-(user|
 
 /** A run's messages: those of its input, its reply, and what the user wrote during it with the replies to that. */
 export function messagesOfRun(record: RunRecord): UiMessage[] {
-  const metadata = { runId: record.id, createdAt: record.header.at };
-  return [...inputMessages(record), ...replyMessages(record)]
+  const { id: runId, header, seesOperators } = record;
+  const source = sourceOf(header);
+  const metadata = { runId, createdAt: header.at, source, by: seesOperators ? header.operator?.by : undefined };
+  return [...(source ? [] : inputMessages(record)), ...replyMessages(record)]
     .map((message) => ({ ...message, metadata, parts: withoutEmptySteps(message.parts) }))
     .filter(({ parts }) => parts.length > 0);
+}
+
+function sourceOf({ kind, reportFor, schedule }: RunRecord["header"]): UiMessage["metadata"]["source"] {
+  if (kind === "operator") return kind;
+  if (reportFor) return "report";
+  return schedule && (schedule.setBy ? "reminder" : "schedule");
 }
 
 type Bare = Omit<UiMessage, "metadata">;
@@ -107,7 +125,7 @@ export const ON_CLIENT = { runsOn: "client" };
 const outcomeOf = (output: unknown, error: { message: string } | undefined) =>
   error ? { state: "output-error", errorText: error.message } : { state: "output-available", output: output ?? null };
 
-function replyMessages({ id, events, status }: RunRecord): Bare[] {
+function replyMessages({ id, events, status, progress }: RunRecord): Bare[] {
   let reply: Bare = { id: replyId(id), role: "assistant", parts: [] };
   const messages = [reply];
   const calls = new Map<string, UiPart>();
@@ -143,12 +161,16 @@ function replyMessages({ id, events, status }: RunRecord): Bare[] {
       }
   }
   if (open) open.state = "streaming";
+  for (const { id, data } of progress) add({ type: PROGRESS, id, data });
   if (status === "queued" || status === "running" || status === "paused") return messages;
   // A call that never got its result is left out, and so is half an answer.
   const isKept = ({ type, state }: UiPart) =>
     state !== "input-available" && (type !== OUTPUT.type || status === "done");
   return messages.map((message) => ({ ...message, parts: message.parts.filter(isKept) }));
 }
+
+/** The type of the part that holds the latest progress of a call. Its id is the call's. */
+export const PROGRESS = "data-progress";
 
 /** The part that holds a typed answer, as its `data`. */
 export const OUTPUT = { type: "data-output", id: "output" };

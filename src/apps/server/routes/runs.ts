@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { isOver } from "../../../core/journal/events.ts";
+import { indexedAs } from "../../../core/journal/indexes.ts";
 import { Position } from "../../../core/runtime/watch/position.ts";
 import type { Run } from "../../../index.ts";
 import { eventsOf } from "../events.ts";
@@ -29,7 +30,7 @@ export const RUN_ROUTES = [
       input: z.unknown().optional(),
       threadId: NAME.optional(),
       key: NAME.optional().describe("The same key finds the same run. The header Idempotency-Key does too."),
-      ifBusy: z.enum(["queue", "steer", "supersede", "reject"]).optional(),
+      ifBusy: z.enum(["queue", "background", "steer", "supersede", "reject"]).optional(),
       untrusted: z.boolean().optional(),
       userId: NAME.optional().describe("For admins."),
       data: z.unknown().optional().describe("For admins."),
@@ -53,7 +54,7 @@ export const RUN_ROUTES = [
     }),
     returns: z.array(SUMMARY),
     async handle({ session, query: { status, ...query } }) {
-      const runs = await session.runs({ ...query, status: status && [status], newestFirst: true });
+      const runs = await session.runs({ ...query, status: status && indexedAs([status]), newestFirst: true });
       return query.threadId === undefined ? runs : session.markDropped(runs);
     },
   }),

@@ -52,7 +52,7 @@ export const SCHEDULE_ROUTES = [
       at: z.union([text, number]).optional().describe("ISO 8601 with an offset, or milliseconds since 1970."),
       threadId: NAME.optional(),
       userId: NAME.optional(),
-      ifBusy: z.enum(["queue", "supersede", "reject"]).optional(),
+      ifBusy: z.enum(["queue", "background", "supersede", "reject"]).optional(),
       untrusted: z.boolean().optional(),
       data: z.unknown().optional(),
     }),

@@ -46,6 +46,7 @@ export const THREAD_ROUTES = [
   route({
     at: "GET /v1/threads/:id",
     summary: "A thread's runs, the oldest first, and its conversation as AI SDK messages.",
+    readsThread: true,
     async handle({ session, id }) {
       const runs = await session.markDropped(await session.runs({ threadId: await existing(session, id) }));
       return { id, runs, messages: await session.messages(id) };
@@ -54,6 +55,7 @@ export const THREAD_ROUTES = [
   route({
     at: "GET /v1/threads/:id/events",
     summary: "The events of a thread's unfinished and future runs, until it is deleted. It need not exist yet.",
+    readsThread: true,
     query: THREAD_STREAM,
     returns: "events",
     handle: (call) =>

@@ -7,6 +7,7 @@ import type { RunEvent } from "../../thread/events.ts";
 import { ANSWER_DRAFT } from "./draft.ts";
 import type { Hub } from "./hub.ts";
 import type { Numbered, Position } from "./position.ts";
+import { endedKey, type ProgressEvent, progressKey } from "./progress.ts";
 
 /** An event that is not one of the library's. */
 type Placed = { type: string; path: string; scope?: string };
@@ -44,6 +45,9 @@ export async function* follow<Own extends Placed>(
   let [read, hasGrown, hasNews, wake] = [0, true, false, () => {}];
   let [last, aside]: [JournalEvent | undefined, RunEvent | undefined] = [undefined, undefined];
   let answerSent = "";
+  const progressSent = new WeakSet<ProgressEvent>();
+  // Another process sends the progress of a call, and only the journal tells of its end.
+  const ended = new Set<string | undefined>();
   const stops = [
     onAbort(signal, () => wake()),
     hub.watch(runId, (isStored) => {
@@ -57,7 +61,9 @@ export async function* follow<Own extends Placed>(
       [hasGrown, hasNews] = [false, false];
       const page = mayHaveGrown ? await store.read(runId, read, PAGE) : [];
       [read, last] = [read + page.length, page.reduce(latestChange, last)];
-      const batch = page.flatMap((stored) => numbered(eventsOf(stored), position));
+      const events = page.map(eventsOf);
+      for (const event of events.flat()) ended.add(endedKey(event));
+      const batch = events.flatMap((each) => numbered(each, position));
       const isAtEnd = page.length < PAGE;
       hasGrown ||= !isAtEnd;
       const live = isAtEnd && !hasGrown ? hub.of(runId) : undefined;
@@ -68,6 +74,10 @@ export async function* follow<Own extends Placed>(
       answerSent = answer;
       if (live?.aside && live.aside !== aside) batch.push({ event: live.aside });
       aside = live?.aside;
+      for (const event of (last && !isStopped(last) && live?.progress?.values()) || []) {
+        if (!progressSent.has(event) && !ended.has(progressKey(event))) batch.push({ event });
+        progressSent.add(event);
+      }
       if (batch.length > 0) yield batch;
       if (!isAtEnd) continue;
       if (!last || isSnapshot || isStopped(last, throughPauses)) return;
@@ -102,9 +112,12 @@ function answerEvents(runId: string, sent: string, text: string): Numbered[] {
   return [...(from === 0 ? [start] : []), { event: { type: "tool-input-delta", delta: text.slice(from), ...call } }];
 }
 
-/** A steered message does not wake a run, and a decision on its write in doubt does not wake one that has ended. */
-const latestChange = (last: JournalEvent | undefined, next: JournalEvent) =>
-  next.type === "steered" || (next.type === "settled" && last?.type === "run-ended") ? last : next;
+/** These events wake no run: a steered message, a takeover, a move to the background, and a decision on the write in doubt of a run that has ended. */
+function latestChange(last: JournalEvent | undefined, next: JournalEvent): JournalEvent | undefined {
+  const isMove = next.type === "backgrounded" && next.answer === undefined;
+  const isLate = next.type === "settled" && last?.type === "run-ended";
+  return next.type === "steered" || next.type === "taken-over" || isMove || isLate ? last : next;
+}
 
 /** A run that was only suspended, by a server that is restarting, goes on at once. */
 export function isStopped(last: JournalEvent, throughPauses = false): boolean {

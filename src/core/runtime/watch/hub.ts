@@ -2,6 +2,7 @@ import { ANSWER_TOOL } from "../../agent/answer.ts";
 import type { Feed } from "../../journal/store.ts";
 import type { RunEvent } from "../../thread/events.ts";
 import { ANSWER_DRAFT, type Draft, type DraftPiece, draftPieces, withPiece } from "./draft.ts";
+import { endedKey, keepLatest, type ProgressEvent, ProgressThrottle } from "./progress.ts";
 
 /** What the journal does not have of a run that is being executed. */
 interface Live {
@@ -13,6 +14,9 @@ interface Live {
   audience?: number;
   /** The provider's id of the call that holds a typed answer. */
   answerCall?: string;
+  /** The latest progress of each call. */
+  progress?: Map<string, ProgressEvent>;
+  throttle?: ProgressThrottle;
 }
 
 /** Those who follow one run, and what another process that executes it has sent them. */
@@ -23,10 +27,12 @@ interface Following {
 }
 
 /**
- * Holds the replies that are being written, and wakes those who follow a run. It keeps nothing for any one reader. With
- * a feed, the replies also reach followers in other processes.
+ * Holds the replies that are being written and the progress of calls, and wakes those who follow a run. It keeps nothing for any one reader. With
+ * a feed, both also reach followers in other processes.
  */
 export class Hub {
+  /** The ids of the runs that this process is executing. */
+  readonly executing = new Set<string>();
   readonly #feed: Feed | undefined;
   readonly #live = new Map<string, Live>();
   readonly #followed = new Map<string, Following>();
@@ -42,8 +48,15 @@ export class Hub {
       this.#draftAnswer(event);
       return;
     }
+    if (event.type === "tool-progress") {
+      this.#addProgress(event);
+      return;
+    }
+    if (type === "start") this.executing.add(runId);
     const live: Live = this.#live.get(runId) ?? { drafts: new Map() };
     this.#live.set(runId, live);
+    const ended = live.throttle && endedKey(event);
+    if (ended !== undefined) live.throttle?.end(ended);
     const isNewAttempt =
       event.scope === undefined && (type === "retry" || type === "start-step" || type === "finish-step");
     if (isNewAttempt && live.drafts.delete(ANSWER_DRAFT)) this.#relay(runId, live, () => [[ANSWER_DRAFT]]);
@@ -76,8 +89,23 @@ export class Hub {
     }
   }
 
+  /** A tool that outlives its execution may still report. */
+  #addProgress(event: ProgressEvent): void {
+    const { runId } = event;
+    const live = this.#live.get(runId);
+    if (!live || !this.executing.has(runId)) return;
+    live.throttle ??= new ProgressThrottle((events) => {
+      this.#relay(runId, live, () => events);
+      if (events.length > 0) this.wake(runId, false);
+    });
+    live.progress = live.throttle.latest;
+    live.throttle.add(event);
+  }
+
   /** Forgets a run that has left this process. */
   forget(runId: string): void {
+    this.executing.delete(runId);
+    this.#live.get(runId)?.throttle?.stop();
     this.#live.delete(runId);
     this.wake(runId);
   }
@@ -100,26 +128,32 @@ export class Hub {
 
   #follow(runId: string): Following {
     const drafts = new Map<string, Draft>();
+    const progress = new Map<string, ProgressEvent>();
     const onLive = (value: unknown) => {
-      const piece = value as DraftPiece;
+      const piece = value as DraftPiece | ProgressEvent;
+      if (!Array.isArray(piece)) {
+        keepLatest(progress, piece);
+        return this.wake(runId, false);
+      }
       const draft = withPiece(drafts.get(piece[0]), piece);
       if (draft) drafts.set(piece[0], draft);
       else drafts.delete(piece[0]);
       this.wake(runId, false);
     };
     const stop = this.#feed?.watch(runId, { onGrown: () => this.wake(runId), onLive });
-    const following: Following = { watchers: new Set(), remote: { drafts }, stop };
+    const following: Following = { watchers: new Set(), remote: { drafts, progress }, stop };
     this.#followed.set(runId, following);
     return following;
   }
 
-  /** One who has just joined gets the drafts whole. */
-  #relay(runId: string, live: Live, latest: () => DraftPiece[]): void {
+  /** One who has just joined gets the drafts whole, and the progress of every call. */
+  #relay(runId: string, live: Live, latest: () => (DraftPiece | ProgressEvent)[]): void {
     const audience = this.#feed?.audience(runId);
     if (audience === undefined) return;
     const whole = ([path, draft]: [string, Draft]) =>
       (["reasoning", "text"] as const).flatMap((part) => draftPieces(path, part, 0, draft[part]));
-    const pieces = audience === live.audience ? latest() : [...live.drafts].flatMap(whole);
+    const pieces =
+      audience === live.audience ? latest() : [...[...live.drafts].flatMap(whole), ...(live.progress?.values() ?? [])];
     live.audience = audience;
     for (const piece of pieces) this.#feed?.publish(runId, piece);
   }

@@ -1,0 +1,63 @@
+import { z } from "zod";
+import type { Takeover } from "../../../index.ts";
+import { type Call, NAME, route } from "../route.ts";
+
+const BY = z.strictObject({ by: NAME.optional().describe("Heeded only from a caller who has no userId.") });
+
+const STATE = z.object({
+  takeover: z
+    .looseObject({ status: z.enum(["escalated", "taken-over"]), by: z.string().optional(), since: z.number() })
+    .nullable()
+    .describe("Null while the agent has the thread."),
+});
+
+/** Does something as the thread's operator, and responds with who has the thread then. */
+async function operate(
+  { session, id, body }: Call<{ by?: string } | undefined>,
+  act?: (by: string | undefined) => Promise<void>,
+): Promise<{ takeover: Takeover | null }> {
+  const { runtime, threads } = session.service.parts;
+  await session.requireOperator(id);
+  if (act) {
+    await act(session.caller.userId ?? body?.by);
+    threads.wake(id);
+  }
+  return { takeover: (await runtime.takeover(id)) ?? null };
+}
+
+/** For admins and for callers who approve for everyone, but never for the thread's own user. */
+export const TAKEOVER_ROUTES = [
+  route<undefined, unknown>({
+    at: "GET /v1/threads/:id/takeover",
+    summary: "Who has a thread in its agent's place. For operators.",
+    returns: STATE,
+    handle: (call) => operate(call),
+  }),
+  route({
+    at: "POST /v1/threads/:id/takeover",
+    summary: "Take a thread over. Its user's messages are stored, and no model answers them. For operators.",
+    body: BY,
+    returns: STATE,
+    handle: (call) => operate(call, (by) => call.session.service.parts.runtime.takeOver(call.id, { by })),
+  }),
+  route({
+    at: "POST /v1/threads/:id/messages",
+    summary: "Write to a thread's user. For operators.",
+    body: BY.extend({
+      text: z.string(),
+      key: NAME.optional().describe("A second message with this key is dropped. The header Idempotency-Key does too."),
+    }),
+    returns: STATE,
+    handle(call) {
+      const { text, key = call.request.headers.get("idempotency-key") ?? undefined } = call.body;
+      return operate(call, (by) => call.session.service.parts.runtime.post(call.id, text, { by, key }));
+    },
+  }),
+  route({
+    at: "POST /v1/threads/:id/hand-back",
+    summary: "Let the agent answer a thread again. For operators.",
+    body: BY,
+    returns: STATE,
+    handle: (call) => operate(call, (by) => call.session.service.parts.runtime.handBack(call.id, { by })),
+  }),
+];
