@@ -66,6 +66,8 @@ export interface WorkOptions {
   interval?: Duration;
   /** Is given each run that it has executed to a pause or an end. */
   onRun?(run: Run): void;
+  /** It takes only the runs and schedules of this thread. */
+  threadId?: string;
 }
 
 /** Which runs to list. Every given condition must hold. */
@@ -204,14 +206,16 @@ export class Runtime {
   /** Executes queued, decided, due and orphaned runs, until its signal aborts or the runtime closes. */
   work(given: WorkOptions = {}): Promise<void> {
     return this.#task(async (context) => {
-      checkOptions(given, ["signal", "concurrency", "interval", "onRun"], "work()");
-      const { signal, concurrency = 10, interval = 500, onRun = () => {} } = given;
+      checkOptions(given, ["signal", "concurrency", "interval", "onRun", "threadId"], "work()");
+      const { signal, concurrency = 10, interval = 500, onRun = () => {}, threadId } = given;
+      if (threadId !== undefined && requireId(threadId) && context.relay)
+        throw invalidOption("A scheduler chooses a worker's runs, so work() takes no threadId.", threadId);
       if (!(concurrency >= 1)) throw invalidOption("A worker's concurrency is at least 1.", concurrency);
       const pause = toMillis(interval, "A worker's interval");
       const stop = new AbortController();
       const forget = onAbort(signal, () => stop.abort());
       this.#workers.add(stop);
-      const options = { concurrency, onRun, active: new Map(), onError: context.onError };
+      const options = { concurrency, onRun, threadId, active: new Map(), onError: context.onError };
       try {
         for (const agent of new Set(context.agents.values()))
           if (agent) await context.deleteHooks.add(agent).catch(context.onError);

@@ -33,14 +33,15 @@ export interface SweepOptions {
   active: Map<unknown, Promise<void>>;
   onError(error: unknown): void;
   signal?: AbortSignal;
+  threadId?: string;
 }
 
 /** Creates the runs of due schedules, and starts work on every thread that has a run which is due and that no live worker holds. */
 export async function sweep(context: RuntimeContext, options: SweepOptions): Promise<void> {
-  const { active, concurrency, signal } = options;
+  const { active, concurrency, signal, threadId } = options;
   await sweepSignals(context, options.onError);
-  await startDueTicks(context, signal);
-  for await (const run of allRuns(context.store, { dueBy: context.host.now() })) {
+  await startDueTicks(context, signal, threadId);
+  for await (const run of allRuns(context.store, { dueBy: context.host.now(), threadId })) {
     while (active.size >= concurrency) await Promise.race(active.values());
     if (context.closing || signal?.aborted) return;
     const leaseId = leaseIdOf(run);

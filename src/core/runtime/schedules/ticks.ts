@@ -21,12 +21,12 @@ const PAGE = 50;
 const [LEAST_WAIT, MOST_WAIT] = [1000, 3_600_000];
 
 /** Creates a run for each due tick of the agents that this runtime knows. It executes none. */
-export async function startDueTicks(context: RuntimeContext, signal?: AbortSignal): Promise<void> {
+export async function startDueTicks(context: RuntimeContext, signal?: AbortSignal, threadId?: string): Promise<void> {
   const dueBy = context.host.now();
   // Whatever becomes of a row, it is no longer due by that time, so this ends.
   for (let isFull = true; isFull; ) {
     const agents = [...context.agents].flatMap(([name, definition]) => (definition ? name : []));
-    const rows = await context.store.schedules({ agents, dueBy, limit: PAGE });
+    const rows = await context.store.schedules({ agents, dueBy, threadId, limit: PAGE });
     for (const row of rows) {
       if (context.closing || signal?.aborted) return;
       await tick(context, row);
