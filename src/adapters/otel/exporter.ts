@@ -54,7 +54,11 @@ export async function openExporter(options: OtelOptions): Promise<Otel> {
     const secrets = options.content && view.header.hasDeps ? markedSecrets(await readRuns(store, run.id)) : [];
     const traceId = traceIdOf(run.id);
     const resumedAt = view.events.slice(from).find(({ type }) => type === "run-started")?.at ?? run.updatedAt;
-    const common = { "gen_ai.conversation.id": run.threadId, "stepwell.run.id": run.id };
+    const common = {
+      "gen_ai.conversation.id": run.threadId,
+      "stepwell.run.id": run.id,
+      "stepwell.report_for": run.reportFor,
+    };
 
     /** A span is not exported before it ends, so its children name it by an id that is known in advance. */
     function emit(span: Span, kind: Span["kind"], id: string, parentId: string | undefined): void {

@@ -3,7 +3,8 @@ import { json } from "node:stream/consumers";
 import { InMemorySpanExporter } from "@opentelemetry/sdk-trace-base";
 import { afterEach, expect, test, vi } from "vitest";
 import { countReads } from "../../../test/support/counting.ts";
-import { call, caller, httpError, listen, open, settle, tempDir } from "../../../test/support/helpers.ts";
+import { desk as busyDesk } from "../../../test/support/desk.ts";
+import { call, caller, httpError, listen, open, settle, spy, tempDir } from "../../../test/support/helpers.ts";
 import { desk } from "../../../test/support/server.ts";
 import { world } from "../../../test/support/world.ts";
 import { scriptedModel } from "../../features/testing/index.ts";
@@ -188,3 +189,33 @@ test.each([
     "gen_ai.usage.cache_write.input_tokens": 4,
   });
 });
+
+test.each([true, false])(
+  "a call with background: %s that a message has passed has each span once, and so has its report",
+  async (background) => {
+    const traces = kept();
+    const observer = await otel({ traces, content: true });
+    const subject = busyDesk({ refund: spy(() => "paid", { needsApproval: true, background }) });
+    const runtime = await open({ agents: [subject], observers: [observer] });
+    const options = { threadId: "t", ifBusy: "background" };
+    const { id } = await runtime.run(subject, "do refund", options);
+    await runtime.run(subject, "Any news?", options);
+    await runtime.post("t", "We are on it.");
+    await runtime.decide((await vi.waitUntil(async () => (await runtime.inbox())[0])).id, { approve: true });
+    expect((await runtime.resume(id)).status).toBe("done");
+    await runtime.close();
+    await observer.close();
+
+    const spans = traces.getFinishedSpans();
+    const namesWith = (attribute) =>
+      spans.flatMap(({ name, attributes }) => (attributes[attribute] === id ? name : []));
+    expect(new Set(spans.map((span) => span.spanContext().spanId)).size).toBe(spans.length);
+    expect(namesWith("stepwell.run.id").sort()).toEqual([
+      ...Array(background ? 2 : 1).fill("chat model"),
+      "execute_tool refund",
+      "invoke_agent desk",
+      "request",
+    ]);
+    expect(namesWith("stepwell.report_for")).toEqual(["chat model", "invoke_agent desk"]);
+  },
+);

@@ -1,4 +1,4 @@
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { call, calls, open, spy } from "../../../test/support/helpers.ts";
 import { MemoryStore } from "../../adapters/stores/memory.ts";
 import { requireDefinition } from "../../core/call/definition.ts";
@@ -50,6 +50,38 @@ describe("open runs", () => {
     const findings = found ? [{ level: found[0], message: expect.stringMatching(found[1]), runId: run.id }] : [];
     expect(openRuns).toMatchObject({ count: 1, findings });
     expect([await store.read(run.id), silent.requests]).toEqual([before, []]);
+  });
+
+  test.each([true, false])(
+    "a run in the background is tried too, if its call has background: %s",
+    async (background) => {
+      const tools = (name) => ({ [name]: refund({ background }) });
+      const script = scriptedModel(({ turn }) => (turn === 1 ? calls(call("refund", { id: 1 })) : "Soon."));
+      const store = new MemoryStore();
+      const [runtime, subject] = [await open({ store }), desk({ model: script, tools: tools("refund") })];
+      const { id } = await runtime.run(subject, "Go", { threadId: "t" });
+      await runtime.takeOver("t");
+      await vi.waitUntil(async () => (await store.read(id)).some(({ type }) => type === "run-paused"));
+      expect(await store.runs({ status: ["background"] })).toHaveLength(1);
+      expect((await checked(store, desk({ tools: tools("refund") }))).openRuns).toEqual({ count: 1, findings: [] });
+      expect((await checked(store, desk({ tools: tools("repay") }))).openRuns.findings).toMatchObject([
+        { code: "stranded", runId: id },
+      ]);
+    },
+  );
+
+  test("a run that waits for its report, and a report that waits for an approval, are not stranded", async () => {
+    let release;
+    const released = new Promise((resolve) => (release = resolve));
+    const tools = { render: spy(() => released, { background: true }), refund: refund() };
+    const script = scriptedModel([calls(call("render")), "Soon.", calls(call("refund", { id: 1 }))]);
+    const store = new MemoryStore();
+    const runtime = await open({ store });
+    const { id } = await runtime.run(desk({ model: script, tools }), "Go");
+    release("done");
+    expect((await runtime.resume(id)).status).toBe("paused");
+    await vi.waitUntil(async () => (await runtime.inbox()).length > 0);
+    expect((await checked(store, desk({ tools }))).openRuns).toEqual({ count: 2, findings: [] });
   });
 
   test("a sub-agent's tool that is gone is found, and no tool runs", async () => {

@@ -68,7 +68,14 @@ export async function dryRun(
       approves && kind === "approval" && tool && scope.lookUp(key) ? { approve: true } : undefined,
   };
   const at = Number(events.at(-1)?.at);
-  const { runtime, store } = await isolatedRuntime({ definition, runs: thread, interceptor, now: () => at });
+  const mayLeaveThread = events.some(({ type }) => type === "backgrounded");
+  const { runtime, store } = await isolatedRuntime({
+    definition,
+    runs: thread,
+    interceptor,
+    now: () => at,
+    mayLeaveThread,
+  });
   const refuse = () => Promise.reject(new Error("No agent is run in a check."));
   const run = await nestedRuns.run(refuse, () => runtime.resume(id, { deps })).finally(() => runtime.close());
   return { run, next, reached, needsDeps, added: new RunView({ id, events: await store.read(id, events.length) }) };

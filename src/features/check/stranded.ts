@@ -3,6 +3,7 @@ import {
   childOf,
   type Definition,
   isAction,
+  type JournalEvent,
   type RecordedRun,
   type RunHeader,
   RunView,
@@ -33,7 +34,7 @@ export async function checkOpenRuns(store: Store, deploy: Deploy): Promise<{ cou
   );
   const findings: Finding[] = [];
   let count = 0;
-  for await (const run of allRuns(store, { status: UNFINISHED })) {
+  for await (const run of allRuns(store, { status: [...UNFINISHED, "background"] })) {
     const header = await readHeader(store, run.id);
     const definition = byName.get(run.agent);
     if (!definition && !deploy.isOurs(header)) continue;
@@ -63,7 +64,11 @@ async function tryRun(
     .slice(0, -1)
     .filter((run) => run.events.findLast(({ type }) => type !== "settled")?.type === "run-ended");
   const own = [...earlier, { id, events }];
-  const last = events.at(-1);
+  // A run that was moved to the background waits for what it waited for before.
+  const isMoved = (event: JournalEvent) =>
+    (event.type === "backgrounded" && event.answer === undefined) ||
+    (event.type === "ended" && event.kind === "receipt");
+  const last = events.findLast((event) => !isMoved(event));
   const wasWaiting = last?.type === "run-paused" && !last.error && (last.wakeAt ?? Infinity) > last.at;
   try {
     const dry = await dryRun(definition, own, { model });

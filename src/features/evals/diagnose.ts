@@ -122,7 +122,8 @@ const BLAMED_BY_REASON: Record<string, Block> = {
 /** A run that is done, and has left work undone. The evidence is the step behind its `stopReason`, if there is one. */
 function fromIncomplete(view: RunView): Diagnosis | undefined {
   const { outcome, stopReason = "" } = view.run;
-  if (outcome !== "incomplete") return undefined;
+  // A person has ended such a run, and nothing has gone wrong in it.
+  if (outcome !== "incomplete" || stopReason === "taken-over" || stopReason === "withdrawn") return undefined;
   const { spans } = view;
   const what = describeIncomplete("The run", stopReason);
   const cut = spans.findLast(({ finishReason }) => finishReason === "length");

@@ -40,9 +40,12 @@ export async function pastRuns(options: PastRunsOptions = {}): Promise<Case[]> {
       const page = await store.runs({ agent, status: ["done"], newestFirst: true, after, limit: 100 });
       for (const { id, kind } of page) {
         if (cases.length >= limit) return cases;
-        const { isCopy, fork, rewind } = await readHeader(store, id);
-        const recording = kind !== "seed" && !rewind && !isCopy && !fork && (await record(store, id));
-        if (recording && !recording.runs.some((run) => new RunView(run).header.fork)) cases.push(caseOf(recording));
+        const { isCopy, fork, reportFor } = await readHeader(store, id);
+        // A report answers no input, and no agent has made a run of any other kind.
+        if ((kind !== "agent" && kind !== "workflow") || reportFor || isCopy || fork) continue;
+        const recording = await record(store, id);
+        const isAnswered = new RunView(subjectOf(recording)).run.stopReason !== "taken-over";
+        if (isAnswered && !recording.runs.some((run) => new RunView(run).header.fork)) cases.push(caseOf(recording));
       }
       [after, isLast] = [page.at(-1)?.id, page.length < 100];
     }
