@@ -76,6 +76,27 @@ describe("a message while a call waits", () => {
     expect((await say("Any news?")).run.status).toBe("done");
   });
 
+  test("is answered once the reply ahead of it, which was still working, only waits", async () => {
+    const looked = gate();
+    const tools = { look: spy(() => looked), refund: spy(undefined, { needsApproval: true }) };
+    const { url, client } = await serve({ agents: [desk(tools)] });
+    await client.run("desk", "do look; do refund", { threadId: "t" });
+    await eventually(() => expect(tools.look.inputs).toHaveLength(1));
+    const chat = openChat(url);
+    const sent = chat.sendMessage({ text: "Any news?" });
+    await eventually(async () => expect(await client.runs({ status: "queued" })).toHaveLength(1));
+    looked.release("seen");
+    await sent;
+    expect([chat.status, (await client.runs()).map(({ status }) => status)]).toEqual(["ready", ["done", "paused"]]);
+  });
+
+  test("supersedes a run that is paused on its own limit", async () => {
+    const { url, client } = await serve({ agents: [desk({ look: spy() }, { limits: { turns: 1 } })] });
+    const chat = openChat(url);
+    for (const text of ["do look", "Hi"]) await chat.sendMessage({ text });
+    expect([chat.status, (await client.runs()).map(({ status }) => status)]).toEqual(["ready", ["done", "cancelled"]]);
+  });
+
   test("queues behind a workflow", async () => {
     const flow = workflow({ name: "desk", run: (_, ctx) => ctx.waitForSignal("paid", { name: "bank" }) });
     const { client } = await serve({ agents: [flow] });
@@ -153,6 +174,19 @@ describe("a background tool", () => {
     expect(reports.map(({ done }) => done)).toEqual([1000, 1000]);
     await eventually(() => expect(linesOf(chat.messages).at(-1)).toMatch(/rendered$/));
     expect(linesOf(chat.messages)[1]).toMatch(/^(\[tool-render output-available\] ){2}[^[]*$/);
+  });
+
+  test("AG-UI gets its progress as a custom event", async () => {
+    const done = gate();
+    const look = spy((_, { progress }) => {
+      progress({ done: 1 });
+      return done;
+    });
+    const { url } = await serve({ agents: [desk({ look })] });
+    const ui = new HttpAgent({ url: `${url}/v1/ag-ui/desk`, threadId: "t" });
+    ui.addMessage({ id: "1", role: "user", content: "do look" });
+    await ui.runAgent({}, { onCustomEvent: ({ event }) => done.release(`${event.name} ${event.value.done}`) });
+    expect(ui.messages.at(-1).content).toBe('"tool-progress 1"');
   });
 
   test("counts against the capacity, and a closing server waits for it", async () => {

@@ -77,3 +77,14 @@ test("an escalation is for operators alone", async () => {
   await olga.decide(request.id, { approve: true });
   expect(await olga.takeover("t")).toMatchObject({ status: "taken-over", by: "olga" });
 });
+
+test("an edit does not give a thread back to its agent", async () => {
+  const subject = desk(tools);
+  const { url, as } = await serve({ agents: [subject], authenticate });
+  const chat = openChat(url, { token: "ann" });
+  await chat.sendMessage({ text: "Hi" });
+  await as("olga").takeOver("t");
+  await chat.sendMessage({ text: "do refund", messageId: chat.messages[0].id });
+  expect([subject.requests.length, linesOf(chat.messages)]).toEqual([1, ["do refund"]]);
+  expect(await as("olga").takeover("t")).toMatchObject({ status: "taken-over" });
+});

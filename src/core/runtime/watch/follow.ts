@@ -114,7 +114,8 @@ function answerEvents(runId: string, sent: string, text: string): Numbered[] {
 
 /** These events wake no run: a steered message, a takeover, a move to the background, and a decision on the write in doubt of a run that has ended. */
 function latestChange(last: JournalEvent | undefined, next: JournalEvent): JournalEvent | undefined {
-  const isMove = next.type === "backgrounded" && next.answer === undefined;
+  // A move gives the waiting calls their receipts first.
+  const isMove = next.type === "backgrounded" ? !next.answer : next.type === "ended" && last?.type === "run-paused";
   const isLate = next.type === "settled" && last?.type === "run-ended";
   return next.type === "steered" || next.type === "taken-over" || isMove || isLate ? last : next;
 }
