@@ -108,3 +108,18 @@ test("a scheduler is reminded of a message that supersedes a run on a limit, and
   for await (const { id } of overdueRuns({ store, host: Date }, true)) ids.push(id);
   expect(ids).toEqual(["behind-limit"]);
 });
+
+test("a worker for one thread leaves the runs and schedules of the others alone", async () => {
+  const subject = caller([call("pay")], { tools: { pay: spy(undefined, { needsApproval: true }) } });
+  const runtime = await open({ agents: [subject] });
+  const paused = [];
+  for (const threadId of ["other", "mine"]) {
+    paused.push(await runtime.run(subject, "go", { threadId }));
+    await runtime.decide(paused.at(-1).requests[0].id, { approve: true });
+    await runtime.schedule(subject, "again", { id: threadId, at: new Date(), threadId });
+  }
+  const stop = new AbortController();
+  await runtime.work({ threadId: "mine", signal: stop.signal, onRun: () => stop.abort() });
+  expect(await Promise.all(paused.map(async ({ id }) => (await runtime.get(id)).status))).toEqual(["paused", "done"]);
+  expect(await runtime.schedules()).toMatchObject([{ id: "other" }]);
+});
