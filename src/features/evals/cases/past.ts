@@ -36,11 +36,15 @@ export async function pastRuns(options: PastRunsOptions = {}): Promise<Case[]> {
   try {
     if (runIds) return await Promise.all(runIds.map(async (id) => caseOf(await record(store, id))));
     const cases: Case[] = [];
+    // A trial would make the calls of a run's reports too, and the run's recording lacks them.
+    const continued = new Set<string>();
     for (let after: string | undefined, isLast = false; !isLast; ) {
       const page = await store.runs({ agent, status: ["done"], newestFirst: true, after, limit: 100 });
       for (const { id, kind } of page) {
         if (cases.length >= limit) return cases;
         const { isCopy, fork, reportFor } = await readHeader(store, id);
+        if (reportFor && (await RunView.read(store, id)).calls.some(isAppCall)) continued.add(reportFor);
+        if (continued.has(id)) continue;
         // A report answers no input, and no agent has made a run of any other kind.
         if ((kind !== "agent" && kind !== "workflow") || reportFor || isCopy || fork) continue;
         const recording = await record(store, id);
