@@ -18,3 +18,17 @@ export const counted = (count: number, thing: string): string =>
 
 /** The name of the run that does an agent's work for each record of a file. */
 export const batchName = (agent: string): string => `${agent.slice(0, 190)} (each)`;
+
+/** What a call has told `ctx.progress()`, in words. */
+export function describeCallProgress({
+  message,
+  done,
+  total,
+}: {
+  message?: string;
+  done?: number;
+  total?: number;
+}): string {
+  const count = done === undefined ? "" : `${done}${total === undefined ? "" : ` of ${total}`}`;
+  return [message, count].filter(Boolean).join(" ");
+}

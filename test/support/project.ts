@@ -60,3 +60,34 @@ import { scriptedModel } from "stepwell/testing";
 const log = (line: string) => appendFileSync("log.txt", line + "\\n");
 const call = (toolName: string, input = {}) => ({ toolCalls: [{ toolName, input }] });
 ${body}`;
+
+/**
+ * An agent file with a background call, an approval, a question, a reminder and an escalation. "do render" makes that
+ * call, which ends once a file "go" exists. Any other message is answered with what is new.
+ */
+export const busyDesk = source(`
+import { askUser, escalate, reminders } from "stepwell/toolkits";
+const model = scriptedModel(({ prompt, results }) => {
+  const news = prompt.slice(prompt.findLastIndex(({ role }) => role === "assistant") + 1);
+  const texts = news.flatMap(({ role, content }) => (role === "user" ? content.map(({ text }) => text) : []));
+  const [, name, input = "{}"] = /^do (\\w+) ?(.+)?$/m.exec(texts.join("\\n")) ?? [];
+  if (name) return call(name, JSON.parse(input));
+  const said = texts.findLast((text) => /^\\[A (background call|reminder)/.test(text));
+  if (said) return "Report: " + /(rendered|paid|No ink|Tea time)/.exec(texts.join())?.[1];
+  if (texts.length > 0) return "Heard " + texts.at(-1);
+  return /call_/.test(String(results)) ? "Started." : "Result: " + results;
+});
+const render = tool({
+  background: true,
+  effect: "read",
+  async execute({ gives = "rendered" }, ctx) {
+    ctx.progress({ message: "Rendering", done: 3, total: 10 });
+    while (!existsSync("go") && !ctx.signal.aborted) await new Promise((resolve) => setTimeout(resolve, 20));
+    ctx.signal.throwIfAborted();
+    if (gives === "error") throw new Error("No ink.");
+    return gives;
+  },
+});
+const refund = tool({ needsApproval: true, execute: () => (log("paid"), "paid") });
+const tools = { render, refund, ship: { ...refund, background: true }, ask_user: askUser, escalate, ...reminders };
+export default agent({ name: "desk", model, tools });`);

@@ -32,7 +32,8 @@ export async function runEach(agentFile: string | undefined, task: string, flags
   const read = await readRecords(file);
   for (const line of read.table?.title ?? []) say(paint("dim", `Passed over as a title: ${oneLine(line, 100)}`));
 
-  return withAgents(agentFile, flags, async ({ runtime, store, agent, launch }) => {
+  return withAgents(agentFile, flags, async (loaded) => {
+    const { runtime, store, agent, launch } = loaded;
     const series = {
       agent: batchName(agent.name),
       userId: flags.user,
@@ -47,7 +48,7 @@ export async function runEach(agentFile: string | undefined, task: string, flags
       checkUnchanged(last, inputs, flags);
       say(paint("dim", `Run ${last.id} goes on where it stopped.`));
       const progress = await new BatchProgress(last.inputs.length).after(store, last.id);
-      const run = await follow(runtime, flags, () => runtime.resumeStream(last.id), progress);
+      const run = await follow(loaded, flags, () => runtime.resumeStream(last.id), { batch: progress });
       if (run.status !== "done") return statusOf(run);
     }
 
@@ -76,12 +77,9 @@ export async function runEach(agentFile: string | undefined, task: string, flags
         data: { version, again, retry, repeatWrites } satisfies BatchData,
         launch,
       };
-      const run = await follow(
-        runtime,
-        flags,
-        () => runtime.stream(series.agent, due, options),
-        new BatchProgress(due.length),
-      );
+      const run = await follow(loaded, flags, () => runtime.stream(series.agent, due, options), {
+        batch: new BatchProgress(due.length),
+      });
       if (run.status !== "done") return statusOf(run);
     }
 

@@ -6,7 +6,8 @@ import { messageOf, StepwellError } from "../../util/errors.ts";
 import { describeTime } from "../../util/format.ts";
 import { isObject, parseJson } from "../../util/json.ts";
 import { type Flags, nextCommand, usage } from "./flags.ts";
-import { discardTypeahead, oneLine, paint, prompt, sanitize, say } from "./terminal.ts";
+import { discardTypeahead, Prompt } from "./prompt.ts";
+import { oneLine, paint, sanitize, say } from "./terminal.ts";
 
 /** The default name of the person who decides. */
 export function currentUser(): string | undefined {
@@ -104,7 +105,7 @@ export async function askInline(runtime: Runtime, requests: Request[]): Promise<
     await discardTypeahead();
     for (const line of heading(request, process.stderr)) say(line);
     for (;;) {
-      const text = await prompt(`  ${paint("dim", `${CHOICES[request.kind]}; Enter to decide later:`)} `);
+      const text = await new Prompt(`  ${paint("dim", `${CHOICES[request.kind]}; Enter to decide later:`)} `).answer;
       if (text === undefined) return false;
       if (text === "") break;
       try {

@@ -1,10 +1,14 @@
+import { addUsage } from "../../core/journal/usage.ts";
+import { loadRun } from "../../core/thread/checkpoint.ts";
 import { describeIncomplete } from "../../core/thread/outcome.ts";
-import type { LiveRun, Run, Runtime } from "../../index.ts";
+import type { LiveRun, Run } from "../../index.ts";
 import { PERMANENT_ERRORS } from "../../util/errors.ts";
 import { describeTime } from "../../util/format.ts";
 import { isScreen } from "../../util/progress.ts";
+import { awaitReports, withReports } from "./background.ts";
 import { askInline, describeRequest } from "./decisions.ts";
 import { EXIT, type Flags, nextCommand, quote } from "./flags.ts";
+import type { Loaded } from "./launch.ts";
 import type { BatchProgress } from "./progress.ts";
 import { onSignal } from "./signals.ts";
 import {
@@ -22,47 +26,68 @@ import { LiveView } from "./view.ts";
 
 const REQUESTS_SHOWN = 20;
 
+/** How a run is followed. */
+interface Following {
+  /** Shown in place of the events. */
+  batch?: BatchProgress;
+  /** The run is a reply, and the chat sees to its background calls and to the requests that are left. */
+  isChat?: boolean;
+}
+
 /**
- * Follows a run until it pauses or ends, asks the person at the terminal to decide its requests, and prints the
- * outcome.
+ * Follows a run and its background calls until they pause or end, asks the person at the terminal to decide their
+ * requests, and prints the outcome.
  */
 export async function follow(
-  runtime: Runtime,
+  loaded: Loaded,
   flags: Flags,
   begin: (signal: AbortSignal) => LiveRun,
-  batch?: BatchProgress,
+  following: Following = {},
 ): Promise<Run> {
+  const { runtime, store } = loaded;
+  const { batch, isChat } = following;
   const startedAt = Date.now();
-  let { run, printed, isSuspended } = await watch(runtime, flags, begin, batch);
+  let { run, printed, isSuspended } = await watch(loaded, flags, begin, following);
+  const family = () => (isChat ? Promise.resolve([run]) : withReports(store, run));
   let waited = 0;
   while (run.status === "paused" && !run.error && !isSuspended && isInteractive() && !flags.json) {
     const askedAt = Date.now();
-    const isDecided = await askInline(runtime, run.requests);
+    const requests = (await family()).flatMap(({ status, requests }) => (status === "paused" ? requests : []));
+    const isDecided = await askInline(runtime, requests);
     waited += Date.now() - askedAt;
-    if (!isDecided) break;
+    if (!isDecided || (isChat && run.background)) break;
     const { id } = run;
-    ({ run, printed, isSuspended } = await watch(
-      runtime,
-      flags,
-      (signal) => runtime.resumeStream(id, { retry: false, signal }),
-      batch,
-    ));
+    const resume = (signal: AbortSignal) => runtime.resumeStream(id, { retry: false, signal });
+    ({ run, printed, isSuspended } = await watch(loaded, flags, resume, following));
   }
 
+  const hasAnswer =
+    run.status === "done" || (isChat && run.background) || run.requests.some(({ kind }) => kind === "limit");
   if (flags.json) printJson(batch?.withErrors(run) ?? run);
-  else if (
-    !batch &&
-    run.text &&
-    run.text !== printed &&
-    (run.status === "done" || run.requests.some(({ kind }) => kind === "limit"))
-  ) {
-    print(isScreen(process.stdout) ? sanitize(run.text) : run.text);
-  }
-  const facts = [`run ${run.id}`, describeUsage(run.usage), describeTime(Date.now() - startedAt - waited)];
+  else if (!batch && hasAnswer && run.text && run.text !== printed) printAnswer(run.text);
+  const runs = await family();
+  const usage = runs
+    .map(({ usage }) => usage)
+    .reduce((sum, each) => addUsage(sum, { ...each, usd: each.usd ?? undefined }));
+  const facts = [`run ${run.id}`, describeUsage(usage), describeTime(Date.now() - startedAt - waited)];
   say(`${paint(STATUS_STYLES[run.status] ?? "bold", run.status)}${paint("dim", ` · ${facts.join(" · ")}`)}`);
-  for (const line of nextSteps(run, flags)) say(line);
+  const lines = isChat ? chatSteps(run, flags) : runs.flatMap((each) => stepsAmong(run, each, flags));
+  for (const line of lines) say(line);
   return run;
 }
+
+/** A report that is done has nothing to add to the run that it is for. */
+export const stepsAmong = (run: Run, member: Run, flags: Flags): string[] =>
+  member !== run && (member.status === "done" || member.status === "cancelled") ? [] : nextSteps(member, flags);
+
+/** A chat executes its thread by itself, and has its own way to decide a request. */
+function chatSteps(run: Run, flags: Flags): string[] {
+  if (run.stopReason === "taken-over") return [paint("dim", "An operator has the conversation, and will answer.")];
+  return nextSteps(run.error ? run : { ...run, requests: [], wakeAt: undefined }, flags);
+}
+
+/** Writes an answer to stdout. */
+export const printAnswer = (text: string): void => print(isScreen(process.stdout) ? sanitize(text) : text);
 
 /** The exit status for a run. */
 export function statusOf({ outcome }: Run): number {
@@ -72,24 +97,33 @@ export function statusOf({ outcome }: Run): number {
 
 /** Ctrl-C cancels the run, and SIGTERM suspends it. For a batch, both suspend it. */
 async function watch(
-  runtime: Runtime,
+  loaded: Loaded,
   flags: Flags,
   begin: (signal: AbortSignal) => LiveRun,
-  batch: BatchProgress | undefined,
+  { batch, isChat }: Following,
 ): Promise<{ run: Run; printed: string; isSuspended: boolean }> {
-  const interrupt = new AbortController();
-  let isSuspended = false;
+  const { runtime, store } = loaded;
+  const [interrupt, suspended] = [new AbortController(), new AbortController()];
   const suspend = () => {
-    isSuspended = true;
+    suspended.abort();
     void runtime.close();
   };
   const cancel = batch ? suspend : () => interrupt.abort();
   const listeners = [onSignal(["SIGINT"], cancel), onSignal(["SIGTERM"], suspend)];
   const view = batch ?? new LiveView(!flags.json);
+  // A run's own stream ends when the run goes into the background.
+  const isWhole = !batch && !isChat;
+  if (isWhole) listeners.push(loaded.watchEvents((event) => view.show(event)));
   try {
     const live = begin(interrupt.signal);
-    for await (const event of live) view.show(event);
-    return { run: await live.result, printed: view instanceof LiveView ? view.printed : "", isSuspended };
+    if (!isWhole) for await (const event of live) view.show(event);
+    let run = await live.result;
+    if (isWhole && (run.background || run.reportFor)) {
+      await awaitReports(loaded, run.id, { cancel: interrupt.signal, suspend: suspended.signal });
+      if (suspended.signal.aborted) await runtime.close();
+      run = (await loadRun(store, run.id)).toRun();
+    }
+    return { run, printed: view instanceof LiveView ? view.printed : "", isSuspended: suspended.signal.aborted };
   } finally {
     view.end();
     for (const off of listeners) off();
@@ -98,9 +132,11 @@ async function watch(
 
 /** What a run that is not done needs, and the commands for it. */
 export function nextSteps(run: Run, flags: Flags): string[] {
-  const { id, status, outcome, error, requests, signals = [], wakeAt, stopReason } = run;
+  const { id, status, outcome, error, requests, signals = [], wakeAt, stopReason, background = [] } = run;
   const resume = nextCommand(`resume ${id}`, flags);
   const lines = requests.slice(0, REQUESTS_SHOWN).flatMap((request) => describeRequest(request, flags));
+  if (background.length > 0)
+    lines.unshift(oneLine(`In the background: ${background.map(({ tool }) => tool).join(", ")}`, 500));
   if (requests.length > REQUESTS_SHOWN)
     lines.push(`And ${requests.length - REQUESTS_SHOWN} more. See: ${nextCommand("inbox", flags)}`);
   for (const { name, expiresAt } of signals.slice(0, REQUESTS_SHOWN)) {

@@ -16,11 +16,12 @@ export function fork([prefix = "", message]: string[], flags: Flags): Promise<nu
   return withExistingStore(flags, async (store) => {
     const runId = await resolveId(store, "run", prefix);
     const header = await readHeader(store, runId);
-    return withAgentsOf(header, store, flags, async ({ runtime, agent, launch }) => {
+    return withAgentsOf(header, store, flags, async (loaded) => {
+      const { runtime, agent, launch } = loaded;
       if (!liveWrites) say(paint("dim", "A fork makes no write. --live-writes lets it."));
       const input = message === undefined ? undefined : inputOf(agent, message);
       const options = { turn, instructions, results, input, liveWrites, launch };
-      return statusOf(await follow(runtime, flags, (signal) => runtime.forkStream(runId, { ...options, signal })));
+      return statusOf(await follow(loaded, flags, (signal) => runtime.forkStream(runId, { ...options, signal })));
     });
   });
 }

@@ -2,17 +2,20 @@ import { withoutSecrets } from "../../adapters/stores/location.ts";
 import { requestAt } from "../../core/context/requests.ts";
 import { isHeld, systemHost } from "../../core/engine/lease.ts";
 import { UNFINISHED } from "../../core/journal/events.ts";
-import type { RunSummary } from "../../core/journal/indexes.ts";
+import { leaseIdOf, type RunSummary } from "../../core/journal/indexes.ts";
 import type { Store } from "../../core/journal/store.ts";
 import { findRun, readHeader } from "../../core/journal/store.ts";
 import { requestsForPeople } from "../../core/runtime/client-requests.ts";
 import { loadRun } from "../../core/thread/checkpoint.ts";
+import { toListed } from "../../core/thread/run.ts";
 import { type RecordedRun, RunView, readRuns } from "../../core/thread/view.ts";
 import { describeTime, dollars } from "../../util/format.ts";
+import { withReports } from "./background.ts";
 import { describeRequest } from "./decisions.ts";
 import { count, EXIT, type Flags, nextCommand } from "./flags.ts";
-import { nextSteps } from "./follow.ts";
+import { stepsAmong } from "./follow.ts";
 import { resolveId, withExistingStore } from "./launch.ts";
+import { labelOf } from "./run-labels.ts";
 import { describeUsage, oneLine, paint, print, printJson, STATUS_STYLES, say } from "./terminal.ts";
 import { drawTree } from "./tree.ts";
 
@@ -23,7 +26,7 @@ export function runs(_: string[], flags: Flags): Promise<number> {
   const limit = count(flags.limit, "--limit");
   return withExistingStore(flags, async (store) => {
     const found = await store.runs({ threadId: flags.thread, limit, newestFirst: true });
-    if (flags.json) printJson(found);
+    if (flags.json) printJson(found.map(({ isBackground: _, ...run }) => ({ ...run, status: toListed(run).status })));
     else if (found.length === 0)
       say(`No runs in ${withoutSecrets(flags.store)}. Start one with: stepwell run "<task>"`);
     else
@@ -37,7 +40,9 @@ export function runs(_: string[], flags: Flags): Promise<number> {
 
 async function rowOf(store: Store, run: RunSummary): Promise<string[]> {
   const { inputTokens, outputTokens, usd } = run.usage;
-  const { fork, isCopy } = await readHeader(store, run.id);
+  const header = await readHeader(store, run.id);
+  const { fork, isCopy } = header;
+  const label = labelOf(header);
   // The run list gets a run's usage only when the run pauses or ends.
   const used =
     run.status === "running"
@@ -49,16 +54,16 @@ async function rowOf(store: Store, run: RunSummary): Promise<string[]> {
     oneLine(run.agent, 20) + (fork ? " (fork)" : isCopy ? " (copy)" : ""),
     `${describeTime(Date.now() - run.createdAt)} ago`,
     ...used,
-    run.title,
+    label === undefined ? run.title : `(${oneLine(label, 120)})${header.operator ? ` ${run.title}` : ""}`.trim(),
   ];
 }
 
 /** A run that says it is running, and has no worker, has been killed. */
-async function shownStatus(
-  store: Store,
-  { status, threadId }: Pick<RunSummary, "status" | "threadId">,
-): Promise<string> {
-  return status === "running" && !isHeld(await store.lease(threadId), systemHost()) ? "interrupted" : status;
+async function shownStatus(store: Store, run: RunSummary): Promise<string> {
+  // The run list does not say whether a run in the background is executing.
+  const { status } = run.status === "background" ? await loadRun(store, run.id) : run;
+  const isKilled = status === "running" && !isHeld(await store.lease(leaseIdOf(run)), systemHost());
+  return isKilled ? "interrupted" : toListed(run).status;
 }
 
 /** `stepwell show`. */
@@ -78,15 +83,20 @@ export function show([prefix = ""]: string[], flags: Flags): Promise<number> {
       printJson({ ...run, diagnosis, events: view.events });
       return EXIT.done;
     }
-    const status = await shownStatus(store, run);
+    const status = await shownStatus(store, (await findRun(store, run.id)) as RunSummary);
     const facts = [`run ${run.id}`, `thread ${oneLine(run.threadId, 40)}`, describeUsage(run.usage)];
     print(
       `${paint("bold", oneLine(run.agent, 60), stdout)} · ${paint(STATUS_STYLES[status] ?? "yellow", status, stdout)} · ${facts.join(" · ")}`,
     );
     if (run.forkOf)
       print(paint("dim", `A fork of run ${run.forkOf.runId}, from ${oneLine(run.forkOf.path, 200)}`, stdout));
-    if (run.schedule) print(paint("dim", `Started by the schedule ${oneLine(run.schedule.id, 200)}`, stdout));
+    const label = labelOf(view.header);
+    if (label) print(paint("dim", oneLine(label, 500), stdout));
+    else if (run.schedule) print(paint("dim", `Started by the schedule ${oneLine(run.schedule.id, 200)}`, stdout));
     for (const line of drawTree(view)) print(line);
+    const family = await withReports(store, run);
+    for (const { id, status } of family.slice(1))
+      print(paint("dim", `Reported in run ${id}, which is ${status}`, stdout));
     if (diagnosis) {
       const { block, evidence, path } = diagnosis;
       print(
@@ -99,7 +109,7 @@ export function show([prefix = ""]: string[], flags: Flags): Promise<number> {
       status === "queued" ? await store.runs({ threadId: run.threadId, status: UNFINISHED, limit: 1 }) : [];
     if (status === "interrupted") say(`To go on: ${resume}`);
     else if (first?.id === run.id) say(`It waits for a worker that is free and knows its agent. Or: ${resume}`);
-    else for (const line of nextSteps(run, flags)) say(line);
+    else for (const line of family.flatMap((each) => stepsAmong(run, each, flags))) say(line);
     return EXIT.done;
   });
 }
@@ -116,8 +126,7 @@ export function inbox(_: string[], flags: Flags): Promise<number> {
       const run = await findRun(store, request.runId);
       const facts = [
         request.kind.replace("_", " "),
-        run?.agent,
-        `run ${request.runId}`,
+        ...(request.kind === "escalation" ? [`thread ${run?.threadId}`] : [run?.agent, `run ${request.runId}`]),
         request.path,
         `${describeTime(Date.now() - request.createdAt)} ago`,
       ];

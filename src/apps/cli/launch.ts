@@ -11,13 +11,22 @@ import type { Observer } from "../../core/runtime/context.ts";
 import { EVAL } from "../../features/evals/name.ts";
 import { type Mcp, type McpOptions, mcp } from "../../features/mcp/client.ts";
 import { map } from "../../features/patterns/map.ts";
-import { createRuntime, type Middleware, type Model, model, type Runnable, type Runtime } from "../../index.ts";
+import {
+  createRuntime,
+  type Middleware,
+  type Model,
+  model,
+  type RunEvent,
+  type Runnable,
+  type Runtime,
+} from "../../index.ts";
 import { messageOf, StepwellError } from "../../util/errors.ts";
 import { batchName } from "../../util/format.ts";
 import { toRunnable } from "../../wiring/runnable.ts";
 import { assistant, loadAgents } from "./agent-file.ts";
 import { type Flags, priceOf, usage } from "./flags.ts";
 import { offerEngine } from "./pull.ts";
+import { labelOf } from "./run-labels.ts";
 import { oneLine, paint, say } from "./terminal.ts";
 
 /** What a run records of how it was started, so that another command can continue it. */
@@ -48,6 +57,8 @@ export interface Loaded {
   /** The model that `--model` names. */
   model: Model | undefined;
   launch: Launch;
+  /** Calls back with the events of every run that this process executes. Returns a function that stops that. */
+  watchEvents(listener: (event: RunEvent) => void): () => void;
 }
 
 /** Opens the store for the length of a command. */
@@ -87,6 +98,8 @@ export async function withAgentsOf<T>(
   const recorded = header.launch as Launch | undefined;
   if (header.agent.endsWith(EVAL))
     throw new StepwellError("eval_run", 'It is an eval, which goes on when its "stepwell eval" command is repeated.');
+  if (header.operator || header.rewind)
+    throw usage(`No agent has made that run, so it has no code to execute. ${oneLine(labelOf(header), 200)}.`);
   if (header.hasDeps)
     throw new StepwellError("deps_missing", "The run needs deps, which only its program has. Resume it from there.");
   if (!recorded && !flags.agent) {
@@ -121,7 +134,7 @@ export async function withAgentsOf<T>(
   return useRuntime(store, await prepare(launch, { ...flags, store: path, name: header.agent }, true), use);
 }
 
-type Prepared = Omit<Loaded, "runtime" | "store" | "batches" | "observers"> & { servers: Mcp[] };
+type Prepared = Omit<Loaded, "runtime" | "store" | "batches" | "observers" | "watchEvents"> & { servers: Mcp[] };
 
 const onError = (error: unknown) => say(`${paint("red", "error:")} ${oneLine(messageOf(error), 800)}`);
 
@@ -135,14 +148,22 @@ async function useRuntime<T>(
     return map({ name: batchName(each.name), aliases, each, concurrency: rest.launch.concurrency });
   });
   const observers = isOtelWanted() ? [await otel()] : [];
+  const listeners = new Set<(event: RunEvent) => void>();
+  const watchEvents: Loaded["watchEvents"] = (listener) => {
+    listeners.add(listener);
+    return () => void listeners.delete(listener);
+  };
   const runtime = await createRuntime({
     store,
     agents: [...rest.agents, ...batches],
     model: rest.model,
     observers,
     onError,
+    onEvent(event) {
+      for (const listener of listeners) listener(event);
+    },
   });
-  return use({ runtime, store, batches, observers, ...rest }).finally(async () => {
+  return use({ runtime, store, batches, observers, watchEvents, ...rest }).finally(async () => {
     await runtime.close();
     const unsent = (error: unknown) =>
       say(paint("yellow", `! Telemetry was not sent: ${oneLine(messageOf(error), 300)}`));

@@ -11,10 +11,11 @@ import { pull } from "./pull.ts";
 import { answer, approve, deny } from "./requests.ts";
 import { cancel, resume, run } from "./run.ts";
 import { oneLine, paint, say } from "./terminal.ts";
+import { handBack, post, rewind, takeOver } from "./threads.ts";
 
 /** The error codes that mean wrong usage, as opposed to a failure. */
 const USAGE_ERRORS =
-  /^(usage|model_invalid|invalid_(input|option|decision)|(run|request|turn|schedule)_not_found|agent_file_missing)$/;
+  /^(usage|model_invalid|invalid_(input|option|decision)|(run|request|turn|schedule|thread)_not_found|agent_file_missing)$/;
 
 const collect = (value: string, earlier: string[] = []) => [...earlier, value];
 
@@ -31,6 +32,7 @@ const OPTIONS = {
   allowWrites: ["--allow-writes", "let the built-in file tools write without asking"],
   json: ["--json", "print JSON"],
   by: ["--by <name>", "who decides (default: your user name)"],
+  operator: ["--by <name>", "the operator (default: your user name)"],
   note: ["--note <text>", "a private remark for the journal; the model and the user are not told"],
   reason: ["--reason <text>", "why; the model is told"],
   input: ["--input <json>", "the arguments to run the call with, in place of the model's"],
@@ -151,6 +153,10 @@ const COMMANDS: [usage: string, summary: string, options: Option[], action: Acti
     ["key", "keepFor", "signalUser", "signalThread", ...RESUME_OPTIONS],
     async (...given) => (await import("./send-signal.ts")).sendSignal(...given),
   ],
+  ["takeover <thread>", "answer a thread in its agent's place", ["operator", "store"], takeOver],
+  ["post <thread> <message...>", "write to a thread's user, as an operator", ["operator", "store"], post],
+  ["handback <thread>", "let the agent answer a thread again", ["operator", "store"], handBack],
+  ["rewind <run>", "leave a run and those after it out of their thread; no write is undone", ["store"], rewind],
   [
     "fork <run> [message]",
     "take a run on from one of its turns, with something changed",

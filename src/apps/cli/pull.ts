@@ -1,7 +1,8 @@
 import { engineInstalled, pull as pullModel } from "../../adapters/local/index.ts";
 import { StepwellError } from "../../util/errors.ts";
 import { DEFAULT_STORE, EXIT, nextCommand, quote, usage } from "./flags.ts";
-import { isInteractive, print, prompt } from "./terminal.ts";
+import { Prompt } from "./prompt.ts";
+import { isInteractive, print } from "./terminal.ts";
 
 /** `stepwell pull`. */
 export async function pull([name = "local"]: string[]): Promise<number> {
@@ -16,7 +17,7 @@ export async function offerEngine(name: string): Promise<void> {
   if (await engineInstalled()) return;
   const reply =
     isInteractive() &&
-    (await prompt("The local model needs an engine and about 2 GB of weights. Fetch them now? [Y/n] "));
+    (await new Prompt("The local model needs an engine and about 2 GB of weights. Fetch them now? [Y/n] ").answer);
   if (typeof reply === "string" && /^(y|yes|)$/i.test(reply)) return void (await pullModel(name));
   const command = nextCommand(name === "local" ? "pull" : `pull ${quote(name)}`, { store: DEFAULT_STORE });
   throw new StepwellError(

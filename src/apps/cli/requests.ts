@@ -11,6 +11,7 @@ import { statusOf } from "./follow.ts";
 import { resolveId, withExistingStore } from "./launch.ts";
 import { resumeStored } from "./run.ts";
 import { oneLine, printJson, say } from "./terminal.ts";
+import { operatorCommands } from "./threads.ts";
 
 /** The error codes that prevent this process from resuming a decided run. */
 const CANNOT_RESUME_HERE = /^(agent_file_missing|agent_file_invalid|deps_missing|eval_run|key_missing|engine_missing)$/;
@@ -55,7 +56,10 @@ function settle(prefix: string, flags: Flags, decide: (request: Request) => Deci
     const run = await runtime.get(request.runId);
     if (["in_doubt", "blocked", "escalation"].includes(request.kind) && isOver(run.status)) {
       if (flags.json) printJson(run);
-      say(`The decision is recorded. The run is ${run.status}.`);
+      if (request.kind !== "escalation") say(`The decision is recorded. The run is ${run.status}.`);
+      else if (await runtime.takeover(run.threadId))
+        for (const line of ["An operator has the thread.", ...operatorCommands(run.threadId, flags)]) say(line);
+      else say("The agent answers the next message.");
       return EXIT.done;
     }
     // A denial that the command was asked to make is no failure of the command.

@@ -1,6 +1,6 @@
 import { text as readAll } from "node:stream/consumers";
 import { requireDefinition } from "../../core/call/definition.ts";
-import { isOver } from "../../core/journal/events.ts";
+import { isOver, UNFINISHED } from "../../core/journal/events.ts";
 import type { Store } from "../../core/journal/store.ts";
 import { readHeader } from "../../core/journal/store.ts";
 import type { RetryOptions } from "../../core/runtime/runtime.ts";
@@ -37,10 +37,10 @@ export async function run([first, second]: string[], flags: Flags): Promise<numb
 }
 
 /** Starts a run with what the user typed, and follows it. */
-export async function send(loaded: Loaded, task: string, flags: Flags): Promise<Run> {
+async function send(loaded: Loaded, task: string, flags: Flags): Promise<Run> {
   const { runtime, store, agent, launch } = loaded;
   const options = { threadId: flags.thread, userId: flags.user, launch };
-  const run = await follow(runtime, flags, (signal) =>
+  const run = await follow(loaded, flags, (signal) =>
     runtime.stream(agent, inputOf(agent, task), { ...options, signal }),
   );
   const [ahead] =
@@ -85,25 +85,21 @@ export async function resumeStored(
     const { runtime, launch } = loaded;
     if (launch.concurrency === undefined) return exitStatus(await followThread(loaded, runId, flags, options));
     const progress = await new BatchProgress((header.input as unknown[]).length).after(store, runId);
-    const run = await follow(runtime, flags, () => runtime.resumeStream(runId, options), progress);
+    const run = await follow(loaded, flags, () => runtime.resumeStream(runId, options), { batch: progress });
     if (run.status === "done") say('For its results, repeat the "stepwell run --each" command that began it.');
     return statusOf(run);
   });
 }
 
 /** Continues a run, and then the messages that were queued behind it. */
-async function followThread(
-  { runtime, store, agents }: Loaded,
-  runId: string,
-  flags: Flags,
-  options: RetryOptions,
-): Promise<Run> {
-  const run = await follow(runtime, flags, (signal) => runtime.resumeStream(runId, { ...options, signal }));
-  for (let last = run; isOver(last.status) && !flags.json; ) {
-    const [next] = await store.runs({ threadId: run.threadId, status: ["queued"], limit: 1 });
-    if (!next || !agents.some(({ name }) => name === next.agent)) break;
-    say(paint("dim", `Next on the thread: ${oneLine(next.title, 100)}`));
-    last = await follow(runtime, flags, (signal) => runtime.resumeStream(next.id, { retry: false, signal }));
+async function followThread(loaded: Loaded, runId: string, flags: Flags, options: RetryOptions): Promise<Run> {
+  const { runtime, store, agents } = loaded;
+  const run = await follow(loaded, flags, (signal) => runtime.resumeStream(runId, { ...options, signal }));
+  for (let last = run; (isOver(last.status) || last.background) && !flags.json; ) {
+    const [next] = await store.runs({ threadId: run.threadId, status: UNFINISHED, limit: 1 });
+    if (next?.status !== "queued" || !agents.some(({ name }) => name === next.agent)) break;
+    say(paint("dim", `Next on the thread: ${oneLine(next.reportFor ? "a report" : next.title, 100)}`));
+    last = await follow(loaded, flags, (signal) => runtime.resumeStream(next.id, { retry: false, signal }));
   }
   return run;
 }

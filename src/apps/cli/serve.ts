@@ -56,6 +56,8 @@ function checkStore({ temporal, store }: Flags): void {
 function workerNextSteps(run: Run, flags: Flags): string[] {
   const { status, error, requests, wakeAt = 0 } = run;
   if (status !== "paused" || error || requests.length > 0 || run.signals) return nextSteps(run, flags);
+  // It only waits for a run that reports its calls.
+  if (run.background && run.wakeAt === undefined) return [];
   return [
     wakeAt > Date.now() ? `It sleeps until ${new Date(wakeAt).toISOString()}.` : "It is left for the next worker.",
   ];

@@ -4,6 +4,7 @@ import { isAction } from "../../core/thread/records.ts";
 import { describeDecision, inputText, type RunView } from "../../core/thread/view.ts";
 import { describeTime } from "../../util/format.ts";
 import { asText } from "../../util/json.ts";
+import { labelOf } from "./run-labels.ts";
 import {
   describeCompaction,
   describeContext,
@@ -56,10 +57,12 @@ class Tree {
   readonly #nodes = new Map<string, Node>();
 
   apply(event: JournalEvent): void {
-    if (event.type === "run-created" && event.input !== undefined)
+    if (event.type === "run-created" && event.input !== undefined && !labelOf(event))
       this.#add(this.root, `input: ${inputText(event.input, event.kind)}`);
     else if (event.type === "steered") this.#add(this.root, `input: ${inputText(event.input)}`);
     else if (event.type === "withdrawn") this.#nodes.get(event.requestId)?.facts.push("withdrawn");
+    else if (event.type === "backgrounded")
+      this.#add(this.root, `left the thread, with ${event.calls.map(({ tool }) => tool).join(", ")} pending`, "dim");
     for (const live of project(event)) this.#show(live, event.at);
   }
 
@@ -107,6 +110,9 @@ class Tree {
       case "tool-start":
         if (own) begin(own);
         if (event.risk) own?.facts.push(`${event.risk} risk`);
+        break;
+      case "tool-background":
+        own?.facts.push("in the background");
         break;
       case "work-start":
         begin(

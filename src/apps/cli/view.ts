@@ -3,6 +3,7 @@ import type { RunEvent } from "../../index.ts";
 import { describeTime } from "../../util/format.ts";
 import { asText, isObject } from "../../util/json.ts";
 import { eraseLine, isScreen } from "../../util/progress.ts";
+import { CallProgress } from "./call-progress.ts";
 import { describeCompaction, describeUsage, oneLine, paint, type Style, sanitize, widthOf } from "./terminal.ts";
 
 const { stdout, stderr } = process;
@@ -16,11 +17,17 @@ export class LiveView {
   readonly #out: NodeJS.WriteStream;
   readonly #depths = new Map<string, number>();
   readonly #calls = new Map<string, [name: string, input: unknown]>();
+  readonly #progress = new CallProgress();
+  /** The names of the calls, and the ids of those that are in the background. */
+  readonly #names = new Map<string, string>();
+  readonly #background = new Set<string>();
   #usage: Usage = NO_USAGE;
   #activity = "";
   #hasStatus = false;
   /** The kind of text that the unfinished line contains. */
   #streaming: "text" | "reasoning" | undefined;
+  /** Whether the latest turn's text has come in pieces. */
+  #hasStreamed = false;
   #inFlight = 0;
   /** The path of the work that began last. */
   #latest = "";
@@ -33,9 +40,10 @@ export class LiveView {
     const depth = event.scope === undefined ? 0 : (this.#depths.get(event.scope) ?? 1);
     const line = (mark: string, text: unknown, style?: Style, indent = 0) =>
       this.#line(depth + indent, mark, text, style);
+    this.#progress.apply(event);
     switch (event.type) {
       case "start-step":
-        if (depth === 0) this.printed = "";
+        if (depth === 0) [this.printed, this.#hasStreamed] = ["", false];
         this.#activity = "thinking";
         break;
       case "progress":
@@ -47,10 +55,17 @@ export class LiveView {
         if (this.#isLive && depth === 0) this.#stream(event.type === "text-delta" ? "text" : "reasoning", event.text);
         break;
       case "finish-step":
-        if (this.#isLive && depth === 0) this.#endStream();
-        else {
+        if (depth === 0 && event.finishReason !== "tool-calls" && this.#background.size > 0)
+          this.#activity = `waiting for ${[...this.#background].map((id) => this.#names.get(id)).join(", ")}`;
+        if (this.#isLive && depth === 0) {
+          // A report that began before anyone followed it is not streamed.
+          if (!this.#hasStreamed && event.text) this.#stream("text", event.text);
+          this.#endStream();
+        } else {
           if (event.reasoning.trim()) line("∴", event.reasoning, "dim");
-          if (event.text.trim() && event.finishReason === "tool-calls") line("·", event.text);
+          // While calls are in the background, an answer is not the final one.
+          const isInterim = event.finishReason === "tool-calls" || (depth === 0 && this.#background.size > 0);
+          if (event.text.trim() && isInterim) line("·", event.text);
         }
         if (event.route) line("⇢", `${event.route.model} (${event.route.reason})`, "dim");
         for (const [name, input] of this.#calls.values()) line("→", `${name} ${asText(input)}`, "cyan");
@@ -58,6 +73,7 @@ export class LiveView {
         this.#calls.clear();
         break;
       case "tool-call":
+        this.#names.set(event.toolCallId, event.toolName);
         if (event.isDirect) line("→", `${event.toolName} ${asText(event.input)}`, "cyan");
         else this.#calls.set(event.toolCallId, [event.toolName, event.input]);
         break;
@@ -65,6 +81,13 @@ export class LiveView {
         this.#depths.set(event.path, depth + 1);
         this.#activity = `running ${event.toolName}`;
         if (event.risk) line("!", `${event.toolName} is ${event.risk} risk`, "yellow", 1);
+        break;
+      case "tool-progress":
+        if (!this.#isLive) for (const text of this.#progress.takeLog()) line("…", text, "dim", 1);
+        break;
+      case "tool-background":
+        this.#background.add(event.toolCallId);
+        line("⋯", `${this.#names.get(event.toolCallId) ?? "The call"} goes on in the background`, "dim", 1);
         break;
       case "tool-result":
         if (!event.providerExecuted)
@@ -91,7 +114,7 @@ export class LiveView {
         this.#usage = addUsage(this.#usage, { ...event.usage, usd: event.usage.usd ?? undefined });
         break;
       case "retry":
-        this.printed = "";
+        [this.printed, this.#hasStreamed] = ["", false];
         line(
           "↻",
           `${event.error.message.replace(/\)\. .*/, ").")} Trying again in ${describeTime(event.delay)}.`,
@@ -116,8 +139,9 @@ export class LiveView {
   }
 
   /** A result only needs its tool's name when it does not stand right below its call. */
-  #label({ toolName }: { toolName: string }): string {
-    return this.#inFlight === 1 ? "" : `${toolName}: `;
+  #label({ toolName, toolCallId }: { toolName: string; toolCallId: string }): string {
+    const wasInBackground = this.#background.delete(toolCallId);
+    return this.#inFlight === 1 && !wasInBackground ? "" : `${toolName}: `;
   }
 
   #pathLabel({ path }: { path: string }): string {
@@ -134,6 +158,7 @@ export class LiveView {
     if (this.#streaming !== kind) this.end();
     this.#streaming = kind;
     if (kind === "reasoning") return void stderr.write(paint("dim", sanitize(text)));
+    this.#hasStreamed = true;
     this.#out.write(sanitize(text));
     if (this.#out === stdout) this.printed += text;
   }
@@ -145,10 +170,11 @@ export class LiveView {
 
   /** Drawn only when something happens, so that it cannot fight with a download's progress bar. */
   #status(): void {
-    if (!this.#isLive || this.#streaming || !this.#activity) return;
+    const activity = this.#progress.summary || this.#activity;
+    if (!this.#isLive || this.#streaming || !activity) return;
     const used = this.#usage.inputTokens > 0 ? ` · ${describeUsage(this.#usage)}` : "";
     eraseLine(stderr);
-    stderr.write(`${paint("dim", oneLine(`… ${this.#activity}${used}`, widthOf(stderr) - 2))}\r`);
+    stderr.write(`${paint("dim", oneLine(`… ${activity}${used}`, widthOf(stderr) - 2))}\r`);
     this.#hasStatus = true;
   }
 
