@@ -8,7 +8,9 @@ import { MemoryStore } from "../../src/adapters/stores/memory.ts";
 import { evaluate } from "../../src/features/evals/index.ts";
 import { openMemory } from "../../src/features/memory/index.ts";
 import { replay, scriptedModel } from "../../src/features/testing/index.ts";
+import { escalate, reminders } from "../../src/features/toolkits/index.ts";
 import { agent, model } from "../../src/index.ts";
+import { desk as busyDesk, replies } from "../support/desk.ts";
 import { call, httpError, listen, spy } from "../support/helpers.ts";
 import { desk, dictated, serve } from "../support/server.ts";
 import { showcase } from "../support/showcase.ts";
@@ -92,6 +94,70 @@ test("chat, reload in the middle of the stream, approve, open the trace, fork an
   await page.see("Forked from turn/2");
   await page.see("By the rule: Be brief.");
   expect(refund.inputs).toEqual([{ amount: 40 }]);
+});
+
+test("a chat goes on while calls are pending, and shows reports, reminders and an operator's message once", async () => {
+  let release;
+  const released = new Promise((resolve) => (release = resolve));
+  const render = spy(
+    (_, ctx) => {
+      ctx.progress({ message: "Rendering", done: 3, total: 10 });
+      return released;
+    },
+    { background: true },
+  );
+  const subject = busyDesk({ render, refund: spy(() => "paid", { needsApproval: true }), escalate, ...reminders });
+  const { url, server } = await serve({ agents: [subject] });
+  const page = await visit(`${url}/#/chat`);
+  await page.see("Talk to desk");
+  async function send(text, shown) {
+    await page.getByLabel("Message").fill(text);
+    await page.press("Send");
+    await page.see(shown);
+  }
+  await send("do refund", "Needs approval");
+  await send("Any news?", "is pending in the background");
+  await send("do render", "pending: Rendering 3 of 10");
+  await page.getByRole("status").waitFor({ state: "detached" });
+  await page.audit("chat-pending");
+  release("a picture");
+  await page.see("From the background");
+  await page.press("Approve");
+  await page.getByText("From the background").nth(1).waitFor();
+  await send('do set_reminder {"text":"Tea","in":"1s"}', /^Reminder$/);
+  await send('do escalate {"reason":"Angry"}', "✓ escalate");
+
+  const inbox = await visit(`${url}/#/inbox`);
+  await inbox.see("Needs an operator");
+  await inbox.audit("inbox-escalation");
+  await inbox.press("Take over");
+  await inbox.see("Recorded.");
+  const [{ threadId }] = await server.runtime.runs();
+  expect(await server.runtime.takeover(threadId)).toMatchObject({ status: "taken-over" });
+  await page.see("An operator has taken over");
+  await send("Anyone?", "Anyone?");
+  await server.runtime.post(threadId, "I am here.");
+  await page.see("I am here.");
+  await page.getByRole("button", { name: "Stop" }).waitFor({ state: "detached" });
+  await page.audit("chat-reports");
+
+  const shown = async () => [
+    await page.locator(".said").count(),
+    await page.locator(".prose").allInnerTexts(),
+    await page.locator(".call summary > :first-child").allInnerTexts(),
+  ];
+  const expected = [6, await replies(server.runtime, threadId), Array(4).fill("✓")];
+  await vi.waitFor(async () => expect((await shown())[1]).toHaveLength(expected[1].length));
+  const before = await shown();
+  expect([before[0], before[2]]).toEqual([expected[0], expected[2]]);
+  await page.reload();
+  await vi.waitFor(async () => expect(await shown()).toEqual(before), 10_000);
+
+  await page.getByRole("link", { name: "Open trace" }).first().click();
+  await page.getByRole("link", { name: "Report 1" }).click();
+  await page.getByRole("link", { name: "The run that it reports for" }).click();
+  await page.see("Report 1");
+  await page.audit("run-with-report");
 });
 
 test("on a phone, with a token: edit one request, deny one, and settle a call in doubt", async () => {

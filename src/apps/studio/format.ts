@@ -1,3 +1,4 @@
+import type { ListedRun } from "../../index.ts";
 import { describeTime } from "../../util/format.ts";
 
 export { counted, describeTime, dollars } from "../../util/format.ts";
@@ -20,3 +21,7 @@ export const displayText = (value: unknown, indent?: number): string =>
     /[\u202a-\u202e\u2066-\u2069]/g,
     (char) => `\\u${char.charCodeAt(0).toString(16)}`,
   );
+
+/** What a run is called in a list. Nobody has typed the input of a report or a reminder. */
+export const titleOf = ({ title, reportFor, schedule }: ListedRun): string =>
+  reportFor ? "Report of background calls" : schedule?.setBy ? "Reminder" : displayText(title);

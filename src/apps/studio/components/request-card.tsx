@@ -13,6 +13,8 @@ const KINDS = {
   blocked: "Cannot go on",
   question: "Question",
   limit: "Limit reached",
+  escalation: "Needs an operator",
+  client_tool: "Waits for the user's app",
 };
 const REASON: Field[] = [{ name: "reason", schema: { type: "string", description: "The agent is told this." } }];
 
@@ -32,10 +34,14 @@ export function RequestCard({ request, me, owner, about, isClosed, onDecided }: 
   const { id, kind, question, tool, input, schema, expiresAt } = request;
   const [mode, setMode] = useState<"edit" | "deny" | "decided" | undefined>();
   const { isBusy, error, act } = useAction();
-  const mayDecide = kind === "question" || me.approves === "all" || (me.approves === "own" && owner === me.userId);
+  const mayDecide =
+    kind === "question" ||
+    kind === "client_tool" ||
+    me.approves === "all" ||
+    (me.approves === "own" && owner === me.userId);
   const outcome =
     mode === "decided"
-      ? kind === "in_doubt" || kind === "blocked"
+      ? kind === "in_doubt" || kind === "blocked" || kind === "escalation"
         ? "Recorded."
         : "Recorded. The run goes on."
       : isClosed && "This has been settled elsewhere.";
@@ -84,6 +90,11 @@ export function RequestCard({ request, me, owner, about, isClosed, onDecided }: 
         blocked: [button("Try again", () => decide(() => ({ approve: true })), "primary"), deny("Stop the run")],
         question: [submit("Send answer"), deny("Decline")],
         limit: [button("Double the limit", () => decide(() => ({ approve: true })), "primary"), deny("Stop the run")],
+        escalation: [
+          button("Take over", () => decide(() => ({ approve: true })), "primary"),
+          button("Leave it to the agent", () => decide(() => ({ approve: false }))),
+        ],
+        client_tool: [deny("Decline")],
       }[kind];
   const [title, rest] =
     kind === "approval" && tool && question.startsWith(`Run ${tool}? `.trim())
@@ -111,6 +122,12 @@ export function RequestCard({ request, me, owner, about, isClosed, onDecided }: 
       {rest && <p class="notice">{displayText(rest)}</p>}
       {kind === "in_doubt" && (
         <p>The agent was cut off while it did this. Please look in the other system before you answer.</p>
+      )}
+      {kind === "escalation" && (
+        <p>
+          Once you take over, no model answers this conversation until it is handed back, as with{" "}
+          <code>stepwell handback</code>.
+        </p>
       )}
       {mode !== "edit" && kind !== "question" && input !== undefined && <Fields of={input} />}
       {mayDecide && !outcome && <Controls key={mode} fields={fields} />}

@@ -1,19 +1,26 @@
-import { useRef } from "preact/hooks";
+import { useEffect, useRef, useState } from "preact/hooks";
 import { parseLossless } from "../../../util/long-numbers.ts";
 import type { AgentInfo } from "../../server/routes/inspect.ts";
 import { api, linkTo, type Me } from "../api.ts";
 import { Exchange } from "../components/exchange.tsx";
 import { Controls, fieldsOf, schemaOf, valuesOf } from "../components/fields.tsx";
 import { Await, Empty, Failure } from "../components/states.tsx";
-import { ago, displayText } from "../format.ts";
+import { Transcript } from "../components/transcript.ts";
+import { ago, titleOf } from "../format.ts";
 import { useAction, useLoad } from "../hooks.ts";
 
 const newDraft = () => crypto.getRandomValues(new Uint32Array(3)).join("");
-const isOpen = ({ status }: { status: string }) => status === "queued" || status === "running" || status === "paused";
+/** How many of a thread's latest runs are shown. */
+const SHOWN = 200;
+const hasThread = (run: Transcript | undefined) => run !== undefined && !run.isOver && !run.hasLeftThread;
 
 export function ChatPage({ agentName, threadId, me }: { agentName?: string; threadId?: string; me: Me }) {
   const agents = useLoad(api.agents, []);
-  const agent = agents.value?.find(({ name }) => name === agentName) ?? agents.value?.[0];
+  const named = (wanted: string | undefined) => agents.value?.find(({ name }) => name === wanted);
+  // A link from an operator's run names no agent, so the thread's own runs say which it is.
+  const isUnknown = threadId !== undefined && agents.value !== undefined && !named(agentName);
+  const earlier = useLoad(async () => (isUnknown ? api.runs({ threadId, limit: SHOWN }) : []), [isUnknown, threadId]);
+  const agent = named(agentName) ?? named(earlier.value?.find((run) => named(run.agent))?.agent) ?? agents.value?.[0];
   const threads = useLoad(
     async () => (agent ? (await api.threads({ agent: agent.name, limit: 12 })).map(({ latestRun }) => latestRun) : []),
     [agent?.name, threadId],
@@ -49,7 +56,7 @@ export function ChatPage({ agentName, threadId, me }: { agentName?: string; thre
                   href={linkTo("chat", agent.name, run.threadId)}
                   aria-current={run.threadId === threadId ? "page" : undefined}
                 >
-                  <span class="cut">{displayText(run.title)}</span>
+                  <span class="cut">{titleOf(run)}</span>
                   <small class="soft">{ago(run.createdAt)}</small>
                 </a>
               ))}
@@ -63,10 +70,11 @@ export function ChatPage({ agentName, threadId, me }: { agentName?: string; thre
 
 function Thread({ agent, threadId, me }: { agent: AgentInfo; threadId: string | undefined; me: Me }) {
   const runs = useLoad(
-    async () => (threadId ? (await api.runs({ threadId, limit: 200 })).filter((run) => !run.dropped).reverse() : []),
+    async () => (threadId ? (await api.runs({ threadId, limit: SHOWN })).filter((run) => !run.dropped).reverse() : []),
     [],
     threadId ? 5000 : undefined,
   );
+  const { transcripts, error: streamError } = useTranscripts(threadId, runs.reload);
   const { isBusy, error, act } = useAction();
   const isAtEnd = useRef(true);
   const draft = useRef(newDraft());
@@ -82,22 +90,23 @@ function Thread({ agent, threadId, me }: { agent: AgentInfo; threadId: string | 
         : !agent.takesText && /^\s*[[{]/.test(text)
           ? parseLossless(text)
           : text;
-      const [paused] = threadId && !fields ? await api.runs({ threadId, status: "paused" }) : [];
-      const question = paused && (await api.get(paused.id)).requests.find(({ kind }) => kind === "question");
+      const paused = threadId && !fields ? await api.runs({ threadId, status: "paused" }) : [];
+      const open = (await Promise.all(paused.reverse().map(({ id }) => api.get(id)))).flatMap((run) => run.requests);
+      const question = open.find(({ kind }) => kind === "question");
       // Sending it again after an error must not start a second run. The key is stored, so it holds none of the text.
       if (lastSent.current !== JSON.stringify(input)) draft.current = newDraft();
       lastSent.current = JSON.stringify(input);
       const key = `studio ${draft.current}`;
       const run = question
         ? void (await api.decide(question.id, { answer: text }))
-        : await api.run(agent.name, input, { threadId, key });
+        : await api.run(agent.name, input, { threadId, key, ifBusy: "background" });
       draft.current = newDraft();
       form.reset();
       isAtEnd.current = true;
       if (run && !threadId) location.assign(linkTo("chat", agent.name, run.threadId));
       else runs.reload();
     });
-  const keepInView = () => void (isAtEnd.current && log.current?.scrollTo(0, log.current.scrollHeight));
+  useEffect(() => void (isAtEnd.current && log.current?.scrollTo(0, log.current.scrollHeight)));
 
   return (
     <>
@@ -115,17 +124,11 @@ function Thread({ agent, threadId, me }: { agent: AgentInfo; threadId: string | 
         <Await loaded={runs}>
           {(all) =>
             all.length > 0 ? (
-              // A browser has few connections to a server, so only the first run that is not over gets one for long.
-              all.map(({ id, userId, title }, index) =>
-                all.slice(0, index).some(isOpen) ? (
-                  <div key={id} class="exchange">
-                    <p class="said plain">{displayText(title)}</p>
-                    <p class="soft foot">This waits until the message before it is done.</p>
-                  </div>
-                ) : (
-                  <Exchange key={id} runId={id} owner={userId} me={me} onChange={keepInView} onEnd={runs.reload} />
-                ),
-              )
+              all.map((run, index) => {
+                const transcript = transcripts.get(run.id);
+                const isBehind = all.slice(0, index).some(({ id }) => hasThread(transcripts.get(id)));
+                return transcript && <Exchange key={run.id} {...{ run, transcript, isBehind, me }} />;
+              })
             ) : (
               <Empty title={`Talk to ${agent.name}`}>
                 {agent.description} These are real runs, so its tools act for real.
@@ -134,7 +137,7 @@ function Thread({ agent, threadId, me }: { agent: AgentInfo; threadId: string | 
           }
         </Await>
       </div>
-      <Failure error={error} />
+      <Failure error={error ?? streamError} />
       <form
         class={fields ? "stack card" : "composer"}
         onSubmit={(event) => {
@@ -165,4 +168,31 @@ function Thread({ agent, threadId, me }: { agent: AgentInfo; threadId: string | 
       </form>
     </>
   );
+}
+
+/** Follows all of a thread's runs from their starts, over one connection, so a page that is loaded in the middle misses nothing. */
+function useTranscripts(threadId: string | undefined, onRunsChanged: () => void) {
+  const [transcripts] = useState(() => new Map<string, Transcript>());
+  const [error, setError] = useState<Error>();
+  const [, setCount] = useState(0);
+  useEffect(() => {
+    if (!threadId) return;
+    const left = new AbortController();
+    let timer: number | undefined;
+    (async () => {
+      for await (const event of api.threadEvents(threadId, { last: SHOWN, signal: left.signal })) {
+        if (!("runId" in event)) continue;
+        const transcript = transcripts.get(event.runId) ?? new Transcript();
+        transcripts.set(event.runId, transcript);
+        transcript.apply(event);
+        setCount((count) => count + 1);
+        if (event.type !== "input") continue;
+        // Catching up brings many at once.
+        clearTimeout(timer);
+        timer = window.setTimeout(onRunsChanged, 30);
+      }
+    })().catch((thrown) => left.signal.aborted || setError(thrown));
+    return () => left.abort();
+  }, []);
+  return { transcripts, error };
 }

@@ -31,10 +31,18 @@ export function InboxPage({ inbox, me }: { inbox: Loaded<InboxItem[]>; me: Me })
                 onDecided={inbox.reload}
                 about={
                   <>
-                    {run.title || run.userId
-                      ? `${displayText(run.userId ?? "Someone")} asked ${run.agent}: “${displayText(run.title)}”`
-                      : run.agent}{" "}
-                    · {ago(request.createdAt)} {me.admin && <a href={linkTo("runs", request.runId)}>Open trace</a>}
+                    {request.kind === "escalation"
+                      ? `${displayText(run.userId ?? "Someone")}, in the thread ${displayText(run.threadId)}`
+                      : run.title || run.userId
+                        ? `${displayText(run.userId ?? "Someone")} asked ${run.agent}: “${displayText(run.title)}”`
+                        : run.agent}{" "}
+                    · {ago(request.createdAt)}{" "}
+                    {me.admin &&
+                      (request.kind === "escalation" ? (
+                        <a href={linkTo("chat", run.agent, run.threadId)}>Conversation</a>
+                      ) : (
+                        <a href={linkTo("runs", request.runId)}>Open trace</a>
+                      ))}
                   </>
                 }
               />

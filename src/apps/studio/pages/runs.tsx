@@ -1,8 +1,9 @@
 import { useState } from "preact/hooks";
 import type { RunStatus } from "../../../core/journal/events.ts";
+import type { ListedRun } from "../../../index.ts";
 import { api, linkTo, type Me } from "../api.ts";
 import { Await, Empty, Status, Table } from "../components/states.tsx";
-import { ago, displayText, dollars, number } from "../format.ts";
+import { ago, dollars, number, titleOf } from "../format.ts";
 import { useLoad } from "../hooks.ts";
 
 const STATUSES = ["running", "paused", "queued", "done", "failed", "cancelled"];
@@ -62,11 +63,11 @@ export function RunsPage({ me }: { me: Me }) {
               head={["Input", "Status", "Agent", "User", "Started", "Tokens", "Cost"]}
               numbersFrom={4}
             >
-              {page.map(({ id, title, status, agent, userId, threadId, createdAt, usage }) => (
+              {page.map(({ id, status, agent, userId, threadId, createdAt, usage }, index) => (
                 <tr key={id}>
                   <td class="wide">
                     <a class="cut" href={me.admin ? linkTo("runs", id) : linkTo("chat", agent, threadId)}>
-                      {displayText(title) || id}
+                      {titleOf(page[index] as ListedRun) || id}
                     </a>
                   </td>
                   <td>

@@ -1,5 +1,5 @@
 import { useState } from "preact/hooks";
-import type { Run } from "../../../index.ts";
+import type { ListedRun, Run } from "../../../index.ts";
 import type { Trace } from "../../server/routes/inspect.ts";
 import { api, linkTo, type Me } from "../api.ts";
 import { Markdown } from "../components/markdown.tsx";
@@ -21,7 +21,9 @@ export function RunPage({ id, me }: { id: string; me: Me }) {
         api.request<Trace>("GET", `runs/${encodeURIComponent(id)}/trace`),
       ]);
       setEvery(({ running: 1000, queued: 1000, paused: 2500 } as Record<string, number>)[run.status]);
-      return { run, trace };
+      const mayHaveReports = trace.spans.some(({ kind }) => kind === "call");
+      const others = mayHaveReports ? await api.runs({ threadId: run.threadId, agent: run.agent, limit: 200 }) : [];
+      return { run, trace, reports: others.filter(({ reportFor }) => reportFor === id).reverse() };
     },
     [id],
     every,
@@ -29,7 +31,15 @@ export function RunPage({ id, me }: { id: string; me: Me }) {
   return <Await loaded={loaded}>{(value) => <RunView {...value} me={me} reload={loaded.reload} />}</Await>;
 }
 
-function RunView({ run, trace, me, reload }: { run: Run; trace: Trace; me: Me; reload(): void }) {
+interface Props {
+  run: Run;
+  trace: Trace;
+  reports: ListedRun[];
+  me: Me;
+  reload(): void;
+}
+
+function RunView({ run, trace, reports, me, reload }: Props) {
   const { id, agent, status, usage, requests, error, forkOf, userId, threadId, text, createdAt, updatedAt } = run;
   const { spans, diagrams, diagnosis, input } = trace;
   const [picked, setPicked] = useState<string>();
@@ -79,6 +89,18 @@ function RunView({ run, trace, me, reload }: { run: Run; trace: Trace; me: Me; r
               · <a href={linkTo("runs", forkOf.runId)}>Forked from {forkOf.path}</a>
             </>
           )}
+          {run.reportFor && (
+            <>
+              {" "}
+              · <a href={linkTo("runs", run.reportFor)}>The run that it reports for</a>
+            </>
+          )}
+          {reports.map((report, index) => (
+            <span key={report.id}>
+              {" "}
+              · <a href={linkTo("runs", report.id)}>Report {index + 1}</a>
+            </span>
+          ))}
         </p>
       </div>
       <Failure error={action.error} />
@@ -123,6 +145,9 @@ function RunView({ run, trace, me, reload }: { run: Run; trace: Trace; me: Me; r
       {requests.map((request) => (
         <RequestCard key={request.id} request={request} me={me} owner={userId} onDecided={reload} />
       ))}
+      {Boolean(run.background?.length) && (
+        <p class="notice">In the background: {displayText(run.background?.map(({ tool }) => tool).join(", "))}.</p>
+      )}
       {run.signals?.map(({ name, since, expiresAt }) => (
         <p key={`${name} ${since}`} class="notice">
           It waits for the signal <code>{displayText(name)}</code>
