@@ -35,6 +35,7 @@ describe("a thread's events", () => {
     const { events, has, ended } = await follow(client);
     await server.runtime.seed("t", [{ role: "user", content: "Old" }]);
     const { requests } = await client.run("desk", "Refund", { threadId: "t", wait: true });
+    await has(["Old", "done", "Refund", "paused"]);
     await client.run("desk", "Next", { threadId: "t" });
     // Two older runs go on after this one has ended.
     await client.cancel((await client.run("desk", "Last", { threadId: "t" })).id);

@@ -1,4 +1,5 @@
 import { expect, onTestFinished, test } from "vitest";
+import { desk } from "../../../test/support/desk.ts";
 import { call, calls, forever, gate, httpError, spy } from "../../../test/support/helpers.ts";
 import { ownStore } from "../../../test/support/stores.ts";
 import { openStore } from "../../extend.ts";
@@ -137,4 +138,14 @@ test("a person has to vouch for a grounded argument that a host gives a tool", a
   expect([await use("pay"), pay.inputs]).toEqual([expect.stringContaining("may have invented id"), []]);
   await decide("approval", { approve: true });
   expect([await use("pay"), await use("pay", {}), pay.inputs]).toEqual(["ok", "ok", [{ id: "A" }, {}]]);
+});
+
+test("a call whose run is in the background is joined, also after one of its reports", async () => {
+  const pay = spy(undefined, { needsApproval: true, background: true });
+  const { use, decide, runtime } = await host({ agents: [desk({ pay })] });
+  const input = { task: 'do pay {"n":1}; do pay {"n":2}' };
+  expect(await use("desk", input)).toMatch(/^Not done yet/);
+  await decide("approval", { approve: true });
+  for (const _ of [1, 2]) expect(await use("desk", input)).toMatch(/^Not done yet/);
+  expect([pay.inputs.length, (await runtime.inbox()).length]).toEqual([1, 1]);
 });
