@@ -84,12 +84,14 @@ export class Session {
     return threadId === this.#operated || maySee(this.caller, userId);
   }
 
-  /** Throws unless the caller may take a thread over. */
+  /** Throws unless the caller may operate a thread. The right to approve opens only one that is escalated or taken over. */
   async requireOperator(threadId: string): Promise<void> {
     const thread = await this.service.parts.store.thread(threadId);
     if (!mayOperate(this.caller, thread?.owner))
       throw new StepwellError("not_allowed", "This takes an operator who is not the thread's own user.");
     if (!thread || !(await this.#mayReach(threadId))) throw notFound("thread", threadId);
+    if (!(await takeoverOf(this.service.parts.store, threadId)))
+      requireAdmin(this.caller, "step into a thread that its agent has not escalated");
   }
 
   /** The agent of a name, or else the first. */

@@ -184,22 +184,16 @@ function compares({ repeats, within }: ScopedPolicy, other: string, path: string
 /** What the approver is told of a call that may repeat another. */
 export const MAY_REPEAT = "An earlier attempt may have taken effect.";
 
-/** A call of a tool whose earlier call may or may not have happened. */
-const inDoubt: Check = {
+/** A call of a tool whose earlier call may or may not have happened, or has made a write in a run that a rewind has dropped. */
+const mayRepeat: Check = {
   rerun: ["approved"],
   applies: (entry) => entry,
-  run: ({ call, input, frame }) =>
-    call && frame.thread.writes.isInDoubt(namesOf(call.entry), call.written, input.json)
-      ? { type: "ask", again: MAY_REPEAT }
-      : undefined,
-};
-
-/** A call of a tool that has made a write in a run which a rewind has dropped. */
-const rewound: Check = {
-  applies: (entry) => entry,
-  run({ call, frame }) {
-    const reason = call && frame.thread.droppedWrites.reasonForCall(namesOf(call.entry));
-    return reason ? { type: "ask", reason } : undefined;
+  run({ call, input, frame: { thread } }) {
+    if (!call) return undefined;
+    const names = namesOf(call.entry);
+    const again = thread.writes.isInDoubt(names, call.written, input.json) ? MAY_REPEAT : undefined;
+    const reason = thread.droppedWrites.reasonForCall(names);
+    return again || reason ? { type: "ask", again, reason } : undefined;
   },
 };
 
@@ -268,8 +262,7 @@ const CHECKS: readonly Check[] = [
   depth,
   custom,
   repeats,
-  inDoubt,
-  rewound,
+  mayRepeat,
   grounded,
   taint,
   risk,

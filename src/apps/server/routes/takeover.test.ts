@@ -23,6 +23,8 @@ test("an operator reads and answers a thread while it is taken over, and no long
   const chat = followedChat(url, { token: "ann" });
   await chat.sendMessage({ text: "do refund" });
   await refused(olga.chatHistory("t"), 404);
+  await refused(olga.takeOver("t"), 403);
+  await as("root").takeOver("t");
   expect(await olga.takeOver("t", { by: "someone else" })).toMatchObject({ status: "taken-over", by: "olga" });
 
   const screen = openChat(url);
@@ -61,7 +63,8 @@ test("nobody operates their own thread, and a user operates none", async () => {
     }
   }
   await refused(as("olga").takeOver("missing"), 404);
-  await refused(as("olga").post("ann", " "), 400);
+  await refused(as("olga").post("ann", "Hi"), 403);
+  await refused(as("root").post("ann", " "), 400);
   expect(await as("root").takeOver("ann")).toMatchObject({ by: "root" });
 });
 
@@ -83,7 +86,7 @@ test("an edit does not give a thread back to its agent", async () => {
   const { url, as } = await serve({ agents: [subject], authenticate });
   const chat = openChat(url, { token: "ann" });
   await chat.sendMessage({ text: "Hi" });
-  await as("olga").takeOver("t");
+  await as("root").takeOver("t");
   await chat.sendMessage({ text: "do refund", messageId: chat.messages[0].id });
   expect([subject.requests.length, linesOf(chat.messages)]).toEqual([1, ["do refund"]]);
   expect(await as("olga").takeover("t")).toMatchObject({ status: "taken-over" });

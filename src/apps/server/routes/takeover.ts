@@ -25,7 +25,7 @@ async function operate(
   return { takeover: (await runtime.takeover(id)) ?? null };
 }
 
-/** For admins and for callers who approve for everyone, but never for the thread's own user. */
+/** For admins and, once a thread is escalated or taken over, for callers who approve for everyone. Never for the thread's own user. */
 export const TAKEOVER_ROUTES = [
   route<undefined, unknown>({
     at: "GET /v1/threads/:id/takeover",
