@@ -14,6 +14,7 @@ const ON_EVERY_STORE = [
   "src/apps/server/{server,access,resume,follow-thread}.test.ts",
   "src/features/toolkits/cache.test.ts",
   "src/core/workflow/middleware.test.ts",
+  "src/core/agent/conversations.test.ts",
   "test/{patterns,outcomes,crash,cap,frozen,promises,deletion}.test.ts",
 ];
 

@@ -4,8 +4,9 @@ import { openStore } from "../src/adapters/stores/open.ts";
 import { createServer } from "../src/apps/server/index.ts";
 import { openMemory } from "../src/features/memory/index.ts";
 import { scriptedModel } from "../src/features/testing/index.ts";
-import { agent, tool } from "../src/index.ts";
-import { call, calls, httpError, tempDir } from "./support/helpers.ts";
+import { reminders } from "../src/features/toolkits/index.ts";
+import { agent, tool, workflow } from "../src/index.ts";
+import { call, calls, expectValidPrompt, httpError, tempDir, userTexts } from "./support/helpers.ts";
 import { contentsOf, isOnPostgres, sharedStore } from "./support/stores.ts";
 import { world } from "./support/world.ts";
 
@@ -20,18 +21,25 @@ const operation = (type, weight, fields = {}) => ({
 });
 const OPERATIONS = fc.array(
   fc.oneof(
-    operation("send", 10, {
+    operation("send", 16, {
       user,
       thread,
       // Most users keep to the thread that is theirs.
       keepsToOwn: fc.constantFrom(true, true, true, false),
-      ifBusy: fc.constantFrom("queue", "steer", "supersede", "reject"),
-      task: fc.constantFrom("pay", "refund", "again"),
+      ifBusy: fc.constantFrom("queue", "steer", "supersede", "reject", "background", "background", "background"),
+      task: fc.constantFrom("pay", "refund", "again", "grant", "ship", "wire", "remind", "withdraw"),
       fault: fc.constantFrom(undefined, undefined, "dies before", "dies after", "throws after"),
     }),
     operation("seed", 1, { thread }),
-    operation("decide", 2),
-    operation("recover", 2),
+    operation("decide", 3),
+    operation("recover", 3),
+    operation("signal", 2),
+    operation("wait", 1),
+    operation("schedule", 1, { thread, ifBusy: fc.constantFrom("queue", "background") }),
+    operation("takeOver", 1, { thread }),
+    operation("post", 1, { thread }),
+    operation("handBack", 2, { thread }),
+    operation("rewind", 2, { thread, back: fc.nat(3) }),
     operation("outage", 1),
     operation("rename", 2),
     operation("cancel", 2, { thread }),
@@ -40,8 +48,31 @@ const OPERATIONS = fc.array(
     operation("deleteThread", 1, { thread }),
     operation("deleteUser", 1, { user }),
   ),
-  { minLength: 10, maxLength: 30 },
+  { minLength: 10, maxLength: 40 },
 );
+
+/** The ids of the calls that a prompt has a receipt for, and of those that it reports. */
+const receiptsIn = (prompt) =>
+  prompt
+    .flatMap(({ content }) => content)
+    .flatMap(({ output }) => /^Not finished.*?(call_\w+)/s.exec(output?.value)?.[1] ?? []);
+const reportedIn = (prompt) =>
+  [
+    ...userTexts({ prompt })
+      .join()
+      .matchAll(/\[A background call[^(]*\((call_\w+)\)/g),
+  ].map(([, id]) => id);
+
+/** The ids of the calls that the model has withdrawn. */
+function withdrawnIn(prompt) {
+  const parts = prompt.flatMap(({ content }) => content);
+  const done = parts
+    .filter(({ output }) => String(output?.value).startsWith("It is withdrawn"))
+    .map(({ toolCallId }) => toolCallId);
+  return parts.flatMap(({ type, toolCallId, input }) =>
+    type === "tool-call" && done.includes(toolCallId) ? input.id : [],
+  );
+}
 
 /** A deployment with a bank that has no idempotency, a model that retries in other words, and an approver who looks at the ledger. */
 async function deployment() {
@@ -55,7 +86,8 @@ async function deployment() {
   let isHookDown = false;
   /** By thread: who was first named on it, and the markers that were sent to it. */
   const threads = new Map();
-  const [deleted, leaks, runtimes] = [[], [], []];
+  const [deleted, leaks, runtimes, wires, badPrompts] = [[], [], [], [], []];
+  let lastPrompt;
   let [runtime, fault, isDown, version, count] = [undefined, undefined, false, 1, 0];
 
   function execute({ order }, { idempotencyKey }) {
@@ -74,18 +106,49 @@ async function deployment() {
     const text = JSON.stringify(prompt);
     const owners = new Set([...text.matchAll(/marker-(\w+)-/g)].map(([, name]) => name));
     if (owners.size > 1) leaks.push([...owners]);
+    lastPrompt = prompt;
+    try {
+      expectValidPrompt(prompt);
+      expect(reportedIn(prompt)).toEqual([...new Set(reportedIn(prompt))]);
+    } catch (error) {
+      badPrompts.push(error.message);
+    }
     if (isDown) return httpError(401, "The key is not valid.");
-    const [, task, order] = [...text.matchAll(/Please (pay|refund) (\w+)/g)].at(-1) ?? [];
-    const sinceMessage = text.slice(text.lastIndexOf("marker-"));
-    if (!order || text.includes(`receipt ${order}.`) || sinceMessage.split('"tool-call"').length > 2) return "Done.";
-    return calls(task === "pay" ? call("pay", { order, memo: `Try ${++count}` }) : call(`refund${version}`, { order }));
+    const [, task, order] =
+      [...text.matchAll(/Please (pay|refund|grant|ship|wire|remind|withdraw) (\w+)/g)].at(-1) ?? [];
+    const tries = text.slice(text.lastIndexOf("marker-")).split('"tool-call"').length - 1;
+    if (!order || text.includes(`receipt ${order}.`) || tries > 1) return "Done.";
+    const pending = receiptsIn(prompt).find((id) => !reportedIn(prompt).includes(id));
+    const made = {
+      pay: () => call("pay", { order, memo: `Try ${++count}` }),
+      grant: () => call("grant", { order, memo: `Try ${++count}` }),
+      refund: () => call(`refund${version}`, { order }),
+      ship: () => call("ship", { order }),
+      wire: () => call("wire", { task: order }),
+      remind: () => !text.includes(`"About ${order}`) && call("set_reminder", { text: `About ${order}`, in: "30m" }),
+      withdraw: () => tries === 0 && pending && call("cancel_background_call", { id: pending }),
+    }[task]();
+    return made ? calls(made) : "Done.";
   }
+
+  const wire = workflow({
+    name: "wire",
+    async run(order, ctx) {
+      await ctx.step("send", (attempt) => execute({ order }, attempt), { input: { order } });
+      await ctx.waitForSignal("bank", { name: `bank:${order}`, timeout: "2d", default: null });
+      return `receipt ${order}.`;
+    },
+  });
 
   async function restart() {
     const aliases = Array.from({ length: version - 1 }, (_, index) => `refund${index + 1}`);
     const inputSchema = { type: "object" };
     const tools = {
       pay: tool({ inputSchema, execute }),
+      grant: tool({ inputSchema, execute, needsApproval: true }),
+      ship: tool({ inputSchema, execute, background: true }),
+      wire: wire.asTool(),
+      set_reminder: reminders.set_reminder,
       [`refund${version}`]: tool({ inputSchema, execute, aliases, once: ({ order }) => order }),
     };
     const middleware = [memory.middleware({ recall: 0, tools: false })];
@@ -96,10 +159,12 @@ async function deployment() {
   }
 
   async function decideAll() {
-    for (const { id, kind, input, idempotencyKey } of await runtime.inbox()) {
-      const isPaid = ledger.includes(input?.order) || paidKeys.has(idempotencyKey);
-      const doubt = { happened: isPaid, output: `receipt ${input?.order}.` };
-      await runtime.decide(id, kind === "in_doubt" ? doubt : { approve: !isPaid });
+    for (const { id, kind, input, idempotencyKey, question } of await runtime.inbox()) {
+      const order = input?.order ?? input?.task;
+      const isPaid = ledger.includes(order) || paidKeys.has(idempotencyKey);
+      const isPending = kind === "approval" && question.split("already pending")[1]?.includes(`"${order}"`);
+      const doubt = { happened: isPaid, output: `receipt ${order}.` };
+      await runtime.decide(id, kind === "in_doubt" ? doubt : { approve: !isPaid && !isPending });
     }
   }
 
@@ -108,16 +173,29 @@ async function deployment() {
     threads.delete(threadId);
   }
 
+  /** Does something that leaves some words in a thread, if the thread has an owner. */
+  async function withMarker(thread, act) {
+    const { owner, markers } = threads.get(thread) ?? {};
+    if (!owner) return;
+    markers.push(`marker-${owner}-${++count}-end`);
+    await act(markers.at(-1), owner);
+  }
+
+  const unlessKilled = ({ message }) => expect(message).toBe("killed");
+
   const operations = {
     async send({ user, thread, keepsToOwn, ifBusy, task, fault: next }) {
       const known = threads.get(thread);
       const userId = (keepsToOwn && known?.owner) || user;
       const marker = `marker-${userId}-${++count}-end`;
       // Each payment is asked for in one thread. A user may ask for the same refund in any.
-      const words = { pay: `Please pay p${count}.`, refund: `Please refund r${userId}.`, again: "Hello?" }[task];
+      const words = { refund: `Please refund r${userId}.`, again: "Hello?" }[task] ?? `Please ${task} p${count}.`;
+      if (task === "wire") wires.push(`p${count}`);
       fault = next;
       const error = await runtime.run("desk", `${marker} ${words}`, { threadId: thread, userId, ifBusy }).then(
-        () => undefined,
+        // Some of the calls that are left are executed now, and the others by a worker.
+        ({ id, background }) =>
+          background && count % 2 === 0 ? runtime.resume(id).then(() => {}, unlessKilled) : undefined,
         (error) => error.code ?? error.message,
       );
       if (known && known.owner !== userId) return expect(error).toBe("thread_forbidden");
@@ -127,7 +205,27 @@ async function deployment() {
     seed: ({ thread }) =>
       runtime.seed(thread, [{ role: "user", content: "Hi." }]).catch(({ code }) => expect(code).toBe("thread_busy")),
     decide: decideAll,
-    recover: () => runtime.recover().catch(({ message }) => expect(message).toBe("killed")),
+    recover: () => runtime.recover().catch(unlessKilled),
+    async signal() {
+      for (const order of wires) await runtime.signal(`bank:${order}`, true, { key: "delivery" });
+    },
+    wait: () => here.skip(HOUR),
+    schedule: ({ thread, ifBusy }) =>
+      withMarker(thread, (marker, userId) =>
+        runtime.schedule("desk", `${marker} Please pay p${count}.`, {
+          at: new Date(here.now() + HOUR / 2),
+          threadId: thread,
+          userId,
+          ifBusy,
+        }),
+      ),
+    takeOver: ({ thread }) => threads.has(thread) && runtime.takeOver(thread, { by: "ops" }),
+    post: ({ thread }) => withMarker(thread, (marker) => runtime.post(thread, marker, { by: "ops" })),
+    handBack: ({ thread }) => threads.has(thread) && runtime.handBack(thread),
+    async rewind({ thread, back }) {
+      const run = (await runtime.runs({ threadId: thread, agent: "desk" }))[back];
+      if (run) await runtime.rewind(thread, { before: run.id });
+    },
     outage() {
       isDown = !isDown;
     },
@@ -141,7 +239,8 @@ async function deployment() {
     },
     async fork({ thread }) {
       const [run] = await runtime.runs({ threadId: thread, agent: "desk", status: "done" });
-      if (run) await runtime.fork(run.id);
+      // No model answers a message to an operator, or reports what it has heard already.
+      if (run) await runtime.fork(run.id).catch(({ code }) => expect(code).toBe("turn_not_found"));
     },
     hookOutage() {
       isHookDown = !isHookDown;
@@ -179,7 +278,10 @@ async function deployment() {
   return {
     async play(step) {
       await operations[step.type](step);
-      if (runtime.isDead()) await restart();
+      // Work that goes on by itself is suspended, so that no process dies in the middle of the next operation.
+      const isBusy = (await store.runs({ dueBy: here.now() })).length > 0;
+      if (isBusy) await runtime.close();
+      if (isBusy || runtime.isDead()) await restart();
     },
     async check() {
       // Nobody resumes a run by hand: workers, time and the inbox must be enough.
@@ -188,15 +290,27 @@ async function deployment() {
       here.skip(HOUR);
       await runtime.recover();
       expect(waiting.filter(({ id }) => !announced.has(id))).toEqual([]);
-      const unfinished = () => runtime.runs({ status: ["queued", "running", "paused"] });
+      const unfinished = async () => [
+        ...(await runtime.runs({ status: ["queued", "running", "paused"] })),
+        ...(await runtime.schedules()),
+      ];
       for (let round = 0; round < 100 && (await unfinished()).length > 0; round++) {
         here.skip(HOUR);
         await decideAll();
+        await operations.signal();
         await runtime.recover();
       }
       expect(await unfinished()).toEqual([]);
       expect(ledger).toEqual([...new Set(ledger)]);
-      expect(leaks).toEqual([]);
+      // By its next message, every thread has heard how each of its calls has ended.
+      const reader = agent({ name: "reader", model: scriptedModel((request) => reply(request) && "Done.") });
+      for (const [threadId, { owner: userId }] of threads) {
+        await runtime.handBack(threadId);
+        expect((await runtime.run(reader, "Bye.", { threadId, userId })).status).toBe("done");
+        const unheard = receiptsIn(lastPrompt).filter((id) => !reportedIn(lastPrompt).includes(id));
+        expect(unheard.filter((id) => !withdrawnIn(lastPrompt).includes(id))).toEqual([]);
+      }
+      expect([leaks, badPrompts]).toEqual([[], []]);
       for (const userId of USERS) {
         const seen = new Set((await responsesTo(userId)).match(/marker-\w+-\d+-end/g));
         const own = [...threads.values()].flatMap(({ owner, markers }) => (owner === userId ? markers : []));
@@ -224,5 +338,9 @@ test("nothing is paid twice, no run is stranded, no notification is lost, no use
       await subject.close();
     }
   };
-  await fc.assert(fc.asyncProperty(OPERATIONS, holds), { seed: 17, numRuns: SEQUENCES, endOnFailure: true });
-}, 300_000);
+  await fc.assert(fc.asyncProperty(OPERATIONS, holds), {
+    seed: Number(process.env.SEED ?? 17),
+    numRuns: SEQUENCES,
+    endOnFailure: !process.env.SHRINK,
+  });
+}, 900_000);

@@ -5,6 +5,7 @@ import { PostgresStore } from "../../src/adapters/stores/postgres/store.ts";
 import { temporal } from "../../src/adapters/temporal/index.ts";
 import { scriptedModel } from "../../src/features/testing/index.ts";
 import { agent, workflow } from "../../src/index.ts";
+import { desk as chatDesk, expectGrowingPrompts, replies } from "../support/desk.ts";
 import { call, caller, calls, collect, delay, forever, gate, open, settle, spy } from "../support/helpers.ts";
 import { desk, textOf } from "../support/server.ts";
 import { newPostgresUrl, serverAt } from "../support/stores.ts";
@@ -266,4 +267,34 @@ test("each tick of a schedule gets one run from two workers, and start() leaves 
   const all = ids(await front.runs());
   await until(() => expect(ids(workers.flatMap(({ ran }) => ran))).toEqual(all));
   expect([all.includes(started.id), new Set(ticks).size]).toEqual([true, all.length]);
+});
+
+test("a background call and a moved call are executed and reported by workers, also after the first has gone", async () => {
+  const { join, worker, historyOf } = await cluster();
+  const rendered = gate();
+  const render = spy(() => rendered, { background: true });
+  const refund = spy(() => "paid", { needsApproval: true });
+  const subject = chatDesk({ render, refund });
+  const [front, first] = [await join(), await worker([subject])];
+  const say = (text) => front.run(subject, text, { threadId: "t", ifBusy: "background" });
+
+  const rendering = await say("do render");
+  expect(rendering.background).toMatchObject([{ tool: "render" }]);
+  const waiting = await say("do refund");
+  // This report has to move the run that waits for approval.
+  rendered.release("film.mp4");
+  await historyOf(rendering.id);
+  expect((await replies(front)).at(-1)).toContain("has: film.mp4");
+  expect(await say("Any news?")).toMatchObject({ status: "done" });
+  expect(await front.inbox()).toEqual(waiting.requests);
+
+  await first.close();
+  const second = await worker([subject]);
+  expect(await settle(front, waiting, { approve: true })).toMatchObject({ outcome: "succeeded", text: "has: paid" });
+  const reports = (await front.runs()).filter(({ reportFor }) => reportFor);
+  expect(reports.map(({ reportFor }) => reportFor)).toEqual([waiting.id, rendering.id]);
+  for (const { id } of [waiting, ...reports]) await historyOf(id);
+  expect(second.ran.map(({ id }) => id)).toContain(reports[0].id);
+  expect([render.inputs.length, refund.inputs.length]).toEqual([1, 1]);
+  expectGrowingPrompts(subject.requests);
 });

@@ -60,6 +60,7 @@ export function world(store = emptyStore(), now = () => Date.now()) {
   return {
     store,
     boot,
+    now: () => now() + skew,
     skip(ms) {
       skew += ms;
     },

@@ -106,6 +106,11 @@ export class AgentRun implements Caller, PromptOwner {
     this.model = model ?? agent.model();
   }
 
+  /** Whether it is the run's own agent, and not one that another agent or a workflow has run. */
+  get isRoot(): boolean {
+    return this.frame.scope.id === undefined;
+  }
+
   /** Executes its background calls. */
   get background(): BackgroundCalls {
     this.#background ??= new BackgroundCalls(this);

@@ -25,7 +25,6 @@ export class BackgroundCalls {
   readonly #bounded: Scope;
   /** By id. Each resolves when the call has its outcome. */
   readonly #ends = new Map<string, Promise<void>>();
-  readonly #locks = new Map<number, LockQueue>();
   /** The calls that are being checked, and so have no receipt yet. */
   #starting = 0;
 
@@ -37,13 +36,6 @@ export class BackgroundCalls {
   /** The calls that this run has made and not reported. */
   get own(): BackgroundCall[] {
     return [...this.#owner.transcript.background.values()].filter(({ isOwn }) => isOwn);
-  }
-
-  /** The locks of a turn. */
-  locksOf(turn: number): LockQueue {
-    const locks = this.#locks.get(turn) ?? new LockQueue();
-    this.#locks.set(turn, locks);
-    return locks;
   }
 
   /** Starts a new call. Resolves when it has its receipt or, if it is refused, its result. */
@@ -66,17 +58,24 @@ export class BackgroundCalls {
     this.#starting--;
   }
 
-  /** Goes on with the calls that an earlier execution has left unfinished, in the model's order. */
-  resume(): void {
-    const { execution } = this.#owner.frame.scope;
-    let queued: Promise<unknown> = Promise.resolve();
-    for (const pending of this.own) {
-      if (pending.outcome || this.#ends.has(pending.part.toolCallId)) continue;
-      const [call, locks] = [this.#callFor(pending), this.locksOf(pending.turn)];
-      const lock = execution.hold(queued.then(() => call.lock()));
-      queued = lock.catch(() => {});
-      void this.#execute(call, async () => locks.add(await lock, (before) => runCall(call, locks, before)));
+  /** Goes on with the calls that an earlier execution has left unfinished, in the model's order. It leaves out those from `untilTurn` on. */
+  async resume(untilTurn = Number.POSITIVE_INFINITY): Promise<void> {
+    const calls = this.own.filter(({ turn }) => turn < untilTurn).sort((a, b) => a.turn - b.turn || a.index - b.index);
+    let locks = new LockQueue();
+    for (const [position, call] of calls.entries()) {
+      if (call.turn !== calls[position - 1]?.turn) locks = new LockQueue();
+      await this.resumeCall(call, locks);
     }
+  }
+
+  /** Goes on with one such call. Resolves when it has its place among the locks of its turn. */
+  async resumeCall(pending: BackgroundCall, locks: LockQueue): Promise<void> {
+    if (pending.outcome || this.#ends.has(pending.part.toolCallId)) return;
+    const call = this.#callFor(pending);
+    const lock = call.scope.execution.hold(call.lock());
+    void this.#execute(call, async () => locks.add(await lock, (before) => runCall(call, locks, before)));
+    // An error is the call's result.
+    await lock.catch(() => {});
   }
 
   /** Resolves when a call has its outcome. */

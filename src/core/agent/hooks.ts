@@ -10,18 +10,23 @@ import { runStep } from "../limits/run-step.ts";
 import { textOf } from "../model/messages.ts";
 import { settle } from "../thread/records.ts";
 import { abridge } from "../thread/tokens.ts";
+import type { Transcript } from "../thread/transcript.ts";
 import { describeCalls } from "../thread/turn.ts";
 import type { Briefing, Result } from "../thread/values.ts";
 import type { Asking } from "../tool/tool.ts";
 import type { AgentRun } from "./agent-run.ts";
 import { failedCallReason } from "./stop-reason.ts";
 
+/** A run that reports has no input. The thread's latest request is another run's, which has dealt with it. */
+const inputOf = ({ request, start }: Transcript) =>
+  request && request.index >= start ? textOf(request.message.content) : "";
+
 const contextOf = ({ frame, transcript }: AgentRun, { signal, idempotencyKey }: Attempt): HookContext => ({
   ...frame.run,
   signal,
   idempotencyKey,
   tainted: frame.thread.taint.at(frame.scope.path) !== undefined,
-  input: textOf(transcript.request?.message.content ?? []),
+  input: inputOf(transcript),
 });
 
 /** Has middleware look at the user's new messages, or finishes their screening. Throws if the run's own input is withheld. */

@@ -82,7 +82,7 @@ export interface HookContext<Deps = unknown> extends RunContext<Deps> {
   idempotencyKey: string;
   /** Whether untrusted content is in the thread. */
   tainted: boolean;
-  /** The text of the agent's input. */
+  /** The text of the agent's input. It is empty in a run that reports background calls. */
   input: string;
 }
 

@@ -17,7 +17,7 @@ import { awaitApproval, handleMissingTool, requestFor } from "./approval.ts";
 import type { Allowed, PendingCall } from "./call.ts";
 import type { Frame, LockQueue } from "./definition.ts";
 import { enterChild, requireDefinition } from "./definition.ts";
-import { admit } from "./rate-limits.ts";
+import { admit, catchUpOnRates } from "./rate-limits.ts";
 import { besideTwins, joinTwin, pendingTwins } from "./twins.ts";
 
 /**
@@ -93,6 +93,8 @@ async function execute(call: PendingCall, allowed: Allowed, locks: LockQueue): P
   const { entry, input, edited } = allowed;
   const { tool, name } = entry;
   const place = scope.place(key);
+  const catchingUp = catchUpOnRates(call, entry);
+  if (catchingUp) await catchingUp;
   for (let wait = limiter.waitForRoom("toolCalls", place); wait; wait = limiter.waitForRoom("toolCalls", place))
     await wait;
   const wait = admit(call, entry);

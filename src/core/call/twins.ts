@@ -21,6 +21,8 @@ export interface Twin {
   waitsFor: WaitsFor;
   /** It has had to wait, or a person has been asked about it. */
   isHeld: boolean;
+  /** It is inside the background call, so the model has not seen its arguments, and a seal may keep them from it. */
+  isInside: boolean;
 }
 
 const NONE: Twin[] = [];
@@ -39,8 +41,8 @@ export function pendingTwins({ caller: { frame, transcript }, scope, key }: Pend
     const { waitsFor, asked } = other.isOwn ? statusOf(other, scope.execution.journal.state) : other;
     const { toolCallId: id, toolName: tool, input } = other.part;
     const isHeld = other.isMoved === true || asked.length > 0;
-    return [{ tool, input }, ...asked].flatMap(({ tool, input }) =>
-      names.includes(tool) ? { id, input, waitsFor, isHeld } : [],
+    return [{ tool, input }, ...asked].flatMap(({ tool, input }, position) =>
+      names.includes(tool) ? { id, input, waitsFor, isHeld, isInside: position > 0 } : [],
     );
   });
 }
@@ -49,7 +51,7 @@ export function pendingTwins({ caller: { frame, transcript }, scope, key }: Pend
 export async function joinTwin(call: PendingCall, entry: ToolEntry, given: Input, twins: Twin[]): Promise<boolean> {
   const { frame, agent, transcript } = call.caller;
   const { once } = entry.tool;
-  for (const { id, input, waitsFor } of twins) {
+  for (const { id, input, waitsFor, isInside } of twins) {
     const other = await checkInput(entry.validator, input);
     const isSame =
       canonical(input) === canonical(given.json) ||
@@ -57,7 +59,8 @@ export async function joinTwin(call: PendingCall, entry: ToolEntry, given: Input
         (canonical(other.value) === canonical(given.value) ||
           (once && String(once(other.value, frame.run)) === String(once(given.value, frame.run)))));
     if (!isSame) continue;
-    const differs = canonical(input) !== canonical(given.json) ? ` Its arguments are ${asText(input)}` : "";
+    const differs =
+      canonical(input) !== canonical(given.json) ? ` Its arguments are ${isInside ? "different." : asText(input)}` : "";
     const text = agent.prompts.joined(id, STATES[waitsFor]) + differs;
     // Only the agent that will get the report may go on as if all were well. Other work could depend on the result.
     if (transcript?.background.has(id)) {

@@ -10,7 +10,7 @@ import { findRun, readHeader } from "../journal/store.ts";
 import { loadRun } from "../thread/checkpoint.ts";
 import type { Run } from "../thread/run.ts";
 import { finishEvent } from "../thread/run.ts";
-import { moveToBackground } from "./background.ts";
+import { makeWay, moveToBackground } from "./background.ts";
 import { cancel, endAsCancelled } from "./cancel.ts";
 import type { CallOptions, RuntimeContext } from "./context.ts";
 import { isDue, runOf, summaryOf } from "./context.ts";
@@ -58,6 +58,7 @@ export async function advance(context: RuntimeContext, job: AdvanceJob, caller: 
   caller.onStart?.(runId);
   if (caller.leavesToWorker) {
     await job.lease?.release();
+    if (!context.relay) await makeWay(context, threadId);
     return runOf(context, runId);
   }
   if (context.relay && !job.isOwn && caller.deps === undefined) {

@@ -1,5 +1,5 @@
 import { setTimeout as delay } from "node:timers/promises";
-import { isOver, UNFINISHED } from "../journal/events.ts";
+import { isOver } from "../journal/events.ts";
 import { Journal } from "../journal/journal.ts";
 import type { Fence } from "../journal/store.ts";
 import { loadThread } from "../thread/checkpoint.ts";
@@ -17,8 +17,8 @@ const MAX_WAIT = 5000;
 /** Cancels a run and those that report for it, whichever process is executing them. A run that is over stays as it is, and loses its reminders. */
 export async function cancel(context: RuntimeContext, runId: string, stopReason?: string): Promise<Run> {
   const run = await cancelAlone(context, runId, stopReason);
-  const status = [...UNFINISHED, "background"] as const;
-  const later = run.background ? await context.store.runs({ threadId: run.header.threadId, status, after: runId }) : [];
+  // A report that is over may have set a reminder, or have reports of its own.
+  const later = run.background ? await context.store.runs({ threadId: run.header.threadId, after: runId }) : [];
   for (const { id, reportFor } of later) if (reportFor === runId) await cancel(context, id, stopReason);
   return run.toRun();
 }

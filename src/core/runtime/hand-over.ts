@@ -47,7 +47,7 @@ export async function handOver(context: RuntimeContext, runId: string, caller: C
 }
 
 /** A run that reports for one in the background, and whose end that one has yet to hear of. */
-async function awaitedReport({ store }: RuntimeContext, { id }: RunSummary): Promise<RunSummary | undefined> {
+export async function awaitedReport({ store }: RuntimeContext, { id }: RunSummary): Promise<RunSummary | undefined> {
   const awaited = [...(await loadRun(store, id)).requests.values()].flatMap(
     (wait) => (wait.kind === "signal" && endedRunOf(wait.signal)) || [],
   );

@@ -5,7 +5,9 @@ import { toJson } from "../../util/json.ts";
 import type { RunServices } from "../call/definition.ts";
 import type { Execution } from "../engine/execution.ts";
 import { FORMAT } from "../journal/events.ts";
+import { leaseLost } from "../journal/journal.ts";
 import type { LoadedThread } from "../thread/checkpoint.ts";
+import { makeWay } from "./background.ts";
 import type { CallOptions, RuntimeContext } from "./context.ts";
 import type { RunLease } from "./run-lease.ts";
 import { escalate } from "./takeover.ts";
@@ -42,7 +44,10 @@ export function servicesFor(
         reportFor: run.id,
         movesWaiting: true,
       } as const;
-      await store.append({ runId: host.id(), after: 0, events: [{ ...created, at: host.now() }] });
+      // Without the fence, a worker that has lost this run could bring back a deleted thread.
+      const commit = { runId: host.id(), after: 0, events: [{ ...created, at: host.now() }], fence: lease.current };
+      if ((await store.append(commit)) === "fenced") throw leaseLost(run.id);
+      if (!context.relay) await makeWay(context, threadId);
       const [report] = await store.runs({ threadId, agent, key, limit: 1 });
       return String(report?.id);
     },

@@ -317,10 +317,12 @@ async function steer(
   return isTaken ? run : undefined;
 }
 
-const canBeSteered = ({ status, cancelRequested, requests, background, isTakenOver }: RunState) =>
+/** A run that reports may have nothing to say, and it spends another run's limits, so a message queues behind it. */
+const canBeSteered = ({ header, status, cancelRequested, requests, background, isTakenOver }: RunState) =>
   !isOver(status) &&
   !cancelRequested &&
   !background &&
+  !header.reportFor &&
   !isTakenOver &&
   ![...requests.values()].some(({ kind }) => kind === "limit");
 

@@ -1,18 +1,51 @@
-// What a run leaves behind when it pauses with an error, ends with a write in doubt, or loses its worker.
+// How a run pauses or ends, and what it leaves behind after an error, with a write in doubt, or when it loses its worker.
 
 import { toError } from "../../util/errors.ts";
+import type { Execution, ExecutionEnd } from "../engine/execution.ts";
 import { doubtKey, doubtQuestion } from "../engine/in-doubt.ts";
 import type { Host } from "../engine/lease.ts";
 import type { NewEvent, Request } from "../journal/events.ts";
 import type { RunState } from "../journal/state.ts";
+import type { LoadedThread } from "../thread/checkpoint.ts";
+import { TAKEN_OVER } from "../thread/outcome.ts";
 import type { StoredRun } from "../thread/run.ts";
 import type { ThreadState } from "../thread/state.ts";
+import type { Result } from "../thread/values.ts";
 
 export type Pause = Extract<NewEvent, { type: "run-paused" }>;
 export type End = Extract<NewEvent, { type: "run-ended" }>;
 
 /** The least and the most time between two tries in an outage, and how long one lasts before a person is told, in milliseconds. */
 const OUTAGE = { least: 10_000, most: 900_000, report: 900_000 };
+
+/** The event with which a run pauses or ends. None, if something has arrived that it should deal with first. */
+export function stopEvent(
+  end: ExecutionEnd<Result>,
+  { thread, run }: LoadedThread,
+  execution: Execution,
+): Pause | End | undefined {
+  const { text, steers } = thread.root;
+  const { usage, cancelRequested } = run;
+  const cancelled: End = {
+    type: "run-ended",
+    status: "cancelled",
+    text,
+    usage,
+    stopReason: cancelRequested?.stopReason,
+  };
+  if (end.type === "finished") {
+    const { value, error } = end.outcome;
+    if (error) return { type: "run-ended", status: "failed", text, usage, error };
+    // No model will answer a message that has reached a run in the background, or one of an operator's thread.
+    if (steers.length > 0 && !run.background && value?.stopReason !== TAKEN_OVER.stopReason)
+      return cancelRequested && cancelled;
+    return { type: "run-ended", status: "done", usage, ...value };
+  }
+  if (end.type === "cancelled" || cancelRequested) return cancelled;
+  return execution.missedDecision
+    ? undefined
+    : { type: "run-paused", text, usage, wakeAt: end.wakeAt, error: end.error };
+}
 
 /** A pause with an error needs a person. In an outage the run first tries again by itself, each time after twice as long. */
 export function withBlock(pause: Pause, { id: runId, blocked }: RunState, host: Host): Pause {

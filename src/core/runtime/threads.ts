@@ -1,6 +1,7 @@
 // One run of a thread executes at a time: the lease on a thread, and the order of its runs.
 
 import { setTimeout as delay } from "node:timers/promises";
+import type { Failure } from "../../util/errors.ts";
 import { untilAborted } from "../../util/signals.ts";
 import type { HeldLease } from "../engine/lease.ts";
 import { acquireLease } from "../engine/lease.ts";
@@ -87,8 +88,14 @@ const isOnLimit = ({ status, requests }: RunState) =>
 
 const IN_CALL = /^turn\/\d+\/(call|approval|question|answer)\/\d+/;
 
+/** What decides whether a run can be moved to the background. */
+export type WaitingRun = Pick<
+  RunState,
+  "status" | "header" | "background" | "requests" | "cancelRequested" | "isTakenOver"
+> & { stop?: { error?: Failure } };
+
 /** Whether it is an agent's run that is paused for nothing but its calls, so that it can be moved to the background. A call on the client must end first. */
-export const onlyWaits = ({ status, stop, header, background, requests, cancelRequested }: RunState): boolean =>
+export const onlyWaits = ({ status, stop, header, background, requests, cancelRequested }: WaitingRun): boolean =>
   status === "paused" &&
   header.kind === "agent" &&
   !background &&
@@ -97,7 +104,7 @@ export const onlyWaits = ({ status, stop, header, background, requests, cancelRe
   [...requests.values(), ...(stop?.error ? [stop.error] : [])].every(({ path }) => IN_CALL.test(path ?? ""));
 
 /** Whether a run moves an earlier one that only waits to the background. A report leaves alone a run that waits for the user's answer. */
-export const movesPast = ({ movesWaiting, reportFor }: RunHeader, earlier: RunState): boolean =>
+export const movesPast = ({ movesWaiting, reportFor }: RunHeader, earlier: WaitingRun): boolean =>
   movesWaiting === true &&
   onlyWaits(earlier) &&
   !(reportFor && [...earlier.requests.values()].some(({ kind }) => kind === "question"));

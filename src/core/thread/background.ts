@@ -3,7 +3,7 @@
 import type { Failure, Outcome } from "../../util/errors.ts";
 import type { Json } from "../../util/json.ts";
 import { asText } from "../../util/json.ts";
-import { isOfCall } from "../journal/events.ts";
+import { type EventOf, isOfCall } from "../journal/events.ts";
 import type { RunState } from "../journal/state.ts";
 import type { Message, ToolCallPart } from "../model/messages.ts";
 import type { Taint, Writes } from "./effects.ts";
@@ -69,6 +69,16 @@ export function statusOf({ part, path }: Pick<BackgroundCall, "part" | "path">, 
   );
   return { id: part.toolCallId, waitsFor, asked };
 }
+
+/** A call as the event `backgrounded` lists it. */
+export const listed = ({
+  part,
+  path,
+}: Pick<BackgroundCall, "part" | "path">): EventOf<"backgrounded">["calls"][number] => ({
+  toolCallId: part.toolCallId,
+  tool: part.toolName,
+  path,
+});
 
 /** One line about a pending call, with so many tokens of its arguments. */
 export const describeCall = ({ part, waitsFor }: Pick<BackgroundCall, "part" | "waitsFor">, tokens = 100): string =>

@@ -1,5 +1,5 @@
 import type { ThreadRecord } from "./records.ts";
-import type { CallMeta } from "./values.ts";
+import type { CallMeta, RatedCall } from "./values.ts";
 
 /** The recent calls under each rate limit that has a period. Unlike the `Ledger`, it lasts from one run of a thread to the next. */
 export class Rates {
@@ -25,7 +25,22 @@ export class Rates {
     }
   }
 
+  /** The calls that it has counted, and another has not. */
+  missingFrom(other: Rates): RatedCall[] {
+    return [...this.calls].flatMap(([key, calls]) =>
+      [...calls].flatMap(([id, at]): RatedCall[] => (other.calls.get(key)?.has(id) ? [] : [[key, id, at]])),
+    );
+  }
+
+  /** Counts the calls of another run. */
+  add(calls: readonly RatedCall[]): void {
+    for (const [key, id, at] of calls) this.calls.set(key, (this.calls.get(key) ?? new Map()).set(id, at));
+    for (const key of new Set(calls.map(([key]) => key)))
+      this.calls.set(key, new Map([...(this.calls.get(key) ?? [])].sort(([, a], [, b]) => a - b)));
+  }
+
   apply(record: ThreadRecord): void {
+    if (record.type === "ended" && record.kind === "background") this.add(record.value?.rates ?? []);
     // A call that is put to a person has no start, so its end counts.
     if ((record.type === "started" || record.type === "ended") && record.kind === "call" && record.meta.rates)
       this.count(record.meta, record.at);

@@ -198,7 +198,7 @@ export class Transcript {
     const index = this.length++;
     this.prompt.add(freezeMessage(message), untrusted ? { source, index, untrusted } : { source, index });
     this.history[index] = message;
-    if (message.role === "user") this.lastUser = { index, message };
+    if (message.role === "user" && source !== "report") this.lastUser = { index, message };
     if (source !== "user" || (screening && !screening.questions && screening.block === undefined)) return;
     this.unscreened.push(Object.assign(this.lastUser as Indexed, screening));
   }

@@ -95,7 +95,12 @@ export interface CallReport {
 export interface BackgroundNews {
   reports: CallReport[];
   statuses?: CallStatus[];
+  /** The calls that other runs have made in the background, or have made since this run went there. */
+  rates?: RatedCall[];
 }
+
+/** A call that counts under a rate limit: the key of the limit, the id of the call, and when it began. */
+export type RatedCall = [key: string, id: string, at: number];
 
 /** An amount of each limit that counts, which a run hands to the run that reports for it. It is negative if it is handed back. */
 export type Grant = Partial<Record<"turns" | "toolCalls" | "tokens" | "usd", number>>;

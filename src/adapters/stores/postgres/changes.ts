@@ -49,7 +49,8 @@ export function changesOf({ after, events, fence, owner, tick }: Commit, run: Ru
   const post = {
     do: "post",
     news: change,
-    send_at: fence ? run.updatedAt + SCHEDULER_DELAY : 0,
+    // A new run has no worker yet, whichever lease its creator holds.
+    send_at: fence && after > 0 ? run.updatedAt + SCHEDULER_DELAY : 0,
     next_in: hasStopped ? row.thread : undefined,
   };
   return [

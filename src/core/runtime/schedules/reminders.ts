@@ -5,8 +5,10 @@ import { codeOf, messageOf, ToolError } from "../../../util/errors.ts";
 import { checkOptions } from "../../../util/options.ts";
 import { hash } from "../../../util/text.ts";
 import type { Definition, ReminderSetter } from "../../call/definition.ts";
+import type { RunHeader } from "../../journal/events.ts";
 import type { ScheduledMessage, StoredSchedule } from "../../journal/schedules.ts";
 import type { RunState } from "../../journal/state.ts";
+import { readHeader, type Store } from "../../journal/store.ts";
 import type { Reminder, Reminders } from "../../tool/reminders.ts";
 import type { RuntimeContext } from "../context.ts";
 import type { IfBusy } from "../start-options.ts";
@@ -32,7 +34,7 @@ export function remindersFor(
   { attempt, isTainted, deps }: ReminderSetter,
 ): Reminders {
   const { store, host } = context;
-  const { threadId, userId, data, launch, hasDeps, schedule } = run.header;
+  const { threadId, userId, data, launch, hasDeps } = run.header;
   const own = { threadId, setBy: true } as const;
   let count = 0;
 
@@ -49,7 +51,7 @@ export function remindersFor(
     const earlier = await findSchedule(store, id);
     if (earlier) return { ...toReminder(earlier), text: String(earlier.message.input ?? request.text) };
     const { text, at } = readRequest(request, host.now());
-    const depth = (schedule?.depth ?? 0) + 1;
+    const depth = (await depthOf(store, run.header)) + 1;
     if (depth > MAX_IN_A_ROW) throw new Error(`At most ${MAX_IN_A_ROW} reminders may each be set by the one before.`);
     // An agent reads any text. A workflow may have a schema that takes none.
     if (definition.kind === "workflow") await definition.accept(text, host.id);
@@ -71,6 +73,10 @@ export function remindersFor(
     },
   };
 }
+
+/** How many reminders in a row have led to a run. A run that reports carries on the count of the run that made the call. */
+const depthOf = async (store: Store, { schedule, reportFor }: RunHeader): Promise<number> =>
+  reportFor === undefined ? (schedule?.depth ?? 0) : depthOf(store, await readHeader(store, reportFor));
 
 function readRequest(request: Parameters<Reminders["set"]>[0], now: number): { text: string; at: number } {
   checkOptions(request, ["text", "at", "in"], "a reminder");

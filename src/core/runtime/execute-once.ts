@@ -1,0 +1,133 @@
+// One execution of a run's code, from a start or a resume to the next pause or the end.
+
+import { toJson } from "../../util/json.ts";
+import { onAbort } from "../../util/signals.ts";
+import type { Definition, Frame } from "../call/definition.ts";
+import { familyOf } from "../call/definition.ts";
+import type { Middleware } from "../call/middleware.ts";
+import { NOTHING_INHERITED } from "../call/middleware.ts";
+import type { Execution, ExecutionEnd } from "../engine/execution.ts";
+import { Scope } from "../engine/scope.ts";
+import { leaseLost } from "../journal/journal.ts";
+import { Policies } from "../policy/checks.ts";
+import type { Checkpointer, LoadedThread } from "../thread/checkpoint.ts";
+import { ThreadLoader } from "../thread/loader.ts";
+import { TAKEN_OVER } from "../thread/outcome.ts";
+import type { Result } from "../thread/values.ts";
+import type { CallOptions, RuntimeContext } from "./context.ts";
+import { isStreaming } from "./context.ts";
+import { secretsIn } from "./deps.ts";
+import { forkInterceptor } from "./fork-interceptor.ts";
+import type { RunLease } from "./run-lease.ts";
+import { remindersFor } from "./schedules/reminders.ts";
+import { servicesFor } from "./services.ts";
+import { deliverSignals } from "./signals.ts";
+
+/** How often an executing run looks for decisions and cancellations from other processes, on a store with no feed, in milliseconds. */
+const POLL = 250;
+
+/** The code of a run. */
+export interface Executable {
+  definition: Definition;
+  /** Is called after each commit, once the run has finished a step since it last crashed. */
+  onProgress?(): void;
+}
+
+/** What one execution works with. */
+export interface ExecutionParts {
+  execution: Execution;
+  loaded: LoadedThread;
+  checkpointer: Checkpointer;
+  emit: Frame["emit"];
+  lease: RunLease;
+}
+
+/** Runs the agent's or workflow's code, and watches for what can stop it: a cancellation, a lost lease, a closing runtime. */
+export async function executeOnce(
+  context: RuntimeContext,
+  { definition, onProgress }: Executable,
+  caller: CallOptions,
+  { execution, loaded, checkpointer, emit, lease }: ExecutionParts,
+): Promise<ExecutionEnd<Result>> {
+  const { journal } = execution;
+  const { thread, run } = loaded;
+  const runId = run.id;
+  const isCheckpointed = await checkpointer.onStart();
+  const interceptor = context.interceptor ?? (thread.fork && (await forkInterceptor(context, thread.fork, run)));
+  const scope = Scope.root(execution, interceptor);
+  const loader = new ThreadLoader(execution, loaded);
+  interceptor?.onStart?.({ scope, thread });
+
+  const { threadId, userId, data, input, agent, isStreamed, schedule, at: createdAt } = run.header;
+  const info = { runId, agent, threadId, userId, createdAt, data: toJson(data), ...(schedule && { schedule }) };
+  const caughtUp = new Set<Middleware>();
+  const catchUp: Frame["catchUp"] = (agent) => {
+    const hooked = context.interceptor
+      ? []
+      : (agent.middleware?.filter((each) => each.onDelete && !caughtUp.has(each)) ?? []);
+    for (const each of hooked) caughtUp.add(each);
+    return hooked.length > 0 ? execution.useStore(() => context.deleteHooks.catchUp(agent)) : undefined;
+  };
+  const body = async () => {
+    if (thread.isWithOperator || (run.isTakenOver && run.steps.size === 0)) return TAKEN_OVER;
+    await catchUp(definition);
+    if (isCheckpointed && usesEvidence(definition)) await loader.indexEvidence();
+    // Code may read the results of the latest turns, and of a workflow's calls.
+    if (loader.hasFiles) await loader.files([run.steps, thread.transcripts.map(([, { turns }]) => turns)]);
+    const deps = caller.deps ?? (context.deps && (await context.deps({ ...info, id: runId })));
+    execution.secrets = () => secretsIn(deps);
+    const stream =
+      isStreaming(caller) || (isStreamed === true && (context.hub !== undefined || context.streams.size > 0));
+    const { model } = context;
+    return definition.execute(input, {
+      scope,
+      thread,
+      loader,
+      emit,
+      interceptor,
+      services: servicesFor(context, caller, { execution, loaded, lease }),
+      catchUp,
+      // A replay or a dry run only repeats what has been reported.
+      onError: context.interceptor ? () => {} : context.onError,
+      deliverSignals: (name) => deliverSignals(context, name),
+      run: { ...info, deps },
+      stream,
+      model,
+      policies: new Policies(),
+      delegated: schedule?.setBy !== undefined,
+      reminders: (setter) => remindersFor(context, definition, run, setter),
+      inherited: NOTHING_INHERITED,
+      depth: 0,
+    });
+  };
+
+  const onGrown = () => void execution.useStore(() => journal.refresh());
+  const timer = context.store.feed ? undefined : setInterval(onGrown, POLL);
+  journal.onStored = () => {
+    // A commit has looked for new events too.
+    timer?.refresh();
+    checkpointer.onCommit();
+    if (run.crashes === 0) onProgress?.();
+  };
+  const unsubscribe = [
+    context.store.feed?.watch(runId, { onGrown }),
+    lease.watch(() => execution.crash(leaseLost(runId))),
+    onAbort(caller.signal, () => lease.hasLeft || execution.cancel()),
+  ];
+  context.executions.set(runId, execution);
+  if (run.cancelRequested) execution.cancel();
+  if (context.closing) execution.suspend();
+  try {
+    return await execution.run(() => scope.enter<Result>(body));
+  } finally {
+    context.executions.delete(runId);
+    clearInterval(timer);
+    journal.onStored = undefined;
+    for (const stop of unsubscribe) stop?.();
+  }
+}
+
+function usesEvidence(definition: Definition): boolean {
+  const toolsets = familyOf(definition).map((member) => member.contents().tools);
+  return toolsets.some((tools) => tools.names.some((name) => tools.get(name)?.tool.grounded?.length));
+}
