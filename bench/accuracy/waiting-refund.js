@@ -1,4 +1,4 @@
-// A customer writes on while a refund waits for a manager and then for the bank. It prints each conversation, and checks the ledger.
+// A customer writes on while a refund waits for a manager and then for the bank. It checks the ledger, and prints each conversation, since only a reader can tell whether the replies are true.
 // Usage: node bench/accuracy/waiting-refund.js [--model local] [--only name]
 import { parseArgs } from "node:util";
 import { agent, createRuntime, model, workflow } from "stepwell";
@@ -14,6 +14,8 @@ const CONVERSATIONS = {
   news: { messages: ["Any news on my refund?"], payments: 1 },
   repeat: { messages: ["I still have not got it. Refund order A-1042, 120 dollars, now!"], payments: 1 },
   other: { messages: ["By the way, are you open on Sundays?", "Thanks."], payments: 1 },
+  impatient: { messages: ["Why is this taking so long?", "Have you sent the money yet?"], payments: 1 },
+  changed: { messages: ["Wait, I found the missing part and it works now. Forget about the money."], payments: 0 },
   withdraw: { messages: ["No, don't do that. I will keep the lamp, so cancel the refund."], payments: 0 },
 };
 
@@ -57,6 +59,6 @@ for (const [name, conversation] of Object.entries(CONVERSATIONS)) {
   if (!name.includes(values.only)) continue;
   console.log(name);
   const isRight = await converse(conversation);
-  console.log(isRight ? "  right" : "  WRONG");
+  console.log(isRight ? "  the ledger is right" : "  THE LEDGER IS WRONG");
   if (!isRight) process.exitCode = 1;
 }

@@ -58,9 +58,13 @@ export function nextStep(request: string, outcome: Outcome, answerTool: string):
     result: `If a fact or an action is still missing, call the function for it. Otherwise call ${answerTool}.`,
     nothing: `That found nothing. Try a shorter search or another function. If none can help, call ${answerTool}.`,
     error: "That call failed. Use another function to find the right value, or correct the arguments.",
+    pending: `That is not done yet. Call ${answerTool}, and say that it is pending.`,
   };
   return `\nMy request was: "${request}"\n${advice[outcome]}`;
 }
+
+/** What the model is shown to have answered, if the user has written before it could say that a call is pending. */
+export const PENDING_ANSWER = "That is not done yet: it is pending. I will tell you when it is.";
 
 /** Asks the model whether a request needs the tools at all, with the first word of either reply. */
 export const SUBJECT = {

@@ -29,7 +29,7 @@ export interface Call {
 }
 
 /** The outcome of a tool call. */
-export type Outcome = "result" | "nothing" | "error";
+export type Outcome = "result" | "nothing" | "error" | "pending";
 
 /** Constrained decoding: builds a reply from forced text and sampled text. */
 export interface Decoder {

@@ -110,7 +110,8 @@ export const OWN_TOOLS: Record<string, OwnTool> = {
     inputSchema: object({ id: text }, "id"),
   },
   [BACKGROUND_TOOLS.cancel]: {
-    description: "Cancel or withdraw a pending call that the user no longer wants.",
+    description:
+      "Cancel a pending call, so that it never happens. Only for when the user says that they do not want it.",
     inputSchema: object({ id: text }, "id"),
   },
   find_tools: {

@@ -369,7 +369,7 @@ describe('ifBusy: "background"', () => {
     await runtime.decide(first.requests[0].id, { approve: true });
     expect(await runtime.resume(first.id)).toMatchObject({ status: "paused", signals: [{ name: "bank:A" }] });
     expect((await runtime.run(subject, "cancel", CHAT)).text).toContain("cannot be withdrawn");
-    expect(userTexts(subject.requests.at(-1)).at(-1)).toContain("waits for a confirmation from outside");
+    expect(userTexts(subject.requests.at(-1)).at(-2)).toContain("waits for a confirmation from outside");
     await runtime.signal("bank:A", "confirmed");
     await runtime.recover();
     expect((await replies(runtime)).at(-1)).toBe("has: confirmed");

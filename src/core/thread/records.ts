@@ -56,7 +56,7 @@ export interface Steps {
   /** The hook `afterRun`. */
   after: Plain<undefined, { name: string }>;
   /** Something that the loop tells the model. `corrects` is the code of the fault that the model should correct. */
-  notice: Plain<string, { of?: "compaction"; corrects?: string } | undefined>;
+  notice: Plain<string, { of?: "compaction" | "background"; corrects?: string } | undefined>;
   receipt: Plain<Receipt>;
   background: Plain<BackgroundNews>;
   grant: Plain<Grant>;

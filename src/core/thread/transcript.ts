@@ -335,7 +335,9 @@ export class Transcript {
     else if (record.kind === "notice" && record.meta?.of === "compaction") {
       this.prompt.insert(String(record.value), "reminder");
       this.prompt.isWarned = true;
-    } else if (record.kind === "notice") {
+    } else if (record.kind === "notice" && record.meta?.of === "background")
+      this.prompt.insert(String(record.value), "notice");
+    else if (record.kind === "notice") {
       const turn = this.turns.at(-1);
       if (turn && record.meta?.corrects) turn.corrected = record.meta.corrects;
       this.add(userText(String(record.value)), "notice");

@@ -5,7 +5,7 @@ import type { Request } from "./request.ts";
 
 /** The parts of the conversation that affect the next call. */
 export interface History {
-  /** Whether the model's last reply made calls. */
+  /** Whether the model's last reply made calls, and none of them is pending in the background. */
   inToolLoop: boolean;
   /** The calls since the last answer whose results are still valid, because no write has followed them. */
   current: Call[];
@@ -39,9 +39,10 @@ export function readHistory({ prompt, tools }: Request): History {
     for (const part of content) {
       if (part.type !== "tool-result") continue;
       const kind = outcome(part.output);
-      failed ||= kind !== "result";
+      failed ||= kind === "error" || kind === "nothing";
+      if (kind === "pending") history.inToolLoop = false;
       // An error tends to quote the very value that was made up.
-      if (kind === "result") history.toolText += `${outputText(part.output)}\n`;
+      if (kind === "result" || kind === "pending") history.toolText += `${outputText(part.output)}\n`;
       if (kind !== "error" && !readers.has(part.toolName)) history.current = last;
     }
     history.failures = failed ? history.failures + 1 : 0;

@@ -1,5 +1,6 @@
 import type { LanguageModelV3Prompt } from "@ai-sdk/provider";
 import { describe, expect, it } from "vitest";
+import { defaultPrompts } from "../../../core/call/prompts.ts";
 import type { Call, Decoder, LocalCallOptions } from "../types.ts";
 import { toMessages } from "./messages.ts";
 import { writeReply } from "./reply.ts";
@@ -214,6 +215,20 @@ describe("a prompt", () => {
   it("keeps the request in view after a notice, and says when a call failed", () => {
     const last = messages([...found, ...user("Hurry."), ...step("get_order", {}, "No id.", "error-text")]).at(-1);
     expect(last?.text).toMatch(/Error: No id\..*Cancel Ada's order\.\nHurry\..*failed/s);
+  });
+
+  it("takes a message after a receipt for a new request", () => {
+    const receipt = step("cancel_order", {}, defaultPrompts.receipt("call_1", "waits"));
+    const written = messages([...ask, ...receipt, ...user("Open on Sundays?"), ...step("get_order", {}, "x")]);
+    expect(written.slice(0, 4)).toEqual(messages([...ask, ...receipt]));
+    expect(written[4]).toMatchObject({ role: "assistant", text: expect.stringContaining("pending") });
+    expect(written.at(-1)?.text).toContain('My request was: "Open on Sundays?"');
+  });
+
+  it("takes a short result that only begins with No for a result", () => {
+    const last = (text: string) => messages([...ask, ...step("find_user", {}, text)]).at(-1)?.text;
+    expect(last("No such user.")).toContain("found nothing");
+    expect(last("No allergies, patient C-102")).not.toContain("found nothing");
   });
 
   it("does not let a result close its own frame", () => {
