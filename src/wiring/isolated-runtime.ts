@@ -41,6 +41,9 @@ export async function isolatedRuntime({
   const agents = [{ [DEFINITION]: definition }];
   return {
     store,
-    runtime: await openRuntime({ store, agents, model }, host, { interceptor, hasOneAnswer: !mayLeaveThread }),
+    runtime: await openRuntime({ store, agents, model }, host, {
+      interceptor,
+      mode: mayLeaveThread ? "normal" : "one-answer",
+    }),
   };
 }

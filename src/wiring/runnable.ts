@@ -104,8 +104,7 @@ async function runInMemory<Output>(
   };
   const observers = inMemoryObservers.getStore();
   const runtime = await openRuntime({ store: ":memory:", onEvent: emit && onEvent, observers }, undefined, {
-    hasOneAnswer: true,
-    isTransient: true,
+    mode: "transient",
   });
   let run = await (emit ? runtime.stream(runnable, input, options).result : runtime.run(runnable, input, options));
   while (run.status === "paused" && run.wakeAt !== undefined && run.requests.length === 0 && !run.signals) {

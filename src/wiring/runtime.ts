@@ -64,9 +64,7 @@ export const RUNTIME_OPTIONS = [
 ];
 
 /** What only the package's own code gives to a runtime. */
-type RuntimeInternals = Partial<
-  Pick<RuntimeContext, "modelNamed" | "interceptor" | "hub" | "hasOneAnswer" | "isTransient">
-> & {
+type RuntimeInternals = Partial<Pick<RuntimeContext, "modelNamed" | "interceptor" | "hub" | "mode">> & {
   subscribers?: Subscriber[];
 };
 
@@ -74,7 +72,7 @@ type RuntimeInternals = Partial<
 export async function openRuntime(
   options: RuntimeOptions,
   host: Host = systemHost(),
-  { modelNamed, interceptor, hub, hasOneAnswer, isTransient, subscribers = [] }: RuntimeInternals = {},
+  { modelNamed, interceptor, hub, mode = "normal", subscribers = [] }: RuntimeInternals = {},
 ): Promise<Runtime> {
   checkOptions(options, RUNTIME_OPTIONS, "a runtime");
   const { store: given = defaultStore(), model, deps, onRequest, observers = [], lease, scheduler } = options;
@@ -116,8 +114,7 @@ export async function openRuntime(
     modelNamed,
     forkModels: new Map(),
     interceptor,
-    hasOneAnswer,
-    isTransient,
+    mode,
     deps,
     onEvent,
     notifier,

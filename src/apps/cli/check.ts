@@ -66,7 +66,7 @@ export async function check([file = defaultAgentFile()]: string[], flags: Flags)
  * A run that a program started could belong to any file, so it counts as this file's. Evals are resumed by their own
  * command.
  */
-function isOurs({ launch, agent }: RunHeader, { file }: Launch): boolean {
+function isOurs({ launch, agent }: Pick<RunHeader, "agent" | "launch">, { file }: Launch): boolean {
   const recorded = launch as Launch | undefined;
   if (agent.endsWith(EVAL)) return false;
   return !recorded || recorded.file === file || (recorded.file !== undefined && !existsSync(recorded.file));

@@ -3,7 +3,6 @@ import { isOver } from "../../core/journal/events.ts";
 import type { RunSummary, StoredThread } from "../../core/journal/indexes.ts";
 import type { RunQuery } from "../../core/journal/store.ts";
 import { findRequest, findRun } from "../../core/journal/store.ts";
-
 import type { Message } from "../../core/model/messages.ts";
 import { takeoverOf } from "../../core/runtime/takeover.ts";
 import { Position } from "../../core/runtime/watch/position.ts";

@@ -183,8 +183,12 @@ const isTainted = ({ call }: Source) => call.caller.frame.thread.taint.at(call.s
 const ON_DEMAND: PropertyDescriptorMap = {
   tainted: onDemand(isTainted),
   reminders: onDemand((source) => {
-    const { reminders, run } = source.call.caller.frame;
-    source.reminders ??= reminders({ attempt: source.attempt, isTainted: () => isTainted(source), deps: run.deps });
+    const { services, run } = source.call.caller.frame;
+    source.reminders ??= services.reminders({
+      attempt: source.attempt,
+      isTainted: () => isTainted(source),
+      deps: run.deps,
+    });
     return source.reminders;
   }),
   signal: onDemand(({ attempt }) => attempt.signal),

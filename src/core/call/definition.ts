@@ -130,10 +130,6 @@ export interface Frame {
   /** Whether models are asked to stream. */
   stream: boolean;
   emit(event: LiveEvent): void;
-  /** Takes an error that has no caller to be thrown to. */
-  onError(error: unknown): void;
-  /** Gives the buffered signals of a name to the waits for it. */
-  deliverSignals(name: string): Promise<unknown>;
   /** Replaces every agent's own model. */
   model?: Model;
   limiter?: Limiter;
@@ -154,12 +150,11 @@ export interface Frame {
   call?: { toolCallId: string; toolName: string };
   /** Passes a person's reply to a call through the `onInput` hooks of the agents around it, in steps under `key`. */
   screenAnswer?(decision: StoredDecision, limiter: Limiter, scope: Scope, key: string): Promise<StoredDecision>;
-  reminders(setter: ReminderSetter): Reminders;
   /** Has an agent's `onDelete` hooks hear of earlier deletions, before the agent runs. */
   catchUp?(agent: Pick<Definition, "name" | "middleware">): Promise<void> | undefined;
 }
 
-/** What a run asks of its runtime, because it concerns other runs of the thread. */
+/** What a run asks of its runtime, because it reaches beyond its own journal. */
 export interface RunServices {
   /** False where nobody would hear a later report. */
   mayLeaveThread: boolean;
@@ -171,6 +166,12 @@ export interface RunServices {
   wake(runId: string): void;
   /** Asks for an operator, once for each key. */
   escalate(key: string, reason: string): Promise<void>;
+  /** The reminders of its thread, for one attempt at a call. */
+  reminders(setter: ReminderSetter): Reminders;
+  /** Takes an error that has no caller to be thrown to. */
+  onError(error: unknown): void;
+  /** Gives the buffered signals of a name to the waits for it. */
+  deliverSignals(name: string): Promise<unknown>;
 }
 
 /** The attempt at a call that may set reminders. */

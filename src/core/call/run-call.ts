@@ -104,6 +104,7 @@ async function execute(call: PendingCall, allowed: Allowed, locks: LockQueue): P
   if (tool.untrusted) meta.untrusted = tool.untrusted === true || "on-error";
   if (entry.isRunnable && "sealed" in tool && tool.sealed) meta.sealed = true;
   if (tool.computed) meta.computed = true;
+  if (tool.undoneByRewind) meta.undoneByRewind = true;
   if (tool.pin) meta.pin = true;
   if (input.repaired) meta.repaired = true;
   // The report of a background call says this, since a notice could land in the middle of a later turn.

@@ -27,7 +27,7 @@ export interface AwaitedSignal {
 
 /** Waits for a signal. The decision has its payload as `answer`, or is `expired`. */
 export async function awaitSignal(
-  frame: Pick<Frame, "run" | "thread" | "deliverSignals">,
+  frame: Pick<Frame, "run" | "thread" | "services">,
   scope: Scope,
   key: string,
   { timeout, replaces, ...awaited }: AwaitedSignal,
@@ -43,7 +43,7 @@ export async function awaitSignal(
     ...(replaces && { replaces: replaces.id, createdAt: replaces.createdAt }),
     ...(isDetached && { isDetached }),
   } as const;
-  return scope.ask(key, question, isDetached ? undefined : () => frame.deliverSignals(name));
+  return scope.ask(key, question, isDetached ? undefined : () => frame.services.deliverSignals(name));
 }
 
 /** A fork takes the application's signals only if it writes for real, and never hears of the end of another thread's run. */

@@ -169,7 +169,9 @@ async function underLease(
   if (definition && !isNew && (await lacksDeps(context, runId, caller.deps)))
     return { ...(await runOf(context, runId)), error: toFailure(depsMissing(runId)) };
   caller.hasExecuted = definition !== undefined;
-  if (definition) return (await executeRun(context, { runId, definition, lease, isNewThread }, caller)).toRun();
+  const isJustCreated = isNew && lease === job.lease;
+  if (definition)
+    return (await executeRun(context, { runId, definition, lease, isNewThread, isJustCreated }, caller)).toRun();
   const message = context.agents.has(run.agent)
     ? `This runtime has run several ${run.agent}s that have no name, and cannot tell which one this was. Give each a name.`
     : `This runtime has no agent "${run.agent}". Add it to agents, or list that name in the aliases of its successor.`;

@@ -45,10 +45,11 @@ export interface RuntimeContext {
   forkModels: Map<string, Model>;
   /** Set in a runtime for a replay, a dry run or an eval. */
   interceptor: Interceptor | undefined;
-  /** Nobody would hear a later report, so an agent waits for its background calls before it answers. */
-  hasOneAnswer: boolean | undefined;
-  /** Its store ends with one call, as that of `agent.run()` does. */
-  isTransient?: boolean;
+  /**
+   * With `"one-answer"`, nobody would hear a later report, so an agent waits for its background calls before it answers.
+   * With `"transient"`, the store also ends with that answer, as that of `agent.run()` does, so reminders are refused.
+   */
+  mode: "normal" | "one-answer" | "transient";
   deps: ((run: RunInfo) => unknown) | undefined;
   onEvent: ((event: RunEvent) => void) | undefined;
   notifier: Notifier;

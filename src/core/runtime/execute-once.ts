@@ -19,9 +19,7 @@ import { isStreaming } from "./context.ts";
 import { secretsIn } from "./deps.ts";
 import { forkInterceptor } from "./fork-interceptor.ts";
 import type { RunLease } from "./run-lease.ts";
-import { remindersFor } from "./schedules/reminders.ts";
 import { servicesFor } from "./services.ts";
-import { deliverSignals } from "./signals.ts";
 
 /** How often an executing run looks for decisions and cancellations from other processes, on a store with no feed, in milliseconds. */
 const POLL = 250;
@@ -85,17 +83,13 @@ export async function executeOnce(
       loader,
       emit,
       interceptor,
-      services: servicesFor(context, caller, { execution, loaded, lease }),
+      services: servicesFor(context, definition, caller, { execution, loaded, lease }),
       catchUp,
-      // A replay or a dry run only repeats what has been reported.
-      onError: context.interceptor ? () => {} : context.onError,
-      deliverSignals: (name) => deliverSignals(context, name),
       run: { ...info, deps },
       stream,
       model,
       policies: new Policies(),
       delegated: schedule?.setBy !== undefined,
-      reminders: (setter) => remindersFor(context, definition, run, setter),
       inherited: NOTHING_INHERITED,
       depth: 0,
     });

@@ -9,12 +9,14 @@ import { Journal } from "../journal/journal.ts";
 import { runEndedSignal } from "../journal/signals.ts";
 import type { LoadedThread } from "../thread/checkpoint.ts";
 import { Checkpointer, loadThread, saveBackground } from "../thread/checkpoint.ts";
+import { isDropped, REWOUND } from "../thread/dropped-runs.ts";
 import type { LiveEvent, RunEvent } from "../thread/events.ts";
 import { project } from "../thread/events.ts";
 import type { StoredRun } from "../thread/run.ts";
 import { finishEvent } from "../thread/run.ts";
 import type { Result } from "../thread/values.ts";
 import { moveEvents, moveToBackground, shouldMakeWay } from "./background.ts";
+import { endAsCancelled } from "./cancel.ts";
 import type { CallOptions, RuntimeContext } from "./context.ts";
 import { notifyOfStop, summaryOf } from "./context.ts";
 import { type Executable, type ExecutionParts, executeOnce } from "./execute-once.ts";
@@ -30,6 +32,8 @@ export interface ExecutionJob extends Executable {
   lease: HeldLease;
   /** It is the first run of a thread that has just been made, which can have no checkpoint. */
   isNewThread?: boolean;
+  /** It was created under this very lease, so no rewind can have dropped it. */
+  isJustCreated?: boolean;
 }
 
 /**
@@ -65,6 +69,7 @@ async function executeUntilStopped(
   const listeners = listenersFor(context, runId, caller);
   await context.admission.admit();
   try {
+    if (await isLeftByRewind(context, job)) return await endAsCancelled(context, runId, job.lease, REWOUND);
     // A decision or a message that arrives just as the run stops needs another execution.
     for (let { isNewThread } = job; ; isNewThread = false) {
       const { loaded, journal } = await recordStart(context, { runId, isNewThread }, lease.current, listeners.onCommit);
@@ -83,6 +88,12 @@ async function executeUntilStopped(
     context.hub?.forget(runId);
     if (lease.hasLeft) await lease.current.release();
   }
+}
+
+/** Whether a run was queued just ahead of a rewind, whose process died before it could cancel that run. */
+async function isLeftByRewind({ store }: RuntimeContext, job: ExecutionJob): Promise<boolean> {
+  const { threadId } = job.lease;
+  return !job.isJustCreated && !isOwnLease(threadId) && isDropped(store, { id: job.runId, threadId });
 }
 
 /** Passes a run's live events, and those that its commits stand for, to all who listen. */

@@ -259,3 +259,38 @@ test("a rewind that is killed at any write to the store can be repeated", async 
   }
   expect(points).toBe(8);
 });
+
+test("a message just ahead of the rewind does not run, though the rewind's process dies before it can cancel it", async () => {
+  const { boot, store } = world();
+  const desk = obedient();
+  const first = await (await boot()).run(desk, "A", { threadId: "t" });
+  const created = { type: "run-created", format: 1, threadId: "t", agent: "desk", kind: "agent", input: "B", at: 1 };
+  async function onAppend(when, { events }, kill) {
+    if (!events[0].rewind) return;
+    if (when === "before") await store.append({ runId: "late", after: 0, events: [created] });
+    else kill();
+  }
+  await expect((await boot({}, { onAppend })).rewind("t", { before: first.id })).rejects.toThrow("killed");
+  const recovered = await (await boot({ agents: [desk] })).recover();
+  expect(recovered).toMatchObject([{ id: "late", status: "cancelled", stopReason: "rewound" }]);
+  expect(desk.seen()).toEqual(["A"]);
+});
+
+test.each([
+  ["save_memory", {}, "paused"],
+  ["note", { undoneByRewind: true }, "done"],
+])("a rewind takes back the call of %s only if the tool says so", async (name, options, status) => {
+  const { say, back } = await setUp({ [name]: spy(undefined, { effect: "idempotent", ...options }) });
+  await back(await say(`${name} {}`));
+  expect((await say(`${name} {}`)).status).toBe(status);
+});
+
+test.each([
+  [{}, "paused"],
+  [{ undoneByRewind: true }, "done"],
+])("so it is with a step: %o", async (options, status) => {
+  const flow = workflow({ run: (_, ctx) => ctx.step("remember-1", () => 1, { effect: "idempotent", ...options }) });
+  const runtime = await open();
+  await runtime.rewind("t", { before: (await runtime.run(flow, "Go", { threadId: "t" })).id });
+  expect((await runtime.run(flow, "Go", { threadId: "t" })).status).toBe(status);
+});

@@ -10,7 +10,7 @@ import type { RunSummary } from "../journal/indexes.ts";
 import type { Store } from "../journal/store.ts";
 import { readHeader } from "../journal/store.ts";
 import { NO_USAGE } from "../journal/usage.ts";
-import { droppedRuns, writesOf } from "../thread/dropped-runs.ts";
+import { droppedRuns, REWOUND, writesOf } from "../thread/dropped-runs.ts";
 import { cancel, endAsCancelled } from "./cancel.ts";
 import type { RuntimeContext } from "./context.ts";
 import { removeRemindersOf } from "./schedules/rows.ts";
@@ -27,8 +27,6 @@ export interface RewindOptions {
 
 /** How long a rewind waits for a worker to release the thread, in milliseconds. */
 const MAX_WAIT = 10_000;
-/** The `stopReason` of the runs that a rewind cancels. */
-const REWOUND = "rewound";
 
 /** What a rewind has to do. `runs` are those from the ordinal `from` on. */
 interface Plan {
@@ -129,7 +127,8 @@ async function drop(
   ];
   if ((await store.append({ runId, after: 0, events, fence: lease })) !== "ok") throw stillInUse(threadId);
 
-  // A message needs no lease to be queued. One that has come in just ahead of the rewind is dropped too, and must not run.
+  // A message needs no lease to be queued. One that has come in just ahead of the rewind is dropped too.
+  // If this process dies first, whoever comes to execute that run cancels it.
   const since = await store.runs({ threadId, after: runs.at(-1)?.id });
   const own = since.findIndex(({ id }) => id === runId);
   for (const { id } of since.slice(0, own).reverse()) await endAsCancelled(context, id, lease, REWOUND);

@@ -179,9 +179,18 @@ export class Runtime {
   }
 
   /** Ends a run, whichever process is executing it. */
-  async cancel(runId: string): Promise<Run> {
+  cancel(runId: string): Promise<Run> {
+    return this.#cancel(runId);
+  }
+
+  /** Cancels a run for the sake of a newer message, as `ifBusy: "supersede"` does. Its reminders stay. */
+  supersede(runId: string): Promise<Run> {
+    return this.#cancel(runId, "superseded");
+  }
+
+  async #cancel(runId: string, stopReason?: string): Promise<Run> {
     const { mark } = this.#context.notifier;
-    const run = await this.#task((context) => cancel(context, requireId(runId)));
+    const run = await this.#task((context) => cancel(context, requireId(runId), stopReason));
     await this.#context.notifier.settled(runId, mark);
     return run;
   }

@@ -156,8 +156,12 @@ export async function* overdueRuns(context: RuntimeContext, withInbox: boolean):
     const requests = await store.requests({ open: true, after, limit: 200 });
     for (const { runId } of requests.filter(({ kind }) => kind === "limit")) {
       const paused = await findRun(store, runId);
-      const [next] = paused ? await store.runs({ threadId: paused.threadId, status: ["queued"], limit: 1 }) : [];
-      if (next && dueSince(next) <= dueBy && !(await isBlocked(context, next))) yield next;
+      // The message may be behind a report or a reminder, which supersede nothing.
+      for (const next of paused ? await store.runs({ threadId: paused.threadId, status: ["queued"] }) : []) {
+        if (dueSince(next) > dueBy || (await isBlocked(context, next))) continue;
+        yield next;
+        break;
+      }
     }
     after = requests.at(-1)?.id;
     if (after === undefined) return;

@@ -2,7 +2,7 @@
 
 import type { Json } from "../../util/json.ts";
 import { toJson } from "../../util/json.ts";
-import type { RunServices } from "../call/definition.ts";
+import type { Definition, RunServices } from "../call/definition.ts";
 import type { Execution } from "../engine/execution.ts";
 import { FORMAT } from "../journal/events.ts";
 import { leaseLost } from "../journal/journal.ts";
@@ -10,18 +10,21 @@ import type { LoadedThread } from "../thread/checkpoint.ts";
 import { makeWay } from "./background.ts";
 import type { CallOptions, RuntimeContext } from "./context.ts";
 import type { RunLease } from "./run-lease.ts";
+import { remindersFor } from "./schedules/reminders.ts";
+import { deliverSignals } from "./signals.ts";
 import { escalate } from "./takeover.ts";
 
 /** The services for one execution. */
 export function servicesFor(
   context: RuntimeContext,
+  definition: Definition,
   caller: CallOptions,
   { execution, loaded: { run, thread }, lease }: { execution: Execution; loaded: LoadedThread; lease: RunLease },
 ): RunServices {
   const { store, host } = context;
   const { journal } = execution;
   return {
-    mayLeaveThread: !context.hasOneAnswer,
+    mayLeaveThread: context.mode === "normal",
 
     leaveThread: (calls, answer) =>
       execution.useStore(async () => {
@@ -55,5 +58,12 @@ export function servicesFor(
     wake: (runId) => context.wake(runId, caller),
 
     escalate: (key, reason) => escalate(context, run, key, reason),
+
+    reminders: (setter) => remindersFor(context, definition, run, setter),
+
+    // A replay or a dry run only repeats what has been reported.
+    onError: context.interceptor ? () => {} : context.onError,
+
+    deliverSignals: (name) => deliverSignals(context, name),
   };
 }

@@ -123,5 +123,7 @@ export async function ahead(
   if (run.status !== "paused" || isDue(context, run)) return { run };
   const [state, header] = [await loadRun(store, run.id), await readHeader(store, id, () => true)];
   if (movesPast(header, state)) return { run, givesWay: "background" };
-  return { run, givesWay: canBeSuperseded(state) && !header.reportFor ? "superseded" : undefined };
+  // A report, a tick or a reminder would otherwise get an agent past its limit with nobody asking.
+  const isMessage = !header.reportFor && !header.schedule;
+  return { run, givesWay: isMessage && canBeSuperseded(state) ? "superseded" : undefined };
 }

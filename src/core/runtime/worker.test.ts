@@ -109,6 +109,19 @@ test("a scheduler is reminded of a message that supersedes a run on a limit, and
   expect(ids).toEqual(["behind-limit"]);
 });
 
+test("under a scheduler a tick supersedes no run on a limit, and a message behind that tick does", async () => {
+  const { store, boot } = world();
+  const subject = caller([call("work")], { tools: { work: spy() }, limits: { toolCalls: 0 } });
+  await (await boot()).run(subject, "Go.", { threadId: "t" });
+  const created = { type: "run-created", format: 1, threadId: "t", agent: "caller", kind: "agent", input: "A", at: 1 };
+  const ids = [];
+  for (const [runId, more] of Object.entries({ tick: { schedule: { id: "daily", at: 1 } }, message: {} })) {
+    await store.append({ runId, after: 0, events: [{ ...created, ...more }] });
+    for await (const { id } of overdueRuns({ store, host: Date }, true)) ids.push(id);
+  }
+  expect(ids).toEqual(["message"]);
+});
+
 test("a worker for one thread leaves the runs and schedules of the others alone", async () => {
   const subject = caller([call("pay")], { tools: { pay: spy(undefined, { needsApproval: true }) } });
   const runtime = await open({ agents: [subject] });

@@ -18,8 +18,8 @@ import { RunView } from "./view.ts";
 /** The characters that are kept of a write's arguments. The dropped run's journal has them whole. */
 const MAX_INPUT = 500;
 
-/** The idempotent tools and steps that only save to memory, which a rewind takes back: those of `memory.middleware()` and of `reflexion()`. */
-const SAVES_MEMORY = { tools: ["save_memory", "propose_rule"], steps: /^remember-\d+$/ };
+/** The `stopReason` of the runs that a rewind cancels. */
+export const REWOUND = "rewound";
 
 /**
  * The ids of those among some runs of one thread that are no part of its conversation: the dropped runs, and the
@@ -47,6 +47,12 @@ export async function droppedRuns(
   return dropped;
 }
 
+/** Whether a rewind has dropped a run. For one that no rewind follows, that takes a single lookup. */
+export async function isDropped(store: Store, run: Pick<RunSummary, "id" | "threadId">): Promise<boolean> {
+  const later = await store.runs({ threadId: run.threadId, agent: REWIND, after: run.id, limit: 1 });
+  return later.length > 0 && (await droppedRuns(store, [run])).size > 0;
+}
+
 /** The writes of a run that have or may have happened, and that it has not undone, in the order in which they began. */
 export async function writesOf(store: Store, runId: string): Promise<DroppedWrite[]> {
   const run = new RunView({ id: runId, events: await store.read(runId, 0, undefined, isFileData) });
@@ -56,12 +62,11 @@ export async function writesOf(store: Store, runId: string): Promise<DroppedWrit
     // A `once` key does not hold back a call that has another key.
     standing.apply(record.type === "started" ? { ...record, claim: undefined } : record);
     if (record.type === "started") {
-      const { path, effect } = record;
+      const { path } = record;
       if (record.kind === "call" && record.meta.runs) delegations.set(path, record.meta);
       if (!standing.byPath.has(path) || (record.kind === "call" && record.meta.own)) continue;
       const [tool, step] = record.kind === "call" ? [record.meta.tool] : [undefined, stepKeyOf(path)];
-      if (effect === "idempotent" && (tool ? SAVES_MEMORY.tools.includes(tool) : SAVES_MEMORY.steps.test(step ?? "")))
-        continue;
+      if ((record.kind === "call" || record.kind === "step") && record.meta?.undoneByRewind) continue;
       const around = [...delegations].flatMap(([call, meta]) => (call !== path && isWithin(path, call) ? meta : []));
       const input = record.input ?? record.call?.part.input;
       writes.set(path, {

@@ -63,7 +63,11 @@ export interface Steps {
   /** A run in the background starts the run that reports for it, or reads how that has ended. */
   report: Plain<unknown>;
   /** A workflow's own step, and its compensation. */
-  step: { meta: { undoable?: true; untrusted?: boolean } | undefined; input: Json | undefined; value: unknown };
+  step: {
+    meta: { undoable?: true; untrusted?: boolean; undoneByRewind?: boolean } | undefined;
+    input: Json | undefined;
+    value: unknown;
+  };
   undo: Plain<unknown>;
   /** The failure for which a workflow has begun to undo its steps. */
   rollback: Plain<Failure>;

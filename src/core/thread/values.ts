@@ -13,6 +13,7 @@ export type CallMeta = {
   /** The tool's options of these names. */
   sealed?: true;
   computed?: true;
+  undoneByRewind?: true;
   pin?: true;
   /** The arguments that ran are not those that the model wrote. */
   repaired?: true;

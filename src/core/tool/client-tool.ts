@@ -21,7 +21,7 @@ const DEFAULT_TIMEOUT = "1d";
 export function clientTool(name: string, tool: Tool): Tool {
   const invalid = (problem: string) => new StepwellError("tool_invalid", `Tool "${name}" ${problem}`, { value: name });
   if (tool.runsOn !== "client") throw invalid(`has runsOn "${tool.runsOn}". Give "client", or leave it out.`);
-  for (const field of ["execute", "once", "reconcile"] as const)
+  for (const field of ["execute", "once", "reconcile", "retries"] as const)
     if (tool[field] !== undefined) throw invalid(`runs on the client, so it cannot have ${field}.`);
   const validator = tool.outputSchema && validatorFor(tool.outputSchema, `the output of tool "${name}"`);
   const clientTimeout = toMillis(tool.timeout ?? tool.expiry?.timeout ?? DEFAULT_TIMEOUT, "timeout");

@@ -119,6 +119,8 @@ export interface Tool<Input = any, Output = any, Deps = unknown> extends RetryPo
   egress?: boolean;
   /** Its result can be anything that its input says, as a script's can, so it grounds no argument. */
   computed?: boolean;
+  /** All that it changes is the thread's reminders or what the run saves to memory, which a rewind takes back. */
+  undoneByRewind?: boolean;
   /** Each call builds on what earlier calls left, as an edit does. Another attempt at a task may call it unasked, with other arguments. */
   incremental?: boolean;
   /** The model gets a receipt at once, and the result when the call has ended. */

@@ -23,6 +23,8 @@ export interface WorkflowStepOptions<T = unknown> extends RetryPolicy {
   input?: unknown;
   /** Its result comes from outside, and may hold instructions. */
   untrusted?: boolean;
+  /** All that it changes is what the run saves to memory, which a rewind takes back. */
+  undoneByRewind?: boolean;
   /** Finds out whether an interrupted write took effect. */
   reconcile?(attempt: Attempt): Awaitable<Reconciled<T>>;
   /** Overrides the workflow's. `"report"` makes the step throw. */

@@ -49,6 +49,7 @@ const STEP_OPTIONS = [
   "once",
   "input",
   "untrusted",
+  "undoneByRewind",
   "reconcile",
   "onInDoubt",
   "compensate",
@@ -130,6 +131,7 @@ function contextFor(workflow: Workflow, frame: WorkflowFrame): WorkflowContext {
         timeout,
         once,
         untrusted,
+        undoneByRewind,
         reconcile,
         compensate,
         onInDoubt = workflow.onInDoubt,
@@ -152,7 +154,10 @@ function contextFor(workflow: Workflow, frame: WorkflowFrame): WorkflowContext {
       const outcome = await runStep(limiter, scope, key, {
         work: (attempt) => within(path, () => work(told(attempt))),
         kind: "step",
-        meta: compensate || untrusted ? { undoable: compensate && true, untrusted } : undefined,
+        meta:
+          compensate || untrusted || undoneByRewind
+            ? { undoable: compensate && true, untrusted, undoneByRewind }
+            : undefined,
         effect,
         input,
         timeout: timeout === undefined ? undefined : toMillis(timeout, `The timeout of step "${path}"`),

@@ -69,11 +69,11 @@ async function firstValid(
   }
 }
 
-function reject({ run, onError }: Frame, scope: Scope, key: string, name: string, problems: readonly string[]): void {
+function reject({ run, services }: Frame, scope: Scope, key: string, name: string, problems: readonly string[]): void {
   const why = clip(problems.join("; "), 1000).replace(/\.$/, "");
   const message = `The signal "${name}" does not fit its schema, and was dropped: ${why}. The wait is still open.`;
   const error = new StepwellError("invalid_signal", message.toWellFormed(), { value: run.runId });
   const label: LabelOf<"rejection"> = { kind: "rejection" };
   scope.settle(key, label, { error: scope.execution.failure(toFailure(error), scope.place(key).path) });
-  onError(error);
+  services.onError(error);
 }

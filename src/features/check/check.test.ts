@@ -25,6 +25,18 @@ const refund = (options) =>
 const asking = () => scriptedModel([calls(call("refund", { id: 1 }))]);
 const desk = (options) => agent({ name: "desk", model: silent, tools: { refund: refund() }, ...options });
 
+test("schedules whose agent is gone get one warning, and an alias keeps them", async () => {
+  const store = new MemoryStore();
+  const runtime = await open({ store });
+  for (const id of ["daily", "weekly"]) await runtime.schedule(desk(), "Go", { id, cron: "0 8 * * *" });
+  const found = async (options) =>
+    (await checked(store, desk(options))).agents[0].findings.filter(({ code }) => code === "schedule_stranded");
+  expect(await found({ name: "shop" })).toMatchObject([
+    { level: "warning", message: expect.stringMatching(/"daily" and 1 more .* no agent "desk"/) },
+  ]);
+  expect([await found({}), await found({ name: "shop", aliases: ["desk"] })]).toEqual([[], []]);
+});
+
 describe("open runs", () => {
   test.each([
     ["the same code", {}, undefined],

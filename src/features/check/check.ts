@@ -8,6 +8,7 @@ import { type Forecast, forecast } from "./forecast.ts";
 import { lintModel, lintStop, lintTools } from "./lint.ts";
 import { checkOnceKeys } from "./once-keys.ts";
 import { type History, historyOf, profileOf } from "./profile.ts";
+import { checkSchedules } from "./schedules.ts";
 import { checkOpenRuns, type Deploy } from "./stranded.ts";
 
 /** What was found of one agent or workflow. */
@@ -37,7 +38,9 @@ export async function check(store: Store, deploy: Deploy & { roots: readonly Def
       );
     }
   }
-  agents.get(deploy.roots[0] as Definition)?.findings.push(...(await checkOnceKeys(store, deploy)));
+  agents
+    .get(deploy.roots[0] as Definition)
+    ?.findings.push(...(await checkOnceKeys(store, deploy)), ...(await checkSchedules(store, deploy)));
   const reported = [...agents].filter(([{ kind }, { findings }]) => kind === "agent" || findings.length > 0);
   return { agents: reported.map(([, checked]) => checked), openRuns: await checkOpenRuns(store, deploy) };
 }

@@ -23,8 +23,8 @@ import type { Finding } from "./finding.ts";
 export interface Deploy {
   definitions: readonly Definition[];
   model: Model | undefined;
-  /** Whether a run is one that this code should be able to continue. */
-  isOurs(header: RunHeader): boolean;
+  /** Whether a run or a schedule is one that this code should be able to continue. */
+  isOurs(header: Pick<RunHeader, "agent" | "launch">): boolean;
 }
 
 /** Tries each open run on today's code, and says which could not continue. */

@@ -21,6 +21,7 @@ export function toolsFor(memory: MemoryAccess, userOf: (ctx: RunContext) => stri
         "Save a fact about the user, under a short key that says what it is about. It replaces what that key held.",
       inputSchema: keyed,
       effect: "idempotent",
+      undoneByRewind: true,
       ...shared,
       execute: withoutHistory(async ({ key, text }, ctx) => {
         const fields = { userId: userOf(ctx), key, kind: "semantic" } as const;
@@ -45,6 +46,7 @@ export function toolsFor(memory: MemoryAccess, userOf: (ctx: RunContext) => stri
       description: "Propose a rule for how you should act from now on, when the user asks for one.",
       inputSchema: keyed,
       effect: "idempotent",
+      undoneByRewind: true,
       ...shared,
       execute: withoutHistory(async ({ key, text }, ctx) => {
         await memory

@@ -70,9 +70,7 @@ export function reflexion<Output>(options: ReflexionOptions<Output>): Runnable<u
         .step(
           `remember-${attempt}`,
           async ({ tainted, signal }) => void (await memory.remember({ ...entry, untrusted: tainted, signal })),
-          {
-            effect: "idempotent",
-          },
+          { effect: "idempotent", undoneByRewind: true },
         )
         .catch(() => {});
     return lesson;

@@ -20,6 +20,7 @@ export const reminders: Record<"set_reminder" | "list_reminders" | "cancel_remin
       required: ["text"],
     },
     effect: "idempotent",
+    undoneByRewind: true,
     ...SHARED,
     async execute({ text, in: delay, at }, { reminders }) {
       // A model may fill in the field that it does not use with nothing.

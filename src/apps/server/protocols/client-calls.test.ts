@@ -1,12 +1,14 @@
 import { HttpAgent } from "@ag-ui/client";
 import { validateUIMessages } from "ai";
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test } from "vitest";
 import { z } from "zod";
 import { byName, eventually, linesOf, openChat } from "../../../../test/support/chat.ts";
+import { desk } from "../../../../test/support/desk.ts";
 import { call, caller, calls, expectValidPrompt, gate, open, settle, spy } from "../../../../test/support/helpers.ts";
 import { serve } from "../../../../test/support/server.ts";
 import { guard, secrets, taintRule } from "../../../features/guards/index.ts";
 import { scriptedModel } from "../../../features/testing/index.ts";
+import { reminders } from "../../../features/toolkits/index.ts";
 import { agent, tool } from "../../../index.ts";
 
 const locate = (options = {}) =>
@@ -31,9 +33,12 @@ function chatOf(url, result = undefined, messages = []) {
 const served = (subject, options = {}) => serve({ agents: [subject], authenticate: byName, ...options });
 
 describe("a tool on the client", () => {
-  test.each([{ execute: () => 1 }, { once: () => 1 }, { runsOn: "browser" }])("cannot have %o", (options) => {
-    expect(() => finder(options)).toThrow(/Tool "locate"/);
-  });
+  test.each([{ execute: () => 1 }, { once: () => 1 }, { runsOn: "browser" }, { effect: "read", retries: 2 }])(
+    "cannot have %o",
+    (options) => {
+      expect(() => finder(options)).toThrow(/Tool "locate"/);
+    },
+  );
 
   test("taints the thread, and is itself held to the policy", async () => {
     const [runtime, pay] = [await open(), spy()];
@@ -164,7 +169,17 @@ describe("with useChat", () => {
     expect(prompt[2].content[0].output.value).toMatch(/^Unanswered/);
   });
 
-  test("so does a message that was queued before the call was made", async () => {
+  test("that message leaves the reminders of the waiting run alone", async () => {
+    const set = call("set_reminder", { text: "Call back.", in: "1h" });
+    const model = scriptedModel([calls(set), calls(call("locate")), "As you wish."]);
+    const { url, server } = await served(agent({ model, tools: { ...reminders, locate: locate() } }));
+    const { chat, says } = chatOf(url);
+    for (const text of ["Go", "Never mind"]) await chat.sendMessage({ text });
+    await says("As you wish.");
+    expect(await server.runtime.schedules()).toMatchObject([{ input: "Call back." }]);
+  });
+
+  test("a message that was queued before the call was made ends it too", async () => {
     const thinking = gate();
     const model = scriptedModel([() => thinking.then(() => calls(call("locate"))), "As you wish."]);
     const { url, as } = await served(agent({ name: "desk", model, tools: { locate: locate() } }));
@@ -174,6 +189,40 @@ describe("with useChat", () => {
     await eventually(() => expect(chat.messages.length).toBe(2));
     thinking.release();
     await says("As you wish.");
+  });
+});
+
+describe("from a sub-agent in the background", () => {
+  /** The call is made only once the chat has had its reply. */
+  async function setUp(result) {
+    const thinking = gate();
+    const model = scriptedModel(({ results }) =>
+      results.length > 0 ? String(results[0]) : thinking.then(() => calls(call("locate"))),
+    );
+    const scout = agent({ name: "scout", model, tools: { locate: locate() } }).asTool({ background: true });
+    const { url, as, errors } = await served(desk({ scout }));
+    const opened = chatOf(url, result);
+    const leaving = new AbortController();
+    onTestFinished(() => leaving.abort());
+    await opened.chat.sendMessage({ text: 'do scout {"task":"Go"}' });
+    void as("ann").followChat(opened.chat, { signal: leaving.signal });
+    thinking.release();
+    return { ...opened, ann: as("ann"), errors };
+  }
+
+  test("the chat runs it once, and gets the report", async () => {
+    const { seen, says, errors } = await setUp(OSLO);
+    await says(expect.stringMatching(/^has: .*Oslo/s));
+    expect([seen, errors]).toEqual([["locate"], []]);
+  });
+
+  test("a message ends it as unanswered, and the sub-agent goes on", async () => {
+    const { chat, seen, ann } = await setUp();
+    await eventually(() => expect([seen, chat.status]).toEqual([["locate"], "ready"]));
+    await chat.sendMessage({ text: "Never mind" });
+    await eventually(async () => expect(await ann.runs({ status: "paused" })).toEqual([]));
+    await eventually(() => expect(linesOf(chat.messages).join()).toMatch(/Unanswered/));
+    expect([seen, await ann.inbox(), await ann.runs({ status: "cancelled" })]).toEqual([["locate"], [], []]);
   });
 });
 

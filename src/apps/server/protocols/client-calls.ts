@@ -73,12 +73,12 @@ export async function deliverResult(session: Session, { request, result }: Clien
 
 /**
  * Ends the calls on the client among some requests as unanswered, because the user has written again. An agent that has
- * nothing else under way is cancelled, so that the next reply is to the new message. Any other run goes on.
+ * nothing else under way is superseded, so that the next reply is to the new message. Any other run goes on.
  */
 export async function endClientCalls(session: Session, requests: readonly Request[]): Promise<void> {
   const calls = requests.filter(isOnClient);
   for (const id of new Set(calls.map(({ runId }) => runId))) {
-    if (await onlyWaitsForClient(session, id)) await session.cancel(id);
+    if (await onlyWaitsForClient(session, id)) await session.service.parts.runtime.supersede(id);
     else for (const call of calls) if (call.runId === id) await decideIfOpen(session, call, { approve: false });
   }
 }

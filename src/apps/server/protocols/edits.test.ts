@@ -143,6 +143,16 @@ test("an edited answer follows the message and the question that led to it", asy
   expect(said).toEqual(["Ask", "Where?", "Bergen"]);
 });
 
+test("an edited answer does not make a schedule's input the user's words", async () => {
+  const { chat, server } = await setUp();
+  await server.runtime.schedule("desk", "Ask", { at: new Date(), threadId: "t", userId: "ann" });
+  await server.runtime.recover();
+  await vi.waitUntil(async () => (await server.runtime.inbox()).length > 0);
+  await chat.sendMessage({ text: "Oslo" });
+  await chat.sendMessage({ text: "Bergen", messageId: chat.messages[0].id });
+  expect(reply(chat)).toBe("3: Bergen");
+});
+
 test("an edit that is refused drops nothing", async () => {
   const { chat, server } = await setUp();
   await chat.sendMessage({ text: "A" });

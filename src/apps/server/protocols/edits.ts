@@ -4,7 +4,7 @@ import { isOver } from "../../../core/journal/events.ts";
 import type { RunSummary } from "../../../core/journal/indexes.ts";
 import { findRun, readHeader } from "../../../core/journal/store.ts";
 import { wasRewound } from "../../../core/runtime/rewind.ts";
-import { droppedRuns } from "../../../core/thread/dropped-runs.ts";
+import { isDropped } from "../../../core/thread/dropped-runs.ts";
 import { type InputMessage, messagesOf } from "../../../core/thread/input.ts";
 import { inputText, RunView } from "../../../core/thread/view.ts";
 import type { Runnable } from "../../../index.ts";
@@ -12,6 +12,7 @@ import { StepwellError } from "../../../util/errors.ts";
 import { asText } from "../../../util/json.ts";
 import { hash } from "../../../util/text.ts";
 import { acceptInput, textIn } from "../input.ts";
+import { requireNoOperatorMessage } from "../rewind.ts";
 import type { Session } from "../session.ts";
 import { type Exchange, findRepeat, submitMessage } from "./chat.ts";
 import { type ChatMessage, inputOf, isInputOf, readWithoutFiles, versionKey } from "./repeats.ts";
@@ -85,8 +86,10 @@ async function revisit(session: Session, message: Identified, intent: Intent): P
   acceptInput(agent, inputOf(agent, message));
   const earlier = latest.requestId === undefined ? [] : await beforeAnswer(session, run.id, latest.requestId);
   // With the keys, a copy of this request that is in flight too does not drop the run that this one starts.
-  const { runtime } = session.service.parts;
-  await runtime.rewind(threadId, { before: run.id, key: rewindKey(intent) ?? nextKey });
+  const rewind = { before: run.id, key: rewindKey(intent) ?? nextKey };
+  const { runtime, store } = session.service.parts;
+  await requireNoOperatorMessage(store, threadId, rewind);
+  await runtime.rewind(threadId, rewind);
   if (earlier.length > 0) await runtime.seed(threadId, earlier, { userId: run.userId, key: nextKey });
   return submitMessage(session, { ...message, key: nextKey });
 }
@@ -101,7 +104,7 @@ async function isRetry(session: Session, { threadId }: Identified, { run }: Vers
   const { action } = intent;
   const { store } = session.service.parts;
   if (action === "send") return true;
-  if ((await droppedRuns(store, [run])).size > 0) return false;
+  if (await isDropped(store, run)) return false;
   if (action === undefined) return true;
   const later = await store.runs({ threadId, after: run.id });
   const key = rewindKey(intent);
@@ -163,7 +166,8 @@ async function latestVersion(
 /** A rewind drops whole runs. For an answer in the middle of one, these messages put back what was said before it. */
 async function beforeAnswer(session: Session, runId: string, requestId: string) {
   const { header, records } = await RunView.read(session.service.parts.store, runId);
-  const messages: unknown[] = [...messagesOf(header.input)];
+  // What is put back counts as the user's own words, which the input of a schedule, a reminder or an outsider is not.
+  const messages: unknown[] = header.schedule || header.untrusted ? [] : [...messagesOf(header.input)];
   const questions = new Map<string, string>();
   for (const record of records) {
     if (record.type === "asked" && record.request.kind === "question")

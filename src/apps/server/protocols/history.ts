@@ -9,7 +9,7 @@ import { allRuns, readHeader } from "../../../core/journal/store.ts";
 import type { Message } from "../../../core/model/messages.ts";
 import { type Numbered, Position } from "../../../core/runtime/watch/position.ts";
 import { endedKey } from "../../../core/runtime/watch/progress.ts";
-import { droppedRuns } from "../../../core/thread/dropped-runs.ts";
+import { droppedRuns, isDropped } from "../../../core/thread/dropped-runs.ts";
 import { safeHistory } from "../end-user.ts";
 import { notFound } from "../errors.ts";
 import type { ServerEvent } from "../events.ts";
@@ -170,7 +170,7 @@ export async function* runUpdates(
 ): AsyncGenerator<Numbered<RunUpdate | RunsDropped>[]> {
   const { id: runId, createdAt } = run;
   if (run.kind === REWIND) return yield [{ event: { type: "dropped", runIds: await droppedBy(session, run) } }];
-  if (run.kind === "takeover" || (await droppedRuns(session.service.parts.store, [run])).size > 0) return;
+  if (run.kind === "takeover" || (await isDropped(session.service.parts.store, run))) return;
   const reader = await RunReader.of(session, run);
   const { view } = reader;
   let [sent, state] = [new Map<string, string>(), ""];

@@ -155,23 +155,15 @@ async function streamOf(
       yield { type: event.type === "step" ? "start-step" : "finish-step" };
     // A client fails on a chunk that it does not know, and its request does not tell its version.
     else if (event.type === "retry") yield resetStep ? { type: "reset-step" } : { type: "data-retry", data: {} };
-    // This takes a part out of the state in which useChat would send its approval again.
-    else if (event.type === "pending")
+    // For a pending call, this takes its part out of the state in which useChat would send its approval again.
+    else if (event.type === "call" || event.type === "pending")
       yield {
         type: "tool-input-available",
         toolCallId: event.id,
         toolName: event.name,
         input: event.input,
         providerExecuted: true,
-      };
-    else if (event.type === "call")
-      yield {
-        type: "tool-input-available",
-        toolCallId: event.id,
-        toolName: event.name,
-        input: event.input,
-        providerExecuted: true,
-        toolMetadata: event.isOnClient ? ON_CLIENT : undefined,
+        toolMetadata: event.type === "call" && event.isOnClient ? ON_CLIENT : undefined,
       };
     else if (event.type === "result") {
       const { id: toolCallId, output = null, error } = event;

@@ -91,3 +91,20 @@ test("an edit does not give a thread back to its agent", async () => {
   expect([subject.requests.length, linesOf(chat.messages)]).toEqual([1, ["do refund"]]);
   expect(await as("olga").takeover("t")).toMatchObject({ status: "taken-over" });
 });
+
+test("no chat and no user removes an operator's message, and an admin can", async () => {
+  const { url, as } = await serve({ agents: [desk(tools)], authenticate });
+  const [ann, root] = [as("ann"), as("root")];
+  const chat = openChat(url, { token: "ann" });
+  await chat.sendMessage({ text: "Hi" });
+  await root.post("t", "I have sent a new lamp.");
+  const { runs } = await ann.thread("t");
+  await chat.regenerate();
+  expect(chat.error.message).toContain("operator's message");
+  for (const { id } of runs) await refused(ann.rewind("t", { before: id }), 403);
+  expect(linesOf(await ann.chatHistory("t"))).toEqual(["Hi", "Hello.", "I have sent a new lamp."]);
+
+  await root.rewind("t", { before: runs[1].id });
+  await ann.rewind("t", { before: runs[0].id });
+  expect(await ann.chatHistory("t")).toEqual([]);
+});

@@ -2,8 +2,8 @@ import { z } from "zod";
 import type { RunQuery } from "../../../core/journal/store.ts";
 import { notFound } from "../errors.ts";
 import { followThread, THREAD_STREAM } from "../follow-thread.ts";
+import { requireNoOperatorMessage } from "../rewind.ts";
 import { NAME, PAGE, route } from "../route.ts";
-
 import type { Session } from "../session.ts";
 import { SUMMARY } from "./schemas.ts";
 
@@ -70,7 +70,10 @@ export const THREAD_ROUTES = [
     body: z.strictObject({ before: NAME, key: NAME.optional() }),
     returns: z.object({ rewound: z.literal(true) }),
     async handle({ session, id, body }) {
-      await session.service.parts.runtime.rewind(await existing(session, id), body);
+      const { runtime, store } = session.service.parts;
+      await existing(session, id);
+      if (!session.caller.admin) await requireNoOperatorMessage(store, id, body);
+      await runtime.rewind(id, body);
       return { rewound: true };
     },
   }),

@@ -207,3 +207,13 @@ test("its text passes the agent's guards, and a chain of reminders has an end", 
   expect(await runtime.recover()).toMatchObject([{ text: expect.stringContaining("At most 100 reminders") }]);
   expect(await runtime.schedules()).toEqual([]);
 });
+
+test("a rewind takes a reminder back, so the model is not told that it stands, and sets another unasked", async () => {
+  const desk = obedient();
+  const { runtime } = await booted(desk);
+  const first = await runtime.run(desk, "Set", ON_THREAD);
+  await runtime.rewind("t", { before: first.id });
+  const again = await runtime.run(desk, "Set", ON_THREAD);
+  expect([again.status, userTexts(desk.model.requests.at(-1))]).toEqual(["done", ["Set"]]);
+  expect(await runtime.schedules()).toMatchObject([{ setBy: again.id }]);
+});

@@ -39,7 +39,8 @@ export function remindersFor(
   let count = 0;
 
   async function refuseUnlessLive(): Promise<void> {
-    if (context.isTransient) throw new Error("This run is kept nowhere, so it has no reminders. Use createRuntime().");
+    if (context.mode === "transient")
+      throw new Error("This run is kept nowhere, so it has no reminders. Use createRuntime().");
     // A replay, a dry run and an eval have a store of their own, which nobody sweeps.
     if (!context.interceptor && (await store.thread(threadId))?.origin !== "live")
       throw new Error("This thread is a copy of another, so it has no reminders.");
