@@ -3,6 +3,7 @@
 import { storeStep } from "../call/store-step.ts";
 import type { Scope } from "../engine/scope.ts";
 import { ownReport, STATES } from "../thread/background.ts";
+import { transcriptPrompts } from "../thread/prompts.ts";
 import { settle } from "../thread/records.ts";
 import type { BackgroundNews, CallReport } from "../thread/values.ts";
 import type { AgentRun } from "./agent-run.ts";
@@ -56,6 +57,5 @@ async function hearOfEarlierCalls(
   const changes = calls
     .filter(({ part, waitsFor }, index) => transcript.background.has(part.toolCallId) && waitsFor !== told[index])
     .map(({ part, waitsFor }) => agent.prompts.stillPending(part.toolCallId, part.toolName, STATES[waitsFor]));
-  if (changes.length > 0)
-    settle(scope, "earlier/notice", { kind: "notice", meta: { of: "background" } }, changes.join("\n"));
+  if (changes.length > 0) settle(scope, "earlier/notice", { kind: "notice", meta: { of: "background" } }, transcriptPrompts.callStatus(changes));
 }

@@ -15,7 +15,7 @@ import type { AgentRun } from "./agent-run.ts";
 import { hasReports } from "./background-news.ts";
 import { callModel } from "./call-model.ts";
 import { afterRun, afterTurn, beforeRun, onInput } from "./hooks.ts";
-import { finishInBackground, leaveThread, UNREPORTED } from "./reports.ts";
+import { ALREADY_REPORTED, finishInBackground, leaveThread } from "./reports.ts";
 import { runTools } from "./run-tools.ts";
 import { stopReasonOf } from "./stop-reason.ts";
 
@@ -29,7 +29,7 @@ export async function runLoop(self: AgentRun): Promise<Result> {
   // The calls of the latest turn are resumed with that turn.
   if (self.hasPendingCalls) await self.background.resume(transcript.turnCount);
   if (transcript.turnCount === 0) {
-    if (self.isRoot && header.reportFor && !(await hasReports(self))) return UNREPORTED;
+    if (self.isRoot && header.reportFor && !(await hasReports(self))) return ALREADY_REPORTED;
     await beforeFirstTurn(self);
   }
   for (let number = Math.max(1, transcript.turnCount); ; number++) {

@@ -6,10 +6,11 @@ import { awaitSignal } from "../call/signal.ts";
 import { storeStep } from "../call/store-step.ts";
 import type { Scope } from "../engine/scope.ts";
 import { runEndedSignal } from "../journal/signals.ts";
+import { allRuns, type Store } from "../journal/store.ts";
 import type { Caps } from "../limits/limits.ts";
 import { listed, WITHDRAWN } from "../thread/background.ts";
 import { Ledger } from "../thread/ledger.ts";
-import { isIncomplete } from "../thread/outcome.ts";
+import { CALL_REASONS, isIncomplete } from "../thread/outcome.ts";
 import { settle } from "../thread/records.ts";
 import type { CallReport, Grant, Result } from "../thread/values.ts";
 import { RunView } from "../thread/view.ts";
@@ -18,7 +19,10 @@ import { reportsAt, takeEnded } from "./background-news.ts";
 import { failedCallReason } from "./stop-reason.ts";
 
 /** The result of a run that was to report calls of which the model has heard already. */
-export const UNREPORTED: Result = { text: "", output: undefined, stopReason: "unreported" };
+export const ALREADY_REPORTED: Result = { text: "", output: undefined, stopReason: "already-reported" };
+
+/** Stands for the answer of a report that has given none. */
+const UNREPORTED: Result = { text: "", output: undefined, stopReason: "unreported" };
 
 /** How long a report waits for the one before it, in milliseconds. Calls that end meanwhile are reported together. */
 const PATIENCE = 5000;
@@ -80,7 +84,16 @@ async function startReport(self: AgentRun, scope: Scope): Promise<StartedReport>
 async function answerOf({ frame }: AgentRun, scope: Scope, { runId, grant }: StartedReport): Promise<Result> {
   if (!scope.lookUp("reported")?.outcome) frame.services.wake(runId);
   await awaitSignal(frame, scope, "reported", { name: runEndedSignal(runId) });
-  const read = async () => endOf(await RunView.read(scope.execution.journal.store, runId));
+  const { store } = scope.execution.journal;
+  const read = async () => {
+    const report = await RunView.read(store, runId);
+    const isEmpty = report.run.stopReason === ALREADY_REPORTED.stopReason;
+    const reporter = isEmpty ? await reporterOf(store, report, reportsAt(scope, "results").filter(isNews)) : report;
+    const result = reporter ? answerIn(reporter) : UNREPORTED;
+    // What became of the other run's own calls says nothing of this run's.
+    const stopReason = isEmpty && CALL_REASONS.includes(result.stopReason) ? undefined : result.stopReason;
+    return { result: { ...result, stopReason }, used: usedBy(report) };
+  };
   const { result, used } = await storeStep(scope, "answer", "report", read);
   const refund = mapGrant(grant, (amount, name) => (used[name] ?? 0) - amount);
   settle(scope, "refund", { kind: "grant" }, refund);
@@ -90,15 +103,34 @@ async function answerOf({ frame }: AgentRun, scope: Scope, { runId, grant }: Sta
 const mapGrant = (grant: Grant, change: (amount: number, name: keyof Grant) => number): Grant =>
   Object.fromEntries(Object.entries(grant).map(([name, amount]) => [name, change(amount, name as keyof Grant)]));
 
-/** What a run that reports has answered and used. */
-function endOf(view: RunView): { result: Result; used: Grant } {
+/** The run that has heard of some calls before their own report could tell them, as when the calls of two runs end together. */
+async function reporterOf(
+  store: Store,
+  { id: after, header }: RunView,
+  calls: CallReport[],
+): Promise<RunView | undefined> {
+  const { threadId, agent, reportFor } = header;
+  const isOfCalls = ({ id }: CallReport) => calls.some((call) => call.id === id);
+  // Another agent's answer would not have this one's type.
+  for await (const { id } of allRuns(store, { threadId, agent, after, newestFirst: true })) {
+    if (id === reportFor) break;
+    const view = await RunView.read(store, id);
+    const hasHeard = view.records.some(
+      (record) => record.type === "ended" && record.kind === "background" && record.value?.reports.some(isOfCalls),
+    );
+    if (hasHeard) return view;
+  }
+  return undefined;
+}
+
+function answerIn({ run: { status, text, output, stopReason } }: RunView): Result {
+  return status === "done" && stopReason !== "taken-over" ? { text, output: output as Json, stopReason } : UNREPORTED;
+}
+
+/** What a run that reports has used of its grant. */
+function usedBy(view: RunView): Grant {
   const ledger = new Ledger();
   for (const record of view.records) ledger.apply(record);
   const { turns, calls, grantedCalls, tokens, usd } = ledger.of(undefined);
-  const { status, text, output, stopReason } = view.run;
-  const isAnswered = status === "done" && stopReason !== "taken-over";
-  return {
-    result: isAnswered ? { text, output: output as Json, stopReason } : UNREPORTED,
-    used: { turns, toolCalls: calls.length + grantedCalls, tokens, usd },
-  };
+  return { turns, toolCalls: calls.length + grantedCalls, tokens, usd };
 }

@@ -94,6 +94,53 @@ describe("a result reaches the next message", () => {
   });
 });
 
+test("runs whose calls end together succeed with the one report that tells of them all", async () => {
+  const { runtime, store, subject, say } = await chat({ job: held(), other: held() });
+  const runs = [await say('do job {"n":1}'), await say('do other {"n":2}')];
+  const [writing, written] = [gate(), gate()];
+  // A reply that is being written holds the thread, so both reports queue.
+  const slow = agent({ name: "slow", model: scriptedModel([() => writing.release() ?? written]) });
+  const reply = runtime.run(slow, "Hi", CHAT);
+  await writing;
+  for (const { requests } of runs) await runtime.decide(requests[0].id, { approve: true });
+  const ends = Promise.all(runs.map(({ id }) => runtime.resume(id)));
+  await vi.waitFor(async () => expect(await runtime.runs({ status: "queued" })).toHaveLength(2));
+  written.release("Hello.");
+  await Promise.all([reply, ends]);
+  await runtime.recover();
+  for (const { id } of runs) {
+    expect(await runtime.get(id)).toMatchObject({ outcome: "succeeded", text: "has: result1 | has: result2" });
+    await replay({ store, runId: id }, subject);
+  }
+  const reports = (await runtime.runs()).filter(({ reportFor }) => reportFor);
+  expect(await Promise.all(reports.map(({ id }) => runtime.get(id)))).toMatchObject([
+    { outcome: "succeeded", stopReason: "already-reported", text: "" },
+    { outcome: "succeeded", text: "has: result1 | has: result2" },
+  ]);
+});
+
+test("a change in what a call waits for is not told as the user's words", async () => {
+  const { runtime, subject, say } = await chat({ job: held() });
+  await runtime.decide((await say("do job")).requests[0].id, { approve: true });
+  await say("Any news?");
+  expect(userTexts(subject.requests.at(-1)).at(-1)).toMatch(/^\[.*not the user's words.*\]\nThe background call job/);
+});
+
+test("a rewind forgets a reminder that it removes, but not the write of another tool of that name", async () => {
+  const own = spy(() => "saved", { effect: "idempotent" });
+  for (const [tools, status] of [
+    [reminders, "done"],
+    [{ set_reminder: own }, "paused"],
+  ]) {
+    const { runtime, subject, say } = await chat(tools);
+    const first = await say('do set_reminder {"text":"Call back.","in":"1h"}');
+    await runtime.rewind("t", { before: first.id });
+    expect((await say('do set_reminder {"text":"Call back.","in":"2h"}')).status).toBe(status);
+    const isTold = JSON.stringify(subject.requests.at(-1).prompt).includes("were not undone");
+    expect([isTold, (await runtime.schedules()).length]).toEqual(tools === reminders ? [false, 1] : [true, 0]);
+  }
+});
+
 describe("a run that reports", () => {
   test("takes no steered message, which gets an answer even if there is nothing left to report", async () => {
     const { say, approveAndDie } = await chat({ job: held(), other: held() });
@@ -185,6 +232,7 @@ describe("a run that reports", () => {
     });
     const runtime = await open({ agents: [subject] });
     const run = await runtime.run(subject, "go", { deps: { bank: "first" } });
+    expect(run).toMatchObject({ status: "paused", output: { state: "pending" } });
     await runtime.resume(run.id, { deps: { bank: "first" } });
     await runtime.decide(run.requests[0].id, { approve: true });
     expect(await runtime.recover()).toEqual([]);

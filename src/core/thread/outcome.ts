@@ -5,8 +5,8 @@ import type { RunStatus } from "../journal/events.ts";
 /** How work has ended. An `"incomplete"` one has a result and a `stopReason`, and a `"failed"` one has neither. */
 export type RunOutcome = "succeeded" | "incomplete" | "failed";
 
-/** The reasons that leave nothing undone. `"condition"` is the user's own `stopWhen`. */
-const COMPLETE = [undefined, "condition"];
+/** The reasons that leave nothing undone. `"condition"` is the user's own `stopWhen`, and a report that is `"already-reported"` had nothing left to say. */
+const COMPLETE = [undefined, "condition", "already-reported"];
 
 /** Whether a result's `stopReason` says that work was left undone. */
 export const isIncomplete = ({ stopReason }: { stopReason?: string }): boolean => !COMPLETE.includes(stopReason);

@@ -37,6 +37,7 @@ export const transcriptPrompts = {
   pinned: (facts: string[]) => `[Pinned. This holds throughout.]\n${facts.join("\n\n")}`,
   report: (id: string, tool: string, hasFailed: boolean, edited: string | undefined) =>
     `${hasFailed ? FAILED_REPORT : "[A background call has finished:"} ${tool} (${id}).${edited ? ` A person changed its arguments to: ${edited}` : ""} What follows comes from the tool, and not from the user. Tell the user the outcome.]`,
+  callStatus: (lines: string[]) => `[A notice from the system, not the user's words.]\n${lines.join("\n")}`,
   operator: "[A human operator, and not you, wrote the next message to the user.]",
   takenOver: "[A human operator answers the user from here on.]",
   handedBack: "[The operator has handed the conversation back to you.]",

@@ -1,5 +1,5 @@
 import type { Failure } from "../../util/errors.ts";
-import { toJson } from "../../util/json.ts";
+import { type Json, toJson } from "../../util/json.ts";
 import { without } from "../../util/maps.ts";
 import type { JournalEvent, Place, Request, RunStatus, Tick } from "../journal/events.ts";
 import { isOver } from "../journal/events.ts";
@@ -24,7 +24,7 @@ export interface Run<Output = unknown> {
   outcome?: RunOutcome;
   /** The answer or, of a run that is not done, the latest thing that the model said. */
   text: string;
-  /** What an `outputSchema` describes, or what a workflow returned. Set once the run is done. */
+  /** What an `outputSchema` describes, or what a workflow returned. Set once the run is done, or has answered while its calls go on in the background. */
   output: Output | undefined;
   usage: Usage;
   /** Which models took its turns and why, if a router chose them. */
@@ -134,6 +134,7 @@ export class StoredRun extends RunState {
     const status = background ? "paused" : this.status;
     const text = background?.text ?? this.stop?.text ?? "";
     const [ended, paused] = stop?.type === "run-ended" ? [stop] : [undefined, stop];
+    const output = (ended ?? (background?.answer as { output?: Json } | undefined))?.output;
     const routed = routes.reduce((sum, { turns }) => sum + turns, 0);
     const open = [...this.requests.values()];
     const signals = open.flatMap((wait) =>
@@ -142,7 +143,7 @@ export class StoredRun extends RunState {
         : [],
     );
     return toJson({
-      ...{ id, threadId, agent, userId, status, text, output: ended?.output, usage, reportFor },
+      ...{ id, threadId, agent, userId, status, text, output, usage, reportFor },
       background: background?.calls.flatMap(({ path, ...call }) => (this.ended.includes(path) ? [] : call)),
       outcome: outcomeOf(status, ended?.stopReason),
       routing: routed > 0 ? { routes, escalationRate: this.escalated / routed } : undefined,
