@@ -64,7 +64,8 @@ export function nextStep(request: string, outcome: Outcome, answerTool: string):
 }
 
 /** What the model is shown to have answered, if the user has written before it could say that a call is pending. */
-export const PENDING_ANSWER = "That is not done yet: it is pending. I will tell you when it is.";
+export const pendingAnswer = (state: string): string =>
+  `Your request is still pending: it ${state}. I will tell you as soon as it is done.`;
 
 /** Asks the model whether a request needs the tools at all, with the first word of either reply. */
 export const SUBJECT = {

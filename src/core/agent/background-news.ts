@@ -57,5 +57,11 @@ async function hearOfEarlierCalls(
   const changes = calls
     .filter(({ part, waitsFor }, index) => transcript.background.has(part.toolCallId) && waitsFor !== told[index])
     .map(({ part, waitsFor }) => agent.prompts.stillPending(part.toolCallId, part.toolName, STATES[waitsFor]));
-  if (changes.length > 0) settle(scope, "earlier/notice", { kind: "notice", meta: { of: "background" } }, transcriptPrompts.callStatus(changes));
+  if (changes.length > 0)
+    settle(
+      scope,
+      "earlier/notice",
+      { kind: "notice", meta: { of: "background" } },
+      transcriptPrompts.callStatus(changes),
+    );
 }

@@ -16,6 +16,7 @@ import type { CallReport, Grant, Result } from "../thread/values.ts";
 import { RunView } from "../thread/view.ts";
 import type { AgentRun } from "./agent-run.ts";
 import { reportsAt, takeEnded } from "./background-news.ts";
+import { afterRun } from "./hooks.ts";
 import { failedCallReason } from "./stop-reason.ts";
 
 /** The result of a run that was to report calls of which the model has heard already. */
@@ -46,7 +47,12 @@ export async function finishInBackground(self: AgentRun): Promise<Result> {
     }
     if (reportsAt(scope, "results").some(isNews)) answers.push(answerOf(self, scope, await startReport(self, scope)));
   }
-  return resultOf(self, await Promise.all(answers));
+  const result = resultOf(self, await Promise.all(answers));
+  // A run that was moved has not answered until now.
+  const { scope } = self.frame;
+  if (!scope.execution.journal.state.background?.answer && result.text)
+    await afterRun(self, scope.at("background"), result);
+  return result;
 }
 
 /** The model knows of a call that it has withdrawn, unless a write of it may have happened. */

@@ -93,5 +93,6 @@ export const withheldAnswer = (block: string): string => `The answer was withhel
 /** Why an answer is withheld if such a hook has failed. */
 export const UNCHECKED_ANSWER = "It could not be checked.";
 
-/** Whether a result is the default text for a call that is pending in the background. */
-export const isReceipt = (text: string): boolean => /^(Not finished: this call|Nothing new was started:) /.test(text);
+/** What a call waits for, if a text holds the default receipt of a background call. */
+export const stateInReceipt = (text: string): string | undefined =>
+  /call \(call_\w+\) is (?:already pending|pending in the background), and ([^.]+)\./.exec(text)?.[1];

@@ -284,6 +284,18 @@ describe('ifBusy: "background"', () => {
     expect((await replies(expired.runtime)).at(-1)).toContain("Nobody replied in time");
   });
 
+  test("shows middleware the moved run once, with its approval and its real result", async () => {
+    const seen = [];
+    const afterRun = ({ text, toolCalls, approvals }, { input }) =>
+      void seen.push({ input, text, toolCalls, approvals });
+    const { runtime, request } = await waitingRefund({}, {}, { middleware: [{ name: "audit", afterRun }] });
+    await runtime.decide(request.id, { approve: true });
+    await runtime.resume(request.runId);
+    expect(seen.filter(({ input }) => input.startsWith("do refund"))).toMatchObject([
+      { text: "has: paid 120", toolCalls: [{ output: "paid 120" }], approvals: [{ decision: { approve: true } }] },
+    ]);
+  });
+
   test("does not use up the waiting run's turns", async () => {
     const { runtime, request, say } = await waitingRefund({}, {}, { limits: { turns: 3 } });
     for (let count = 0; count < 40; count++) expect((await say(`Hello ${count}`)).outcome).toBe("succeeded");

@@ -100,6 +100,15 @@ test("the agent escalates: it finishes its reply, and the inbox has the thread u
   await vi.waitFor(() => expect(onRequest).toHaveBeenCalledTimes(2), 10_000);
 });
 
+test("a message that is posted while its thread is deleted does not bring the thread back", async () => {
+  const { boot } = world();
+  const runtime = await boot();
+  await runtime.run(desk({}), "Hi", T);
+  const operator = await boot({}, { onAppend: (when) => when === "before" && runtime.deleteUser("ann") });
+  await expect(operator.post("t", "Dear Ann")).rejects.toMatchObject({ code: "thread_not_found" });
+  expect(await runtime.runs()).toEqual([]);
+});
+
 test("bad input is refused, and nothing is stored", async () => {
   const runtime = await open();
   for (const act of [() => runtime.takeOver("t"), () => runtime.post("t", "Hi"), () => runtime.handBack("t")])

@@ -11,6 +11,7 @@ import { NO_USAGE } from "../journal/usage.ts";
 import { moveToBackground } from "./background.ts";
 import type { RuntimeContext } from "./context.ts";
 import { openJournal, refreshExecution } from "./context.ts";
+import { deleteThread } from "./retention.ts";
 import { tryThread } from "./threads.ts";
 
 /** Who has a thread in the agent's place. Until an operator has taken a thread that its agent has escalated, there is no `by`. */
@@ -127,8 +128,11 @@ async function record(
     operator,
     at,
   };
-  if ((await store.append({ runId, after: 0, events: [created, ended], flush: true })) === "ok")
-    notifier.onStored(runId, ended);
+  if ((await store.append({ runId, after: 0, events: [created, ended], flush: true })) !== "ok") return;
+  // It is the first run only if the thread has been deleted since it was looked up, and it must not bring that back.
+  if ((await store.runs({ threadId, limit: 1 }))[0]?.id === runId) await deleteThread(context, threadId);
+  await requireThread(context, threadId);
+  notifier.onStored(runId, ended);
 }
 
 /** A run sees only the runs before it, so those that came before a takeover are told of it. */

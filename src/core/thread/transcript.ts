@@ -397,6 +397,8 @@ export class Transcript {
     const { value = {}, error } = report;
     const turn = { calls: [call.part], results: [error ? { error } : { value }] };
     if (call.isOwn && error?.code !== WITHDRAWN) recordTurn(this.tools, turn, this.turnCount, NONE, NONE);
+    // Its run takes no further turn, and middleware should see the result and not the receipt.
+    if (call.isOwn && call.isMoved) this.turns.at(-1)?.results.splice(call.index, 1, ...turn.results);
     this.add(reportMessage(report), "report", true);
     const slot = this.prompt.slots.at(-1);
     if (slot?.source === "report") slot.tool = report.tool;

@@ -1,5 +1,5 @@
 import type { LanguageModelV3Message, LanguageModelV3Prompt, LanguageModelV3ToolResultOutput } from "@ai-sdk/provider";
-import { isReceipt } from "../../../core/call/prompts.ts";
+import { stateInReceipt } from "../../../core/call/prompts.ts";
 import * as prompts from "../prompts.ts";
 import type { Message, Outcome } from "../types.ts";
 import type { Request, Tool } from "./request.ts";
@@ -27,22 +27,23 @@ export function toMessages(request: Request): Message[] {
   const messages: Message[] = [{ role: "system", text: systemText(instructions.join("\n\n"), request) }];
   const hasTools = request.tools.length > 0;
   let task = "";
-  let [afterResults, afterReceipt] = [false, false];
+  let afterResults = false;
+  let pending: string | undefined;
   for (const message of prompt.slice(instructions.length)) {
     const parts: Part[] = message.role === "system" ? [{ type: "text", text: message.content }] : message.content;
     let text = parts.map(partText).filter(Boolean).join("\n");
     if (!text) continue;
     // A message after a receipt is a new request. Any other in the middle of a tool loop adds to the request.
-    if (message.role === "user" && afterReceipt) {
-      messages.push({ role: "assistant", text: answerText(prompts.PENDING_ANSWER, request) });
+    if (message.role === "user" && pending !== undefined) {
+      messages.push({ role: "assistant", text: answerText(prompts.pendingAnswer(pending), request) });
       afterResults = false;
     }
-    afterReceipt = false;
+    pending = undefined;
     if (message.role === "user") task = afterResults ? `${task}\n${text}` : text;
     if (message.role === "tool" && hasTools) {
       const outcomes = parts.flatMap((part) => (part.type === "tool-result" ? outcome(part.output) : []));
       const worst = outcomes.find((kind) => kind !== "result") ?? "result";
-      afterReceipt = worst === "pending";
+      if (worst === "pending") pending = stateInReceipt(text);
       text += prompts.nextStep(shorten(task), worst, request.answerTool);
     }
     const isAnswer = message.role === "assistant" && !parts.some(({ type }) => type === "tool-call");
@@ -71,7 +72,7 @@ export function hasAttachments(prompt: LanguageModelV3Prompt): boolean {
 /** Classifies a tool result. Many tools return errors as values, so the text is checked too. */
 export function outcome(output: LanguageModelV3ToolResultOutput): Outcome {
   const text = outputText(output).trim();
-  if (isReceipt(text)) return "pending";
+  if (stateInReceipt(text) !== undefined) return "pending";
   if (/^(?:Error:|\{\s*"error": ?["{])/.test(text)) return "error";
   return /^(?:\[\]|\{"\w+": ?\[\]\}|No [^,;]{1,60}|.{0,60}[Nn]ot found\.?)$/.test(text) ? "nothing" : "result";
 }
