@@ -123,7 +123,7 @@ test("a change in what a call waits for is not told as the user's words", async 
   const { runtime, subject, say } = await chat({ job: held() });
   await runtime.decide((await say("do job")).requests[0].id, { approve: true });
   await say("Any news?");
-  expect(userTexts(subject.requests.at(-1)).at(-1)).toMatch(/^\[.*not the user's words.*\]\nThe background call job/);
+  expect(userTexts(subject.requests.at(-1)).at(-2)).toMatch(/^\[.*not the user's words.*\]\nThe background call job/);
 });
 
 test("a rewind forgets a reminder that it removes, but not the write of another tool of that name", async () => {
