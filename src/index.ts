@@ -17,7 +17,7 @@ import type { RuntimeOptions as Options } from "./wiring/runtime.ts";
 import { openRuntime } from "./wiring/runtime.ts";
 
 export type { StopCondition, ToolCall, Turn } from "./core/call/middleware.ts";
-export type { Request, RunStatus } from "./core/journal/events.ts";
+export type { ApprovalRule, Request, RunStatus } from "./core/journal/events.ts";
 export type { Store } from "./core/journal/store.ts";
 export type { Usage } from "./core/journal/usage.ts";
 export type { Limits } from "./core/limits/limits.ts";

@@ -17,6 +17,7 @@ export type AsToolOptions = Pick<
   Tool,
   | "description"
   | "needsApproval"
+  | "describe"
   | "expiry"
   | "risk"
   | "rateLimit"

@@ -34,7 +34,8 @@ export function describeRequest(request: Request, flags: Flags, stream: NodeJS.W
 }
 
 /** The arguments are shown whole: nobody should approve what they have only seen the start of. */
-function heading({ kind, question, input, schema, expiresAt, path }: Request, stream: NodeJS.WriteStream): string[] {
+function heading(request: Request, stream: NodeJS.WriteStream): string[] {
+  const { kind, question, input, schema, expiresAt, path, approvers, role, approvedBy = [] } = request;
   const left =
     expiresAt === undefined
       ? ""
@@ -51,6 +52,9 @@ function heading({ kind, question, input, schema, expiresAt, path }: Request, st
     item && `For item ${item}`,
     !repeatsQuestion && json?.replaceAll("\n", "\n  "),
     wanted && `Answer with: ${wanted}`,
+    approvers &&
+      `${approvedBy.length} of ${approvers} approvals${approvedBy.length > 0 ? `: ${approvedBy.join(", ")}` : ""}`,
+    role && `Needs the role ${role}. Give it with --role.`,
     kind === "blocked" && "Approving tries the run again, and denying cancels it.",
     kind === "escalation" && "Approving takes the conversation over, and denying leaves it to the agent.",
   ].flatMap((text) => (text ? `  ${sanitize(text)}` : []));
@@ -109,7 +113,11 @@ export async function askInline(runtime: Runtime, requests: Request[]): Promise<
       if (text === undefined) return false;
       if (text === "") break;
       try {
-        await runtime.decide(request.id, { ...decisionOf(request, text), by: currentUser() });
+        await runtime.decide(request.id, {
+          ...decisionOf(request, text),
+          by: currentUser(),
+          revision: request.revision ?? 0,
+        });
       } catch (error) {
         if (!(error instanceof StepwellError) || error.code.startsWith("store")) throw error;
         say(`  ${oneLine(messageOf(error), 500)}`);

@@ -18,6 +18,7 @@ export interface Flags {
   allowWrites?: boolean;
   json?: boolean;
   by?: string;
+  role?: string;
   note?: string;
   reason?: string;
   input?: string;

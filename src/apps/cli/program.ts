@@ -32,6 +32,7 @@ const OPTIONS = {
   allowWrites: ["--allow-writes", "let the built-in file tools write without asking"],
   json: ["--json", "print JSON"],
   by: ["--by <name>", "who decides (default: your user name)"],
+  role: ["--role <role>", "the role in which you decide, for a request that needs one"],
   operator: ["--by <name>", "the operator (default: your user name)"],
   note: ["--note <text>", "a private remark for the journal; the model and the user are not told"],
   reason: ["--reason <text>", "why; the model is told"],
@@ -137,10 +138,15 @@ const COMMANDS: [usage: string, summary: string, options: Option[], action: Acti
   [
     "approve <request>",
     "approve a call, or double a limit, and continue the run",
-    ["input", "note", "by", ...RESUME_OPTIONS],
+    ["input", "note", "by", "role", ...RESUME_OPTIONS],
     approve,
   ],
-  ["deny <request>", "refuse a request, and continue the run", ["reason", "note", "by", ...RESUME_OPTIONS], deny],
+  [
+    "deny <request>",
+    "refuse a request, and continue the run",
+    ["reason", "note", "by", "role", ...RESUME_OPTIONS],
+    deny,
+  ],
   [
     "answer <request> <answer...>",
     "answer a question, settle a call in doubt (yes or no), or set a new limit",

@@ -52,7 +52,9 @@ function settle(prefix: string, flags: Flags, decide: (request: Request) => Deci
     const request = (await findRequest(store, await resolveId(store, "request", prefix))) as Request;
     const runtime = await createRuntime({ store });
     const decision = decide(request);
-    await runtime.decide(request.id, { ...decision, note: flags.note, by: flags.by ?? currentUser() });
+    const who = { by: flags.by ?? currentUser(), roles: flags.role === undefined ? undefined : [flags.role] };
+    const { alreadyDecided } = await runtime.decide(request.id, { ...decision, note: flags.note, ...who });
+    if (alreadyDecided) say(`Someone was first: ${oneLine(alreadyDecided, 500)}.`);
     const run = await runtime.get(request.runId);
     if (["in_doubt", "blocked", "escalation"].includes(request.kind) && isOver(run.status)) {
       if (flags.json) printJson(run);

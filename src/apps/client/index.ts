@@ -208,7 +208,8 @@ export function createClient({ url, token, fetch: send = (url, init) => fetch(ur
     ) => request<Run>("POST", `runs/${part(runId)}/fork`, { query: { wait }, body, signal }),
     inbox: (query: Page = {}) => request<InboxItem[]>("GET", "requests", { query }),
     /** Decides a request, and so continues its run. */
-    decide: (requestId: string, body: Decision) => request<Request>("POST", `requests/${part(requestId)}`, { body }),
+    decide: (requestId: string, body: Decision) =>
+      request<Request & { alreadyDecided?: string }>("POST", `requests/${part(requestId)}`, { body }),
     /** Sends a signal, and so continues the run that waits for it. */
     signal: (name: string, payload?: unknown, options: SignalOptions = {}) =>
       request<SignalResult>("POST", "signals", { body: { name, payload, ...options } }),

@@ -1,4 +1,5 @@
 import type { Awaitable } from "../../core/tool/tool.ts";
+import type { ListedRun, Request as RunRequest } from "../../index.ts";
 import { StepwellError } from "../../util/errors.ts";
 import { hasToken, isLoopback } from "../../util/http/access.ts";
 
@@ -8,8 +9,13 @@ import { hasToken, isLoopback } from "../../util/http/access.ts";
  */
 export interface Caller {
   userId?: string;
-  /** Whose approvals, limits and calls in doubt they may decide. With `"all"` they may also take over other users' threads. */
-  approves?: "own" | "all";
+  /**
+   * Whose approvals, limits and calls in doubt they may decide. `"others"` is everyone's but their own. With that or
+   * `"all"` they may also operate a thread that is escalated or taken over.
+   */
+  approves?: "own" | "others" | "all";
+  /** For requests whose approvers need a role. */
+  roles?: readonly string[];
   /** May send any signal. A caller who has only this needs no `userId`, and can do nothing else. */
   signals?: boolean;
   /** Sees and changes everyone's runs and memory, and reads prompts. It may send signals, and alone approves nothing. */
@@ -22,6 +28,8 @@ export interface AccessOptions {
   token?: string;
   /** Identifies the sender of a request, or returns nothing to reject it. */
   authenticate?(request: Request): Awaitable<Caller | null | undefined>;
+  /** Narrows the right to approve: a caller who has it decides, and is listed, only the requests for which this gives `true`. */
+  canDecide?(subject: { caller: Caller; request: RunRequest; run: ListedRun }): Awaitable<boolean>;
   /** Other sites whose pages may call the server. */
   origins?: readonly string[];
 }
@@ -60,12 +68,14 @@ export async function identify(request: Request, options: AccessOptions): Promis
   if (isOpen(options) || (options.token && hasToken(request, options.token))) return OPERATOR;
   const found = await options.authenticate?.(request);
   if (!found) return undefined;
-  const { userId, approves } = found;
+  const { userId, approves, roles } = found;
+  // A text would grant every role that is a part of it.
+  if (roles !== undefined && !Array.isArray(roles)) throw new Error("authenticate() must give roles as a list.");
   const [admin, signals] = [found.admin === true, found.signals === true];
   // In a query, a missing user id would match every user.
   const isNamed = typeof userId === "string" && userId !== "";
   if (isNamed || (userId === undefined && (admin || signals)))
-    return { userId, approves, admin, ...(signals && { signals }) };
+    return { userId, approves, admin, ...(roles && { roles }), ...(signals && { signals }) };
   throw new Error(
     "authenticate() must give { userId }, with text as the id, { admin: true }, { signals: true } or nothing.",
   );
@@ -80,11 +90,14 @@ export const maySee = ({ admin, userId }: Caller, owner: string | undefined): bo
 
 /** Whether a caller may decide the approvals, limits and calls in doubt of a run that belongs to `owner`. */
 export const mayApprove = ({ approves, userId }: Caller, owner: string | undefined): boolean =>
-  approves === "all" || (approves === "own" && userId !== undefined && owner === userId);
+  approves === "all" || approves === (userId !== undefined && owner === userId ? "own" : "others");
+
+/** Whether a caller decides for other users, and so sees their requests. */
+export const isApprover = ({ approves }: Caller): boolean => approves === "all" || approves === "others";
 
 /** Whether a caller may answer in the agent's place in a thread that belongs to `owner`. Its own user never may. */
-export const mayOperate = ({ admin, approves, userId }: Caller, owner: string | undefined): boolean =>
-  (admin === true || approves === "all") && (userId === undefined || userId !== owner);
+export const mayOperate = (caller: Caller, owner: string | undefined): boolean =>
+  (caller.admin === true || isApprover(caller)) && (caller.userId === undefined || caller.userId !== owner);
 
 /** Throws unless the caller is an admin. */
 export function requireAdmin({ admin }: Caller, what: string): void {

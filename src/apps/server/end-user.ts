@@ -2,15 +2,18 @@
 
 import type { Message } from "../../core/model/messages.ts";
 import { FAILED_REPORT } from "../../core/thread/prompts.ts";
-import type { Run } from "../../index.ts";
+import type { Request, Run } from "../../index.ts";
 import { safeFailure, safeMessage } from "../../util/safe-error.ts";
 import type { ServerEvent } from "./events.ts";
+
+/** A request without the names of those who have approved so far. */
+export const safeRequest = ({ approvedBy: _, ...request }: Request): Request => request;
 
 /** A run without the text of its error, and without a request for an operator. */
 export const safeRun = (run: Run): Run => ({
   ...run,
   error: run.error && safeFailure(run.error),
-  requests: run.requests.filter(({ kind }) => kind !== "escalation"),
+  requests: run.requests.filter(({ kind }) => kind !== "escalation").map(safeRequest),
 });
 
 /** An event without the text of any error, an approver's name and note, and an operator's name. */
@@ -23,7 +26,7 @@ export function safeEvent(event: ServerEvent): ServerEvent {
     case "input":
       return event.operator ? { ...event, operator: { action: event.operator.action } } : event;
     case "decision":
-      return { ...event, decision: { ...event.decision, by: undefined, note: undefined } };
+      return { ...event, decision: { ...event.decision, by: undefined, approvedBy: undefined, note: undefined } };
     case "retry":
       return { ...event, error: { code: event.error.code, message: safeMessage(event.error.code) } };
     case "warning":

@@ -42,6 +42,7 @@ const CAPACITY = { bodyBytes: 2 ** 20, requestsPerMinute: 6000, runs: 2000, stre
 const OWN = [
   "token",
   "authenticate",
+  "canDecide",
   "origins",
   "memory",
   "webhook",
@@ -58,12 +59,13 @@ const OWN = [
 export function readOptions(options: ServerOptions): { capacity: Capacity; concurrency: number; drain: number } {
   checkOptions(options, [...RUNTIME_OPTIONS, ...OWN], "a server");
   checkOptions(options.capacity ?? {}, Object.keys(CAPACITY), "the capacity of a server");
-  const { agents, authenticate, origins = [], concurrency = 100 } = options;
+  const { agents, origins = [], concurrency = 100 } = options;
   if (!Array.isArray(agents) || agents.length === 0)
     throw invalidOption("A server needs agents: a list of at least one.");
   checkToken(options);
-  if ("authenticate" in options && typeof authenticate !== "function")
-    throw invalidOption("A server's authenticate is a function.");
+  for (const hook of ["authenticate", "canDecide"] as const)
+    if (hook in options && typeof options[hook] !== "function")
+      throw invalidOption(`A server's ${hook} is a function.`);
   const odd = [origins].flat().find((origin) => !URL.canParse(origin) || new URL(origin).origin !== origin);
   if (odd !== undefined || !Array.isArray(origins))
     throw invalidOption('A server\'s origins are a list such as ["https://app.example.com"].', odd);

@@ -74,6 +74,7 @@ export async function createServer(options: ServerOptions): Promise<Server> {
     concurrency,
     isScheduled: options.scheduler !== undefined,
     launch: options.launch,
+    canDecide: options.canDecide,
     onError,
   });
   service.working.catch(options.onWorkerError ?? onError);

@@ -8,6 +8,7 @@ import type { Run, Runnable, Runtime, Store } from "../../index.ts";
 import { StepwellError } from "../../util/errors.ts";
 import type { JsonObject } from "../../util/json.ts";
 import { Bell, onAbort } from "../../util/signals.ts";
+import type { AccessOptions } from "./access.ts";
 import { statusOf } from "./errors.ts";
 import { eventsOf } from "./events.ts";
 import type { GuardedOutput } from "./guarded-output.ts";
@@ -38,6 +39,7 @@ export interface ServiceOptions {
   /** Whether a scheduler, and not this server, resumes runs after a decision. */
   isScheduled: boolean;
   launch: JsonObject | undefined;
+  canDecide: AccessOptions["canDecide"];
   onError(error: unknown): void;
 }
 

@@ -4,6 +4,7 @@ import type { RunSummary, StoredThread } from "../../core/journal/indexes.ts";
 import type { RunQuery } from "../../core/journal/store.ts";
 import { findRequest, findRun } from "../../core/journal/store.ts";
 import type { Message } from "../../core/model/messages.ts";
+import type { Decided } from "../../core/runtime/decide.ts";
 import { takeoverOf } from "../../core/runtime/takeover.ts";
 import { Position } from "../../core/runtime/watch/position.ts";
 import { loadRun } from "../../core/thread/checkpoint.ts";
@@ -21,8 +22,8 @@ import type {
 } from "../../index.ts";
 import { StepwellError } from "../../util/errors.ts";
 import { didYouMean } from "../../util/suggest.ts";
-import { type Caller, mayApprove, mayOperate, maySee, requireAdmin } from "./access.ts";
-import { safeEvent, safeHistory, safeRun } from "./end-user.ts";
+import { type Caller, isApprover, mayApprove, mayOperate, maySee, requireAdmin } from "./access.ts";
+import { safeEvent, safeHistory, safeRequest, safeRun } from "./end-user.ts";
 import { notFound, withoutStack } from "./errors.ts";
 import type { ServerEvent } from "./events.ts";
 import { GuardedOutput, guardedMessage } from "./guarded-output.ts";
@@ -248,15 +249,16 @@ export class Session {
   /** An approver sees everyone's requests, but for questions, which are put to the user. */
   async inbox({ limit, after }: { limit: number; after?: string }): Promise<InboxItem[]> {
     const { store } = this.service.parts;
-    const userId = this.caller.approves === "all" ? undefined : this.userOf(undefined);
+    const userId = isApprover(this.caller) ? undefined : this.userOf(undefined);
     const page = await store.requests({ limit, after, open: true, userId });
     const items: InboxItem[] = [];
     for (const request of page) {
       const run = await this.#runOf(request);
+      if (run && !maySee(this.caller, run.userId) && !(await this.#canDecide(request, run))) continue;
       if (request.kind === "client_tool" && this.caller.userId === undefined) continue;
-      if (run && (this.caller.approves === "all" || (await this.#about(run.threadId)).visibility === "listed"))
+      if (run && (isApprover(this.caller) || (await this.#about(run.threadId)).visibility === "listed"))
         items.push({
-          ...request,
+          ...(this.caller.admin || isApprover(this.caller) ? request : safeRequest(request)),
           run: { agent: run.agent, title: run.title, userId: run.userId, threadId: run.threadId },
         });
     }
@@ -268,24 +270,40 @@ export class Session {
    * Records a decision and resumes the run. The run's user may answer a question or a call on the client. Other decisions need the right to
    * approve.
    */
-  async decide(requestId: string, decision: Decision & { key?: string }): Promise<Request> {
+  async decide(requestId: string, decision: Decision & { key?: string }): Promise<Decided> {
     const { store, runtime, hub } = this.service.parts;
     const { userId, admin } = this.caller;
     const request = await findRequest(store, requestId);
     const run = request && (await this.#runOf(request));
     if (!request || !run) throw notFound("request", requestId);
     // Whoever can see one of these may decide it.
-    const isOwn = ["question", "client_tool", "escalation"].includes(request.kind);
+    const isOwn = isForUser(request) || request.kind === "escalation";
     if (!isOwn && !mayApprove(this.caller, run.userId))
       throw new StepwellError("not_allowed", "Deciding this takes the right to approve.");
 
-    await runtime.decide(requestId, { ...decision, by: userId ?? (admin ? decision.by : undefined) });
+    if (!isForUser(request) && !(await this.#canDecide(request, run)))
+      throw new StepwellError("not_allowed", "You may not decide this request.");
+
+    // Only the app itself, which has no userId, can speak for someone else.
+    const { by, roles } = userId === undefined && admin ? decision : { by: userId, roles: this.caller.roles };
+    const decided = await runtime.decide(requestId, { ...decision, by, roles });
     hub.wake(run.id);
     this.service.parts.threads.wake(run.threadId);
     // If this server cannot resume the run now, a worker will.
     if (!isOver(run.status) && !this.service.parts.isScheduled)
       this.service.resume(run.id, { retry: false }).catch(() => {});
-    return request;
+    return admin || isApprover(this.caller) ? decided : { ...safeRequest(decided), alreadyDecided: undefined };
+  }
+
+  /** A hook that throws denies. */
+  async #canDecide(request: Request, run: RunSummary): Promise<boolean> {
+    const { canDecide, onError } = this.service.parts;
+    try {
+      return !canDecide || (await canDecide({ caller: this.caller, request, run: toListed(run) })) === true;
+    } catch (error) {
+      onError(error);
+      return false;
+    }
   }
 
   /** Sends a signal, and resumes the run that gets it. No user and no approver has this right as such. */
@@ -315,13 +333,13 @@ export class Session {
   /** The run of a request, if the caller may see the request. */
   async #runOf({ runId, kind }: Request): Promise<RunSummary | undefined> {
     // The error of a blocked run is for those who run the agent, not for its user.
-    if (kind === "blocked" && !this.caller.admin && this.caller.approves !== "all") return undefined;
+    if (kind === "blocked" && !this.caller.admin && !isApprover(this.caller)) return undefined;
     const run = await findRun(this.service.parts.store, runId);
     if (kind === "escalation") return mayOperate(this.caller, run?.userId) ? run : undefined;
     // A caller without a userId is the app itself, which may relay its user's client.
     if (kind === "client_tool" && this.caller.userId !== undefined && run?.userId !== this.caller.userId)
       return undefined;
-    if (!run || (this.caller.approves === "all" && kind !== "question")) return run;
+    if (!run || (isApprover(this.caller) && kind !== "question")) return run;
     return maySee(this.caller, run.userId) && (await this.#mayReach(run.threadId)) ? run : undefined;
   }
 
@@ -341,3 +359,6 @@ export class Session {
     return about;
   }
 }
+
+/** Whether a request is put to the run's user, who needs no right to answer it. */
+const isForUser = ({ kind }: Request) => kind === "question" || kind === "client_tool";

@@ -1,12 +1,13 @@
 import { toMillis } from "../../util/duration.ts";
-import { StepwellError, toFailure } from "../../util/errors.ts";
+import { StepwellError, toFailure, warn } from "../../util/errors.ts";
 import type { Json, JsonObject } from "../../util/json.ts";
 import { canonical, encode, toComparable, toJson } from "../../util/json.ts";
-import { hash } from "../../util/text.ts";
+import { clip, hash } from "../../util/text.ts";
 import type { Scope } from "../engine/scope.ts";
 import type { Question } from "../engine/step.ts";
-import type { StoredDecision } from "../journal/events.ts";
+import type { ApprovalRule, Request, StoredDecision } from "../journal/events.ts";
 import { isWithin } from "../journal/events.ts";
+import { approvalFor, ruleOf, satisfies } from "../policy/approval-rule.ts";
 import { MAY_REPEAT } from "../policy/checks.ts";
 import { transcriptPrompts } from "../thread/prompts.ts";
 import { withDefaults } from "../tool/defaults.ts";
@@ -31,13 +32,49 @@ export function requestFor(
   return { tool: name, toolCallId: part.toolCallId, input, ...expiry };
 }
 
+/** Why a call needs approval, and whose. */
+interface ApprovalTerms {
+  /** A person has changed its arguments under an earlier request. */
+  edited?: boolean;
+  reasons?: string[];
+  /** Why it may repeat a call. */
+  again?: string;
+  rule?: ApprovalRule;
+}
+
+const MAX_DESCRIPTION = 500;
+
+/** A tool's sentence about a call. If that fails, the approver still has the arguments. */
+export function descriptionOf({ tool }: ToolEntry, input: unknown): string | undefined {
+  try {
+    const text = tool.describe?.(input);
+    return (
+      (typeof text === "string" && clip(text.replace(/\s+/g, " ").trim(), MAX_DESCRIPTION).toWellFormed()) || undefined
+    );
+  } catch (error) {
+    warn(error);
+    return undefined;
+  }
+}
+
+/** A request's question under another description, or under none. */
+export function redescribed(
+  { question, description }: Pick<Request, "question" | "description">,
+  next: string | undefined,
+) {
+  const rest = description === undefined ? question : question.slice(description.length + SEPARATOR.length);
+  return { question: next === undefined ? rest : next + SEPARATOR + rest, description: next };
+}
+
+const SEPARATOR = " · ";
+
 /** Waits for a person to approve a call. If it is not to run, it gets its result here. */
 export async function awaitApproval(
   call: PendingCall,
   entry: ToolEntry,
   key: string,
   proposed: Input,
-  { edited = false, reasons = [], again }: { edited?: boolean; reasons?: string[]; again?: string } = {},
+  { edited = false, reasons = [], again, rule }: ApprovalTerms = {},
 ): Promise<Allowed | undefined> {
   const { scope } = call;
   const { execution } = scope;
@@ -47,19 +84,22 @@ export async function awaitApproval(
   const shown = asked?.input ?? (await execution.hold(withDefaults(entry.validator, proposed)));
   const given = asked ? (asked.given ?? shown) : proposed.json;
   const version = await execution.hold(versionOf(entry, schema, shown));
+  const question = [`Run ${entry.name}${again ? ` again? ${again}` : "?"}`, ...reasons].join(" ").trim();
   call.onAccepted?.("approval");
   const decision = await scope.ask(key, {
     kind: "approval",
-    question: [`Run ${entry.name}${again ? ` again? ${again}` : "?"}`, ...reasons].join(" ").trim(),
+    ...redescribed({ question }, asked ? undefined : descriptionOf(entry, proposed.value)),
+    ...rule,
     schema,
     version,
     ...requestFor(call, entry, shown),
     ...(canonical(given) !== canonical(shown) && { given }),
-    // The tool may let its own approvals pass unseen, but not those of the taint rule or a check.
-    ...(reasons.length > 0 && { onExpiry: { approve: false } }),
+    // The tool may let its own approvals pass unseen, but not those of a rule, the taint rule or a check.
+    ...((reasons.length > 0 || rule) && { onExpiry: { approve: false } }),
   });
   if (!decision.approve) return deny(call, decision);
 
+  const request = scope.lookUp(key)?.request as Request;
   const isEdited = edited || decision.input !== undefined;
   const checked = await execution.hold(checkInput(entry.validator, decision.input ?? shown));
   if ("problems" in checked) {
@@ -69,16 +109,15 @@ export async function awaitApproval(
     if ("problems" in original) return call.refuse("invalid_input", prompts.invalidEdit(checked.problems));
     const problem = `The edit does not fit: ${checked.problems.join("; ").replace(/\.$/, "")}.`;
     // The reason for the first request is in its question, and holds for this one too.
-    const earlier = scope
-      .lookUp(key)
-      ?.request?.question.replace(/^.*?\?|The edit does not fit: .*$/gs, "")
+    const earlier = redescribed(request, undefined)
+      .question.replace(/^.*?\?|The edit does not fit: .*$/gs, "")
       .trim();
     return awaitApproval(
       call,
       entry,
       `${key}/again`,
       { ...original, json: given },
-      { edited, reasons: [earlier || [], problem].flat() },
+      { edited, reasons: [earlier || [], problem].flat(), rule: ruleOf(request) },
     );
   }
   // What runs is what the person saw, so a check can now only deny it.
@@ -97,7 +136,13 @@ export async function awaitApproval(
   // Nor does it hold against a doubt that the approver was not told of.
   const wasTold = scope.lookUp(key)?.request?.question.includes(MAY_REPEAT);
   const isNewDoubt = verdict.type === "ask" && verdict.again === MAY_REPEAT && !wasTold;
-  if (!scope.lookUp(`${key}/again`) && (!(isChanged || isNewDoubt) || call.hasStarted)) {
+  // Nor does it cover an edit for which the tool wants other approvers.
+  const needed =
+    decision.input !== undefined &&
+    (await execution.hold(approvalFor(entry.tool, checked.value, () => call.context())));
+  const stricter = typeof needed === "object" && !satisfies(request, needed) ? needed : undefined;
+  if (!scope.lookUp(`${key}/again`) && (!(isChanged || isNewDoubt || stricter) || call.hasStarted)) {
+    call.approvedBy = approversOf(decision);
     const settles = wasTold ? call.caller.frame.thread.writes.unsettledOf(namesOf(entry)) : [];
     if (settles.length > 0) call.meta.settles = settles;
     return { entry, input, edited: isEdited };
@@ -105,8 +150,14 @@ export async function awaitApproval(
   return awaitApproval(call, entry, `${key}/again`, input, {
     edited: isEdited,
     again: verdict.type === "ask" ? verdict.again : undefined,
+    reasons: stricter && ["The edited arguments need a further approval."],
+    rule: stricter ?? ruleOf(request),
   });
 }
+
+/** Who has approved, as far as a decision says. */
+export const approversOf = ({ approvedBy, by }: StoredDecision): string[] =>
+  approvedBy ?? (by === undefined ? [] : [by]);
 
 /** Hashes of a tool's schema, and of what its code makes of some arguments. Defaults are left out: they may be random. */
 async function versionOf({ validator }: ToolEntry, schema: JsonObject, input: Json): Promise<string> {

@@ -39,6 +39,8 @@ export interface Allowed {
   onceKeys?: Once["keys"];
 }
 
+const NOBODY = Object.freeze([]);
+
 /** One tool call on its way to a result. */
 export class PendingCall {
   readonly caller: Caller;
@@ -51,6 +53,7 @@ export class PendingCall {
   readonly meta: CallMeta;
   /** What the tool has said of its own result, if it has run and has a test for that. */
   isUntrusted: boolean | undefined;
+  approvedBy: readonly string[] = NOBODY;
   /** Set if it goes on in the background: its turn, and how many messages came before the reply that made it. */
   madeAt: { turn: number; messages: number } | undefined;
   /** Is called once the policy has let it pass, as it starts or begins to wait for a person. */
@@ -195,6 +198,7 @@ const ON_DEMAND: PropertyDescriptorMap = {
   abortSignal: onDemand(({ attempt }) => attempt.signal),
   idempotencyKey: onDemand(({ attempt }) => attempt.idempotencyKey),
   messages: onDemand(({ call }) => call.messages),
+  approvedBy: onDemand(({ call }) => call.approvedBy),
   progress: onDemand(({ call: { caller, scope, key, part, meta } }) => (progress: Progress) => {
     const call = { toolCallId: part.toolCallId, toolName: meta.tool };
     emitProgress({ emit: caller.frame.emit, call }, scope.place(key), progress);

@@ -146,6 +146,8 @@ export interface Frame {
   locks?: LockQueue;
   interceptor?: Interceptor;
   services: RunServices;
+  /** Who has approved the innermost call that it runs for. */
+  approvedBy?: readonly string[];
   /** The innermost call that it runs for. */
   call?: { toolCallId: string; toolName: string };
   /** Passes a person's reply to a call through the `onInput` hooks of the agents around it, in steps under `key`. */

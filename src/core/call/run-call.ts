@@ -226,6 +226,7 @@ async function delegate(call: PendingCall, allowed: Allowed, locks: LockQueue): 
           scope,
           delegated: true,
           call: { toolCallId: call.part.toolCallId, toolName: allowed.entry.name },
+          approvedBy: call.approvedBy,
           locks: tool.lock || call.isDirect ? undefined : locks,
         };
         const result = await enterChild(child, stored, frame).finally(() => execution.retain());

@@ -24,8 +24,16 @@ export interface Worker {
   born?: string;
 }
 
+/** Who has to approve. Under a rule, every decision names its approver, and the run's own user never counts. */
+export interface ApprovalRule {
+  /** How many different people. Default 1. */
+  approvers?: number;
+  /** A role that each of them must have. */
+  role?: string;
+}
+
 /** Something that a run needs from a person. */
-export interface Request {
+export interface Request extends ApprovalRule {
   id: string;
   runId: string;
   /** More kinds may be added. */
@@ -34,6 +42,13 @@ export interface Request {
   createdAt: number;
   /** One line that says what is being asked. */
   question: string;
+  /** The sentence of its tool's `describe`, with which `question` begins. */
+  description?: string;
+  /** Under a rule: how many people have approved its present `input`, and who. */
+  approvals?: number;
+  approvedBy?: string[];
+  /** How often its `input` has been edited while it was open. */
+  revision?: number;
   /** The tool, for a request about a call. */
   tool?: string;
   toolCallId?: string;
@@ -76,6 +91,8 @@ export interface StoredDecision {
   limits?: Record<string, number>;
   reason?: string;
   by?: string;
+  /** Under a rule: all who have approved, in order. */
+  approvedBy?: string[];
   /** For admins only: no model and no end user gets it. */
   note?: string;
   /** Tells the message that made it, so that the same one decides nothing else. */
@@ -318,6 +335,8 @@ export type NewEvent =
     }
   // The decision on a request of a pause or an end. Later runs may exist by then, so a thread's state must not depend on it.
   | { type: "settled"; path: string; requestId: string; decision: StoredDecision; fulfils?: string }
+  // One approval of several. The request stays open, as it is here.
+  | { type: "approved"; path: string; decision: StoredDecision; request: Request }
   | { type: "withdrawn"; path: string; requestId: string }
   // What is `inherited` was paid for by the run that this one is a fork of.
   | ({ type: "spent"; model: string; usage: Spending; inherited?: true } & Place)

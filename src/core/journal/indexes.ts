@@ -161,6 +161,8 @@ export function inboxChange(event: JournalEvent): { close: readonly string[] | "
     case "settled":
     case "withdrawn":
       return { close: [event.requestId], open: [] };
+    case "approved":
+      return { close: [], open: [event.request] };
     case "run-started":
       return { close: event.closes ?? [], open: [] };
     case "run-paused":

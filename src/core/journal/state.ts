@@ -154,6 +154,9 @@ export class RunState {
         this.#settle(event, { value: event.decision });
         this.requests.delete(event.requestId);
         break;
+      case "approved":
+        this.requests.set(event.request.id, event.request);
+        break;
       case "withdrawn":
         this.#withdraw(event.requestId, event.path);
         break;

@@ -5,7 +5,7 @@ import type { Json } from "../../util/json.ts";
 import { toJson } from "../../util/json.ts";
 import { checkOptions } from "../../util/options.ts";
 import type { Scope } from "../engine/scope.ts";
-import type { Place } from "../journal/events.ts";
+import type { ApprovalRule, Place } from "../journal/events.ts";
 import { isWithin } from "../journal/events.ts";
 import { type SharedRule, writeFingerprint } from "../thread/effects.ts";
 import type { Tally } from "../thread/ledger.ts";
@@ -17,6 +17,7 @@ import { checkInput } from "../tool/input.ts";
 import type { Awaitable, RunContext, ToolContext } from "../tool/tool.ts";
 import type { ToolEntry } from "../tool/toolset.ts";
 import { namesOf, SAFEGUARDS } from "../tool/toolset.ts";
+import { approvalFor } from "./approval-rule.ts";
 import type { PolicyOptions, RuleSubject } from "./rules.ts";
 import { matchesRule, POLICY_OPTIONS, valuesAt } from "./rules.ts";
 import { withSharedRules } from "./taint-rule.ts";
@@ -51,11 +52,13 @@ export interface RefusalPrompts {
 type Denial = { type: "deny"; code: string; message: string };
 
 /** What one check says. `undefined` means that it has no objection. `reason` and `again` are told to the person who is asked. */
-type Finding = Denial | { type: "ask"; reason?: string; again?: string } | undefined;
+type Finding = Denial | { type: "ask"; reason?: string; again?: string; rule?: ApprovalRule } | undefined;
 
 /** What all checks come to. `input` is the arguments after any change by a policy's `check`. */
 export type Verdict =
-  Denial | { type: "allow"; input: Input } | { type: "ask"; input: Input; reasons: string[]; again?: string };
+  | Denial
+  | { type: "allow"; input: Input }
+  | { type: "ask"; input: Input; reasons: string[]; again?: string; rule?: ApprovalRule };
 
 /**
  * How far a call has come. It is "asked" while its request is open, when no verdict counts. It is "approved" once a
@@ -243,15 +246,13 @@ const askRules: Check = {
       : undefined,
 };
 
+/** It runs even if a person is asked anyway, since it may say who that has to be. */
 const needsApproval: Check = {
-  unlessAsking: true,
   applies: (entry) => entry?.tool.needsApproval,
   async run({ call, input }) {
-    const { tool } = (call as NonNullable<Action["call"]>).entry;
-    return typeof tool.needsApproval !== "function" ||
-      (await tool.needsApproval(input.value, call?.context() as ToolContext))
-      ? ASK
-      : undefined;
+    const { entry, context } = call as NonNullable<Action["call"]>;
+    const needed = await approvalFor(entry.tool, input.value, context);
+    return typeof needed === "object" ? { type: "ask", rule: needed } : needed ? ASK : undefined;
   },
 };
 
@@ -274,6 +275,7 @@ const CHECKS: readonly Check[] = [
 export async function evaluate(action: Action, stage: Stage): Promise<Verdict> {
   const reasons: string[] = [];
   let [isAsking, again]: [boolean, string | undefined] = [false, undefined];
+  let rule: ApprovalRule | undefined;
   for (const check of action.frame.policies.checksFor(action.call?.entry, action.frame.thread.taint.sharedRules)) {
     if ((stage !== "new" && !check.rerun?.includes(stage)) || (isAsking && check.unlessAsking)) continue;
     const finding = await check.run(action);
@@ -281,8 +283,9 @@ export async function evaluate(action: Action, stage: Stage): Promise<Verdict> {
     if (finding?.reason) reasons.push(finding.reason);
     isAsking ||= finding !== undefined;
     again = finding?.again ?? again;
+    rule ??= finding?.rule;
   }
-  return isAsking ? { type: "ask", input: action.input, reasons, again } : { type: "allow", input: action.input };
+  return isAsking ? { type: "ask", input: action.input, reasons, again, rule } : { type: "allow", input: action.input };
 }
 
 /** A policy, and the scope that it governs. */

@@ -33,6 +33,8 @@ export function copyOf(events: readonly JournalEvent[], to: Destination): Journa
         const request = { ...event.request, id: idOf(event.request.id), runId: to.runId };
         return { ...event, request: request.kind === "signal" ? { ...request, isDetached: true } : request };
       }
+      case "approved":
+        return { ...event, request: { ...event.request, id: idOf(event.request.id), runId: to.runId } };
       case "run-started":
         return { ...event, closes: undefined };
       case "decided":

@@ -2,6 +2,8 @@ import { StepwellError } from "../../util/errors.ts";
 import type { Json } from "../../util/json.ts";
 import { canonical, isObject, parseJson, toJson } from "../../util/json.ts";
 import { didYouMean } from "../../util/suggest.ts";
+import { clip } from "../../util/text.ts";
+import { approversOf, descriptionOf, redescribed } from "../call/approval.ts";
 import { familyOf } from "../call/definition.ts";
 import { stepInDoubt } from "../engine/in-doubt.ts";
 import { isConfirmed } from "../engine/once.ts";
@@ -14,8 +16,10 @@ import { toCaps, UNLIMITED } from "../limits/limits.ts";
 import { loadRun } from "../thread/checkpoint.ts";
 import { isFileData } from "../thread/files.ts";
 import { StoredRun } from "../thread/run.ts";
+import { describeDecision } from "../thread/view.ts";
 import { checkInput } from "../tool/input.ts";
 import { validatorFor } from "../tool/schema.ts";
+import { checkApprover, countApproval } from "./approvers.ts";
 import { cancel } from "./cancel.ts";
 import { problemWithResult } from "./client-requests.ts";
 import type { RuntimeContext } from "./context.ts";
@@ -27,6 +31,10 @@ import { handBack, takeOver, takeoverOf } from "./takeover.ts";
 /** A person's reply to a request. */
 export type Decision = {
   by?: string;
+  /** The roles of `by`, for a request that needs one. */
+  roles?: readonly string[];
+  /** The request's `revision` as the person saw it. If it has been edited since, an approval is refused. */
+  revision?: number;
   reason?: string;
   /** A private remark for the journal. Unlike `reason`, no model and no end user gets it. */
   note?: string;
@@ -49,15 +57,18 @@ const SHAPES: Record<Request["kind"], string> = {
   blocked: "{ approve: true } to try again, or { approve: false } to cancel the run",
 };
 
+/** A request after a decision. `alreadyDecided` says who has made the same decision first, if someone else has. */
+export type Decided = Request & { alreadyDecided?: string };
+
 /** Records a decision. The first one wins: the same again is harmless, and any other is a conflict. */
-export async function decide(context: RuntimeContext, requestId: string, given: Decision): Promise<Request> {
+export async function decide(context: RuntimeContext, requestId: string, given: Decision): Promise<Decided> {
   const request = typeof requestId === "string" && (await findRequest(context.store, requestId));
   if (!request)
     throw new StepwellError("request_not_found", `There is no request "${requestId}" in this store.`, {
       value: requestId,
     });
   const decision = await screenAnswer(context, request, await read(request, given));
-  if (decision.input !== undefined) await checkEdit(context, request, decision.input);
+  const description = decision.input === undefined ? undefined : await checkEdit(context, request, decision.input);
   if (request.kind === "blocked") return unblock(context, request, decision);
   const { runId, path, expiresAt = Number.POSITIVE_INFINITY } = request;
   const { store, host } = context;
@@ -71,18 +82,27 @@ export async function decide(context: RuntimeContext, requestId: string, given: 
       : undefined;
   if (claimed && (await isConfirmed(store, claimed, runId, stepInDoubt(path))))
     throw conflict(requestId, "is about a write that another call with its once key has found to be done");
+  if (request.approvers !== undefined) checkApprover(request, decision, given.roles ?? [], state.header.userId);
   let refusal: string | undefined;
+  let alreadyDecided: string | undefined;
   // Flushed, so that a power cut cannot take back what a person was told is settled.
   await journal.transact(({ requests, steps, status }) => {
     const step = steps.get(path);
+    const open = requests.get(requestId) as Request | undefined;
     const first = step?.request?.id === requestId ? (step.outcome?.value as StoredDecision | undefined) : undefined;
-    if (first && !first.expired)
-      refusal =
-        substanceOf(first) === substanceOf(decision)
-          ? undefined
-          : `was already decided otherwise${first.by ? ` by ${first.by}` : ""}`;
-    else if (first || (requests.has(requestId) && expiresAt <= context.host.now())) refusal = "has expired";
-    else if (!requests.has(requestId)) refusal = `is no longer open (its run is ${status})`;
+    if (first && !first.expired) {
+      const isOwn = approversOf(first).includes(decision.by as string);
+      // The last of several approvers may have approved another's edit.
+      const input = decision.input ?? (isOwn && first.approvedBy ? first.input : undefined);
+      if (substanceOf(first) !== substanceOf({ ...decision, input }))
+        refusal = `was already decided otherwise: ${told(first)}`;
+      else if (!isOwn && first.by !== decision.by) alreadyDecided = told(first);
+    } else if (first || (open && expiresAt <= context.host.now())) refusal = "has expired";
+    else if (!open) refusal = `is no longer open (its run is ${status})`;
+    else if (decision.approve && (given.revision ?? open.revision ?? 0) !== (open.revision ?? 0))
+      refusal = `has been edited by ${open.approvedBy?.[0]} since you saw it`;
+    else if (decision.approve && open.approvers !== undefined)
+      return countApproval(open, step?.request as Request, decision, () => redescribed(open, description));
     else {
       // That a write has happened must outlive its run, as its `once` key does.
       const fulfils = decision.happened ? steps.get(stepInDoubt(path))?.claimed : undefined;
@@ -94,8 +114,19 @@ export async function decide(context: RuntimeContext, requestId: string, given: 
   if (request.kind === "escalation") return answerEscalation(context, request, state.header.threadId, decision);
   refreshExecution(context, runId);
   expectWorker(context, runId);
-  return request;
+  const stillOpen = state.requests.get(requestId) as Request | undefined;
+  const approvedBy = (state.steps.get(path)?.outcome?.value as StoredDecision | undefined)?.approvedBy;
+  return (
+    stillOpen ?? {
+      ...request,
+      ...(approvedBy && { approvedBy, approvals: approvedBy.length }),
+      ...(alreadyDecided !== undefined && { alreadyDecided }),
+    }
+  );
 }
+
+/** A decision in words, for someone who has come second. Its note is private. */
+const told = (decision: StoredDecision) => clip(describeDecision({ ...decision, note: undefined }), 500);
 
 /** A repeat of the decision finishes what a crash has cut short. It does not undo what operators have done since. */
 async function answerEscalation(
@@ -142,8 +173,8 @@ export function answerTo({ schema }: Request, text: string): unknown {
   return !schema || schema.type === "string" ? text : (parseJson(text) ?? text);
 }
 
-/** Refuses edited arguments that do not fit. Without the tool's code it knows only the JSON Schema, and the run checks the rest. */
-async function checkEdit(context: RuntimeContext, request: Request, input: Json): Promise<void> {
+/** Refuses edited arguments that do not fit. Without the tool's code it knows only the JSON Schema, and the run checks the rest. Returns the tool's sentence about them, if it can tell. */
+async function checkEdit(context: RuntimeContext, request: Request, input: Json): Promise<string | undefined> {
   const { runId, path, schema, tool = "" } = request;
   const definition =
     /(^|\/)approval\/\d+(\/again)*$/.test(path) && context.agents.get((await summaryOf(context, runId)).agent);
@@ -153,12 +184,27 @@ async function checkEdit(context: RuntimeContext, request: Request, input: Json)
   // Several agents may have a tool of that name.
   const refusals = results.flatMap((result) => ("problems" in result ? [result.problems] : []));
   const problems = described || (refusals.length === results.length && refusals[0]);
-  if (!problems) return;
+  const [entry, result] = [entries[0], results[0]];
+  const isKnown = entry && entries.every(({ tool }) => tool === entry.tool) && result && "value" in result;
+  if (!problems) return isKnown ? descriptionOf(entry, result.value) : undefined;
   const message = `The edit does not fit: ${problems.join("; ").replace(/\.$/, "")}. Give all of the call's arguments. The request is still open.`;
   throw new StepwellError("invalid_decision", message);
 }
 
-const FIELDS = ["approve", "input", "happened", "output", "answer", "limits", "reason", "note", "by", "key"];
+const FIELDS = [
+  "approve",
+  "input",
+  "happened",
+  "output",
+  "answer",
+  "limits",
+  "reason",
+  "note",
+  "by",
+  "roles",
+  "revision",
+  "key",
+];
 
 const substanceOf = ({ approve, input, happened, output, answer, limits }: StoredDecision) =>
   canonical(toJson({ approve, input, happened, output, answer, limits }));
@@ -175,6 +221,9 @@ async function read({ kind, schema, limit }: Request, given: Decision): Promise<
   if (unknown !== undefined) throw refuse(`A decision has no "${unknown}".${didYouMean(unknown, FIELDS)}`);
   if (![by, reason, note].every((text) => text === undefined || typeof text === "string"))
     throw refuse("A decision's by, reason and note are text.");
+  const { roles = [], revision = 0 } = given ?? {};
+  if (!Array.isArray(roles) || !roles.every((role) => typeof role === "string") || !Number.isInteger(revision))
+    throw refuse("A decision's roles are a list of texts, and its revision is a whole number.");
   const signed = (decision: object) => toJson({ ...decision, reason, note, by, key }) as StoredDecision;
 
   if (kind === "in_doubt" && typeof happened === "boolean")

@@ -198,8 +198,8 @@ function settledPart(events: JournalEvent[]): JournalEvent[] {
     events.flatMap((event) => (event.type === "ended" || event.type === "decided" ? event.path : [])),
   );
   return events.filter((event) => {
-    if (event.type === "asked" || event.type === "withdrawn" || (event.type === "started" && event.effect))
-      return settled.has(event.path);
+    if (["asked", "approved", "withdrawn"].includes(event.type) || (event.type === "started" && event.effect))
+      return "path" in event && settled.has(event.path);
     return event.type === "steered" || "path" in event;
   });
 }

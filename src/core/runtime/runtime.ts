@@ -20,7 +20,7 @@ import { cancel } from "./cancel.ts";
 import { requestsForPeople } from "./client-requests.ts";
 import type { CallOptions, RuntimeContext } from "./context.ts";
 import { isDue, runOf, summaryOf } from "./context.ts";
-import type { Decision } from "./decide.ts";
+import type { Decided, Decision } from "./decide.ts";
 import { decide } from "./decide.ts";
 import type { ForkOptions } from "./fork.ts";
 import { fork } from "./fork.ts";
@@ -169,7 +169,7 @@ export class Runtime {
   }
 
   /** Records a decision, and resolves to its request. The run goes on when it is resumed, or a worker picks it up. */
-  decide(requestId: string, decision: Decision): Promise<Request> {
+  decide(requestId: string, decision: Decision): Promise<Decided> {
     return this.#task((context) => decide(context, requestId, decision));
   }
 

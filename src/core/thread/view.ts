@@ -262,12 +262,13 @@ export const inputText = (input: Json | undefined, kind = "agent"): string =>
 
 /** What a person made of a request, in words. */
 export function describeDecision(decision: StoredDecision): string {
-  const { approve, input, happened, answer, limits, reason, note, by, expired } = decision;
+  const { approve, input, happened, answer, limits, reason, note, approvedBy, by, expired } = decision;
+  const who = approvedBy?.join(" and ") ?? by;
   let what = approve ? `approved${input === undefined ? "" : ` as ${asText(input)}`}` : "denied";
   if (happened !== undefined) what = happened ? "happened" : "did not happen";
   if (answer !== undefined) what = `answered ${asText(answer)}`;
   if (limits) what = `raised to ${asText(limits)}`;
-  return `${what}${expired ? " on expiry" : ""}${by ? ` by ${by}` : ""}${reason ? `: ${reason}` : ""}${note ? ` (note: ${note})` : ""}`;
+  return `${what}${expired ? " on expiry" : ""}${who ? ` by ${who}` : ""}${reason ? `: ${reason}` : ""}${note ? ` (note: ${note})` : ""}`;
 }
 
 const PAGE = 2000;

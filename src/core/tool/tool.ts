@@ -1,7 +1,7 @@
 import type { Duration } from "../../util/duration.ts";
 import type { RetryPolicy } from "../engine/retries.ts";
 import type { Reconciled } from "../engine/step.ts";
-import type { Effect, Tick } from "../journal/events.ts";
+import type { ApprovalRule, Effect, Tick } from "../journal/events.ts";
 import type { Message } from "../model/messages.ts";
 import type { Reminders } from "./reminders.ts";
 import type { Parsed, Schema } from "./schema.ts";
@@ -66,6 +66,8 @@ export interface ToolContext<Deps = unknown> extends RunContext<Deps>, Asking, L
   /** The same for every attempt at this call. Hand it to an API that takes one. */
   readonly idempotencyKey: string;
   toolCallId: string;
+  /** The people who have approved this call, as far as their decisions name them. */
+  readonly approvedBy: readonly string[];
   /** The turn that made this call, counted from 1 in each run of the agent. */
   turn: number;
   /** The whole conversation before the reply that made this call, whatever has been compacted. */
@@ -139,7 +141,13 @@ export interface Tool<Input = any, Output = any, Deps = unknown> extends RetryPo
   upfront?: boolean;
   /** Calling it again and again with the same result is its purpose, not a loop. */
   polling?: boolean;
-  needsApproval?: boolean | ((input: Input, ctx: ToolContext<Deps>) => Awaitable<boolean>);
+  /** Whether a person has to approve a call or, with a rule, who has to. */
+  needsApproval?:
+    | boolean
+    | ApprovalRule
+    | ((input: Input, ctx: ToolContext<Deps>) => Awaitable<boolean | ApprovalRule>);
+  /** A sentence about a call, which heads its request for approval. */
+  describe?: (input: Input) => string;
   /** For the approval or the question that a call opens. By default it waits for ever. */
   expiry?: Expiry;
   risk?: Risk;

@@ -118,7 +118,7 @@ function check(name: string, tool: Tool): ToolEntry {
     if (value !== undefined && !choices.includes(value))
       throw invalid(name, `has the ${field} "${value}". Choose from ${choices.join(", ")}.`);
   }
-  for (const field of ["execute", "once", "reconcile"] as const) {
+  for (const field of ["execute", "once", "reconcile", "describe"] as const) {
     if (tool[field] !== undefined && typeof tool[field] !== "function")
       throw invalid(name, `needs a function as its ${field}.`);
   }

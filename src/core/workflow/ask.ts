@@ -4,7 +4,10 @@ import { invalidOption, StepwellError } from "../../util/errors.ts";
 import type { Json } from "../../util/json.ts";
 import { isObject, toJson } from "../../util/json.ts";
 import { checkOptions } from "../../util/options.ts";
+import { approversOf } from "../call/approval.ts";
 import type { Scope } from "../engine/scope.ts";
+import type { ApprovalRule } from "../journal/events.ts";
+import { checkRule } from "../policy/approval-rule.ts";
 import type { Parsed, Schema } from "../tool/schema.ts";
 import { validatorFor } from "../tool/schema.ts";
 
@@ -47,7 +50,7 @@ export async function askUntilValid(scope: Scope, key: string, options: AskOptio
 }
 
 /** What to have a person approve. */
-export interface ApproveOptions<T> {
+export interface ApproveOptions<T> extends ApprovalRule {
   question: string;
   /** What they are shown, and can edit. */
   input: T;
@@ -55,8 +58,8 @@ export interface ApproveOptions<T> {
   schema?: Schema;
 }
 
-/** What a person made of it. `input` is what they saw, or their edit of it. */
-export type Approval<T> = { approved: true; input: T } | { approved: false; reason?: string };
+/** What a person made of it. `input` is what they saw, or their edit of it. `approvedBy` is there if the decisions name anyone. */
+export type Approval<T> = { approved: true; input: T; approvedBy?: string[] } | { approved: false; reason?: string };
 
 /** An edit that does not fit the schema is put to the person again. */
 export async function approveUntilValid<T>(
@@ -65,21 +68,25 @@ export async function approveUntilValid<T>(
   options: ApproveOptions<T>,
 ): Promise<Approval<T>> {
   const { execution } = scope;
-  checkOptions(options, ["question", "input", "schema"], `the approval "${key}"`);
+  checkOptions(options, ["question", "input", "schema", "approvers", "role"], `the approval "${key}"`);
   if (typeof options.question !== "string" || !isObject(options.input))
     throw invalidOption(`The approval "${key}" needs a question, and an object as its input.`, options);
   const validator = options.schema && validatorFor(options.schema, `the approval "${key}"`);
   const described = validator?.json();
   const schema = described instanceof Promise ? await execution.hold(described) : described;
+  const { approvers, role } = options;
+  const rule = approvers === undefined && role === undefined ? undefined : checkRule({ approvers, role });
   let input = toJson(options.input);
   for (let round = 1, hint = ""; ; round++) {
     const place = round === 1 ? key : `${key}/${round}`;
     const question = (options.question + hint).toWellFormed();
-    const { approve, input: edit, reason } = await scope.ask(place, { kind: "approval", question, input, schema });
+    const decision = await scope.ask(place, { kind: "approval", question, input, schema, ...rule });
+    const { approve, input: edit, reason } = decision;
     if (!approve) return { approved: false, reason };
     input = toJson(edit ?? scope.lookUp(place)?.request?.input) as Json;
     const { problems } = validator && (edit || hint) ? await execution.hold(validator.check(toJson(input))) : {};
-    if (!problems) return { approved: true, input: input as T };
+    const approvedBy = approversOf(decision);
+    if (!problems) return { approved: true, input: input as T, ...(approvedBy.length > 0 && { approvedBy }) };
     hint = ` (The last edit was not valid: ${problems.join("; ")})`;
   }
 }

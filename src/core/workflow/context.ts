@@ -120,6 +120,8 @@ export interface WorkflowContext<Deps = unknown> extends RunContext<Deps>, Leavi
   pause(key: string, reason: string): Promise<never>;
   /** Return this to give the run a `text` or a `stopReason` of its own. A reason makes the run incomplete. */
   result<Output>(result: Result<Output>): Finished<Output>;
+  /** Of a workflow that is a tool: the people who have approved its call. */
+  readonly approvedBy: readonly string[];
   /** What was said in the thread before this run. A nested workflow sees none of it. */
   readonly history: readonly { role: "user" | "assistant"; text: string }[];
 }

@@ -238,6 +238,8 @@ function contextFor(workflow: Workflow, frame: WorkflowFrame): WorkflowContext {
 
     result: (result) => new Finished(result),
 
+    approvedBy: frame.approvedBy ?? [],
+
     progress: (progress) => emitProgress(frame, { path: here().path, scope: here().id }, progress),
 
     get history() {

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import type { Entry, Memory } from "../../../features/memory/index.ts";
 import { StepwellError } from "../../../util/errors.ts";
+import { mayApprove } from "../access.ts";
 import { notFound } from "../errors.ts";
 import { NAME, PAGE, route } from "../route.ts";
 import type { Session } from "../session.ts";
@@ -58,8 +59,7 @@ export const MEMORY_ROUTES = [
     body: z.strictObject({ approve: z.boolean(), version: z.int() }),
     async handle({ session, id, query, body }) {
       const { userId } = await entryOf(session, query.userId, id);
-      const { approves, userId: own } = session.caller;
-      if (approves !== "all" && !(approves === "own" && own === userId))
+      if (!mayApprove(session.caller, userId))
         throw new StepwellError("not_allowed", "Reviewing takes the right to approve.");
       await memoryOf(session).review({ userId, id, ...body });
       return { approved: body.approve };

@@ -14,6 +14,8 @@ export const DECISION = z.strictObject({
   reason: z.string().max(4000).optional(),
   note: z.string().max(4000).optional().describe("For admins to read. No model and no end user gets it."),
   by: z.string().max(200).optional().describe("Heeded only from a caller who has no userId."),
+  roles: z.array(z.string().max(200)).max(100).optional().describe("Heeded only together with by."),
+  revision: z.int().optional().describe("The request's, or 0. An approval is refused if it has been edited since."),
 }) as z.ZodType<Decision>;
 
 export const REQUEST_ROUTES = [

@@ -33,18 +33,15 @@ interface Props {
 export function RequestCard({ request, me, owner, about, isClosed, onDecided }: Props) {
   const { id, kind, question, tool, input, schema, expiresAt } = request;
   const [mode, setMode] = useState<"edit" | "deny" | "decided" | undefined>();
+  const [decided, setDecided] = useState<Request & { alreadyDecided?: string }>();
+  const { approvers, role, approvals = 0, description } = decided ?? request;
   const { isBusy, error, act } = useAction();
   const mayDecide =
     kind === "question" ||
     kind === "client_tool" ||
     me.approves === "all" ||
-    (me.approves === "own" && owner === me.userId);
-  const outcome =
-    mode === "decided"
-      ? kind === "in_doubt" || kind === "blocked" || kind === "escalation"
-        ? "Recorded."
-        : "Recorded. The run goes on."
-      : isClosed && "This has been settled elsewhere.";
+    me.approves === (owner === me.userId ? "own" : "others");
+  const outcome = mode === "decided" && decided ? outcomeOf(decided) : isClosed && "This has been settled elsewhere.";
   const isObjectAnswer = schema?.type === "object";
   const answer = isObjectAnswer
     ? fieldsOf(schema, undefined)
@@ -54,7 +51,7 @@ export function RequestCard({ request, me, owner, about, isClosed, onDecided }: 
 
   const decide = (make: () => Decision) =>
     act(async () => {
-      await api.decide(id, make());
+      setDecided(await api.decide(id, { ...make(), revision: request.revision ?? 0 }));
       setMode("decided");
       onDecided?.();
     });
@@ -96,10 +93,10 @@ export function RequestCard({ request, me, owner, about, isClosed, onDecided }: 
         ],
         client_tool: [deny("Decline")],
       }[kind];
-  const [title, rest] =
-    kind === "approval" && tool && question.startsWith(`Run ${tool}? `.trim())
-      ? [humanize(tool), question.slice(`Run ${tool}?`.length)]
-      : [question, ""];
+  const asked = description === undefined ? question : (decided ?? request).question.slice(`${description} · `.length);
+  const isPlain = kind === "approval" && tool && asked.startsWith(`Run ${tool}?`);
+  const rest = isPlain ? asked.slice(`Run ${tool}?`.length) : description && asked;
+  const title = description ?? (isPlain ? humanize(tool) : asked);
 
   return (
     <form
@@ -114,6 +111,8 @@ export function RequestCard({ request, me, owner, about, isClosed, onDecided }: 
       <div>
         <p class="kind">
           {KINDS[kind]}
+          {approvers && ` · ${approvals} of ${approvers} approvals`}
+          {role && ` · needs the role ${displayText(role)}`}
           {expiresAt && ` · expires in ${describeTime(Math.max(0, expiresAt - Date.now()))}`}
         </p>
         <h2>{displayText(title)}</h2>
@@ -143,4 +142,15 @@ export function RequestCard({ request, me, owner, about, isClosed, onDecided }: 
       )}
     </form>
   );
+}
+
+function outcomeOf({
+  kind,
+  approvers = 1,
+  approvals = approvers,
+  alreadyDecided,
+}: Request & { alreadyDecided?: string }) {
+  if (alreadyDecided) return `Someone was first: ${displayText(alreadyDecided)}.`;
+  if (approvals < approvers) return "Recorded. It waits for another approver.";
+  return ["in_doubt", "blocked", "escalation"].includes(kind) ? "Recorded." : "Recorded. The run goes on.";
 }

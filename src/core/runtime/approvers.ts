@@ -1,0 +1,47 @@
+// Counts the approvals of a request that has a rule: several people, or a role.
+
+import { StepwellError } from "../../util/errors.ts";
+import { canonical } from "../../util/json.ts";
+import type { NewEvent, Request, StoredDecision } from "../journal/events.ts";
+
+/** Refuses a decision by someone who does not count under a request's rule. `requester` is the run's user. */
+export function checkApprover(
+  { role }: Request,
+  { approve, by }: StoredDecision,
+  roles: readonly string[],
+  requester: string | undefined,
+): void {
+  const refuse = (code: string, why: string) => new StepwellError(code, `${why} The request is still open.`);
+  if (!by?.trim()) throw refuse("invalid_decision", "This request counts its approvers, so a decision needs by.");
+  if (role !== undefined && !roles.includes(role))
+    throw refuse("not_allowed", `Deciding this takes the role "${role}".`);
+  if (approve && by === requester) throw refuse("not_allowed", "Nobody can approve their own request.");
+}
+
+/**
+ * The events for one approval of an open request. The last one decides it. `asked` is the request as it was opened, and
+ * `headingOf` gives the words for edited arguments.
+ */
+export function countApproval(
+  request: Request,
+  asked: Request,
+  decision: StoredDecision,
+  headingOf: () => Pick<Request, "question" | "description">,
+): NewEvent[] {
+  const { id: requestId, path, approvers = 1, revision = 0 } = request;
+  const by = decision.by as string;
+  const input = decision.input ?? request.input;
+  // Those who have approved so far saw other arguments.
+  const isEdit = canonical(input) !== canonical(request.input);
+  const earlier = isEdit ? [] : (request.approvedBy ?? []);
+  if (earlier.includes(by)) return [];
+  const approvedBy = [...earlier, by];
+  if (approvedBy.length >= approvers) {
+    const edited = canonical(input) === canonical(asked.input) ? undefined : input;
+    return [{ type: "decided", path, requestId, decision: { ...decision, input: edited, approvedBy } }];
+  }
+  const changes = isEdit && { input, revision: revision + 1, ...headingOf() };
+  return [
+    { type: "approved", path, decision, request: { ...request, ...changes, approvedBy, approvals: approvedBy.length } },
+  ];
+}
