@@ -8,6 +8,7 @@ export { isMissing, openStore } from "./adapters/stores/open.ts";
 export { openPart } from "./adapters/stores/part.ts";
 export { REPLACED, type ReplacedEntry, rewindMemory } from "./adapters/stores/rewound-memory.ts";
 export { all, type Dialect, type Part, TYPES, UNLIMITED, type Value, type Work } from "./adapters/stores/sql.ts";
+export { memoriesOf } from "./adapters/stores/tenant-column.ts";
 export { cacheOwner, eraseCached } from "./adapters/stores/user-data.ts";
 // Definitions: the inside of an agent or a workflow.
 export { type Agent, configOf } from "./core/agent/agent.ts";
@@ -28,7 +29,7 @@ export { type Answer, FOR_SUB_AGENTS } from "./core/call/middleware.ts";
 // The read model: a run's typed records, its thread's state, and the requests that it sent.
 export { RequestLog, transcriptRequest } from "./core/context/requests.ts";
 export { describePart } from "./core/context/summary.ts";
-export { currentRunIn, trackSteps, watchDeletion } from "./core/engine/current-step.ts";
+export { currentRunIn, currentTenant, trackSteps, watchDeletion } from "./core/engine/current-step.ts";
 export type { PlannedStep } from "./core/engine/execute-step.ts";
 export { never } from "./core/engine/execution.ts";
 // Isolated runtimes, and copies of runs.
@@ -51,6 +52,8 @@ export { copyOf, importRuns, withoutClaims } from "./core/runtime/copy.ts";
 export { answerTo } from "./core/runtime/decide.ts";
 export { keptIn } from "./core/runtime/delete-hooks.ts";
 export { withoutWrites } from "./core/runtime/fork-interceptor.ts";
+export { checkTenantId } from "./core/runtime/start-options.ts";
+export { tenantStore } from "./core/runtime/tenant-store.ts";
 // Tools and schemas.
 export { isFileLike } from "./core/thread/files.ts";
 export { CALL_REASONS, describeIncomplete, isIncomplete } from "./core/thread/outcome.ts";

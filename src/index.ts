@@ -1,4 +1,11 @@
-import { defaultModel, type EmbedderSource, embedder, type ModelSource, model } from "./adapters/providers/names.ts";
+import {
+  defaultModel,
+  type EmbedderSource,
+  embedder,
+  type ModelSource,
+  model,
+  runtimeModel,
+} from "./adapters/providers/names.ts";
 import type { LoopOptions } from "./core/agent/define.ts";
 import { defineAgent } from "./core/agent/define.ts";
 import type { RunnableOptions } from "./core/call/definition.ts";
@@ -24,6 +31,7 @@ export type { Limits } from "./core/limits/limits.ts";
 export type { Message, Reply } from "./core/model/messages.ts";
 export type { Model, ModelRequest, ModelSettings } from "./core/model/model.ts";
 export type { PolicyOptions as Policy } from "./core/policy/rules.ts";
+export type { DecisionRecord } from "./core/runtime/audit.ts";
 export type { Decision } from "./core/runtime/decide.ts";
 export type { ForkOptions } from "./core/runtime/fork.ts";
 export type { LiveRun } from "./core/runtime/live.ts";
@@ -144,6 +152,5 @@ export function workflow<
 
 /** Opens a store, on which runs can pause, survive a crash and carry a conversation on. */
 export async function createRuntime(options: RuntimeOptions = {}): Promise<Runtime> {
-  const override = options.model === undefined ? undefined : model(options.model);
-  return openRuntime({ ...options, model: override }, undefined, { modelNamed: model });
+  return openRuntime({ ...options, model: runtimeModel(options.model) }, undefined, { modelNamed: model });
 }

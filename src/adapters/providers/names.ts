@@ -173,3 +173,7 @@ function checkUrl(url: string, what: string): string {
     `${what} cannot hold a user or a password. Use the apiKey or headers setting.`,
   );
 }
+
+/** What the option `model` of a runtime or a server stands for. */
+export const runtimeModel = (given: ModelSource | undefined): Model | undefined =>
+  given === undefined ? undefined : model(given);

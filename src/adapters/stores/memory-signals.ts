@@ -1,5 +1,6 @@
 import { type DataSubject, subjectKey } from "../../core/journal/indexes.ts";
 import type { NewSignal, OpenWait, SignalChange, SignalMatch, Signals } from "../../core/journal/signals.ts";
+import { tenantSuffix } from "../../core/journal/tenants.ts";
 
 /** It is buffered while it has a `body`. */
 type Row = Omit<NewSignal, "body"> & { body?: string; checkAt?: number; runId?: string; waitId?: string };
@@ -83,10 +84,11 @@ export class MemorySignals implements Signals {
     this.#remove(this.#signals.get(runId));
   }
 
-  /** Removes the buffered signals of a thread or a user. */
+  /** Removes the buffered signals of a thread or a user, or all of a tenant's. */
   erase(subject: DataSubject): void {
-    const key = subjectKey(subject);
-    for (const row of this.#signals.values()) if (row.owner === key || row.thread === key) this.#remove(row);
+    const [key, suffix] = [subjectKey(subject), tenantSuffix(subject.tenantId)];
+    for (const row of this.#signals.values())
+      if (row.name.endsWith(suffix) && [row.owner, row.thread, suffix].includes(key)) this.#remove(row);
   }
 
   async put(signal: NewSignal, max: number): Promise<string | undefined> {

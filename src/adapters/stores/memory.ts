@@ -33,6 +33,8 @@ import type {
   SyncReads,
 } from "../../core/journal/store.ts";
 import { RECENT } from "../../core/journal/store.ts";
+import { isOfTenant } from "../../core/journal/tenants.ts";
+import { MemoryAudit } from "./memory-audit.ts";
 import { MemoryOutbox } from "./memory-outbox.ts";
 import { MemorySchedules } from "./memory-schedules.ts";
 import { MemorySignals } from "./memory-signals.ts";
@@ -66,15 +68,17 @@ export class MemoryStore implements Store {
   readonly #claims = new Map<string, Claim>();
   readonly #leases = new Map<string, Lease>();
   readonly #schedules = new MemorySchedules();
-  /** By user. */
-  readonly #pruned = new Map<string, Set<string>>();
+  /** Whose the pruned threads were. */
+  #pruned: Pick<RunSummary, "tenantId" | "userId" | "threadId">[] = [];
   #erased: { key: string; at: number }[] = [];
   readonly outbox = new MemoryOutbox((runId) => this.#runs.get(runId)?.summary);
   readonly signals = new MemorySignals((runId) => this.#runs.has(runId));
 
+  readonly audit = new MemoryAudit();
+
   async migrate(): Promise<void> {}
 
-  async append({ runId, after, events, fence, owner, tick }: Commit): Promise<AppendResult> {
+  async append({ runId, after, events, fence, owner, tick, audit }: Commit): Promise<AppendResult> {
     if (tick && !this.#schedules.isExpected(tick)) return "fenced";
     if (fence && this.#leases.get(fence.threadId)?.token !== fence.token) return "fenced";
     const existing = this.#runs.get(runId);
@@ -85,7 +89,9 @@ export class MemoryStore implements Store {
     const texts = events.map((event) => JSON.stringify(event));
     const summary = events.reduce<RunSummary | undefined>((row, e) => summarise(runId, row, e), existing?.summary);
     if (!summary) return "ok";
-    if (owner !== undefined && (this.#threads.get(summary.threadId)?.owner ?? owner) !== owner) return "forbidden";
+    const thread = existing ? undefined : this.#threads.get(summary.threadId);
+    if (thread && thread.tenantId !== summary.tenantId) return "forbidden";
+    if (owner !== undefined && (thread?.owner ?? owner) !== owner) return "forbidden";
     const run = existing ?? this.#create(summary);
     if (!run) return "duplicate";
     if (tick) this.#schedules.swap(tick);
@@ -100,6 +106,7 @@ export class MemoryStore implements Store {
       this.#indexRequests(run, event);
       this.#indexClaims(runId, event);
     }
+    for (const entry of audit ?? []) this.audit.add(entry);
     return "ok";
   }
 
@@ -111,6 +118,7 @@ export class MemoryStore implements Store {
     const id = summary.threadId;
     const thread: MemoryThread = this.#threads.get(id) ?? {
       id,
+      tenantId: summary.tenantId,
       origin: "live",
       updatedAt: 0,
       runs: [],
@@ -210,8 +218,8 @@ export class MemoryStore implements Store {
   async thread(threadId: string): Promise<StoredThread | undefined> {
     const thread = this.#threads.get(threadId);
     if (!thread) return undefined;
-    const { id, owner, origin, updatedAt, head, runs } = thread;
-    return { id, owner, origin, isIdle: head === runs.length, updatedAt };
+    const { id, tenantId, owner, origin, updatedAt, head, runs } = thread;
+    return { id, ...(tenantId && { tenantId }), owner, origin, isIdle: head === runs.length, updatedAt };
   }
 
   async idleThreads(before: number): Promise<string[]> {
@@ -251,6 +259,7 @@ export class MemoryStore implements Store {
       all,
       query,
       ({ id, runId }) =>
+        isOfTenant(this.#runs.get(runId)?.summary ?? {}, query.tenantId) &&
         (!query.open || this.#requests.get(id)?.open === true) &&
         (query.threadId === undefined || this.#runs.get(runId)?.summary.threadId === query.threadId) &&
         (query.userId === undefined || this.#runs.get(runId)?.summary.userId === query.userId),
@@ -271,10 +280,14 @@ export class MemoryStore implements Store {
 
   async deleteThread({ threadId, token }: Fence, prunedAt?: number): Promise<boolean> {
     if (this.#leases.get(threadId)?.token !== token) return false;
+    const owners = new Set<string | undefined>();
     for (const { summary, requestIds } of this.#threads.get(threadId)?.runs ?? []) {
-      const { userId } = summary;
-      if (prunedAt !== undefined && userId !== undefined && this.outbox.isWanted("deleted", prunedAt + LOCAL_AGE))
-        this.#pruned.set(userId, (this.#pruned.get(userId) ?? new Set()).add(threadId));
+      const { tenantId, userId } = summary;
+      if (prunedAt !== undefined && (tenantId ?? userId) !== undefined && !owners.has(userId)) {
+        owners.add(userId);
+        if (tenantId || this.outbox.isWanted("deleted", prunedAt + LOCAL_AGE))
+          this.#pruned.push({ tenantId, userId, threadId });
+      }
       this.#runs.delete(summary.id);
       this.signals.deleteRun(summary.id);
       this.#keys.delete(keyOf(summary));
@@ -286,13 +299,23 @@ export class MemoryStore implements Store {
   }
 
   async erase(subject: DataSubject, at: number): Promise<void> {
-    const { userId } = subject;
-    const pruned = userId === undefined ? [] : [...(this.#pruned.get(userId) ?? [])];
-    if (userId !== undefined) this.#pruned.delete(userId);
-    const isReused = (id: string) => this.#threads.has(id) || [...this.#pruned.values()].some((ids) => ids.has(id));
-    for (const each of [...pruned.flatMap((threadId) => (isReused(threadId) ? [] : { threadId })), subject])
+    const { tenantId, threadId, userId } = subject;
+    const isOwn = (row: Pick<RunSummary, "tenantId" | "userId" | "threadId">) =>
+      threadId === undefined
+        ? row.tenantId === tenantId && (userId === undefined || row.userId === userId)
+        : row.threadId === threadId && (row.tenantId === tenantId || !this.#threads.has(threadId));
+    const own = this.#pruned.filter(isOwn);
+    this.#pruned = this.#pruned.filter((row) => !own.includes(row));
+    const isReused = ({ threadId: id, tenantId }: (typeof own)[number]) =>
+      [this.#threads.get(id) ?? [], this.#pruned.filter((row) => row.threadId === id)]
+        .flat()
+        .some((each) => each.tenantId === tenantId);
+    const threads = own.filter((row) => (threadId === undefined ? !isReused(row) : row.tenantId !== tenantId));
+    for (const each of [...threads.map(({ threadId, tenantId }) => ({ threadId, tenantId })), subject]) {
       this.outbox.publish("", { topic: "deleted", key: JSON.stringify(each), at });
-    this.signals.erase(subject);
+      this.signals.erase(each);
+      this.audit.erase(each);
+    }
     this.#erased = [...this.#erased.filter((each) => each.at > at - RECENT), { key: subjectKey(subject), at }];
   }
 
@@ -323,11 +346,12 @@ export class MemoryStore implements Store {
 
 const copy = <T>(value: T): T => JSON.parse(JSON.stringify(value));
 
-const keyOf = ({ agent, userId, key }: RunSummary) => JSON.stringify([agent, userId ?? "", key]);
+const keyOf = ({ agent, tenantId, userId, key }: RunSummary) => JSON.stringify([agent, tenantId, userId ?? "", key]);
 
 function matches(row: RunSummary, query: RunQuery): boolean {
   const { search } = query;
   return (
+    isOfTenant(row, query.tenantId) &&
     (["agent", "userId", "key"] as const).every((name) => query[name] === undefined || query[name] === row[name]) &&
     (!search || wordsOf(row).some((words) => words.includes(lower(search)))) &&
     (query.status?.includes(row.status) ?? true) &&

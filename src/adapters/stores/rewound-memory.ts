@@ -2,6 +2,7 @@
 
 import type { DroppedRuns } from "../../core/journal/indexes.ts";
 import { all, type Value, type Work } from "./sql.ts";
+import { memoriesOf } from "./tenant-column.ts";
 
 /** The `kind` of a row of `memories` that no reader sees: an entry that a run has replaced. Its `source` is the entry's name. */
 export const REPLACED = "replaced";
@@ -25,11 +26,10 @@ interface Body {
 type Row = { n: number; id: string; kind: string; name: string; body: string };
 
 /** Deletes the entries that dropped runs have made, and brings back those that they replaced. It may be done twice. */
-export function* rewindMemory({ threadId, runs }: DroppedRuns): Work<void> {
-  const rows = yield* all<Row>(
-    "SELECT n, id, kind, name, body FROM memories WHERE thread = ?",
-    JSON.stringify(threadId),
-  );
+export function* rewindMemory({ threadId, tenantId, runs }: DroppedRuns): Work<void> {
+  const [ofTenant, prefix] = memoriesOf(tenantId);
+  const sql = `SELECT n, id, kind, name, body FROM memories WHERE thread = ? AND ${ofTenant}`;
+  const rows = yield* all<Row>(sql, JSON.stringify(threadId), prefix);
   const sources = new Set(runs.map(({ id }) => id));
   const bodyOf = ({ kind, body }: Row): Body =>
     JSON.parse(kind === REPLACED ? (JSON.parse(body) as ReplacedEntry).row.body : body);

@@ -9,6 +9,7 @@ import type {
   SwapResult,
 } from "../../core/journal/schedules.ts";
 import { all, type Dialect, type Statement, TYPES, UNLIMITED, type Value, type Work } from "./sql.ts";
+import { tenantColumn, tenantIs } from "./tenant-column.ts";
 
 const json = JSON.stringify;
 
@@ -26,6 +27,7 @@ CREATE TABLE schedules (
 CREATE INDEX schedules_due ON schedules (agent, due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX schedules_thread ON schedules (thread, id) WHERE thread IS NOT NULL;
 CREATE INDEX schedules_owner ON schedules (owner, id) WHERE owner IS NOT NULL;
+CREATE INDEX schedules_tenant ON schedules (tenant, id) WHERE tenant <> '';
 CREATE INDEX schedules_set_by ON schedules (set_by) WHERE set_by IS NOT NULL;`;
 
 const threadOf = ({ threadId }: { threadId?: string }) =>
@@ -36,6 +38,7 @@ const ownerOf = ({ userId }: { userId?: string }) => (userId === undefined ? und
 export function selectSchedules(query: ScheduleQuery, table = "schedules"): Statement {
   const { setBy, dueBy, limit = UNLIMITED } = query;
   const conditions: [string, Value | undefined][] = [
+    [tenantIs(query.tenantId), tenantColumn(query.tenantId)],
     ["id = ?", json(query.id)],
     ["thread = ?", threadOf(query)],
     ["owner = ?", ownerOf(query)],
@@ -46,13 +49,13 @@ export function selectSchedules(query: ScheduleQuery, table = "schedules"): Stat
   ];
   const given = conditions.filter((condition): condition is [string, Value] => condition[1] !== undefined);
   const where = [
-    "tenant = ''",
+    "true",
     ...given.map(([sql]) => sql),
     ...(setBy ? ["set_by IS NOT NULL"] : []),
     ...(query.withFinished ? [] : ["due_at IS NOT NULL"]),
   ];
   // An order that no index has keeps the planner from walking all ids to find the few reminders of a run.
-  const order = dueBy !== undefined ? "agent, due_at" : Array.isArray(setBy) ? "id || ''" : "id";
+  const order = dueBy !== undefined ? "agent, due_at" : Array.isArray(setBy) ? "id || ''" : "id, tenant";
   return {
     sql: `SELECT body FROM ${table} WHERE ${where.join(" AND ")} ORDER BY ${order} LIMIT ?`,
     params: [...given.map(([, value]) => value), limit],
@@ -70,32 +73,38 @@ export function* listSchedules(query: ScheduleQuery): Work<StoredSchedule[]> {
 }
 
 /** See `Store.swapSchedule`. With `limits`, the caller lets only one writer in at a time. */
-export function* swapSchedule({ id, expected, next }: ScheduleSwap, limits?: ScheduleLimits): Work<SwapResult> {
-  const row = "tenant = '' AND id = ? AND revision = ?";
-  if (!next) return outcome(yield* all(`DELETE FROM schedules WHERE ${row} RETURNING 1`, json(id), expected ?? null));
+export function* swapSchedule(
+  { id, tenantId, expected, next }: ScheduleSwap,
+  limits?: ScheduleLimits,
+): Work<SwapResult> {
+  const [row, tenant] = ["tenant = ? AND id = ? AND revision = ?", tenantColumn(tenantId ?? null)];
+  if (!next)
+    return outcome(yield* all(`DELETE FROM schedules WHERE ${row} RETURNING 1`, tenant, json(id), expected ?? null));
   const [thread = null, owner = null] = [threadOf(next), ownerOf(next)];
   for (const [name, column, value] of [
     ["threadId", "thread", thread],
     ["userId", "owner", owner],
   ] as const) {
     if (!limits || value === null || next.dueAt === undefined) continue;
-    const sql = `SELECT count(*) AS others FROM schedules WHERE tenant = '' AND ${column} = ? AND due_at IS NOT NULL AND id <> ?`;
-    const [{ others } = { others: 0 }] = yield* all<{ others: number }>(sql, value, json(id));
+    const sql = `SELECT count(*) AS others FROM schedules WHERE tenant = ? AND ${column} = ? AND due_at IS NOT NULL AND id <> ?`;
+    const [{ others } = { others: 0 }] = yield* all<{ others: number }>(sql, tenant, value, json(id));
     if (others >= limits[name]) return name;
   }
-  const columns = "(revision, agent, thread, owner, set_by, due_at, body, id)";
+  const columns = "(revision, agent, thread, owner, set_by, due_at, body, tenant, id)";
   const values = [next.revision, json(next.agent), thread, owner, next.setBy ?? null, next.dueAt ?? null, json(next)];
-  const written = "(?, ?, ?, ?, ?, ?, ?, ?)";
+  const written = "(?, ?, ?, ?, ?, ?, ?, ?, ?)";
   return outcome(
     yield* expected === undefined
       ? all(
           `INSERT INTO schedules ${columns} VALUES ${written} ON CONFLICT DO NOTHING RETURNING 1`,
           ...values,
+          tenant,
           json(id),
         )
       : all(
           `UPDATE schedules SET revision = ?, agent = ?, thread = ?, owner = ?, set_by = ?, due_at = ?, body = ? WHERE ${row} RETURNING 1`,
           ...values,
+          tenant,
           json(id),
           expected,
         ),
@@ -105,14 +114,15 @@ export function* swapSchedule({ id, expected, next }: ScheduleSwap, limits?: Sch
 const outcome = (rows: unknown[]): SwapResult => (rows.length > 0 ? "ok" : "changed");
 
 /** Whether a swap would find the revision that it expects. */
-export function* isExpected({ id, expected }: ScheduleSwap): Work<boolean> {
-  const [found] = yield* listSchedules({ id, withFinished: true });
+export function* isExpected({ id, tenantId, expected }: ScheduleSwap): Work<boolean> {
+  const [found] = yield* listSchedules({ id, tenantId: tenantId ?? null, withFinished: true });
   return found?.revision === expected;
 }
 
 /** A tick's swap as a change that PostgreSQL's `append_commit` makes. A tick changes no column but these. */
-export const tickChange = ({ id, expected, next }: ScheduleSwap) => ({
+export const tickChange = ({ id, tenantId, expected, next }: ScheduleSwap) => ({
   do: "tick",
+  tenant: tenantColumn(tenantId ?? null),
   id: json(id),
   expected,
   revision: next?.revision,
@@ -125,10 +135,10 @@ export const tickFunction = (s: string): string => `
 CREATE FUNCTION ${s}.advance_schedule(c json) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
   IF c->>'body' IS NULL THEN
-    DELETE FROM ${s}.schedules WHERE tenant = '' AND id = c->>'id' AND revision = c->>'expected';
+    DELETE FROM ${s}.schedules WHERE tenant = c->>'tenant' AND id = c->>'id' AND revision = c->>'expected';
   ELSE
     UPDATE ${s}.schedules SET revision = c->>'revision', due_at = (c->>'due_at')::float8, body = c->>'body'
-    WHERE tenant = '' AND id = c->>'id' AND revision = c->>'expected';
+    WHERE tenant = c->>'tenant' AND id = c->>'id' AND revision = c->>'expected';
   END IF;
   IF NOT FOUND THEN RAISE 'fenced'; END IF;
 END $$;`;

@@ -13,6 +13,7 @@ import {
 import { announcementsIn, HEAD_START } from "../../core/journal/outbox.ts";
 import { signalChanges } from "../../core/journal/signals.ts";
 import type { AppendResult, Commit } from "../../core/journal/store.ts";
+import { addToAudit } from "./audit-sql.ts";
 import type { Packed } from "./blobs.ts";
 import { pack } from "./blobs.ts";
 import { isExpected, swapSchedule } from "./schedules-sql.ts";
@@ -20,6 +21,7 @@ import { changeSignals, isAnyTaken } from "./signals-sql.ts";
 import type { Database } from "./sqlite-driver.ts";
 import { indexThreadFacts } from "./sqlite-schema.ts";
 import { perform } from "./sqlite-work.ts";
+import { tenantColumn } from "./tenant-column.ts";
 import { UNFINISHED_SQL } from "./thread-index.ts";
 
 const json = JSON.stringify;
@@ -28,8 +30,8 @@ const touchesIndex = (event: JournalEvent): boolean =>
   isIndexed(event) || claimsOf(event).length + fulfilledBy(event).length + releasesOf(event).length > 0;
 
 /** Makes or updates the record of a run's thread. Only this run has changed, so the head is no earlier than it or the old head. */
-const INDEX_THREAD = `INSERT INTO threads (id, owner, origin, head, due_at, updated_at)
-  SELECT run.thread, ?, 'live', head.n, head.due_at, ? FROM runs AS run LEFT JOIN runs AS head ON head.n = (
+const INDEX_THREAD = `INSERT INTO threads (id, tenant, owner, origin, head, due_at, updated_at)
+  SELECT run.thread, run.tenant, ?, 'live', head.n, head.due_at, ? FROM runs AS run LEFT JOIN runs AS head ON head.n = (
     SELECT n FROM runs WHERE thread = run.thread AND status IN ${UNFINISHED_SQL}
     AND n >= min(run.n, coalesce((SELECT head FROM threads WHERE id = run.thread), run.n)) ORDER BY n LIMIT 1
   ) WHERE run.id = ?
@@ -92,6 +94,7 @@ function append(db: Database, commit: Commit, { body, holes, blobs }: Packed): A
     db.run(PUBLISH, key, at, at + HEAD_START, topic, runId, key);
   for (const event of indexed) indexRequests(db, runId, event);
   for (const event of events) indexClaims(db, runId, event);
+  for (const entry of commit.audit ?? []) perform(db, addToAudit(entry));
 
   db.run("INSERT INTO journal VALUES (?, ?, ?, ?)", runId, after + events.length, body, holes);
   for (const [hash, text] of blobs) {
@@ -102,8 +105,9 @@ function append(db: Database, commit: Commit, { body, holes, blobs }: Packed): A
 }
 
 function hasOtherOwner(db: Database, { events: [first], owner }: Commit): boolean {
-  if (owner === undefined || first?.type !== "run-created") return false;
-  return db.all("SELECT 1 FROM threads WHERE id = ? AND owner <> ?", json(first.threadId), json(owner)).length > 0;
+  if (first?.type !== "run-created") return false;
+  const sql = "SELECT 1 FROM threads WHERE id = ? AND (tenant <> ? OR owner <> ?)";
+  return db.all(sql, json(first.threadId), tenantColumn(first.tenantId ?? null), json(owner) ?? null).length > 0;
 }
 
 function indexRun(db: Database, id: string, events: JournalEvent[], isNew: boolean): boolean {
@@ -115,9 +119,15 @@ function indexRun(db: Database, id: string, events: JournalEvent[], isNew: boole
   const changing = [row.status, row.dueAt ?? null, json(row), id];
   const thread = json(row.threadId);
   if (isNew) {
-    const fixed = [thread, json(row.agent), json(row.userId ?? ""), json(row.key) ?? null];
+    const fixed = [
+      thread,
+      json(row.agent),
+      json(row.userId ?? ""),
+      json(row.key) ?? null,
+      tenantColumn(row.tenantId ?? null),
+    ];
     const sql =
-      "INSERT OR IGNORE INTO runs (status, due_at, summary, id, thread, agent, user, key) VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
+      "INSERT OR IGNORE INTO runs (status, due_at, summary, id, thread, agent, user, key, tenant) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
     if (db.run(sql, ...changing, ...fixed) === 0) return false;
   } else db.run("UPDATE runs SET status = ?, due_at = ?, summary = ? WHERE id = ?", ...changing);
   db.run(INDEX_THREAD, json(row.userId) ?? null, row.updatedAt, id);
@@ -130,9 +140,9 @@ function indexRequests(db: Database, runId: string, event: JournalEvent): void {
   const { close, open } = inboxChange(event);
   if (close === "all") db.run("UPDATE requests SET open = 0 WHERE run = ?", runId);
   else for (const id of close) db.run("UPDATE requests SET open = 0 WHERE id = ?", id);
-  const sql =
-    "INSERT INTO requests (id, run, open, body) VALUES (?, ?, 1, ?) ON CONFLICT (id) DO UPDATE SET open = 1, body = excluded.body";
-  for (const request of open) db.run(sql, request.id, runId, json(request));
+  const sql = `INSERT INTO requests (id, run, open, body, tenant) SELECT ?, id, 1, ?, tenant FROM runs WHERE id = ?
+    ON CONFLICT (id) DO UPDATE SET open = 1, body = excluded.body`;
+  for (const request of open) db.run(sql, request.id, json(request), runId);
 }
 
 function indexClaims(db: Database, runId: string, event: JournalEvent): void {

@@ -2,6 +2,7 @@ import { mkdirSync, statSync, writeFileSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import type { JournalEvent } from "../../core/journal/events.ts";
 import { messageOf, StepwellError } from "../../util/errors.ts";
+import { auditTable } from "./audit-sql.ts";
 import { MovedMark } from "./moved.ts";
 import { schedulesTable } from "./schedules-sql.ts";
 import { signalTables } from "./signals-sql.ts";
@@ -57,8 +58,15 @@ const REFUSE = "BEGIN SELECT RAISE(ABORT, 'a newer Stepwell has migrated it, so 
 const VERSION_2 = `
 CREATE TABLE threads (
   n INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, owner TEXT, origin TEXT NOT NULL, head INTEGER, due_at INTEGER,
-  updated_at INTEGER NOT NULL
+  updated_at INTEGER NOT NULL, tenant TEXT NOT NULL DEFAULT ''
 );
+ALTER TABLE runs ADD tenant TEXT NOT NULL DEFAULT '';
+ALTER TABLE requests ADD tenant TEXT NOT NULL DEFAULT '';
+DROP INDEX runs_key;
+CREATE UNIQUE INDEX runs_key ON runs (key, agent, user, tenant) WHERE key IS NOT NULL;
+CREATE INDEX runs_tenant ON runs (tenant) WHERE tenant <> '';
+CREATE INDEX runs_tenant_user ON runs (tenant, user) WHERE tenant <> '';
+CREATE INDEX requests_tenant ON requests (tenant) WHERE open = 1 AND tenant <> '';
 CREATE INDEX threads_due ON threads (due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX threads_idle ON threads (updated_at) WHERE head IS NULL;
 DROP INDEX runs_due;
@@ -71,7 +79,9 @@ CREATE TABLE checkpoint_terms (
 ) WITHOUT ROWID;
 CREATE TABLE run_sources (source TEXT, run TEXT, PRIMARY KEY (source, run)) WITHOUT ROWID;
 CREATE INDEX run_sources_run ON run_sources (run);
-CREATE TABLE pruned (owner TEXT, thread TEXT, id TEXT NOT NULL, last_entry INTEGER NOT NULL, PRIMARY KEY (owner, thread)) WITHOUT ROWID;
+CREATE TABLE pruned (
+  owner TEXT, thread TEXT, id TEXT NOT NULL, last_entry INTEGER NOT NULL, tenant TEXT NOT NULL, PRIMARY KEY (owner, thread)
+) WITHOUT ROWID;
 CREATE TABLE erased (at INTEGER, mark TEXT, PRIMARY KEY (at, mark)) WITHOUT ROWID;
 CREATE INDEX pruned_thread ON pruned (thread);
 ${schedulesTable("sqlite")}
@@ -84,6 +94,7 @@ CREATE TABLE outbox (
 CREATE INDEX outbox_due ON outbox (subscriber, agent, send_at);
 CREATE INDEX outbox_run ON outbox (run);
 ${signalTables("sqlite")}
+${auditTable("sqlite")}
 ALTER TABLE commits RENAME TO journal;
 ALTER TABLE leases RENAME TO thread_leases;
 CREATE VIEW commits AS SELECT * FROM journal;

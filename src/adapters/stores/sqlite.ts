@@ -17,6 +17,8 @@ import type {
   SyncReads,
 } from "../../core/journal/store.ts";
 import { codeOf, StepwellError } from "../../util/errors.ts";
+import { type Assigned, assignTenant } from "./assign-tenant.ts";
+import { sqlAudit } from "./audit-sql.ts";
 import type { CommitRow } from "./blobs.ts";
 import { unpack } from "./blobs.ts";
 import { placeOf } from "./location.ts";
@@ -30,6 +32,7 @@ import { SqliteOutbox } from "./sqlite-outbox.ts";
 import { explain, migrateRuns, openDatabase, type SqliteOptions, VERSION, versionOf } from "./sqlite-schema.ts";
 import { Wiper } from "./sqlite-wipe.ts";
 import { perform } from "./sqlite-work.ts";
+import { tenantColumn, tenantIs } from "./tenant-column.ts";
 import type { ThreadRow } from "./thread-index.ts";
 import { isFromHead, toStoredThread } from "./thread-index.ts";
 import { erase, eraseRuns, notePruned, wasErased } from "./user-data.ts";
@@ -58,6 +61,8 @@ export class SqliteStore implements Store {
     write: (work) => this.#transact(work),
     writeFlushed: (work) => this.#write((db) => flushed(db, () => db.transaction(() => perform(db, work()).value))),
   });
+
+  readonly audit = sqlAudit({ read: (work) => this.#read(work), write: (work) => this.#transact(work) });
 
   private constructor(db: Database, path: string) {
     this.#db = db;
@@ -108,8 +113,8 @@ export class SqliteStore implements Store {
       db.transaction(() => {
         if (db.all("SELECT 1 FROM thread_leases WHERE thread = ? AND token = ?", thread, token).length === 0)
           return false;
-        const users = `SELECT DISTINCT user AS body FROM runs WHERE thread = ? AND user <> '""'`;
-        if (prunedAt !== undefined) perform(db, notePruned(threadId, this.#bodies(users, thread), prunedAt));
+        const summaries = "SELECT summary AS body FROM runs WHERE thread = ? GROUP BY user";
+        if (prunedAt !== undefined) perform(db, notePruned(this.#bodies(summaries, thread), prunedAt));
         const own = `SELECT hash FROM blob_refs WHERE run IN ${runs}`;
         const shared = `SELECT 1 FROM blob_refs AS other WHERE other.hash = blobs.hash AND run NOT IN ${runs}`;
         db.run(`DELETE FROM blobs WHERE hash IN (${own}) AND NOT EXISTS (${shared})`, thread, thread);
@@ -128,7 +133,12 @@ export class SqliteStore implements Store {
   }
 
   erase(subject: DataSubject, at: number): Promise<void> {
-    return this.#transact(() => erase(subject, at, (id) => all("SELECT 1 FROM threads WHERE id = ?", json(id))));
+    return this.#transact(() => erase(subject, at, (id) => all("SELECT tenant FROM threads WHERE id = ?", json(id))));
+  }
+
+  /** Gives a tenant to all that has none. */
+  assignTenant(tenantId: string): Promise<Assigned> {
+    return this.#transact(() => assignTenant("sqlite", tenantId));
   }
 
   eraseRuns(dropped: DroppedRuns, at: number): Promise<void> {
@@ -207,7 +217,7 @@ export class SqliteStore implements Store {
   thread(threadId: string): Promise<StoredThread | undefined> {
     return this.#write((db) => {
       const [row] = db.all<ThreadRow>(
-        "SELECT owner, origin, head, updated_at FROM threads WHERE id = ?",
+        "SELECT tenant, owner, origin, head, updated_at FROM threads WHERE id = ?",
         json(threadId),
       );
       return row && toStoredThread(threadId, row);
@@ -243,12 +253,16 @@ export class SqliteStore implements Store {
     const fromHead = isFromHead(query) && (await this.#use(() => this.#hasThreads()));
     // As it stands in JSON, where a NUL is no trouble.
     const pattern = query.search && `%${json(query.search).slice(1, -1).replace(/[%_^]/g, "^$&")}%`;
-    return this.#page("runs", "summary", query, [
+    const isNarrow = [query.threadId, query.key, query.idPrefix, query.derivedFrom].some((each) => each !== undefined);
+    return this.#page("runs", "summary", query, isNarrow, [
       // SQLite has no statistics, so a `+` keeps it off the index of a column when another narrows the search more.
       [`${query.key === undefined ? "" : "+"}thread = ?`, json(query.threadId)],
       ["agent = ?", json(query.agent)],
       [`id IN (SELECT run FROM run_sources WHERE source = ?)`, query.derivedFrom && subjectKey(query.derivedFrom)],
-      [`${query.threadId === undefined ? "" : "+"}user = ? AND user <> '""'`, json(query.userId)],
+      [
+        query.tenantId ? "user = ?" : `${query.threadId === undefined ? "" : "+"}user = ? AND user <> '""'`,
+        json(query.userId),
+      ],
       ["key = ?", json(query.key)],
       ["status IN (SELECT value FROM json_each(?))", json(query.status)],
       // The first test is the quick one, and the second leaves out the names of the fields.
@@ -265,10 +279,15 @@ export class SqliteStore implements Store {
   }
 
   requests(query: RequestQuery): Promise<Request[]> {
-    return this.#page("requests", "body", query, [
+    const isNarrow = query.threadId !== undefined || query.idPrefix !== undefined;
+    // Every tenant may have a user with this id, so the tenant's requests are the fewer.
+    const ofUser = query.tenantId
+      ? "(SELECT user FROM runs WHERE id = run) = ?"
+      : `run IN (SELECT id FROM runs WHERE user = ? AND user <> '""')`;
+    return this.#page("requests", "body", query, isNarrow, [
       ["open = 1 AND ?", query.open ? 1 : undefined],
       ["run IN (SELECT id FROM runs WHERE thread = ?)", json(query.threadId)],
-      [`run IN (SELECT id FROM runs WHERE user = ? AND user <> '""')`, json(query.userId)],
+      [ofUser, json(query.userId)],
     ]);
   }
 
@@ -280,9 +299,19 @@ export class SqliteStore implements Store {
     return this.#transact(() => swapSchedule(...args));
   }
 
-  #page<T>(table: string, column: string, query: RunQuery, filters: [string, Param | undefined][]): Promise<T[]> {
-    const { idPrefix, after, newestFirst, limit = -1 } = query;
+  /** With `isNarrow`, another index finds fewer rows than that of tenants. */
+  async #page<T>(
+    table: string,
+    column: string,
+    query: RunQuery,
+    isNarrow: boolean,
+    filters: [string, Param | undefined][],
+  ): Promise<T[]> {
+    const { idPrefix, after, newestFirst, tenantId, limit = -1 } = query;
+    const hasTenants = tenantId !== undefined && (await this.#use(() => this.#hasThreads()));
+    if (tenantId && !hasTenants) return [];
     const conditions: typeof filters = [
+      [isNarrow ? "+tenant = ?" : tenantIs(tenantId), hasTenants ? tenantColumn(tenantId) : undefined],
       ...filters,
       ["id >= ?", idPrefix],
       ["id < ?", idPrefix === undefined ? undefined : `${idPrefix}\u{10ffff}`],

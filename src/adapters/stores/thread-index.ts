@@ -28,17 +28,19 @@ export function threadFacts(events: readonly JournalEvent[]): {
 export const isFromHead = ({ threadId, status }: RunQuery): boolean =>
   threadId !== undefined && status?.every((each) => UNFINISHED.includes(each as RunStatus)) === true;
 
-/** A row of the table `threads`, in which the owner is JSON. */
+/** A row of the table `threads`, in which the tenant and the owner are JSON. */
 export type ThreadRow = {
+  tenant: string;
   owner: string | null;
   origin: StoredThread["origin"];
   head: number | null;
   updated_at: number;
 };
 
-export function toStoredThread(id: string, { owner, origin, head, updated_at }: ThreadRow): StoredThread {
+export function toStoredThread(id: string, { tenant, owner, origin, head, updated_at }: ThreadRow): StoredThread {
   return {
     id,
+    ...(tenant && { tenantId: JSON.parse(tenant) }),
     owner: owner === null ? undefined : JSON.parse(owner),
     origin,
     isIdle: head === null,

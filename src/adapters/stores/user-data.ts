@@ -1,11 +1,15 @@
-// What the SQL stores keep of a thread or a user beside the journal, so that any process can delete it.
+// What the SQL stores keep of a thread, a user or a tenant beside the journal, so that any process can delete it.
 
-import { type DataSubject, type DroppedRuns, subjectKey } from "../../core/journal/indexes.ts";
+import { type DataSubject, type DroppedRuns, type RunSummary, subjectKey } from "../../core/journal/indexes.ts";
 import { LOCAL_AGE, type Topic } from "../../core/journal/outbox.ts";
 import { RECENT } from "../../core/journal/store.ts";
+import { tenantSuffix } from "../../core/journal/tenants.ts";
+import { hash } from "../../util/text.ts";
+import { eraseFromAudit } from "./audit-sql.ts";
 import { expire } from "./outbox-sql.ts";
 import { rewindMemory } from "./rewound-memory.ts";
 import { all, type Work } from "./sql.ts";
+import { memoriesOf, tenantColumn } from "./tenant-column.ts";
 
 const json = JSON.stringify;
 
@@ -13,16 +17,25 @@ const json = JSON.stringify;
 export const cacheOwner = (owner: DataSubject, threadId: string): string =>
   `${subjectKey(owner)} ${subjectKey({ threadId })}`;
 
-/** Deletes the cached results of a user, or those that a thread may have read. */
-export const eraseCached = (subject: DataSubject): Work<unknown> =>
-  subject.userId === undefined
-    ? all("DELETE FROM cached WHERE owner LIKE ? OR owner NOT LIKE '% %'", `% ${subjectKey(subject)}`)
-    : all("DELETE FROM cached WHERE owner LIKE ?", `${subjectKey(subject)}%`);
+/** Deletes the cached results of a user, or those that a thread may have read. For a tenant it empties the cache. */
+export function eraseCached(subject: DataSubject): Work<unknown> {
+  if (subject.threadId !== undefined)
+    return all("DELETE FROM cached WHERE owner LIKE ? OR owner NOT LIKE '% %'", `% ${subjectKey(subject)}`);
+  return all("DELETE FROM cached WHERE owner LIKE ?", subject.userId === undefined ? "%" : `${subjectKey(subject)}%`);
+}
+
+function eraseMemories({ tenantId, threadId, userId }: DataSubject): Work<unknown> {
+  if (userId !== undefined)
+    return all('DELETE FROM memories WHERE "user" = ?', json(tenantId === undefined ? userId : [tenantId, userId]));
+  const [sql, prefix] = memoriesOf(tenantId);
+  return threadId === undefined
+    ? all(`DELETE FROM memories WHERE ${sql}`, prefix)
+    : all(`DELETE FROM memories WHERE thread = ? AND ${sql}`, json(threadId), prefix);
+}
 
 /** How to delete from each part that holds users' data, by its name in the table `parts`. */
 const PARTS: Record<string, (subject: DataSubject) => Work<unknown>> = {
-  memory: ({ threadId, userId }) =>
-    all(`DELETE FROM memories WHERE ${userId === undefined ? "thread" : '"user"'} = ?`, json(userId ?? threadId)),
+  memory: eraseMemories,
   cache: eraseCached,
 };
 
@@ -31,30 +44,45 @@ function* partNames(): Work<string[]> {
 }
 
 /** Too short to identify anyone. */
-const markOf = (subject: DataSubject) => subjectKey(subject).slice(0, 8);
+const markOf = (subject: DataSubject) => hash(subjectKey(subject), 8);
 
 /** See `Store.erase`. `findThread` gives a row if a thread is in the store. */
 export function* erase(
   subject: DataSubject,
   at: number,
-  findThread: (threadId: string) => Work<unknown[]>,
+  findThread: (threadId: string) => Work<{ tenant: string }[]>,
 ): Work<void> {
   const names = yield* partNames();
-  if (subject.userId !== undefined) {
+  const { tenantId, threadId, userId } = subject;
+  const tenant = tenantColumn(tenantId ?? null);
+  if (threadId === undefined) {
     yield* expire(at);
-    const owner = subjectKey(subject);
+    const [column, value] = userId === undefined ? ["tenant", tenant] : ["owner", subjectKey(subject)];
+    const same = "thread = own.thread AND tenant = own.tenant";
     const sql = `SELECT id, last_entry AS last,
-      (SELECT max(last_entry) FROM pruned AS other WHERE thread = own.thread AND last_entry < own.last_entry) AS before,
-      (SELECT count(*) FROM pruned AS other WHERE thread = own.thread AND owner <> own.owner) AS others
-      FROM pruned AS own WHERE owner = ?`;
-    for (const { id, last, before, others } of yield* all<PrunedRow>(sql, owner)) {
+      (SELECT max(last_entry) FROM pruned AS other WHERE ${same} AND last_entry < own.last_entry) AS before,
+      (SELECT count(*) FROM pruned AS other WHERE ${same} AND ${column} <> own.${column}) AS others
+      FROM pruned AS own WHERE ${column} = ?`;
+    for (const { id, last, before, others } of yield* all<PrunedRow>(sql, value)) {
       const threadId: string = JSON.parse(id);
-      if (others === 0 && (yield* findThread(threadId)).length === 0) yield* eraseFrom(names, { threadId }, at);
+      const isReused = others > 0 || (yield* findThread(threadId))[0]?.tenant === tenant;
+      const [ofTenant, prefix] = memoriesOf(tenantId);
+      if (!isReused) yield* eraseFrom(names, { threadId, tenantId }, at);
       // Someone else has used the id too, so only the entries of this user's time go.
       else if (names.includes("memory"))
-        yield* all("DELETE FROM memories WHERE thread = ? AND n > ? AND n <= ?", id, before ?? 0, last);
+        yield* all(
+          `DELETE FROM memories WHERE thread = ? AND n > ? AND n <= ? AND ${ofTenant}`,
+          id,
+          before ?? 0,
+          last,
+          prefix,
+        );
     }
-    yield* all("DELETE FROM pruned WHERE owner = ?", owner);
+    yield* all(`DELETE FROM pruned WHERE ${column} = ?`, value);
+  } else if (tenantId === undefined && (yield* findThread(threadId)).length === 0) {
+    const sql = "SELECT DISTINCT tenant FROM pruned WHERE thread = ? AND tenant <> ''";
+    for (const row of yield* all<{ tenant: string }>(sql, subjectKey(subject)))
+      yield* eraseFrom(names, { threadId, tenantId: JSON.parse(row.tenant) }, at);
   }
   yield* eraseFrom(names, subject, at);
   yield* all("DELETE FROM erased WHERE at <= ?", at - RECENT);
@@ -64,9 +92,15 @@ export function* erase(
 type PrunedRow = { id: string; last: number; before: number | null; others: number };
 
 function* eraseFrom(parts: readonly string[], subject: DataSubject, at: number): Work<void> {
+  const { tenantId, threadId, userId } = subject;
+  const key = subjectKey(subject);
   for (const name of parts) if (PARTS[name]) yield* PARTS[name](subject);
-  yield* all("DELETE FROM pruned WHERE thread = ?", subjectKey(subject));
-  yield* all(`DELETE FROM signals WHERE ${subject.userId === undefined ? "thread" : "owner"} = ?`, subjectKey(subject));
+  yield* eraseFromAudit(subject);
+  yield* all("DELETE FROM pruned WHERE thread = ? AND tenant = ?", key, tenantColumn(tenantId ?? null));
+  const names = `%${tenantSuffix(tenantId)}`;
+  if (threadId !== undefined) yield* all("DELETE FROM signals WHERE thread = ? AND name LIKE ?", key, names);
+  else if (userId !== undefined) yield* all("DELETE FROM signals WHERE owner = ?", key);
+  else yield* all("DELETE FROM signals WHERE name LIKE ?", names);
   yield* publish("deleted", subject, at);
 }
 
@@ -92,17 +126,22 @@ export function* wasErased(subjects: readonly DataSubject[], after: number): Wor
   return (yield* all("SELECT 1 FROM erased WHERE at > ? AND mark IN ?", after, subjects.map(markOf))).length > 0;
 }
 
-/** Remembers whose a thread was, if memory or a hook may still hold something under its id. */
-export function* notePruned(threadId: string, userIds: readonly string[], at: number): Work<void> {
+/** Remembers whose a thread was, if memory, the audit trail or a hook may still hold something under its id. `runs` has one of its runs for each user. */
+export function* notePruned(runs: readonly RunSummary[], at: number): Work<void> {
+  const [{ threadId, tenantId } = {}] = runs;
+  if (threadId === undefined) return;
+  const thread = subjectKey({ threadId });
   const sql = "SELECT max(n) AS last FROM memories WHERE thread = ?";
   const [entries] = (yield* partNames()).includes("memory")
     ? yield* all<{ last: number | null }>(sql, json(threadId))
     : [];
-  const hooks = "SELECT 1 FROM subscriptions WHERE topic = 'deleted' AND expires_at > ? LIMIT 1";
-  if (!entries?.last && (yield* all(hooks, at + LOCAL_AGE)).length === 0) return;
-  for (const userId of userIds)
+  const others = `SELECT 1 FROM subscriptions WHERE topic = 'deleted' AND expires_at > ?
+    UNION ALL SELECT 1 FROM decisions WHERE thread = ? AND tenant <> '' LIMIT 1`;
+  if (!entries?.last && (yield* all(others, at + LOCAL_AGE, thread)).length === 0) return;
+  const users = runs.flatMap(({ userId }) => (userId === undefined ? [] : subjectKey({ tenantId, userId })));
+  for (const owner of users.length > 0 || tenantId === undefined ? users : [subjectKey({ tenantId })])
     yield* all(
-      "INSERT INTO pruned VALUES (?, ?, ?, ?) ON CONFLICT (owner, thread) DO UPDATE SET last_entry = excluded.last_entry",
-      ...[subjectKey({ userId }), subjectKey({ threadId }), json(threadId), entries?.last ?? 0],
+      "INSERT INTO pruned VALUES (?, ?, ?, ?, ?) ON CONFLICT (owner, thread) DO UPDATE SET last_entry = excluded.last_entry",
+      ...[owner, thread, json(threadId), entries?.last ?? 0, tenantColumn(tenantId ?? null)],
     );
 }

@@ -1,15 +1,22 @@
 // What version 1 of the SQL stores had in its journals and not in its indexes.
 
-import type { JournalEvent } from "../../core/journal/events.ts";
-import { type RunSummary, sourcesOf, withBlockedRequest } from "../../core/journal/indexes.ts";
+import { type AuditEntry, auditEntry, decidedId, isDecision } from "../../core/journal/audit.ts";
+import type { JournalEvent, Request } from "../../core/journal/events.ts";
+import { inboxChange, type RunSummary, sourcesOf, withBlockedRequest } from "../../core/journal/indexes.ts";
 import { isObject } from "../../util/json.ts";
+import { addToAudit } from "./audit-sql.ts";
+import { type CommitRow, unpack } from "./blobs.ts";
 import { all, type Work } from "./sql.ts";
 
 /** Picks the commits that may begin a fork or end an eval. */
 const MAY_COPY = `body LIKE '%"fork":{%' OR body LIKE '%"results":[{"case":%'`;
 
-/** Adds to the indexes the sources of forks and evals, and the runs that are paused with an error. */
+/** Adds to the indexes the decisions, the sources of forks and evals, and the runs that are paused with an error. */
 export function* indexVersion1(): Work<void> {
+  const entries: AuditEntry[] = [];
+  for (const { run } of yield* all<{ run: string }>("SELECT DISTINCT run FROM requests WHERE NOT open"))
+    entries.push(...(yield* decisionsOf(run)));
+  for (const entry of entries.sort((a, b) => a.facts.at - b.facts.at)) yield* addToAudit(entry);
   for (const { run, until } of yield* all<{ run: string; until: number }>(
     `SELECT run, until FROM commits WHERE ${MAY_COPY}`,
   )) {
@@ -33,6 +40,22 @@ export function* indexVersion1(): Work<void> {
         JSON.stringify(request),
       );
   }
+}
+
+function* decisionsOf(runId: string): Work<AuditEntry[]> {
+  const rows = yield* all<CommitRow>("SELECT body, holes FROM commits WHERE run = ? ORDER BY until", runId);
+  const { hashes, fill } = unpack(rows, (event) => event.type !== "asked" && !isDecision(event));
+  const blobs = yield* all<{ hash: string; body: string }>("SELECT hash, body FROM blobs WHERE hash IN ?", hashes);
+  const commits = fill(new Map(blobs.map(({ hash, body }) => [hash, JSON.parse(body)]))) ?? [];
+  const [events, requests] = [commits.flat(), new Map<string, Request>()];
+  const [header] = events;
+  return events.flatMap((event, position) => {
+    // The decisions in a first commit are copies of those of another run.
+    const isOwn = header?.type === "run-created" && position >= Number(commits[0]?.length) && isDecision(event);
+    const entry = isOwn && auditEntry(header, requests.get(decidedId(event)), event, position);
+    for (const request of inboxChange(event).open) requests.set(request.id, request);
+    return entry || [];
+  });
 }
 
 /** The runs that hold text of others, by an event of the run `runId`. An eval names a case that it made of a run by that run's id. */

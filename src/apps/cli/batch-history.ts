@@ -13,6 +13,7 @@ import { isItem } from "./progress.ts";
 export interface Series {
   /** The name of their workflow. */
   agent: string;
+  tenantId?: string;
   userId: string | undefined;
   /** What their keys begin with. */
   id: string;
@@ -49,13 +50,15 @@ export interface History {
 const INTERRUPTED = { error: { code: "cancelled", message: "It was begun, and did not end." } };
 
 /** Reads a series from its latest fresh start on. */
-export async function historyOf(store: Store, { agent, userId, id }: Series): Promise<History> {
+export async function historyOf(store: Store, { agent, tenantId, userId, id }: Series): Promise<History> {
   const outcomes = new Map<string, RecordOutcome[]>();
   let halfDone: RecordOutcome[] = [];
   let last: History["last"];
   for (let round = 1; ; round++) {
     const nextKey = `${id}-${round}`;
-    const run = (await store.runs({ agent, key: nextKey })).find((run) => run.userId === userId);
+    const run = (await store.runs({ agent, key: nextKey, tenantId: tenantId ?? null })).find(
+      (run) => run.userId === userId,
+    );
     if (!run) return { last, nextKey, halfDone, outcomesOf: (inputs) => assign(outcomes, inputs) };
     const { inputs, results, data, writes } = await readRun(store, run.id);
     if (data.again) outcomes.clear();

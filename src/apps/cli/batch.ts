@@ -36,6 +36,7 @@ export async function runEach(agentFile: string | undefined, task: string, flags
     const { runtime, store, agent, launch } = loaded;
     const series = {
       agent: batchName(agent.name),
+      tenantId: flags.tenant,
       userId: flags.user,
       id: `each-${hash(`${resolve(file)} ${launch.file}`, 16)}`,
     };
@@ -73,6 +74,7 @@ export async function runEach(agentFile: string | undefined, task: string, flags
     if (due.length > 0) {
       const options = {
         key,
+        tenantId: flags.tenant,
         userId: flags.user,
         data: { version, again, retry, repeatWrites } satisfies BatchData,
         launch,

@@ -41,6 +41,8 @@ export function chat([file]: string[], flags: Flags): Promise<number> {
       flags.mcp && "--mcp",
       flags.mcp,
       flags.allowWrites ? "--allow-writes" : undefined,
+      flags.tenant && "--tenant",
+      flags.tenant,
       flags.user && "--user",
       flags.user,
       "--thread",
@@ -159,13 +161,14 @@ class Chat {
 
   async #send(text: string): Promise<void> {
     const { runtime, store, agent, launch } = this.#loaded;
-    const [threadId, userId] = [this.#threadId, this.#flags.user];
-    const owner = (await store.thread(threadId))?.owner;
+    const [threadId, { tenant: tenantId, user: userId }] = [this.#threadId, this.#flags];
+    const thread = await store.thread(threadId);
+    const isOwn = thread?.tenantId === tenantId && (userId === undefined || (thread?.owner ?? userId) === userId);
     // Another user's message is refused below, and one for an operator is no answer to the agent.
-    const mayAnswer = (userId === undefined || (owner ?? userId) === userId) && !(await runtime.takeover(threadId));
+    const mayAnswer = isOwn && !(await runtime.takeover(threadId));
     const question = mayAnswer && (await requestsOf(store, threadId)).find(({ kind }) => kind === "question");
     if (!question) {
-      const options = { threadId, userId, launch, ifBusy: "background" } as const;
+      const options = { threadId, tenantId, userId, launch, ifBusy: "background" } as const;
       return this.#follow((signal) => runtime.stream(agent, inputOf(agent, text), { ...options, signal }));
     }
     await runtime.decide(question.id, { ...decisionOf(question, text), by: currentUser() });

@@ -112,6 +112,7 @@ async function watch<T>(
   const sample = flags.sample === undefined ? undefined : count(flags.sample, "--sample");
   const options = {
     store: flags.store,
+    tenantId: flags.tenant,
     model,
     sample,
     again: flags.again,

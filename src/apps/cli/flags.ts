@@ -17,6 +17,9 @@ export interface Flags {
   agent?: string;
   allowWrites?: boolean;
   json?: boolean;
+  tenant?: string;
+  since?: string;
+  format?: string;
   by?: string;
   role?: string;
   note?: string;

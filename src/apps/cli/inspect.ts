@@ -25,7 +25,7 @@ const { stdout } = process;
 export function runs(_: string[], flags: Flags): Promise<number> {
   const limit = count(flags.limit, "--limit");
   return withExistingStore(flags, async (store) => {
-    const found = await store.runs({ threadId: flags.thread, limit, newestFirst: true });
+    const found = await store.runs({ tenantId: flags.tenant, threadId: flags.thread, limit, newestFirst: true });
     if (flags.json) printJson(found.map(({ isBackground: _, ...run }) => ({ ...run, status: toListed(run).status })));
     else if (found.length === 0)
       say(`No runs in ${withoutSecrets(flags.store)}. Start one with: stepwell run "<task>"`);
@@ -84,7 +84,8 @@ export function show([prefix = ""]: string[], flags: Flags): Promise<number> {
       return EXIT.done;
     }
     const status = await shownStatus(store, (await findRun(store, run.id)) as RunSummary);
-    const facts = [`run ${run.id}`, `thread ${oneLine(run.threadId, 40)}`, describeUsage(run.usage)];
+    const tenant = run.tenantId === undefined ? [] : [`tenant ${oneLine(run.tenantId, 40)}`];
+    const facts = [`run ${run.id}`, ...tenant, `thread ${oneLine(run.threadId, 40)}`, describeUsage(run.usage)];
     print(
       `${paint("bold", oneLine(run.agent, 60), stdout)} · ${paint(STATUS_STYLES[status] ?? "yellow", status, stdout)} · ${facts.join(" · ")}`,
     );
@@ -118,7 +119,7 @@ export function show([prefix = ""]: string[], flags: Flags): Promise<number> {
 export function inbox(_: string[], flags: Flags): Promise<number> {
   const limit = count(flags.limit, "--limit");
   return withExistingStore(flags, async (store) => {
-    const found = await requestsForPeople(store, { limit: limit + 1 });
+    const found = await requestsForPeople(store, { tenantId: flags.tenant, limit: limit + 1 });
     const page = found.slice(0, limit);
     if (flags.json) printJson(page);
     else if (page.length === 0) say("Nothing is waiting.");
@@ -126,6 +127,7 @@ export function inbox(_: string[], flags: Flags): Promise<number> {
       const run = await findRun(store, request.runId);
       const facts = [
         request.kind.replace("_", " "),
+        run?.tenantId && `tenant ${run.tenantId}`,
         ...(request.kind === "escalation" ? [`thread ${run?.threadId}`] : [run?.agent, `run ${request.runId}`]),
         request.path,
         `${describeTime(Date.now() - request.createdAt)} ago`,

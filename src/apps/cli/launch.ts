@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { isOtelWanted, otel } from "../../adapters/otel/otel.ts";
 import { defaultModel } from "../../adapters/providers/names.ts";
-import { isPostgres } from "../../adapters/stores/location.ts";
+import { isPostgres, withoutSecrets } from "../../adapters/stores/location.ts";
 import { isMissing, openStore } from "../../adapters/stores/open.ts";
 import { requireDefinition } from "../../core/call/definition.ts";
 import type { RunHeader } from "../../core/journal/events.ts";
@@ -234,4 +234,11 @@ export async function resolveId(store: Store, what: "run" | "request", prefix: s
     `${what}_not_found`,
     `There is no ${what} "${prefix}" in this store. "stepwell ${list}" lists them; --store names another.`,
   );
+}
+
+/** `withExistingStore`, for a command whose result would mislead if it came from an empty store. */
+export async function withStoreThatExists<T>(flags: Flags, work: (store: Store) => Promise<T>): Promise<T> {
+  if (await isMissing(flags.store))
+    throw usage(`There is no store at ${withoutSecrets(flags.store)}. Name the runs' store with --store.`);
+  return withExistingStore(flags, work);
 }

@@ -16,7 +16,12 @@ export function serveMcp([file]: string[], flags: Flags): Promise<number> {
   return withAgents(file, { ...flags, offersTools: true }, async ({ runtime, store, agents, launch }) => {
     await store.migrate();
     const { openService } = await import("../../features/mcp/service.ts");
-    const service = await openService({ runtime, store }, agents, { token }, { userId: flags.user, launch });
+    const service = await openService(
+      { runtime, store },
+      agents,
+      { token },
+      { tenantId: flags.tenant, userId: flags.user, launch },
+    );
     const ends: Promise<unknown>[] = [stopRequested()];
     let place = "on stdio";
     if (port === undefined) {

@@ -13,15 +13,19 @@ export async function memory([action = "list", ...words]: string[], flags: Flags
   const hasStore = !(await isMissing(flags.store));
   const opened = await openMemory({ store: (await hasMemory(flags.store)) ? flags.store : ":memory:" });
   try {
-    const users = flags.user === undefined ? await opened.users() : [flags.user];
+    const { tenant: tenantId, user: userId } = flags;
+    const owners =
+      userId === undefined
+        ? (await opened.owners()).filter((owner) => (tenantId ?? owner.tenantId) === owner.tenantId)
+        : [{ tenantId, userId }];
     const all = async (limit?: number) =>
-      (await Promise.all(users.map((userId) => opened.list({ userId, limit })))).flat();
+      (await Promise.all(owners.map((owner) => opened.list({ ...owner, limit })))).flat();
     if (action === "export") for (const entry of await all()) print(JSON.stringify(entry));
     else if (action !== "list") await change(opened, action, words, flags, all);
     else {
       const [limit, query] = [count(flags.limit, "--limit"), words.join(" ")];
       const found = query
-        ? (await Promise.all(users.map((userId) => opened.recall({ userId, query, limit }))))
+        ? (await Promise.all(owners.map((owner) => opened.recall({ ...owner, query, limit }))))
             .flat()
             .sort((a, b) => b.score - a.score)
         : (await all(limit + 1)).sort((a, b) => b.savedAt - a.savedAt);
@@ -35,11 +39,11 @@ export async function memory([action = "list", ...words]: string[], flags: Flags
 }
 
 function show(entries: Entry[], flags: Flags, hasStore: boolean): void {
-  const rows = entries.map(({ id, kind, pending, userId, at, key, text }) => {
+  const rows = entries.map(({ id, kind, pending, tenantId, userId, at, key, text }) => {
     return [
       id,
       pending ? "pending" : kind,
-      oneLine(userId, 24),
+      oneLine(tenantId === undefined ? userId : `${tenantId}/${userId}`, 24),
       new Date(at).toISOString().slice(0, 10),
       key ? `${key}: ${text}` : text,
     ];
@@ -63,7 +67,7 @@ async function change(
   if (action === "forget" && flags.all) {
     if (flags.user === undefined || prefixes.length > 0)
       throw usage("--all forgets all of one user, as in: stepwell memory forget --user ann --all");
-    return say(`Entries forgotten: ${await opened.forget({ userId: flags.user, all: true })}.`);
+    return say(`Entries forgotten: ${await opened.forget({ tenantId: flags.tenant, userId: flags.user, all: true })}.`);
   }
   if (prefixes.length === 0) throw usage(`Give the id of an entry, as in: stepwell memory ${action} <id>`);
   const entries = await all();
@@ -73,10 +77,10 @@ async function change(
     if (entry) return entry;
     throw new StepwellError("usage", `There is no entry "${prefix}". "stepwell memory" lists them.`);
   });
-  for (const { userId, id, version, text } of chosen) {
+  for (const { tenantId, userId, id, version, text } of chosen) {
     await (action === "approve"
-      ? opened.review({ userId, id, version, approve: true })
-      : opened.forget({ userId, id }));
+      ? opened.review({ tenantId, userId, id, version, approve: true })
+      : opened.forget({ tenantId, userId, id }));
     say(`${action === "approve" ? "Approved" : "Forgotten"}: ${oneLine(text, 200)}`);
   }
 }

@@ -1,5 +1,6 @@
 import { Command, CommanderError } from "commander";
 import { DEFAULT_FILE } from "../../adapters/stores/location.ts";
+import { checkTenantId } from "../../core/runtime/start-options.ts";
 import { messageOf, StepwellError } from "../../util/errors.ts";
 import { VERSION } from "../../util/files/package.ts";
 import { chat } from "./chat.ts";
@@ -26,6 +27,9 @@ const OPTIONS = {
   price: ["--price <in/out>", "dollars for a million tokens of that model, such as 3/15"],
   thread: ["--thread <id>", "the conversation"],
   user: ["--user <id>", "whose run, or whose memory"],
+  tenant: ["--tenant <id>", "the customer whose data it is"],
+  since: ["--since <time>", "only from then on: a date, a time with an offset, or an age such as 30d"],
+  format: ["--format <name>", "csv (the default) or jsonl"],
   all: ["--all", "forget all of that user"],
   name: ["--name <name>", "which agent, of a file that exports several (default: the first)"],
   agent: ["--agent <file>", "the agent file, in place of the one that the run recorded"],
@@ -92,6 +96,7 @@ const START_OPTIONS: Option[] = ["model", "baseUrl", "price", "allowWrites", "mc
 const RESUME_OPTIONS: Option[] = ["agent", "model", "baseUrl", "price", "json", "store"];
 const EVAL_OPTIONS: Option[] = [
   "evalAgent",
+  "tenant",
   "name",
   "data",
   "sample",
@@ -117,6 +122,7 @@ const COMMANDS: [usage: string, summary: string, options: Option[], action: Acti
     [
       ...START_OPTIONS,
       "thread",
+      "tenant",
       "user",
       "name",
       "json",
@@ -129,12 +135,18 @@ const COMMANDS: [usage: string, summary: string, options: Option[], action: Acti
     ],
     run,
   ],
-  ["chat [agent]", "talk with an agent", [...START_OPTIONS, "thread", "user", "name"], chat],
-  ["runs", "list runs, the newest first", ["thread", "limit", "json", "store"], runs],
+  ["chat [agent]", "talk with an agent", [...START_OPTIONS, "thread", "tenant", "user", "name"], chat],
+  ["runs", "list runs, the newest first", ["tenant", "thread", "limit", "json", "store"], runs],
   ["show <run>", "print a run as a tree", ["prompt", "export", "json", "store"], show],
   ["resume <run>", "continue a paused, killed or failed run", RESUME_OPTIONS, resume],
   ["cancel <run>", "end a run, whichever process has it", ["json", "store"], cancel],
-  ["inbox", "list what runs need from a person", ["limit", "json", "store"], inbox],
+  ["inbox", "list what runs need from a person", ["tenant", "limit", "json", "store"], inbox],
+  [
+    "audit",
+    "print who has decided what, as CSV or JSON Lines",
+    ["tenant", "since", "format", "store"],
+    async (...given) => (await import("./audit.ts")).audit(...given),
+  ],
   [
     "approve <request>",
     "approve a call, or double a limit, and continue the run",
@@ -156,7 +168,7 @@ const COMMANDS: [usage: string, summary: string, options: Option[], action: Acti
   [
     "signal <name> [payload]",
     "send a signal, with JSON or text, and continue the run that waits for it",
-    ["key", "keepFor", "signalUser", "signalThread", ...RESUME_OPTIONS],
+    ["tenant", "key", "keepFor", "signalUser", "signalThread", ...RESUME_OPTIONS],
     async (...given) => (await import("./send-signal.ts")).sendSignal(...given),
   ],
   ["takeover <thread>", "answer a thread in its agent's place", ["operator", "store"], takeOver],
@@ -208,19 +220,19 @@ const COMMANDS: [usage: string, summary: string, options: Option[], action: Acti
   [
     "schedules [action] [words...]",
     "list, add <agent> [task] with --cron or --at, or remove <id>",
-    [...START_OPTIONS, "scheduleId", "cron", "timeZone", "at", "thread", "user", "name", "limit", "json"],
+    [...START_OPTIONS, "scheduleId", "cron", "timeZone", "at", "thread", "tenant", "user", "name", "limit", "json"],
     async (...given) => (await import("./schedules.ts")).schedules(...given),
   ],
   [
     "mcp [agent]",
     "offer a file's agents and tools to an MCP host",
-    [...START_OPTIONS, "user", "port", "host"],
+    [...START_OPTIONS, "tenant", "user", "port", "host"],
     serveMcp,
   ],
   [
     "memory [action] [words...]",
     "list [query], export, forget <id>, or approve <id> of a rule",
-    ["user", "all", "limit", "json", "store"],
+    ["tenant", "user", "all", "limit", "json", "store"],
     async (...given) => (await import("./memory.ts")).memory(...given),
   ],
   [
@@ -228,6 +240,12 @@ const COMMANDS: [usage: string, summary: string, options: Option[], action: Acti
     "copy <from> <to>: move a SQLite store, with its memory, to PostgreSQL",
     ["json", "store"],
     async (...given) => (await import("./store.ts")).store(...given),
+  ],
+  [
+    "assign-tenant <tenant>",
+    "give all stored data that has no tenant to this one",
+    ["json", "store"],
+    async (...given) => (await import("./assign-tenant.ts")).assignTenant(...given),
   ],
   ["init [folder]", "create an agent with a prompt and a test", [], init],
   ["pull [model]", "fetch the local model and its engine", [], pull],
@@ -245,6 +263,7 @@ export function commandLine(onEnd: (status: number) => void): Command {
     for (const name of options) command.option(...(OPTIONS[name] as [string, string, string?]));
     command.action(async () => {
       const flags: Flags = { store: DEFAULT_STORE, ...command.opts<object>() };
+      checkTenantId(flags.tenant);
       if (options.includes("store")) setDefaultStore(flags.store);
       onEnd(await action(command.args, flags));
     });

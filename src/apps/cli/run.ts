@@ -39,7 +39,7 @@ export async function run([first, second]: string[], flags: Flags): Promise<numb
 /** Starts a run with what the user typed, and follows it. */
 async function send(loaded: Loaded, task: string, flags: Flags): Promise<Run> {
   const { runtime, store, agent, launch } = loaded;
-  const options = { threadId: flags.thread, userId: flags.user, launch };
+  const options = { threadId: flags.thread, tenantId: flags.tenant, userId: flags.user, launch };
   const run = await follow(loaded, flags, (signal) =>
     runtime.stream(agent, inputOf(agent, task), { ...options, signal }),
   );

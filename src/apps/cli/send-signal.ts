@@ -1,9 +1,7 @@
-import { withoutSecrets } from "../../adapters/stores/location.ts";
-import { isMissing } from "../../adapters/stores/open.ts";
 import { createRuntime } from "../../index.ts";
 import { parseJson } from "../../util/json.ts";
 import { EXIT, type Flags, usage } from "./flags.ts";
-import { withExistingStore } from "./launch.ts";
+import { withStoreThatExists } from "./launch.ts";
 import { resumeIfAble } from "./requests.ts";
 import { printJson, say } from "./terminal.ts";
 
@@ -13,11 +11,15 @@ export async function sendSignal([name = "", text]: string[], flags: Flags): Pro
   if (json === undefined && /^\s*[[{]/.test(String(text)))
     throw usage("The payload begins like JSON, and is not JSON.");
   // A signal in a new store would be kept where no run looks for it.
-  if (await isMissing(flags.store))
-    throw usage(`There is no store at ${withoutSecrets(flags.store)}. Name the runs' store with --store.`);
-  return withExistingStore(flags, async (store) => {
+  return withStoreThatExists(flags, async (store) => {
     const runtime = await createRuntime({ store });
-    const options = { key: flags.key, keepFor: flags.keepFor, userId: flags.user, threadId: flags.thread };
+    const options = {
+      key: flags.key,
+      keepFor: flags.keepFor,
+      tenantId: flags.tenant,
+      userId: flags.user,
+      threadId: flags.thread,
+    };
     const result = await runtime.signal(name, json === undefined ? text : json, options);
     if (result.status === "delivered") return resumeIfAble(store, String(result.runId), flags, "signal");
     if (flags.json) printJson(result);

@@ -57,7 +57,7 @@ export async function withSuite<T>(target: string, flags: Flags, use: (loaded: L
     flags.agent ?? defaultAgentFile("--agent"),
     { ...flags, isOffline: true },
     async ({ agent, model, launch, store }) => {
-      const cases = target === "runs" ? await pastRuns({ store, agent: agent.name }) : target;
+      const cases = target === "runs" ? await pastRuns({ store, agent: agent.name, tenantId: flags.tenant }) : target;
       if (cases.length === 0) throw usage(`${withoutSecrets(flags.store)} has no finished run of ${agent.name}.`);
       if (CASES.test(target)) warnOfUnusedFields(await readCases(target));
       return use({ suite: overlaid({ cases, ...own, agent }), model, launch });

@@ -1,9 +1,11 @@
 // This runs in browsers too, so it imports only types from the rest of the package.
+
 import { EventSourceParserStream } from "eventsource-parser/stream";
 import type { RunStatus } from "../../core/journal/events.ts";
 import type { Entry } from "../../features/memory/index.ts";
 import type {
   Decision,
+  DecisionRecord,
   ForkOptions,
   ListedRun,
   Message,
@@ -33,6 +35,8 @@ export interface ClientOptions {
   /** The URL where the server is mounted, without `/v1`. In a browser it may be a path. */
   url: string;
   token?: string;
+  /** For an admin of every tenant, such as the holder of the token: the tenant in which to act. */
+  tenantId?: string;
   /** Called for every request, so it can add headers of your own. */
   fetch?(url: string, init: RequestInit): Promise<Response>;
 }
@@ -76,7 +80,7 @@ function pause(ms: number, signal: AbortSignal | undefined): Promise<void> {
 export type Client = ReturnType<typeof createClient>;
 
 /** A typed client of a Stepwell server, for browsers and Node. */
-export function createClient({ url, token, fetch: send = (url, init) => fetch(url, init) }: ClientOptions) {
+export function createClient({ url, token, tenantId, fetch: send = (url, init) => fetch(url, init) }: ClientOptions) {
   const part = encodeURIComponent;
 
   async function call(
@@ -84,7 +88,7 @@ export function createClient({ url, token, fetch: send = (url, init) => fetch(ur
     path: string,
     { query = {}, body, signal }: RequestOptions = {},
   ): Promise<Response> {
-    const given = Object.entries(query).flatMap(([name, value]) =>
+    const given = Object.entries({ tenantId, ...query }).flatMap(([name, value]) =>
       value === undefined || value === "" ? [] : `${name}=${part(value)}`,
     );
     const headers = {
@@ -210,8 +214,11 @@ export function createClient({ url, token, fetch: send = (url, init) => fetch(ur
     /** Decides a request, and so continues its run. */
     decide: (requestId: string, body: Decision) =>
       request<Request & { alreadyDecided?: string }>("POST", `requests/${part(requestId)}`, { body }),
+    /** A page of the audit trail, the oldest first. For admins. */
+    decisions: (query: Page & { since?: string | number } = {}) =>
+      request<DecisionRecord[]>("GET", "decisions", { query }),
     /** Sends a signal, and so continues the run that waits for it. */
-    signal: (name: string, payload?: unknown, options: SignalOptions = {}) =>
+    signal: (name: string, payload?: unknown, options: Omit<SignalOptions, "tenantId"> = {}) =>
       request<SignalResult>("POST", "signals", { body: { name, payload, ...options } }),
     threads: (query: Page & { agent?: string; userId?: string } = {}) =>
       request<{ id: string; latestRun: ListedRun }[]>("GET", "threads", { query }),
@@ -234,14 +241,16 @@ export function createClient({ url, token, fetch: send = (url, init) => fetch(ur
     handBack: (threadId: string, options: { by?: string } = {}) => operate("POST", threadId, "hand-back", options),
     deleteThread: (threadId: string) => request<{ deleted: boolean }>("DELETE", `threads/${part(threadId)}`),
     /** Adds a schedule, or replaces the one with its `id`. For admins. */
-    schedule: (agent: string, input: unknown, options: Omit<ScheduleOptions, "launch">) =>
+    schedule: (agent: string, input: unknown, options: Omit<ScheduleOptions, "tenantId" | "launch">) =>
       request<Schedule>("POST", "schedules", { body: { agent, input, ...options } }),
     schedules: (query: Page & { agent?: string; threadId?: string; userId?: string } = {}) =>
       request<Schedule[]>("GET", "schedules", { query }),
     unschedule: (id: string) => request<{ deleted: boolean }>("DELETE", `schedules/${part(id)}`),
     memory: (query: Page & { userId?: string; search?: string } = {}) => request<Entry[]>("GET", "memory", { query }),
-    forget: (id: string, { userId }: { userId?: string } = {}) =>
-      request<{ deleted: boolean }>("DELETE", `memory/${part(id)}`, { query: { userId } }),
+    forget: (id: string, owner: { tenantId?: string; userId?: string } = {}) =>
+      request<{ deleted: boolean }>("DELETE", `memory/${part(id)}`, {
+        query: { tenantId: owner.tenantId ?? tenantId, userId: owner.userId },
+      }),
     agents: () => request<AgentInfo[]>("GET", "agents"),
     /** Any other route, by its path below `/v1/`. */
     request,

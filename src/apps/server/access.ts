@@ -1,3 +1,5 @@
+import type { TenantFilter } from "../../core/journal/tenants.ts";
+import { checkTenantId } from "../../core/runtime/start-options.ts";
 import type { Awaitable } from "../../core/tool/tool.ts";
 import type { ListedRun, Request as RunRequest } from "../../index.ts";
 import { StepwellError } from "../../util/errors.ts";
@@ -8,7 +10,11 @@ import { hasToken, isLoopback } from "../../util/http/access.ts";
  * nothing.
  */
 export interface Caller {
+  /** All of their rights end at this tenant. Without one, an admin reaches every tenant, and anyone else only the data that has none. */
+  tenantId?: string;
   userId?: string;
+  /** The `data` of the runs that they start for themselves. */
+  data?: unknown;
   /**
    * Whose approvals, limits and calls in doubt they may decide. `"others"` is everyone's but their own. With that or
    * `"all"` they may also operate a thread that is escalated or taken over.
@@ -67,15 +73,24 @@ export function checkSource(request: Request, address: string | undefined, optio
 export async function identify(request: Request, options: AccessOptions): Promise<Caller | undefined> {
   if (isOpen(options) || (options.token && hasToken(request, options.token))) return OPERATOR;
   const found = await options.authenticate?.(request);
-  if (!found) return undefined;
-  const { userId, approves, roles } = found;
+  return found ? readCaller(found) : undefined;
+}
+
+/** What a hook has said of a caller, checked. A mistake is the application's, and must not be taken for the sender's. */
+export function readCaller(found: Caller): Caller {
+  const { tenantId, userId, data, approves, roles } = found;
+  try {
+    checkTenantId(tenantId);
+  } catch (cause) {
+    throw new Error("authenticate() must give tenantId as text of 1 to 200 characters, or leave it out.", { cause });
+  }
   // A text would grant every role that is a part of it.
   if (roles !== undefined && !Array.isArray(roles)) throw new Error("authenticate() must give roles as a list.");
   const [admin, signals] = [found.admin === true, found.signals === true];
   // In a query, a missing user id would match every user.
   const isNamed = typeof userId === "string" && userId !== "";
   if (isNamed || (userId === undefined && (admin || signals)))
-    return { userId, approves, admin, ...(roles && { roles }), ...(signals && { signals }) };
+    return { tenantId, userId, data, approves, admin, ...(roles && { roles }), ...(signals && { signals }) };
   throw new Error(
     "authenticate() must give { userId }, with text as the id, { admin: true }, { signals: true } or nothing.",
   );
@@ -84,20 +99,40 @@ export async function identify(request: Request, options: AccessOptions): Promis
 /** Whether a caller is a system that only sends signals. No other route may serve it: a query for no user finds every user. */
 export const isOnlySender = ({ userId, admin }: Caller): boolean => userId === undefined && !admin;
 
-/** Whether a caller may see data that belongs to `owner`. */
-export const maySee = ({ admin, userId }: Caller, owner: string | undefined): boolean =>
-  admin === true || (owner !== undefined && owner === userId);
+/** The data that a request can reach. Only an admin of every tenant can name one. */
+export function tenantFilter({ tenantId, admin }: Caller, named: string | undefined): TenantFilter {
+  checkTenantId(named);
+  if (admin && tenantId === undefined) return named;
+  if (named === undefined || named === tenantId) return tenantId ?? null;
+  throw new StepwellError("not_allowed", "Only an admin of every tenant may name a tenant.");
+}
 
-/** Whether a caller may decide the approvals, limits and calls in doubt of a run that belongs to `owner`. */
-export const mayApprove = ({ approves, userId }: Caller, owner: string | undefined): boolean =>
-  approves === "all" || approves === (userId !== undefined && owner === userId ? "own" : "others");
+/** Whose a run, a thread or an entry is. */
+export type Owner = Pick<Caller, "tenantId" | "userId">;
+
+/** The owner of a thread, if there is one. */
+export const ownerOf = (thread: { tenantId?: string; owner?: string } | undefined): Owner => ({
+  tenantId: thread?.tenantId,
+  userId: thread?.owner,
+});
+
+/** Whether a caller is that very person. An admin of every tenant may have the same id as a tenant's user. */
+export const isOwner = (caller: Caller, { tenantId, userId }: Owner): boolean =>
+  userId !== undefined && userId === caller.userId && tenantId === caller.tenantId;
+
+/** Whether a caller may see an owner's data, within the tenant that they can reach. */
+export const maySee = (caller: Caller, owner: Owner): boolean => caller.admin === true || isOwner(caller, owner);
+
+/** Whether a caller may decide the approvals, limits and calls in doubt of an owner's run. */
+export const mayApprove = (caller: Caller, owner: Owner): boolean =>
+  caller.approves === "all" || caller.approves === (isOwner(caller, owner) ? "own" : "others");
 
 /** Whether a caller decides for other users, and so sees their requests. */
 export const isApprover = ({ approves }: Caller): boolean => approves === "all" || approves === "others";
 
-/** Whether a caller may answer in the agent's place in a thread that belongs to `owner`. Its own user never may. */
-export const mayOperate = (caller: Caller, owner: string | undefined): boolean =>
-  (caller.admin === true || isApprover(caller)) && (caller.userId === undefined || caller.userId !== owner);
+/** Whether a caller may answer in the agent's place in an owner's thread. Its own user never may. */
+export const mayOperate = (caller: Caller, owner: Owner): boolean =>
+  (caller.admin === true || isApprover(caller)) && !isOwner(caller, owner);
 
 /** Throws unless the caller is an admin. */
 export function requireAdmin({ admin }: Caller, what: string): void {

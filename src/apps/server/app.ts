@@ -1,7 +1,7 @@
 import { type Context, Hono } from "hono";
 import { cors } from "hono/cors";
 import { StepwellError } from "../../util/errors.ts";
-import { checkSource, identify, isOnlySender, rateLimiter, requireAdmin } from "./access.ts";
+import { checkSource, identify, isOnlySender, rateLimiter, requireAdmin, tenantFilter } from "./access.ts";
 import { errorResponse, statusOf } from "./errors.ts";
 import { openApi } from "./openapi.ts";
 import type { ServerOptions } from "./options.ts";
@@ -10,6 +10,7 @@ import { AG_UI_ROUTES } from "./protocols/ag-ui.ts";
 import { OPENAI_ROUTES } from "./protocols/openai.ts";
 import { UI_STREAM_ROUTES } from "./protocols/ui-stream.ts";
 import { type Route, readJson, route, validate } from "./route.ts";
+import { DECISION_ROUTES } from "./routes/decisions.ts";
 import { INSPECT_ROUTES } from "./routes/inspect.ts";
 import { MEMORY_ROUTES } from "./routes/memory.ts";
 import { REQUEST_ROUTES } from "./routes/requests.ts";
@@ -23,9 +24,10 @@ import { Session } from "./session.ts";
 import { eventStream } from "./sse.ts";
 import { studioPage } from "./studio.ts";
 
-const ROUTES: Route[] = [
+/** Every route and protocol. */
+export const ROUTES: Route[] = [
   ...[RUN_ROUTES, REQUEST_ROUTES, SIGNAL_ROUTES, SCHEDULE_ROUTES, THREAD_ROUTES, TAKEOVER_ROUTES].flat(),
-  ...[MEMORY_ROUTES, INSPECT_ROUTES].flat(),
+  ...[DECISION_ROUTES, MEMORY_ROUTES, INSPECT_ROUTES].flat(),
   ...[UI_STREAM_ROUTES, AG_UI_ROUTES, OPENAI_ROUTES, A2A_ROUTES].flat(),
   route({ at: "GET /v1/openapi.json", summary: "This document.", handle: () => openApi(ROUTES) }),
 ];
@@ -63,7 +65,7 @@ export function appFor(service: Service, options: ServerOptions): Hono {
   ): Promise<Response> {
     const request = c.req.raw;
     const caller = await identify(request, options);
-    count(caller ? (isOnlySender(caller) ? "sender" : `user ${caller.userId ?? ""}`) : `stranger ${addressOf(c)}`);
+    count(caller ? JSON.stringify([caller.tenantId, caller.userId, isOnlySender(caller)]) : `stranger ${addressOf(c)}`);
     if (!caller)
       throw new StepwellError(
         "unauthenticated",
@@ -74,11 +76,12 @@ export function appFor(service: Service, options: ServerOptions): Hono {
       throw new StepwellError("not_allowed", "This caller may only send signals.");
     if (isForAdmins) requireAdmin(caller, "see this");
     if (returns === "events" || c.req.query("wait")) service.admitReader();
-    const [session, id] = [new Session(service, caller), c.req.param("id") ?? ""];
+    const { tenantId, ...asked } = c.req.query();
+    const [session, id] = [new Session(service, caller, tenantFilter(caller, tenantId)), c.req.param("id") ?? ""];
     const result = await handle({
       session: readsThread ? await session.readerOf(id) : session,
       id,
-      query: query && validate(query, c.req.query(), "query"),
+      query: query && validate(query, asked, "query"),
       body: body && validate(body, await readJson(request, capacity.bodyBytes), "body"),
       request,
       sse: (source, headers) => eventStream(c, source, (error) => service.isClosed || onError(error), headers),
@@ -99,7 +102,12 @@ export function appFor(service: Service, options: ServerOptions): Hono {
   }
   // A health probe may use any host name. It needs no checks, because the response reveals nothing.
   app.get("/healthz", async (c) => {
-    const isHealthy = !service.isDraining && (await service.parts.store.runs({ limit: 1 }).then(Boolean, () => false));
+    const isHealthy =
+      !service.isDraining &&
+      (await service
+        .storeFor(undefined)
+        .runs({ limit: 1 })
+        .then(Boolean, () => false));
     return c.json({ ok: isHealthy }, isHealthy ? 200 : 503);
   });
   if (options.studio ?? true) app.get("/", guarded(studioPage));

@@ -104,7 +104,7 @@ class ThreadFollower {
 
   /** Puts the cursor before the `last` runs, and at the start of every earlier run that can still change. */
   async begin(last: number): Promise<void> {
-    const { store } = this.#session.service.parts;
+    const { store } = this.#session;
     const threadId = this.#threadId;
     const recent = await store.runs({ threadId, newestFirst: true, limit: last + 1 });
     const latest = recent[last];
@@ -161,7 +161,7 @@ class ThreadFollower {
   }
 
   async #find(runId: string): Promise<RunSummary | undefined> {
-    const run = await findRun(this.#session.service.parts.store, runId);
+    const run = await findRun(this.#session.store, runId);
     return run?.threadId === this.#threadId ? run : undefined;
   }
 
@@ -173,7 +173,7 @@ class ThreadFollower {
       if (!run) positions.delete(runId);
       else if (run.status !== "failed" || run.updatedAt !== this.#failed.get(runId)) yield* this.#openRun(run, signal);
     }
-    const { store } = this.#session.service.parts;
+    const { store } = this.#session;
     for await (const run of allRuns(store, { threadId: this.#threadId, after: latest })) {
       if (signal.aborted || this.#open.size >= MAX.runs) return;
       [this.#cursor.latest, this.#foundAt] = [run.id, Date.now()];
@@ -189,7 +189,7 @@ class ThreadFollower {
     const latest = after === undefined ? undefined : await this.#find(after);
     if (!latest) return [];
     const query = { threadId: this.#threadId, after, newestFirst: true, limit: OVERLAP.runs };
-    return [latest, ...(await this.#session.service.parts.store.runs(query))];
+    return [latest, ...(await this.#session.store.runs(query))];
   }
 
   #openNew(run: RunSummary, signal: AbortSignal): AsyncGenerator<Frame[]> {

@@ -1,5 +1,5 @@
 import type { Hono } from "hono";
-import { model as modelNamed } from "../../adapters/providers/names.ts";
+import { model as modelNamed, runtimeModel } from "../../adapters/providers/names.ts";
 import { defaultStore } from "../../adapters/stores/location.ts";
 import { openStore } from "../../adapters/stores/open.ts";
 import type { Observer } from "../../core/runtime/context.ts";
@@ -35,7 +35,7 @@ export async function createServer(options: ServerOptions): Promise<Server> {
   const { agents, memory, webhook, store: given = defaultStore() } = options;
   const onError = options.onError ?? warn;
   if (webhook) checkWebhook(webhook);
-  const model = options.model === undefined ? undefined : modelNamed(options.model);
+  const model = runtimeModel(options.model);
   const threads = new ThreadWatchers();
   const observer: Observer = {
     onRest(run) {

@@ -1,6 +1,8 @@
 import { setTimeout as delay } from "node:timers/promises";
 import type { JournalEvent, RunStatus } from "../../core/journal/events.ts";
 import { findRun } from "../../core/journal/store.ts";
+import type { TenantFilter } from "../../core/journal/tenants.ts";
+import { tenantStore } from "../../core/runtime/tenant-store.ts";
 import { type Following, follow } from "../../core/runtime/watch/follow.ts";
 import type { Hub } from "../../core/runtime/watch/hub.ts";
 import type { Memory } from "../../features/memory/index.ts";
@@ -45,7 +47,8 @@ export interface ServiceOptions {
 
 /** Executes runs independently of any connection, and tracks the streams that watch them. It does no authorization. */
 export class Service {
-  readonly parts: ServiceOptions;
+  readonly parts: Omit<ServiceOptions, "store">;
+  readonly #store: Store;
   /** Settles when the worker loop stops. */
   readonly working: Promise<void>;
   /** The latest runs whose client left before the reply, and may still retry. */
@@ -59,10 +62,16 @@ export class Service {
   #resumers = 0;
   #isSuspended = false;
 
-  constructor(parts: ServiceOptions) {
+  constructor({ store, ...parts }: ServiceOptions) {
     this.parts = parts;
+    this.#store = store;
     const { runtime, concurrency } = parts;
     this.working = concurrency > 0 ? runtime.work({ concurrency, signal: this.#draining.signal }) : Promise.resolve();
+  }
+
+  /** The store, as far as a request may read it. Routes have it as their session's `store`. */
+  storeFor(tenantId: TenantFilter): Store {
+    return tenantStore(this.#store, tenantId);
   }
 
   get isDraining(): boolean {
@@ -151,11 +160,11 @@ export class Service {
 
   /** Resumes a run. Resolves once the run is active, or once the attempt to resume it has settled. */
   async resume(runId: string, { retry }: { retry?: boolean } = {}): Promise<void> {
-    const { runtime, store, hub } = this.parts;
+    const { runtime, hub } = this.parts;
     // Only the store is reliable here: a run stays in `#executing` for a moment after it stops, and a wake-up may be
     // stale.
     const isActive = async () => {
-      const run = await findRun(store, runId);
+      const run = await findRun(this.#store, runId);
       return run?.status === "background" ? run.dueAt === 0 : ACTIVE.includes(run?.status);
     };
     if (this.#executing.has(runId) && (await isActive())) return;
@@ -184,7 +193,7 @@ export class Service {
   follow(runId: string, following: Reading, output?: GuardedOutput) {
     const shown = (stored: JournalEvent) => eventsOf(output?.filter(stored) ?? stored, runId);
     const read = (signal: AbortSignal) =>
-      follow(this.parts.store, this.parts.hub, runId, shown, { ...following, mayStream: output?.mayStream, signal });
+      follow(this.#store, this.parts.hub, runId, shown, { ...following, mayStream: output?.mayStream, signal });
     return following.isInThread ? read(following.signal) : this.stream(following.signal, read);
   }
 

@@ -1,8 +1,9 @@
 import { type Definition, requireDefinition } from "../../core/call/definition.ts";
 import { isOver } from "../../core/journal/events.ts";
 import type { RunSummary, StoredThread } from "../../core/journal/indexes.ts";
-import type { RunQuery } from "../../core/journal/store.ts";
+import type { RunQuery, Store } from "../../core/journal/store.ts";
 import { findRequest, findRun } from "../../core/journal/store.ts";
+import type { TenantFilter } from "../../core/journal/tenants.ts";
 import type { Message } from "../../core/model/messages.ts";
 import type { Decided } from "../../core/runtime/decide.ts";
 import { takeoverOf } from "../../core/runtime/takeover.ts";
@@ -22,7 +23,7 @@ import type {
 } from "../../index.ts";
 import { StepwellError } from "../../util/errors.ts";
 import { didYouMean } from "../../util/suggest.ts";
-import { type Caller, isApprover, mayApprove, mayOperate, maySee, requireAdmin } from "./access.ts";
+import { type Caller, isApprover, isOwner, mayApprove, mayOperate, maySee, ownerOf, requireAdmin } from "./access.ts";
 import { safeEvent, safeHistory, safeRequest, safeRun } from "./end-user.ts";
 import { notFound, withoutStack } from "./errors.ts";
 import type { ServerEvent } from "./events.ts";
@@ -33,7 +34,7 @@ import { stuckCheck } from "./queue.ts";
 import type { Reading, Service } from "./service.ts";
 
 /** A request, with the details of its run that an approver needs. */
-export type InboxItem = Request & { run: Pick<RunSummary, "agent" | "title" | "userId" | "threadId"> };
+export type InboxItem = Request & { run: Pick<RunSummary, "agent" | "title" | "tenantId" | "userId" | "threadId"> };
 
 /** A run in a list. It has an `origin` if its thread is a fork or the trial of an eval. */
 type RunItem = ListedRun & { origin?: StoredThread["origin"] };
@@ -55,23 +56,28 @@ const LINGER = 1000;
 export class Session {
   readonly service: Service;
   readonly caller: Caller;
+  /** The data that it can reach, and the store with nothing else in it. */
+  readonly tenantId: TenantFilter;
+  readonly store: Store;
   readonly #threads = new Map<string, { origin: RunItem["origin"]; visibility: Visibility }>();
 
   /** Another user's thread that the caller may read, as its operator. */
   readonly #operated: string | undefined;
 
-  constructor(service: Service, caller: Caller, operated?: string) {
+  constructor(service: Service, caller: Caller, tenantId: TenantFilter, operated?: string) {
     this.service = service;
     this.caller = caller;
+    this.tenantId = tenantId;
+    this.store = service.storeFor(tenantId);
     this.#operated = operated;
   }
 
   /** The session for a route that only reads a thread. An operator gets one that is escalated or taken over. */
   async readerOf(threadId: string): Promise<Session> {
     const { service, caller } = this;
-    if (caller.admin || caller.approves !== "all") return this;
-    const thread = await service.parts.store.thread(threadId);
-    return thread && mayOperate(caller, thread.owner) ? new Session(service, caller, threadId) : this;
+    if (caller.admin || !isApprover(caller)) return this;
+    const thread = await this.store.thread(threadId);
+    return thread && mayOperate(caller, ownerOf(thread)) ? new Session(service, caller, this.tenantId, threadId) : this;
   }
 
   /** Whether the caller is told which operator has acted. */
@@ -80,17 +86,17 @@ export class Session {
   }
 
   /** Whether the caller may see a run, if they may reach its thread. */
-  maySee({ threadId, userId }: RunSummary): boolean {
-    return threadId === this.#operated || maySee(this.caller, userId);
+  maySee(run: RunSummary): boolean {
+    return run.threadId === this.#operated || maySee(this.caller, run);
   }
 
   /** Throws unless the caller may operate a thread. The right to approve opens only one that is escalated or taken over. */
   async requireOperator(threadId: string): Promise<void> {
-    const thread = await this.service.parts.store.thread(threadId);
-    if (!mayOperate(this.caller, thread?.owner))
+    const thread = await this.store.thread(threadId);
+    if (!mayOperate(this.caller, ownerOf(thread)))
       throw new StepwellError("not_allowed", "This takes an operator who is not the thread's own user.");
     if (!thread || !(await this.#mayReach(threadId))) throw notFound("thread", threadId);
-    if (!(await takeoverOf(this.service.parts.store, threadId)))
+    if (!(await takeoverOf(this.store, threadId)))
       requireAdmin(this.caller, "step into a thread that its agent has not escalated");
   }
 
@@ -113,7 +119,7 @@ export class Session {
   }
 
   async summary(runId: string): Promise<RunSummary> {
-    const run = await findRun(this.service.parts.store, runId);
+    const run = await findRun(this.store, runId);
     if (run && this.maySee(run) && (await this.#mayReach(run.threadId))) return run;
     throw notFound("run", runId);
   }
@@ -121,7 +127,7 @@ export class Session {
   async run(runId: string): Promise<Run> {
     await this.summary(runId);
     // The runtime may just have been closed, under a caller who was waiting.
-    return this.#shown((await loadRun(this.service.parts.store, runId)).toRun());
+    return this.#shown((await loadRun(this.store, runId)).toRun());
   }
 
   async runs(query: RunQuery): Promise<RunItem[]> {
@@ -129,7 +135,7 @@ export class Session {
     const userId = threadId !== undefined && threadId === this.#operated ? undefined : this.userOf(query.userId);
     const items: RunItem[] = [];
     for (let { after } = query; ; ) {
-      const page = await this.service.parts.store.runs({ ...query, userId, after });
+      const page = await this.store.runs({ ...query, userId, after });
       for (const run of page) {
         const { origin, visibility } = await this.#about(run.threadId);
         if (visibility === "hidden" || (visibility === "unlisted" && threadId === undefined)) continue;
@@ -142,31 +148,40 @@ export class Session {
 
   /** Marks those of one thread's runs that are no part of its conversation, because of a rewind. */
   async markDropped(runs: RunItem[]): Promise<(RunItem & { dropped?: true })[]> {
-    const dropped = await droppedRuns(this.service.parts.store, runs);
+    const dropped = await droppedRuns(this.store, runs);
     return runs.map((run) => (dropped.has(run.id) ? { ...run, dropped: true } : run));
   }
 
   /** A thread's record, if it exists. Throws if it is another user's, or hidden from its owner. */
   async thread(threadId: string): Promise<StoredThread | undefined> {
-    const { store } = this.service.parts;
+    const { store } = this;
     const thread = await store.thread(threadId);
     const isVisible =
-      threadId === this.#operated ? await takeoverOf(store, threadId) : maySee(this.caller, thread?.owner);
+      threadId === this.#operated ? await takeoverOf(store, threadId) : maySee(this.caller, ownerOf(thread));
     if (thread && !(isVisible && (await this.#mayReach(threadId)))) throw notFound("thread", threadId);
     return thread;
+  }
+
+  /** Whose a new run or schedule is, and its `data`. An admin who writes to a thread does so as its tenant and its user. */
+  async ownerFor({ threadId, userId: named, data }: Pick<Start, "threadId" | "userId" | "data">) {
+    const { caller } = this;
+    // Tools and instructions trust `data` as coming from the app.
+    if (data !== undefined) requireAdmin(caller, "give a run data");
+    const thread = threadId === undefined ? undefined : await this.thread(threadId);
+    const tenantId = thread ? thread.tenantId : (this.tenantId ?? undefined);
+    const userId = this.userOf(named) ?? thread?.owner ?? (tenantId === caller.tenantId ? caller.userId : undefined);
+    const isOwn = caller.userId === undefined || isOwner(caller, { tenantId, userId });
+    return { tenantId, userId, data: data ?? (isOwn ? caller.data : undefined) };
   }
 
   /** Starts a run, and resolves to its id. */
   async start({ agent: name, input, ...options }: Start): Promise<string> {
     const agent = this.agent(name);
-    // Tools and instructions trust `data` as coming from the app.
-    if (options.data !== undefined) requireAdmin(this.caller, "give a run data");
-    const thread = options.threadId === undefined ? undefined : await this.thread(options.threadId);
-    const userId = this.userOf(options.userId) ?? thread?.owner ?? this.caller.userId;
+    const owner = await this.ownerFor(options);
     const given = acceptInput(agent, input);
     const { runtime, launch } = this.service.parts;
     const runId = await this.service.execute((onStart) =>
-      runtime.run(agent, given, { ...options, userId, launch, onStart }),
+      runtime.run(agent, given, { ...options, ...owner, launch, onStart }),
     );
     this.service.parts.threads.wake(options.threadId);
     return runId;
@@ -200,7 +215,7 @@ export class Session {
   async messages(threadId: string): Promise<Message[]> {
     const messages = await this.service.parts.runtime.messages(threadId);
     if (this.caller.admin) return messages;
-    const agents = this.#definitionsOf(await this.service.parts.store.runs({ threadId }));
+    const agents = this.#definitionsOf(await this.store.runs({ threadId }));
     return messages.map((message) => guardedMessage(agents, safeHistory(message)));
   }
 
@@ -227,7 +242,7 @@ export class Session {
    */
   async *follow(runId: string, signal: AbortSignal, options: { withAnswer?: boolean; isDecided?: boolean } = {}) {
     const { withAnswer, isDecided } = options;
-    const isStuck = stuckCheck(this.service.parts.store);
+    const isStuck = stuckCheck(this.store);
     const run = await this.summary(runId);
     if (await isStuck(run)) return;
     let until = Infinity;
@@ -248,18 +263,24 @@ export class Session {
 
   /** An approver sees everyone's requests, but for questions, which are put to the user. */
   async inbox({ limit, after }: { limit: number; after?: string }): Promise<InboxItem[]> {
-    const { store } = this.service.parts;
+    const { store } = this;
     const userId = isApprover(this.caller) ? undefined : this.userOf(undefined);
     const page = await store.requests({ limit, after, open: true, userId });
     const items: InboxItem[] = [];
     for (const request of page) {
       const run = await this.#runOf(request);
-      if (run && !maySee(this.caller, run.userId) && !(await this.#canDecide(request, run))) continue;
+      if (run && !maySee(this.caller, run) && !(await this.#canDecide(request, run))) continue;
       if (request.kind === "client_tool" && this.caller.userId === undefined) continue;
       if (run && (isApprover(this.caller) || (await this.#about(run.threadId)).visibility === "listed"))
         items.push({
           ...(this.caller.admin || isApprover(this.caller) ? request : safeRequest(request)),
-          run: { agent: run.agent, title: run.title, userId: run.userId, threadId: run.threadId },
+          run: {
+            agent: run.agent,
+            title: run.title,
+            tenantId: run.tenantId,
+            userId: run.userId,
+            threadId: run.threadId,
+          },
         });
     }
     const isShort = page.length === limit && items.length < limit;
@@ -271,14 +292,15 @@ export class Session {
    * approve.
    */
   async decide(requestId: string, decision: Decision & { key?: string }): Promise<Decided> {
-    const { store, runtime, hub } = this.service.parts;
+    const { store } = this;
+    const { runtime, hub } = this.service.parts;
     const { userId, admin } = this.caller;
     const request = await findRequest(store, requestId);
     const run = request && (await this.#runOf(request));
     if (!request || !run) throw notFound("request", requestId);
     // Whoever can see one of these may decide it.
     const isOwn = isForUser(request) || request.kind === "escalation";
-    if (!isOwn && !mayApprove(this.caller, run.userId))
+    if (!isOwn && !mayApprove(this.caller, run))
       throw new StepwellError("not_allowed", "Deciding this takes the right to approve.");
 
     if (!isForUser(request) && !(await this.#canDecide(request, run)))
@@ -286,7 +308,7 @@ export class Session {
 
     // Only the app itself, which has no userId, can speak for someone else.
     const { by, roles } = userId === undefined && admin ? decision : { by: userId, roles: this.caller.roles };
-    const decided = await runtime.decide(requestId, { ...decision, by, roles });
+    const decided = await runtime.decide(requestId, { ...decision, by, roles, tenantId: run.tenantId });
     hub.wake(run.id);
     this.service.parts.threads.wake(run.threadId);
     // If this server cannot resume the run now, a worker will.
@@ -311,7 +333,7 @@ export class Session {
     const { runtime, hub, isScheduled } = this.service.parts;
     if (!this.caller.signals && !this.caller.admin)
       throw new StepwellError("not_allowed", "Sending a signal takes the right to send signals.");
-    const result = await runtime.signal(name, payload, options);
+    const result = await runtime.signal(name, payload, { ...options, tenantId: this.tenantId ?? undefined });
     if (result.status !== "delivered" || result.runId === undefined) return result;
     hub.wake(result.runId);
     // If this server cannot resume the run now, a worker will.
@@ -334,13 +356,13 @@ export class Session {
   async #runOf({ runId, kind }: Request): Promise<RunSummary | undefined> {
     // The error of a blocked run is for those who run the agent, not for its user.
     if (kind === "blocked" && !this.caller.admin && !isApprover(this.caller)) return undefined;
-    const run = await findRun(this.service.parts.store, runId);
-    if (kind === "escalation") return mayOperate(this.caller, run?.userId) ? run : undefined;
+    const run = await findRun(this.store, runId);
+    if (kind === "escalation") return mayOperate(this.caller, run ?? {}) ? run : undefined;
     // A caller without a userId is the app itself, which may relay its user's client.
-    if (kind === "client_tool" && this.caller.userId !== undefined && run?.userId !== this.caller.userId)
+    if (kind === "client_tool" && this.caller.userId !== undefined && !isOwner(this.caller, run ?? {}))
       return undefined;
     if (!run || (isApprover(this.caller) && kind !== "question")) return run;
-    return maySee(this.caller, run.userId) && (await this.#mayReach(run.threadId)) ? run : undefined;
+    return maySee(this.caller, run) && (await this.#mayReach(run.threadId)) ? run : undefined;
   }
 
   async #mayReach(threadId: string): Promise<boolean> {
@@ -351,7 +373,7 @@ export class Session {
   async #about(threadId: string) {
     const known = this.#threads.get(threadId);
     if (known) return known;
-    const { store } = this.service.parts;
+    const { store } = this;
     const thread = await store.thread(threadId);
     const visibility: Visibility = this.caller.admin ? "listed" : await visibilityOf(store, thread);
     const about = { origin: thread?.origin, visibility };

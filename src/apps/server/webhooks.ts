@@ -60,7 +60,12 @@ async function dataOf(store: Store, { type, key, run }: OutboxMessage): Promise<
   if (!run) return undefined;
   if (type === "run.finished") return withoutStack(await runAsEnded(store, run.id, Number(key)));
   const request = await findRequest(store, key);
-  return request && { ...request, run: { agent: run.agent, userId: run.userId, threadId: run.threadId } };
+  return (
+    request && {
+      ...request,
+      run: { agent: run.agent, tenantId: run.tenantId, userId: run.userId, threadId: run.threadId },
+    }
+  );
 }
 
 /** A failed run may have been resumed since. */

@@ -8,7 +8,7 @@ import type { Question } from "../engine/step.ts";
 import type { ApprovalRule, Request, StoredDecision } from "../journal/events.ts";
 import { isWithin } from "../journal/events.ts";
 import { approvalFor, ruleOf, satisfies } from "../policy/approval-rule.ts";
-import { MAY_REPEAT } from "../policy/checks.ts";
+import { MAY_REPEAT, USED_WITHOUT_TENANT } from "../policy/checks.ts";
 import { transcriptPrompts } from "../thread/prompts.ts";
 import { withDefaults } from "../tool/defaults.ts";
 import type { Input } from "../tool/input.ts";
@@ -135,7 +135,10 @@ export async function awaitApproval(
   const isChanged = scope.lookUp(key)?.request?.version?.slice(0, length) !== version.slice(0, length);
   // Nor does it hold against a doubt that the approver was not told of.
   const wasTold = scope.lookUp(key)?.request?.question.includes(MAY_REPEAT);
-  const isNewDoubt = verdict.type === "ask" && verdict.again === MAY_REPEAT && !wasTold;
+  const isUsed = verdict.type === "ask" && verdict.reasons.includes(USED_WITHOUT_TENANT);
+  const isNewDoubt =
+    (verdict.type === "ask" && verdict.again === MAY_REPEAT && !wasTold) ||
+    (isUsed && !request.question.includes(USED_WITHOUT_TENANT));
   // Nor does it cover an edit for which the tool wants other approvers.
   const needed =
     decision.input !== undefined &&
@@ -150,7 +153,10 @@ export async function awaitApproval(
   return awaitApproval(call, entry, `${key}/again`, input, {
     edited: isEdited,
     again: verdict.type === "ask" ? verdict.again : undefined,
-    reasons: stricter && ["The edited arguments need a further approval."],
+    reasons: [
+      isUsed ? USED_WITHOUT_TENANT : [],
+      stricter ? "The edited arguments need a further approval." : [],
+    ].flat(),
     rule: stricter ?? ruleOf(request),
   });
 }

@@ -1,4 +1,5 @@
 import type { Failure } from "../../util/errors.ts";
+import { isUsedWithoutTenant, onceKeys } from "../engine/once.ts";
 import type { Scope } from "../engine/scope.ts";
 import type { Attempt, Once } from "../engine/step.ts";
 import { Step } from "../engine/step.ts";
@@ -16,6 +17,7 @@ import { checkInput } from "../tool/input.ts";
 import type { Reminders } from "../tool/reminders.ts";
 import type { Lock, Progress, ToolContext } from "../tool/tool.ts";
 import type { ToolEntry } from "../tool/toolset.ts";
+import { namesOf } from "../tool/toolset.ts";
 import type { OwnFrame, ToolOwner } from "./definition.ts";
 import { emitProgress } from "./progress.ts";
 
@@ -94,10 +96,26 @@ export class PendingCall {
     return typeof lock !== "function" ? lock : input && "value" in input ? lock(input.value) : undefined;
   }
 
+  /** The hashes of its `once` key, if its tool has one. */
+  onceKeys({ entry, input }: Allowed): Allowed["onceKeys"] {
+    const [{ once, execute }, { run }] = [entry.tool, this.caller.frame];
+    if (!once || !execute || entry.isRunnable) return undefined;
+    return onceKeys(namesOf(entry), undefined, once(input.value, run), [input.value, run.userId], run.tenantId);
+  }
+
   /** Runs the policy checks. */
   check(entry: ToolEntry, input: Input, stage: Stage): Promise<Verdict> {
     const { frame, agent } = this.caller;
-    const call = { entry, written: this.part.input, meta: this.meta, context: () => this.context() };
+    const call = {
+      entry,
+      written: this.part.input,
+      meta: this.meta,
+      context: () => this.context(),
+      isUsedWithoutTenant: async (input: Input) => {
+        const [keys, { execution }] = [this.onceKeys({ entry, input }), this.scope];
+        return keys !== undefined && execution.useStore(() => isUsedWithoutTenant(execution.journal.store, keys));
+      },
+    };
     return evaluate({ place: this.scope.place(this.key), input, frame, prompts: agent.prompts, call }, stage);
   }
 

@@ -2,6 +2,7 @@ import { invalidOption } from "../../util/errors.ts";
 import { isObject, type Json } from "../../util/json.ts";
 import { isSlip } from "../../util/suggest.ts";
 import type { StoredDecision } from "../journal/events.ts";
+import type { DataSubject } from "../journal/indexes.ts";
 import type { Usage } from "../journal/usage.ts";
 import type { FinishReason, Reply } from "../model/messages.ts";
 import type { ModelRequest } from "../model/model.ts";
@@ -56,8 +57,8 @@ export interface Middleware<Deps = unknown> {
   ): Awaitable<{ text?: string; output?: unknown } | undefined>;
   /** Runs when an agent or a workflow has its answer, and again if the process dies meanwhile. An error does not fail the run. */
   afterRun?(result: Answer, ctx: HookContext<Deps>): unknown;
-  /** Runs at least once when any process on the store deletes a thread or a user, so that what was kept elsewhere can go too. */
-  onDelete?(what: { threadId: string; userId?: undefined } | { userId: string; threadId?: undefined }): unknown;
+  /** Runs at least once when any process on the store deletes a thread, a user or a tenant, so that what was kept elsewhere can go too. */
+  onDelete?(what: DataSubject): unknown;
   /** Runs around each request to the model. What it returns is journaled, and so is any change to the request. */
   wrapModel?(
     request: ModelRequest,

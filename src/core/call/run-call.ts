@@ -1,7 +1,7 @@
 import { toMillis } from "../../util/duration.ts";
 import { incompleteError, messageOf, nothingHappened, ToolError, toError, toFailure } from "../../util/errors.ts";
 import { asText, isObject, unencodable } from "../../util/json.ts";
-import { isFulfilled, onceKeys } from "../engine/once.ts";
+import { isFulfilled } from "../engine/once.ts";
 import { readRetries } from "../engine/retries.ts";
 import type { Scope } from "../engine/scope.ts";
 import type { Once } from "../engine/step.ts";
@@ -12,7 +12,7 @@ import { settle } from "../thread/records.ts";
 import { toCallResult, toToolOutput } from "../thread/results.ts";
 import type { CallResult } from "../thread/values.ts";
 import type { ToolContext } from "../tool/tool.ts";
-import { describeTool, namesOf } from "../tool/toolset.ts";
+import { describeTool } from "../tool/toolset.ts";
 import { awaitApproval, handleMissingTool, requestFor } from "./approval.ts";
 import type { Allowed, PendingCall } from "./call.ts";
 import type { Frame, LockQueue } from "./definition.ts";
@@ -67,15 +67,9 @@ async function authorize(call: PendingCall): Promise<Allowed | undefined> {
   const allowed = { entry, input: verdict.input };
   if (verdict.type === "allow" || !isNew) return allowed;
   // The tool will not run again for a key whose work is done, so there is nothing to approve.
-  const onceKeys = keysOf(call, allowed);
+  const onceKeys = call.onceKeys(allowed);
   if (onceKeys && (await isRepeat(caller.frame, scope.place(call.key).path, onceKeys))) return { ...allowed, onceKeys };
   return awaitApproval(call, entry, key, verdict.input, verdict);
-}
-
-function keysOf({ caller: { frame } }: PendingCall, { entry, input }: Allowed): Allowed["onceKeys"] {
-  const { once, execute } = entry.tool;
-  if (!once || !execute || entry.isRunnable) return undefined;
-  return onceKeys(namesOf(entry), undefined, once(input.value, frame.run), [input.value, frame.run.userId]);
 }
 
 /** Whether the call or step at a path will get an earlier one's result by its `once` key, and not run. */
@@ -115,7 +109,7 @@ async function execute(call: PendingCall, allowed: Allowed, locks: LockQueue): P
   if (!tool.execute) return askPerson(call, allowed);
 
   const { reconcile } = tool;
-  const keys = allowed.onceKeys ?? keysOf(call, allowed);
+  const keys = allowed.onceKeys ?? call.onceKeys(allowed);
   await runStep(limiter, scope, key, {
     kind: "call",
     meta,

@@ -13,6 +13,8 @@ import { doubtKey, reconcile, reported, settleDoubt } from "./in-doubt.ts";
 import { isHeld } from "./lease.ts";
 import type { Once, Step, StepResult } from "./step.ts";
 
+/** How many characters a tenant's key has before the same key without a tenant. */
+const TENANT_PART = 32;
 const [FIRST_POLL, LAST_POLL] = [10, 500];
 /** How long a step waits in memory for a run that may undo its key's work, and the least and most time between later tries, in milliseconds. */
 const UNDOABLE = { inMemory: 10_000, least: 10_000, most: 900_000 };
@@ -26,13 +28,16 @@ export function onceKeys(
   step: string | undefined,
   value: unknown,
   terms: unknown,
+  tenantId: string | undefined,
 ): Once["keys"] {
   if ((typeof value !== "string" || value === "") && !Number.isFinite(value)) {
     const message = `The once key of "${step ?? names[0]}" must be text or a number, not ${JSON.stringify(value)}.`;
     throw invalidOption(message, value);
   }
   return [...new Set(names)].map((name) => {
-    const key = hash(JSON.stringify([name, ...(step === undefined ? [] : [step]), String(value)]));
+    const plain = hash(JSON.stringify([name, ...(step === undefined ? [] : [step]), String(value)]));
+    // A key's start is its idempotency key, which must differ between tenants too.
+    const key = tenantId === undefined ? plain : hash(JSON.stringify([tenantId, plain]), TENANT_PART) + plain;
     return { key, print: hash(key + canonical(toComparable(terms))) };
   });
 }
@@ -46,6 +51,14 @@ export function releaseFor({ keys }: Pick<Once, "keys">, path: string): Release 
 /** Whether the work of a key is known to be done. */
 export async function isFulfilled(store: Store, keys: Once["keys"]): Promise<boolean> {
   return (await Promise.all(keys.map(({ key }) => store.claim(key)))).some((claim) => claim?.done);
+}
+
+/** Whether a tenant's keys are free, and another step holds one of them without a tenant. That may have been the same work, from before there were tenants. */
+export async function isUsedWithoutTenant(store: Store, keys: Once["keys"]): Promise<boolean> {
+  const holdsAny = async (keys: string[]) => (await Promise.all(keys.map((key) => store.claim(key)))).some(Boolean);
+  return (
+    (await holdsAny(keys.map(({ key }) => key.slice(TENANT_PART)))) && !(await holdsAny(keys.map(({ key }) => key)))
+  );
 }
 
 /** Whether a step still holds a key, and another step has found out that its work was done. */

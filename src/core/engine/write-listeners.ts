@@ -3,7 +3,7 @@
 import { setTimeout as delay } from "node:timers/promises";
 import type { RunHeader } from "../journal/events.ts";
 
-type Listener = (run: Pick<RunHeader, "userId" | "threadId">) => Promise<unknown>;
+type Listener = (run: Pick<RunHeader, "tenantId" | "userId" | "threadId">) => Promise<unknown>;
 
 /** How long a write that is done waits for the listeners, in milliseconds. Longer, and it could reach its timeout. */
 const MAX_WAIT = 1000;

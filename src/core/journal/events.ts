@@ -154,6 +154,7 @@ export interface RunHeader {
   screened?: Screening[];
   /** The milliseconds that the screening took, for an agent with a time limit. */
   screeningTime?: number;
+  tenantId?: string;
   userId?: string;
   key?: string;
   /** With a `key`: a hash of the input as it was given, without what the screening has removed. */
@@ -167,7 +168,7 @@ export interface RunHeader {
   isStreamed?: true;
   /** What a front end needs to load the same code again. */
   launch?: JsonObject;
-  /** Hashes of the other threads and users whose text it holds. It is deleted with any of them. */
+  /** Hashes of the other threads, users and tenants whose text it holds. It is deleted with any of them. */
   sources?: string[];
   schedule?: Tick;
   fork?: Fork;

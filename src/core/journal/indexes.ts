@@ -2,6 +2,7 @@ import { asText, isObject } from "../../util/json.ts";
 import { clip, hash } from "../../util/text.ts";
 import type { ClaimRequest, EventOf, IndexedStatus, Request, RunHeader, Tick } from "./events.ts";
 import { type Claim, isOver, type JournalEvent, type Release } from "./events.ts";
+import { type OfTenant, tenantSuffix } from "./tenants.ts";
 import { type ByModel, NO_USAGE, type Usage } from "./usage.ts";
 
 /** A row of the run list. */
@@ -10,6 +11,7 @@ export interface RunSummary {
   threadId: string;
   agent: string;
   kind: string;
+  tenantId?: string;
   userId?: string;
   key?: string;
   /** As in its header, unless it is a copy or a fork. */
@@ -35,6 +37,8 @@ export interface RunSummary {
 /** What a store knows of a thread as a whole. It is an index over the journal. */
 export interface StoredThread {
   id: string;
+  /** That of its first run, and so of all. */
+  tenantId?: string;
   /** The first user who was named on it. */
   owner?: string;
   origin: "live" | "fork" | "eval";
@@ -51,7 +55,7 @@ export const isIndexed = ({ type }: JournalEvent): boolean =>
 export function summarise(id: string, row: RunSummary | undefined, event: JournalEvent): RunSummary {
   const { at } = event;
   if (event.type === "run-created") {
-    const { threadId, agent, kind, userId, key } = event;
+    const { threadId, agent, kind, tenantId, userId, key } = event;
     const title = clip(titleOf(event.input), 120);
     const status = "queued";
     return {
@@ -59,6 +63,7 @@ export function summarise(id: string, row: RunSummary | undefined, event: Journa
       threadId,
       agent,
       kind,
+      ...(tenantId !== undefined && { tenantId }),
       userId,
       key,
       ...(event.reportFor && !event.isCopy && !event.fork && { reportFor: event.reportFor }),
@@ -128,29 +133,39 @@ export const dueSince = ({ dueAt = Infinity, updatedAt }: RunSummary): number =>
 export const threadOrigin = ({ fork, isCopy }: RunHeader): StoredThread["origin"] | undefined =>
   isCopy ? "eval" : fork && "fork";
 
-/** Whose data is deleted: a thread's or a user's. */
-export type DataSubject = { threadId: string; userId?: undefined } | { userId: string; threadId?: undefined };
+/** Whose data is deleted: a thread's or a user's, each with its tenant if it has one, or a whole tenant's. */
+export type DataSubject =
+  | { threadId: string; userId?: undefined; tenantId?: string }
+  | { userId: string; threadId?: undefined; tenantId?: string }
+  | { tenantId: string; threadId?: undefined; userId?: undefined };
+
+/** The subjects whose deletion takes something with it. */
+export const subjectsOf = ({
+  tenantId,
+  threadId,
+  userId,
+}: Partial<Pick<RunHeader, "tenantId" | "threadId" | "userId">>): DataSubject[] => [
+  ...(threadId === undefined ? [] : [{ threadId }]),
+  ...(userId === undefined ? [] : [{ tenantId, userId }]),
+  ...(tenantId === undefined ? [] : [{ tenantId }]),
+];
 
 /** The runs of a thread that a rewind drops. */
-export interface DroppedRuns {
+export interface DroppedRuns extends OfTenant {
   threadId: string;
   runs: Pick<RunSummary, "id" | "createdAt" | "updatedAt">[];
 }
 
-/** The hash under which other data refers to a thread or a user. */
-export const subjectKey = ({ threadId, userId }: DataSubject): string =>
-  hash(JSON.stringify(userId === undefined ? [null, threadId] : [userId]));
+/** The hash under which other data refers to a thread, a user or a tenant. A thread's id is unique in the store. */
+export function subjectKey({ tenantId, threadId, userId }: DataSubject): string {
+  if (threadId !== undefined) return hash(JSON.stringify([null, threadId]));
+  return (userId === undefined ? "" : hash(JSON.stringify([userId]))) + tenantSuffix(tenantId);
+}
 
-/** The `sources` of a run that holds text of some others: their threads, their users and their own sources. */
-export const sourcesOf = (runs: readonly Partial<Pick<RunHeader, "threadId" | "userId" | "sources">>[]): string[] => [
-  ...new Set(
-    runs.flatMap(({ threadId, userId, sources = [] }) => [
-      ...(threadId === undefined ? [] : [subjectKey({ threadId })]),
-      ...(userId === undefined ? [] : [subjectKey({ userId })]),
-      ...sources,
-    ]),
-  ),
-];
+/** The `sources` of a run that holds text of some others: their threads, users, tenants and own sources. */
+export const sourcesOf = (
+  runs: readonly (OfTenant & Partial<Pick<RunHeader, "threadId" | "userId" | "sources">>)[],
+): string[] => [...new Set(runs.flatMap((run) => [...subjectsOf(run).map(subjectKey), ...(run.sources ?? [])]))];
 
 /** What an event does to the inbox. Requests are closed first, and one that is opened again keeps its place. */
 export function inboxChange(event: JournalEvent): { close: readonly string[] | "all"; open: readonly Request[] } {

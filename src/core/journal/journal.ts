@@ -1,4 +1,5 @@
 import { StepwellError } from "../../util/errors.ts";
+import { type AuditEntry, auditEntry, decidedId, isDecision } from "./audit.ts";
 import type { JournalEvent, NewEvent } from "./events.ts";
 import type { RunState } from "./state.ts";
 import type { AppendResult, Deferral, Fence, Store } from "./store.ts";
@@ -123,7 +124,8 @@ export class Journal<State extends RunState = RunState> {
   async #append(events: JournalEvent[], flush: boolean): Promise<AppendResult> {
     const { store, fence } = this;
     const runId = this.state.id;
-    const result = await store.append({ runId, after: this.#stored, events, fence, flush });
+    const audit = events.some(isDecision) ? this.#auditEntries(events) : undefined;
+    const result = await store.append({ runId, after: this.#stored, events, fence, flush, audit });
     if (result === "ok") this.#stored += events.length;
     // A process that was frozen may get this answer long after the commit, just as a write is about to begin.
     if (result === "fenced" || (result === "ok" && flush && (await fence?.confirm?.()) === false)) {
@@ -134,6 +136,19 @@ export class Journal<State extends RunState = RunState> {
     await this.#catchUp();
     if (this.#stored > seen) return result;
     throw new StepwellError("run_not_found", `Run ${runId} is no longer in the store.`, { value: runId });
+  }
+
+  /** A recorded decision has closed its request already, which its step still has. */
+  #auditEntries(events: JournalEvent[]): AuditEntry[] {
+    const { header, requests, blocked, steps } = this.state;
+    return events.flatMap((event, index) => {
+      if (!isDecision(event)) return [];
+      const id = decidedId(event);
+      const request = [requests.get(id), blocked?.request, steps.get(event.path)?.request].find(
+        (each) => each?.id === id,
+      );
+      return auditEntry(header, request, event, this.#stored + index) ?? [];
+    });
   }
 
   async #catchUp(): Promise<void> {

@@ -2,6 +2,7 @@
 
 import type { Failure } from "../../util/errors.ts";
 import type { JournalEvent, RunHeader } from "./events.ts";
+import type { TenantFilter } from "./tenants.ts";
 
 /** When a schedule is due: at the times of a cron expression, or once. */
 export type Timing =
@@ -18,7 +19,9 @@ export interface ScheduledMessage
 
 /** A row of the table of schedules. */
 export interface StoredSchedule {
+  /** It is unique within its tenant. */
   id: string;
+  tenantId?: string;
   /** New at every change of the row. */
   revision: string;
   /** New whenever the timing changes. It is part of the start key of each run. */
@@ -45,6 +48,7 @@ export interface StoredSchedule {
 
 /** Which schedules to list. Every given condition must hold. */
 export interface ScheduleQuery {
+  tenantId?: TenantFilter;
   id?: string;
   threadId?: string;
   userId?: string;
@@ -63,6 +67,7 @@ export interface ScheduleQuery {
 /** Adds, replaces or removes a schedule, if its revision is still `expected`. */
 export interface ScheduleSwap {
   id: string;
+  tenantId?: string;
   expected: string | undefined;
   next: StoredSchedule | undefined;
 }

@@ -3,6 +3,7 @@
 import { hash } from "../../util/text.ts";
 import type { JournalEvent } from "./events.ts";
 import { type RunSummary, subjectKey } from "./indexes.ts";
+import { tenantSuffix } from "./tenants.ts";
 
 /** A signal as it is stored. Only its payload is not a hash. */
 export interface NewSignal {
@@ -80,8 +81,9 @@ export const runEndedSignal = (runId: string): string => RUN_ENDED + runId;
 export const endedRunOf = (name: string): string | undefined =>
   name.startsWith(RUN_ENDED) ? name.slice(RUN_ENDED.length) : undefined;
 
-/** The form in which a signal's name or key is stored. */
-export const signalHash = (text: string): string => hash(text.toWellFormed(), 32);
+/** The form in which a signal's key is stored, or its name, which is that of one tenant. */
+export const signalHash = (text: string, tenantId?: string): string =>
+  hash(text.toWellFormed(), 32) + tenantSuffix(tenantId);
 
 /** What some events do to waits and signals. `run` is their run's summary after them. */
 export const signalChanges = (events: readonly JournalEvent[], run: RunSummary): SignalChange[] =>
@@ -93,7 +95,7 @@ function changesOf(event: JournalEvent, run: RunSummary): SignalChange[] {
       const { request } = event;
       if (request.kind !== "signal" || request.isDetached || event.feigned) return [];
       const { id, createdAt: since, expiresAt = NEVER, replaces } = request;
-      const name = signalHash(request.signal);
+      const name = signalHash(request.signal, run.tenantId);
       // Even a wait with no time at all takes a signal that is there when it begins.
       const wait: SignalChange = { do: "wait", id, name, since, until: Math.max(expiresAt, since + 1) };
       return replaces === undefined ? [wait] : [{ do: "reject", name, waitId: replaces }, wait];
@@ -118,10 +120,10 @@ function changesOf(event: JournalEvent, run: RunSummary): SignalChange[] {
 }
 
 /** It has its run's id, by which the deletion of the run finds it. */
-const endOf = ({ id, threadId }: RunSummary, sentAt: number): SignalChange => ({
+const endOf = ({ id, threadId, tenantId }: RunSummary, sentAt: number): SignalChange => ({
   do: "signal",
   id,
-  name: signalHash(runEndedSignal(id)),
+  name: signalHash(runEndedSignal(id), tenantId),
   body: "null",
   thread: subjectKey({ threadId }),
   sentAt,

@@ -1,8 +1,10 @@
+import type { Audit, AuditEntry } from "./audit.ts";
 import type { Claim, EventOf, IndexedStatus, JournalEvent, Request, Worker } from "./events.ts";
 import type { DataSubject, DroppedRuns, RunSummary, StoredThread } from "./indexes.ts";
 import type { Outbox } from "./outbox.ts";
 import type { ScheduleLimits, ScheduleQuery, ScheduleSwap, StoredSchedule, SwapResult } from "./schedules.ts";
 import type { Signals } from "./signals.ts";
+import type { TenantFilter } from "./tenants.ts";
 
 /** Where journals are kept. Hold one and pass it on, but do not call or implement it: its members may change in any release. */
 export interface Store {
@@ -48,7 +50,10 @@ export interface Store {
    * Its claims stay. Of a thread that is pruned at some time, the store remembers whose it was, if other data may name it.
    */
   deleteThread(fence: Fence, prunedAt?: number): Promise<boolean>;
-  /** Removes what memory, the cache and the buffered signals keep of a thread, or of a user and the user's pruned threads, and publishes the deletion. */
+  /**
+   * Removes what memory, the cache, the buffered signals and the audit trail keep of a thread, of a user and the user's
+   * pruned threads, or of a tenant, and publishes the deletion. A pruned thread needs no `tenantId`.
+   */
   erase(subject: DataSubject, at: number): Promise<void>;
   /** Takes back what some runs have saved to memory, and publishes that they are dropped. */
   eraseRuns(dropped: DroppedRuns, at: number): Promise<void>;
@@ -68,6 +73,7 @@ export interface Store {
   readonly feed?: Feed;
   readonly outbox: Outbox;
   readonly signals: Signals;
+  readonly audit: Audit;
 }
 
 /** Two reads of a `Store`, without promises. */
@@ -138,6 +144,8 @@ export interface Commit {
   owner?: string;
   /** For the first commit of a tick's run: moves its schedule on. The commit is `"fenced"` if the schedule has changed. */
   tick?: ScheduleSwap;
+  /** The entries that its decisions add to the audit trail. */
+  audit?: AuditEntry[];
   /** Reach the disk before returning, so that a power cut cannot forget it. */
   flush?: boolean;
 }
@@ -152,8 +160,8 @@ export interface Fence {
 
 /**
  * `"behind"`: the run has events that the writer has not seen. `"fenced"`: the lease has passed to another.
- * `"duplicate"`: a run with the same agent, user and key exists. `"claimed"`: another step holds a `once` key, or a signal is taken.
- * `"forbidden"`: the thread has another owner.
+ * `"duplicate"`: a run with the same agent, tenant, user and key exists. `"claimed"`: another step holds a `once` key, or a signal is taken.
+ * `"forbidden"`: the thread has another owner or tenant.
  */
 export type AppendResult = "ok" | "behind" | "fenced" | "duplicate" | "claimed" | "forbidden";
 
@@ -166,6 +174,7 @@ export interface Lease {
 
 /** Which runs to list. Every given condition must hold. */
 export interface RunQuery {
+  tenantId?: TenantFilter;
   idPrefix?: string;
   threadId?: string;
   agent?: string;
@@ -174,7 +183,7 @@ export interface RunQuery {
   status?: readonly IndexedStatus[];
   /** Text in its title, its agent or one of its ids. The case of A to Z does not count. */
   search?: string;
-  /** Only runs that have this thread or user among their `sources`. */
+  /** Only runs that have this subject among their `sources`. */
   derivedFrom?: DataSubject;
   /** Only runs that are due by then, and that wait behind no other run of their thread. */
   dueBy?: number;
@@ -186,6 +195,7 @@ export interface RunQuery {
 
 /** Which requests to list. */
 export interface RequestQuery {
+  tenantId?: TenantFilter;
   idPrefix?: string;
   /** Leave out those that are decided or withdrawn. */
   open?: boolean;

@@ -37,6 +37,8 @@ export interface Action {
     /** What will be stored with the call. */
     meta: CallMeta;
     context(): ToolContext;
+    /** Whether its `once` key has been used without a tenant, and not yet by its own. */
+    isUsedWithoutTenant(input: Input): Promise<boolean>;
   };
 }
 
@@ -200,6 +202,18 @@ const mayRepeat: Check = {
   },
 };
 
+/** What the approver is told of a tenant's call or step whose `once` key was used before there were tenants. */
+export const USED_WITHOUT_TENANT = "Its once key has been used without a tenant, so this may have been done already.";
+
+const usedWithoutTenant: Check = {
+  rerun: ["approved"],
+  applies: (entry) => entry?.tool.once,
+  run: async ({ call, input, frame }) =>
+    frame.run.tenantId !== undefined && (await call?.isUsedWithoutTenant(input))
+      ? { type: "ask", reason: USED_WITHOUT_TENANT }
+      : undefined,
+};
+
 /** Arguments that must come from the user, the application or a tool. */
 const grounded: Check = {
   applies: (entry) => entry?.tool.grounded,
@@ -264,6 +278,7 @@ const CHECKS: readonly Check[] = [
   custom,
   repeats,
   mayRepeat,
+  usedWithoutTenant,
   grounded,
   taint,
   risk,

@@ -26,11 +26,15 @@ import type { RuntimeContext } from "./context.ts";
 import { openJournal, refreshExecution, summaryOf } from "./context.ts";
 import { expectWorker } from "./hand-over.ts";
 import { screenAnswer } from "./screen-answer.ts";
+import { checkTenantId } from "./start-options.ts";
 import { handBack, takeOver, takeoverOf } from "./takeover.ts";
+import { tenantStore } from "./tenant-store.ts";
 
 /** A person's reply to a request. */
 export type Decision = {
   by?: string;
+  /** The tenant of `by`. A request of any other is then not found. */
+  tenantId?: string;
   /** The roles of `by`, for a request that needs one. */
   roles?: readonly string[];
   /** The request's `revision` as the person saw it. If it has been edited since, an approval is refused. */
@@ -62,7 +66,9 @@ export type Decided = Request & { alreadyDecided?: string };
 
 /** Records a decision. The first one wins: the same again is harmless, and any other is a conflict. */
 export async function decide(context: RuntimeContext, requestId: string, given: Decision): Promise<Decided> {
-  const request = typeof requestId === "string" && (await findRequest(context.store, requestId));
+  checkTenantId(given?.tenantId);
+  const request =
+    typeof requestId === "string" && (await findRequest(tenantStore(context.store, given?.tenantId), requestId));
   if (!request)
     throw new StepwellError("request_not_found", `There is no request "${requestId}" in this store.`, {
       value: requestId,
@@ -201,6 +207,7 @@ const FIELDS = [
   "reason",
   "note",
   "by",
+  "tenantId",
   "roles",
   "revision",
   "key",

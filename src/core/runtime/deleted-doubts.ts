@@ -12,14 +12,23 @@ import type { RuntimeContext } from "./context.ts";
 
 const PATH = "write";
 
-/** Gives each open request of a thread whose runs are all over a new run, with only its tool, time and idempotency key. */
-export async function keepDoubts(context: RuntimeContext, threadId: string): Promise<void> {
+/** Gives each open request of a thread whose runs are all over a new run, with only its tool, time, idempotency key and `tenantId`. */
+export async function keepDoubts(
+  context: RuntimeContext,
+  threadId: string,
+  tenantId: string | undefined,
+): Promise<void> {
   for (const request of await context.store.requests({ threadId, open: true }))
     if (request.kind === "in_doubt")
-      await keep(context, request, await context.store.read(request.runId, 0, undefined, () => true));
+      await keep(context, request, await context.store.read(request.runId, 0, undefined, () => true), tenantId);
 }
 
-async function keep({ store, host, notifier }: RuntimeContext, old: Request, events: JournalEvent[]): Promise<void> {
+async function keep(
+  { store, host, notifier }: RuntimeContext,
+  old: Request,
+  events: JournalEvent[],
+  tenantId: string | undefined,
+): Promise<void> {
   const path = stepInDoubt(old.path);
   const position = events.findLastIndex((event) => event.type === "started" && event.path === path);
   const [header, intent] = [events[0] as EventOf<"run-created">, events[position] as EventOf<"started">];
@@ -54,7 +63,7 @@ async function keep({ store, host, notifier }: RuntimeContext, old: Request, eve
       after: 0,
       flush: true,
       events: [
-        { type: "run-created", format: FORMAT, threadId: runId, agent: header.agent, kind: "deleted", at },
+        { type: "run-created", format: FORMAT, threadId: runId, agent: header.agent, kind: "deleted", tenantId, at },
         ...(started ? [{ ...started, closes: undefined }] : []),
         {
           type: "started",

@@ -56,8 +56,17 @@ export async function executeOnce(
   const loader = new ThreadLoader(execution, loaded);
   interceptor?.onStart?.({ scope, thread });
 
-  const { threadId, userId, data, input, agent, isStreamed, schedule, at: createdAt } = run.header;
-  const info = { runId, agent, threadId, userId, createdAt, data: toJson(data), ...(schedule && { schedule }) };
+  const { threadId, tenantId, userId, data, input, agent, isStreamed, schedule, at: createdAt } = run.header;
+  const info = {
+    runId,
+    agent,
+    threadId,
+    tenantId,
+    userId,
+    createdAt,
+    data: toJson(data),
+    ...(schedule && { schedule }),
+  };
   const caughtUp = new Set<Middleware>();
   const catchUp: Frame["catchUp"] = (agent) => {
     const hooked = context.interceptor

@@ -170,5 +170,5 @@ async function afterStop(
     caller.notifications.push(notifyOfStop(context, run));
   await checkpointer.onStop();
   if (run.header.reportFor && isOver(run.status))
-    for (const woken of await deliverSignals(context, runEndedSignal(run.id))) context.wake(woken, caller);
+    for (const woken of await deliverSignals(context, runEndedSignal(run.id), run.header)) context.wake(woken, caller);
 }

@@ -1,9 +1,10 @@
 import { codeOf, StepwellError } from "../../util/errors.ts";
 import { UNFINISHED } from "../journal/events.ts";
-import type { DataSubject } from "../journal/indexes.ts";
+import type { DataSubject, StoredThread } from "../journal/indexes.ts";
 import { leaseIdOf } from "../journal/indexes.ts";
 import { DELETED } from "../journal/outbox.ts";
-import { allRuns } from "../journal/store.ts";
+import { allRuns, type RunQuery } from "../journal/store.ts";
+import { completeAudit } from "./audit.ts";
 import { cancel, endAsCancelled } from "./cancel.ts";
 import type { RuntimeContext } from "./context.ts";
 import { keepDoubts } from "./deleted-doubts.ts";
@@ -18,17 +19,30 @@ export function deleteThread(context: RuntimeContext, threadId: string): Promise
   return deleting(context, () => removeThread(context, threadId));
 }
 
-/** Removes every thread in which a user has a run, with all that came from those or from the user, and counts the threads. */
-export function deleteUser(context: RuntimeContext, userId: string): Promise<number> {
+/** Removes every thread of a tenant, or in which a user has a run, with all that came from those or from the subject, and counts the threads. */
+export function deleteAll(context: RuntimeContext, subject: DataSubject & { threadId?: undefined }): Promise<number> {
   const { store, host } = context;
+  const query = { tenantId: subject.tenantId ?? null, userId: subject.userId };
+  const isTenant = subject.userId === undefined;
   return deleting(context, async () => {
     // The schedules go first, or a tick could start a thread that the list below lacks.
-    await removeSchedules(store, { userId });
-    const threads = new Set<string>();
-    for await (const { threadId } of allRuns(store, { userId })) threads.add(threadId);
-    for (const threadId of threads) await removeThread(context, threadId);
-    await store.erase({ userId }, host.now());
-    await removeDerived(context, { userId });
+    await removeSchedules(store, query);
+    const [threads, users] = [new Set<string>(), new Set<string>()];
+    for await (const { threadId, userId } of allRuns(store, query)) {
+      threads.add(threadId);
+      if (isTenant && userId !== undefined) users.add(userId);
+    }
+    for (const threadId of threads) await removeThread(context, threadId, isTenant);
+    for (const userId of users) await store.erase({ tenantId: subject.tenantId, userId }, host.now());
+    await store.erase(subject, host.now());
+    await removeDerived(
+      context,
+      { derivedFrom: subject, tenantId: subject.tenantId === undefined ? null : undefined },
+      isTenant,
+    );
+    // A run that was assigned to its tenant later still names the user as one who has none.
+    if (subject.userId !== undefined && subject.tenantId !== undefined)
+      await removeDerived(context, { derivedFrom: { userId: subject.userId }, tenantId: subject.tenantId });
     return threads.size;
   });
 }
@@ -44,22 +58,27 @@ async function deleting<T>(context: RuntimeContext, work: () => Promise<T>): Pro
   }
 }
 
-async function removeThread(context: RuntimeContext, threadId: string): Promise<boolean> {
-  await removeSchedules(context.store, { threadId });
-  const existed = (await context.store.thread(threadId)) !== undefined;
-  await (existed ? removeRuns(context, threadId) : context.store.erase({ threadId }, context.host.now()));
-  await removeDerived(context, { threadId });
-  return existed;
+/** With `withTenant`, the thread's tenant is being deleted, and a write in doubt is left to the platform. */
+async function removeThread(context: RuntimeContext, threadId: string, withTenant = false): Promise<boolean> {
+  const { store, host } = context;
+  const thread = await store.thread(threadId);
+  await removeSchedules(store, { threadId, tenantId: thread && (thread.tenantId ?? null) });
+  await (thread ? removeRuns(context, thread, withTenant) : store.erase({ threadId }, host.now()));
+  // Another tenant may have had this id before, in a thread that has been pruned.
+  for (const tenantId of thread ? new Set([thread.tenantId ?? null, null]) : [undefined])
+    await removeDerived(context, { derivedFrom: { threadId }, tenantId }, withTenant);
+  return thread !== undefined;
 }
 
 /** This comes last. Whoever makes a copy looks afterwards whether its source is still there, so one of the two sees the other. */
-async function removeDerived(context: RuntimeContext, subject: DataSubject): Promise<void> {
-  const runs = await context.store.runs({ derivedFrom: subject });
-  for (const threadId of new Set(runs.map((run) => run.threadId))) await removeThread(context, threadId);
+async function removeDerived(context: RuntimeContext, query: RunQuery, withTenant = false): Promise<void> {
+  const runs = await context.store.runs(query);
+  for (const threadId of new Set(runs.map((run) => run.threadId))) await removeThread(context, threadId, withTenant);
 }
 
 /** The journal goes last, so that a deletion which was cut short finds the thread again. */
-async function removeRuns(context: RuntimeContext, threadId: string): Promise<void> {
+async function removeRuns(context: RuntimeContext, thread: StoredThread, withTenant: boolean): Promise<void> {
+  const { id: threadId, tenantId } = thread;
   const { store, host } = context;
   const unfinished = () => store.runs({ threadId, status: [...UNFINISHED, "background"], newestFirst: true });
   for (const { id } of await unfinished()) await cancel(context, id, DELETED).catch(ignoreDeleted);
@@ -77,10 +96,11 @@ async function removeRuns(context: RuntimeContext, threadId: string): Promise<vo
         await endAsCancelled(context, run.id, own, DELETED).finally(() => own === lease || own.release());
       }
     }
-    await keepDoubts(context, threadId);
+    await keepDoubts(context, threadId, withTenant ? undefined : tenantId);
+    await completeAudit(store, thread);
     // A run may have set a reminder before it heeded the cancellation.
-    await removeSchedules(store, { threadId });
-    await store.erase({ threadId }, host.now());
+    await removeSchedules(store, { threadId, tenantId: tenantId ?? null });
+    await store.erase({ threadId, tenantId }, host.now());
     if (!(await store.deleteThread(lease))) throw stillInUse(threadId);
   } finally {
     await lease.release();
@@ -116,6 +136,7 @@ export async function prune(context: RuntimeContext, before: number): Promise<nu
       if ((await store.schedules({ threadId, limit: 1 })).length > 0 || !(await store.thread(threadId))?.isIdle)
         continue;
       await removeSchedules(store, { threadId, setBy: true });
+      await completeAudit(store, thread);
       count += Number(await store.deleteThread(lease, host.now()));
     } finally {
       await lease.release();

@@ -119,10 +119,10 @@ async function drop(
 
   await removeDerived(context, threadId, fresh);
 
-  const [runId, at, userId] = [host.id(), host.now(), (await store.thread(threadId))?.owner];
+  const [runId, at, { tenantId, owner: userId } = {}] = [host.id(), host.now(), await store.thread(threadId)];
   const rewind: Rewind = { from, runId: (runs[0] as RunSummary).id, writes };
   const events: JournalEvent[] = [
-    { type: "run-created", format: FORMAT, threadId, agent: REWIND, kind: REWIND, userId, key, rewind, at },
+    { type: "run-created", format: FORMAT, threadId, agent: REWIND, kind: REWIND, tenantId, userId, key, rewind, at },
     { type: "run-ended", status: "done", text: "", usage: NO_USAGE, at },
   ];
   if ((await store.append({ runId, after: 0, events, fence: lease })) !== "ok") throw stillInUse(threadId);
@@ -142,7 +142,8 @@ async function removeDerived(context: RuntimeContext, threadId: string, dropped:
     context,
     runs.map(({ id }) => id),
   );
-  if (runs.length > 0) await deleteHooks.runAfter(() => store.eraseRuns({ threadId, runs }, host.now()));
+  if (runs.length > 0)
+    await deleteHooks.runAfter(() => store.eraseRuns({ threadId, tenantId: dropped[0]?.tenantId, runs }, host.now()));
 }
 
 const stillInUse = (threadId: string) =>

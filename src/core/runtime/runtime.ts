@@ -9,6 +9,7 @@ import { requireDefinition } from "../call/definition.ts";
 import type { Request, RunStatus } from "../journal/events.ts";
 import { indexedAs } from "../journal/indexes.ts";
 import type { RunQuery } from "../journal/store.ts";
+import type { OfTenant } from "../journal/tenants.ts";
 import type { Message } from "../model/messages.ts";
 import type { RunEvent } from "../thread/events.ts";
 import type { InputMessage } from "../thread/input.ts";
@@ -16,6 +17,7 @@ import type { ListedRun, Run } from "../thread/run.ts";
 import { finishEvent, toListed } from "../thread/run.ts";
 import { readMessages } from "../thread/view.ts";
 import { advance } from "./advance.ts";
+import { type DecisionFilter, type DecisionRecord, listDecisions } from "./audit.ts";
 import { cancel } from "./cancel.ts";
 import { requestsForPeople } from "./client-requests.ts";
 import type { CallOptions, RuntimeContext } from "./context.ts";
@@ -27,7 +29,7 @@ import { fork } from "./fork.ts";
 import type { LiveRun } from "./live.ts";
 import { live } from "./live.ts";
 import { resumeInBackground, withFollowUps } from "./resume.ts";
-import { deleteThread, deleteUser, prune } from "./retention.ts";
+import { deleteAll, deleteThread, prune } from "./retention.ts";
 import { type RewindOptions, rewind } from "./rewind.ts";
 import { runScheduledWorker } from "./scheduled-worker.ts";
 import { removeSchedules } from "./schedules/rows.ts";
@@ -42,7 +44,7 @@ import { type SignalOptions, type SignalResult, sendSignal } from "./signals.ts"
 import { seed, start } from "./start.ts";
 import { startDetached } from "./start-detached.ts";
 import type { ResumeOptions, StartOptions } from "./start-options.ts";
-import { RESUME_OPTIONS } from "./start-options.ts";
+import { checkTenantId, RESUME_OPTIONS } from "./start-options.ts";
 import type { OperatorOptions, PostOptions, Takeover } from "./takeover.ts";
 import { handBack, post, takeOver, takeoverOf } from "./takeover.ts";
 import { sweep, untilIdle, work } from "./worker.ts";
@@ -72,7 +74,19 @@ export interface WorkOptions {
 
 /** Which runs to list. Every given condition must hold. */
 export interface RunFilter extends Pick<RunQuery, "threadId" | "agent" | "userId" | "search" | "after" | "limit"> {
+  tenantId?: string;
   status?: RunStatus | readonly RunStatus[];
+}
+
+/** Which open requests to list. Every given condition must hold. */
+export interface InboxFilter {
+  tenantId?: string;
+  /** Words that must all be in the request's question, tool or arguments, or in its run's input, agent or ids. */
+  search?: string;
+  /** The id of the last one of the page before. */
+  after?: string;
+  /** Default 100. */
+  limit?: number;
 }
 
 const DEFAULT_PAGE = 100;
@@ -156,16 +170,25 @@ export class Runtime {
 
   /** A page of runs, the newest first. `after` is the id of the last one of the page before. */
   async runs(query: RunFilter = {}): Promise<ListedRun[]> {
-    checkOptions(query, ["threadId", "agent", "userId", "status", "search", "after", "limit"], "runs()");
+    checkOptions(query, ["tenantId", "threadId", "agent", "userId", "status", "search", "after", "limit"], "runs()");
+    checkTenantId(query.tenantId);
     const [status, limit] = [query.status && indexedAs([query.status].flat()), pageSize(query.limit ?? DEFAULT_PAGE)];
     return (await this.#task(({ store }) => store.runs({ ...query, status, limit, newestFirst: true }))).map(toListed);
   }
 
-  /** A page of the open requests of all runs, the oldest first. `after` is the id of the last one of the page before. */
-  async inbox(page: { limit?: number; after?: string } = {}): Promise<Request[]> {
-    checkOptions(page, ["limit", "after"], "inbox()");
-    const { limit = DEFAULT_PAGE, after } = page;
-    return this.#task(({ store }) => requestsForPeople(store, { limit: pageSize(limit), after }));
+  /** A page of the open requests of all runs, or of one tenant's, the oldest first. */
+  async inbox(filter: InboxFilter = {}): Promise<Request[]> {
+    checkOptions(filter, ["tenantId", "search", "limit", "after"], "inbox()");
+    checkTenantId(filter.tenantId);
+    if (typeof (filter.search ?? "") !== "string") throw invalidOption("A search is text.", filter.search);
+    return this.#task(({ store }) =>
+      requestsForPeople(store, { ...filter, limit: pageSize(filter.limit ?? DEFAULT_PAGE) }),
+    );
+  }
+
+  /** A page of the audit trail, the oldest first: who has decided what, and what became of the call. */
+  decisions(filter: DecisionFilter = {}): Promise<DecisionRecord[]> {
+    return this.#task(({ store }) => listDecisions(store, filter));
   }
 
   /** Records a decision, and resolves to its request. The run goes on when it is resumed, or a worker picks it up. */
@@ -249,21 +272,22 @@ export class Runtime {
 
   /** A page of the schedules and reminders that have a tick to come, by id. */
   schedules(filter: ScheduleFilter = {}): Promise<Schedule[]> {
-    return this.#task((context) => listSchedules(context, filter));
+    return this.#task((context) => listSchedules(context.store, filter));
   }
 
   /** Removes a schedule, and resolves to whether it had a tick to come. A run that it has started goes on. */
-  unschedule(id: string): Promise<boolean> {
-    return this.#task(async ({ store }) => removeSchedules(store, { id: requireId(id) }));
+  async unschedule(id: string, options: OfTenant = {}): Promise<boolean> {
+    const query = { id: requireId(id), tenantId: tenantIn(options, "unschedule()") ?? null };
+    return this.#task(({ store }) => removeSchedules(store, query));
   }
 
   /** Adds an app's existing AI SDK messages to a thread. System messages are left out: an agent has its own instructions. */
   async seed(
     threadId: string,
     messages: readonly InputMessage[],
-    options: Pick<StartOptions, "userId" | "key"> = {},
+    options: Pick<StartOptions, "tenantId" | "userId" | "key"> = {},
   ): Promise<void> {
-    checkOptions(options, ["userId", "key"], "seed()");
+    checkOptions(options, ["tenantId", "userId", "key"], "seed()");
     return this.#task((context) => seed(context, threadId, messages, options));
   }
 
@@ -305,9 +329,19 @@ export class Runtime {
     return this.#task((context) => deleteThread(context, requireId(threadId)));
   }
 
-  /** Removes every thread in which a user has a run, and all else that is kept of the user. Resolves to the number of threads. */
-  deleteUser(userId: string): Promise<number> {
-    return this.#task((context) => deleteUser(context, requireId(userId)));
+  /**
+   * Removes every thread in which a user has a run, and all else that is kept of the user. Resolves to the number of
+   * threads. Without a `tenantId`, it reaches only the user who has no tenant.
+   */
+  async deleteUser(userId: string, options: OfTenant = {}): Promise<number> {
+    const subject = { userId: requireId(userId), tenantId: tenantIn(options, "deleteUser()") };
+    return this.#task((context) => deleteAll(context, subject));
+  }
+
+  /** Removes all that is kept of a tenant, its audit trail included. Resolves to the number of threads. */
+  async deleteTenant(tenantId: string): Promise<number> {
+    checkTenantId(requireId(tenantId));
+    return this.#task((context) => deleteAll(context, { tenantId }));
   }
 
   /** Removes the threads whose runs have all been over for this long, and resolves to their number. */
@@ -398,4 +432,10 @@ export class Runtime {
 function requireId(id: string): string {
   if (typeof id === "string" && id !== "") return id;
   throw invalidOption(`An id is text, not ${typeof id === "string" ? "empty" : typeof id}.`, id);
+}
+
+function tenantIn(options: OfTenant, owner: string): string | undefined {
+  checkOptions(options, ["tenantId"], owner);
+  checkTenantId(options.tenantId);
+  return options.tenantId;
 }

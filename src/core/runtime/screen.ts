@@ -23,7 +23,7 @@ export type ScreenedFields = Screened & Pick<EventOf<"run-created">, "secrets" |
 export type ScreeningResult = { fields: ScreenedFields; error?: undefined } | { error: Failure; fields?: undefined };
 
 /** The run that a message is for. It may not be stored yet. */
-export interface Recipient extends Pick<RunHeader, "agent" | "threadId" | "userId" | "data"> {
+export interface Recipient extends Pick<RunHeader, "agent" | "threadId" | "tenantId" | "userId" | "data"> {
   runId: string;
   createdAt: number;
 }
@@ -33,11 +33,11 @@ export async function screen(
   context: RuntimeContext,
   { run, timeLimit }: InputScreen,
   input: Json,
-  { runId, agent, threadId, userId, createdAt, data }: Recipient,
+  { runId, agent, threadId, tenantId, userId, createdAt, data }: Recipient,
   caller: CallOptions,
 ): Promise<ScreeningResult> {
   const { host } = context;
-  const info = { runId, agent, threadId, userId, createdAt, data: toJson(data) };
+  const info = { runId, agent, threadId, tenantId, userId, createdAt, data: toJson(data) };
   const controller = new AbortController();
   const { signal } = controller;
   const stop = (why: string) => controller.abort(new StepwellError("aborted", why));

@@ -37,9 +37,22 @@ export function servicesFor(
       }),
 
     async createReport(path, limits) {
-      const { threadId, agent, kind, userId, data, hasDeps, isStreamed, launch, sources } = run.header;
+      const { threadId, agent, kind, tenantId, userId, data, hasDeps, isStreamed, launch, sources } = run.header;
       const key = `report ${run.id} ${path}`;
-      const header = { threadId, agent, kind, userId, data, hasDeps, isStreamed, launch, sources, key, limits };
+      const header = {
+        threadId,
+        agent,
+        kind,
+        tenantId,
+        userId,
+        data,
+        hasDeps,
+        isStreamed,
+        launch,
+        sources,
+        key,
+        limits,
+      };
       const created = {
         type: "run-created",
         format: FORMAT,
@@ -64,6 +77,6 @@ export function servicesFor(
     // A replay or a dry run only repeats what has been reported.
     onError: context.interceptor ? () => {} : context.onError,
 
-    deliverSignals: (name) => deliverSignals(context, name),
+    deliverSignals: (name) => deliverSignals(context, name, run.header),
   };
 }

@@ -8,11 +8,15 @@ import { checkOptions } from "../../util/options.ts";
 import { checkSignalName, MAX_NAME } from "../call/signal.ts";
 import { subjectKey } from "../journal/indexes.ts";
 import { type SignalMatch, signalHash } from "../journal/signals.ts";
+import type { OfTenant } from "../journal/tenants.ts";
 import { openJournal, type RuntimeContext, refreshExecution } from "./context.ts";
 import { expectWorker } from "./hand-over.ts";
+import { checkTenantId } from "./start-options.ts";
 
 /** How to send a signal. */
 export interface SignalOptions {
+  /** Only a run of this tenant gets it. Without one, only a run that has none. */
+  tenantId?: string;
   /** Such as a webhook's delivery id. A second signal with the same name and key is a repeat, and is dropped. */
   key?: string;
   /** How long it is kept if no run waits for it. Default 7 days. */
@@ -46,8 +50,9 @@ export async function sendSignal(
 ): Promise<SignalResult> {
   const { store, host } = context;
   checkSignalName(name);
-  checkOptions(options, ["key", "keepFor", "userId", "threadId"], "signal()");
-  const { key, keepFor = "7d", userId, threadId } = options;
+  checkOptions(options, ["tenantId", "key", "keepFor", "userId", "threadId"], "signal()");
+  const { tenantId, key, keepFor = "7d", userId, threadId } = options;
+  checkTenantId(tenantId);
   if (key !== undefined && (typeof key !== "string" || key === "" || key.length > MAX_NAME))
     throw invalidOption(`A signal's key is text of 1 to ${MAX_NAME} characters.`);
   if ([userId, threadId].some((id) => id !== undefined && (typeof id !== "string" || id === "")))
@@ -60,10 +65,10 @@ export async function sendSignal(
   const sentAt = host.now();
   const signal = {
     id: host.id(),
-    name: signalHash(name),
+    name: signalHash(name, tenantId),
     key: key && signalHash(key),
     body,
-    owner: userId && subjectKey({ userId }),
+    owner: userId && subjectKey({ tenantId, userId }),
     thread: threadId && subjectKey({ threadId }),
     sentAt,
     expiresAt: Math.min(Math.ceil(sentAt + toMillis(keepFor, "A signal's keepFor")), Number.MAX_SAFE_INTEGER),
@@ -82,8 +87,8 @@ export async function sendSignal(
 }
 
 /** Gives the buffered signals of a name to the open waits for it, and resolves to the ids of the runs that this has woken. */
-export const deliverSignals = (context: RuntimeContext, name: string): Promise<string[]> =>
-  deliver(context, signalHash(name));
+export const deliverSignals = (context: RuntimeContext, name: string, { tenantId }: OfTenant): Promise<string[]> =>
+  deliver(context, signalHash(name, tenantId));
 
 async function deliver(context: RuntimeContext, name: string): Promise<string[]> {
   const woken = new Set<string>();

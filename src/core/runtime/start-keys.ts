@@ -19,9 +19,9 @@ export interface KeyedMessage {
 /** The run that a message with this key has started. */
 export async function findByKey({ store }: RuntimeContext, message: KeyedMessage): Promise<RunSummary | undefined> {
   const { name, aliases } = message.definition;
-  const { key, userId } = message.header;
+  const { key, tenantId = null, userId } = message.header;
   for (const agent of key === undefined ? [] : [name, ...aliases]) {
-    const run = (await store.runs({ agent, key, userId })).find((run) => run.userId === userId);
+    const run = (await store.runs({ agent, key, tenantId, userId })).find((run) => run.userId === userId);
     if (!run) continue;
     checkSameInput(await readHeader(store, run.id), message);
     return run;
@@ -31,10 +31,11 @@ export async function findByKey({ store }: RuntimeContext, message: KeyedMessage
 
 /** The run that a message with this key has steered. */
 export async function findSteered({ store }: RuntimeContext, message: KeyedMessage): Promise<RunSummary | undefined> {
-  const { threadId, agent, key, userId } = message.header;
+  const { threadId, agent, key, tenantId, userId } = message.header;
   const runId = key === undefined ? undefined : await store.steeredRun(threadId, key);
   const run = runId === undefined ? undefined : await findRun(store, runId);
-  if (run?.agent !== agent || (userId !== undefined && run.userId !== userId)) return undefined;
+  if (run?.agent !== agent || run.tenantId !== tenantId || (userId !== undefined && run.userId !== userId))
+    return undefined;
   for (const event of await store.read(run.id))
     if (event.type === "steered" && event.key === key) checkSameInput(event, message);
   return run;

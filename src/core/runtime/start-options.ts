@@ -10,9 +10,11 @@ export type IfBusy = "queue" | "background" | "steer" | "supersede" | "reject";
 export interface StartOptions {
   /** The conversation to continue. By default the run has one of its own. */
   threadId?: string;
+  /** The customer whose run it is. It scopes the thread, the user, keys, signals and all else that the run stores. */
+  tenantId?: string;
   /** Whose run it is. A thread belongs to the first user who is named on it. */
   userId?: string;
-  /** Makes the start idempotent: the same key, agent and user find the same run. With other input it is `key_conflict`. */
+  /** Makes the start idempotent: the same key, agent, tenant and user find the same run. With other input it is `key_conflict`. */
   key?: string;
   /** JSON that tools and instructions can read. It is stored. */
   data?: unknown;
@@ -25,8 +27,8 @@ export interface StartOptions {
   ifBusy?: IfBusy;
   /** JSON that is stored with the run, for a front end that has to load the same code again to resume it. */
   launch?: JsonObject;
-  /** Other threads and users whose text the run holds. Deleting any of them deletes this run's thread too. */
-  derivedFrom?: readonly { threadId?: string; userId?: string }[];
+  /** Other threads and users whose text the run holds. Deleting any of them deletes this run's thread too. A tenant's run can name only that tenant's. */
+  derivedFrom?: readonly { tenantId?: string; threadId?: string; userId?: string }[];
 }
 
 /** What a caller gives each time that it executes a run. */
@@ -45,15 +47,34 @@ export interface ResumeOptions<Deps = unknown> {
 /** The names of those options. */
 export const RESUME_OPTIONS = ["deps", "signal", "onStart"];
 
-const MAX_ID = 500;
+const [MAX_ID, MAX_TENANT_ID] = [500, 200];
+
+/** Refuses what is no tenant's id. An empty text or `null` must not pass for "no tenant". */
+export function checkTenantId(id: unknown): void {
+  if (id === undefined || (typeof id === "string" && id !== "" && id.length <= MAX_TENANT_ID && id.isWellFormed()))
+    return;
+  throw invalidOption(`tenantId must be text of 1 to ${MAX_TENANT_ID} characters.`, id);
+}
 
 /** Refuses options with which no run could start. */
 export function checkStartOptions(options: StartOptions): StartOptions {
   checkOptions(
     options,
-    ["threadId", "userId", "key", "data", "untrusted", "ifBusy", "launch", "derivedFrom", ...RESUME_OPTIONS],
+    [
+      "threadId",
+      "tenantId",
+      "userId",
+      "key",
+      "data",
+      "untrusted",
+      "ifBusy",
+      "launch",
+      "derivedFrom",
+      ...RESUME_OPTIONS,
+    ],
     "a run",
   );
+  checkTenantId(options.tenantId);
   for (const name of ["threadId", "userId", "key"] as const) {
     const value = options[name];
     if (
@@ -67,10 +88,10 @@ export function checkStartOptions(options: StartOptions): StartOptions {
   const isSource = (each: unknown) =>
     isObject(each) &&
     Object.entries(each).every(
-      ([name, id]) => ["threadId", "userId"].includes(name) && (id === undefined || typeof id === "string"),
+      ([name, id]) => ["tenantId", "threadId", "userId"].includes(name) && (id === undefined || typeof id === "string"),
     );
   if (!Array.isArray(derivedFrom) || !derivedFrom.every(isSource))
-    throw invalidOption("derivedFrom is a list of { threadId, userId }.", derivedFrom);
+    throw invalidOption("derivedFrom is a list of { tenantId, threadId, userId }.", derivedFrom);
   if (derivedFrom.length > 0 && options.ifBusy === "steer")
     throw invalidOption(
       'A message that is derivedFrom others needs a run of its own, so its ifBusy cannot be "steer".',

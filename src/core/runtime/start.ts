@@ -8,7 +8,7 @@ import type { Definition } from "../call/definition.ts";
 import type { JournalEvent, NewEvent, RunHeader } from "../journal/events.ts";
 import { FORMAT, isOver, UNFINISHED } from "../journal/events.ts";
 import type { RunSummary } from "../journal/indexes.ts";
-import { sourcesOf } from "../journal/indexes.ts";
+import { subjectsOf } from "../journal/indexes.ts";
 import type { ScheduleSwap } from "../journal/schedules.ts";
 import type { RunState } from "../journal/state.ts";
 import { NO_USAGE } from "../journal/usage.ts";
@@ -22,6 +22,7 @@ import { cancel, endAsCancelled } from "./cancel.ts";
 import type { CallOptions, RuntimeContext } from "./context.ts";
 import { isDue, isStreaming, notifyOfStop, openJournal, refreshExecution, runOf } from "./context.ts";
 import { inputHashOf, maskedHashOf } from "./input-hash.ts";
+import { checkOwner, sourcesFor, threadForbidden } from "./ownership.ts";
 import type { Recipient } from "./screen.ts";
 import { awaitEarlierMessages, screen } from "./screen.ts";
 import { findByKey, findSteered, type KeyedMessage } from "./start-keys.ts";
@@ -58,7 +59,7 @@ export async function start(
   tick?: TickStart,
 ): Promise<Run> {
   const { host } = context;
-  const { threadId = host.id(), userId, key, ifBusy = "queue" } = checkStartOptions(options);
+  const { threadId = host.id(), tenantId, userId, key, ifBusy = "queue" } = checkStartOptions(options);
   const { name: agent, kind } = definition;
   const hasDeps = caller.deps !== undefined || context.deps !== undefined || undefined;
   const recorded = tick?.header ?? context.interceptor?.screened?.(given);
@@ -67,6 +68,7 @@ export async function start(
     agent,
     kind,
     input: recorded ? recorded.input : await definition.accept(given, host.id),
+    tenantId,
     userId,
     key,
     inputHash: key === undefined ? undefined : inputHashOf(given),
@@ -75,7 +77,7 @@ export async function start(
     hasDeps,
     isStreamed: isStreaming(caller) || undefined,
     launch: options.launch,
-    sources: options.derivedFrom?.length ? await sourcesFor(context, options.derivedFrom) : undefined,
+    sources: options.derivedFrom?.length ? await sourcesFor(context.store, options) : undefined,
     screened: recorded?.screened,
     movesWaiting: ifBusy === "background" ? (true as const) : undefined,
     ...tick?.header,
@@ -93,30 +95,16 @@ export async function start(
   };
   if (!definition.screen) return submit(context, submission, { ...caller, definition });
   // Repeats of a key wait for each other too, so that only the first is screened.
-  const queue = JSON.stringify(submission.isNewThread && key !== undefined ? [agent, userId, key] : threadId);
+  const queue = JSON.stringify(submission.isNewThread && key !== undefined ? [agent, tenantId, userId, key] : threadId);
   const onStored = await awaitEarlierMessages(context, queue, caller.signal);
   return submit(context, { ...submission, onStored }, { ...caller, definition }).finally(onStored);
-}
-
-/** A thread's owner is a source too, so that deleting the user finds the run after that thread has been pruned. */
-async function sourcesFor(
-  { store }: RuntimeContext,
-  given: NonNullable<StartOptions["derivedFrom"]>,
-): Promise<string[]> {
-  const named = [];
-  for (const { threadId, userId } of given)
-    named.push({
-      threadId,
-      userId: userId ?? (threadId === undefined ? undefined : (await store.thread(threadId))?.owner),
-    });
-  return sourcesOf(named);
 }
 
 /** Finds the run of a repeat, steers a busy run, or creates one, and advances that run. */
 async function submit(context: RuntimeContext, submission: Submission, caller: CallOptions): Promise<Run> {
   const { store, host } = context;
   const { definition, header, ifBusy, isNewThread, onStored } = submission;
-  const { threadId, userId } = header;
+  const { threadId } = header;
   const existing =
     (await findByKey(context, submission)) ?? (ifBusy === "steer" && (await findSteered(context, submission)));
   if (existing) {
@@ -124,9 +112,9 @@ async function submit(context: RuntimeContext, submission: Submission, caller: C
     return rejoin(context, existing, caller);
   }
   let busy = ifBusy === "queue" ? [] : await store.runs({ threadId, status: UNFINISHED });
-  // No hook runs for a message to another user's thread.
+  // No hook runs for a message to another user's or tenant's thread.
   const needsOwner = busy.length > 0 || (definition.screen !== undefined && !isNewThread);
-  const isOwner = needsOwner && (await checkOwner(context, threadId, userId));
+  const isOwner = needsOwner && (await checkOwner(store, header));
   if (ifBusy === "reject" && busy.length > 0) throw threadBusy(threadId);
   // Only a run of their own makes a user the owner, and until then anyone could take the thread with their words in it.
   if (ifBusy === "steer" && isOwner) {
@@ -180,14 +168,10 @@ async function submit(context: RuntimeContext, submission: Submission, caller: C
 }
 
 /** A hook can take long, and a message must not bring back a thread or a user that was deleted meanwhile. */
-async function refuseIfDeleted(
-  { store, host }: RuntimeContext,
-  { header: { threadId, userId }, receivedAt }: Submission,
-): Promise<void> {
-  const subjects = [{ threadId }, ...(userId === undefined ? [] : [{ userId }])];
-  if (host.now() === receivedAt || !(await store.wasErased(subjects, receivedAt))) return;
+async function refuseIfDeleted({ store, host }: RuntimeContext, { header, receivedAt }: Submission): Promise<void> {
+  if (host.now() === receivedAt || !(await store.wasErased(subjectsOf(header), receivedAt))) return;
   const message = "The message was not stored, because its thread or its user was deleted while it was being checked.";
-  throw new StepwellError("thread_not_found", message, { value: threadId });
+  throw new StepwellError("thread_not_found", message, { value: header.threadId });
 }
 
 /** Replaces a submission's input with what may be stored of it. Returns a failure if nothing may. */
@@ -236,13 +220,13 @@ export async function seed(
   context: RuntimeContext,
   threadId: string,
   messages: readonly unknown[],
-  { userId, key }: Pick<StartOptions, "userId" | "key">,
+  { tenantId, userId, key }: Pick<StartOptions, "tenantId" | "userId" | "key">,
 ): Promise<void> {
-  checkStartOptions({ threadId, userId, key });
+  checkStartOptions({ threadId, tenantId, userId, key });
   if (!Array.isArray(messages))
     throw new StepwellError("invalid_input", "A thread is seeded with a list of messages.", { value: messages });
   const input = toJson(await importMessages(messages, context.host.id));
-  await checkOwner(context, threadId, userId);
+  await checkOwner(context.store, { threadId, tenantId, userId });
   const stored = key && hash(JSON.stringify([threadId, key]), 32);
   const isBusy = (await context.store.runs({ threadId, status: UNFINISHED })).length > 0;
   if (stored && (await context.store.runs({ agent: "seed", key: stored })).length > 0) return;
@@ -251,7 +235,7 @@ export async function seed(
   await create(
     context,
     { runId: context.host.id() },
-    { threadId, agent: "seed", kind: "seed", input, userId, key: stored },
+    { threadId, agent: "seed", kind: "seed", input, tenantId, userId, key: stored },
     done,
   );
 }
@@ -326,19 +310,7 @@ const canBeSteered = ({ header, status, cancelRequested, requests, background, i
   !isTakenOver &&
   ![...requests.values()].some(({ kind }) => kind === "limit");
 
-/** Refuses another user's thread. False if a user is named, and the thread has no owner yet. */
-async function checkOwner({ store }: RuntimeContext, threadId: string, userId: string | undefined): Promise<boolean> {
-  const owner = userId === undefined ? undefined : (await store.thread(threadId))?.owner;
-  if (owner !== undefined && owner !== userId) throw threadForbidden(threadId);
-  return owner === userId;
-}
-
 const threadBusy = (threadId: string) =>
   new StepwellError("thread_busy", `The thread "${threadId}" has a run that is not over. Try again when it is.`, {
-    value: threadId,
-  });
-
-const threadForbidden = (threadId: string) =>
-  new StepwellError("thread_forbidden", `The thread "${threadId}" belongs to another user. Use another threadId.`, {
     value: threadId,
   });

@@ -108,7 +108,7 @@ async function record(
 ): Promise<void> {
   const { store, host, notifier } = context;
   checkName("by", operator.by);
-  const { owner: userId } = await requireThread(context, threadId);
+  const { tenantId, owner: userId } = await requireThread(context, threadId);
   const [runId, at] = [host.id(), host.now()];
   const kind = operator.action === "post" ? "operator" : TAKEOVER;
   const requests: Request[] | undefined =
@@ -122,6 +122,7 @@ async function record(
     threadId,
     agent: kind,
     kind,
+    tenantId,
     userId,
     key,
     input,

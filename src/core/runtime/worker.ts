@@ -14,6 +14,7 @@ import { isDue, notifyOfStop, openJournal } from "./context.ts";
 import { leaveForDeps } from "./deps.ts";
 import type { ExecutionJob } from "./execute.ts";
 import { executeRun } from "./execute.ts";
+import { FairQueue } from "./fair-queue.ts";
 import { settled } from "./follow-ups.ts";
 import { startDueTicks } from "./schedules/ticks.ts";
 import { sweepSignals } from "./signals.ts";
@@ -24,6 +25,8 @@ import { tryThread } from "./threads.ts";
 const MAX_CRASHES = 5;
 /** The least time between two sweeps, in milliseconds. */
 const LEAST_PAUSE = 20;
+/** The least time between two looks at the store while every slot is taken, in milliseconds. */
+const BACKLOG_INTERVAL = 100;
 
 /** How a worker picks up runs. */
 export interface SweepOptions {
@@ -39,22 +42,36 @@ export interface SweepOptions {
 /** Creates the runs of due schedules, and starts work on every thread that has a run which is due and that no live worker holds. */
 export async function sweep(context: RuntimeContext, options: SweepOptions): Promise<void> {
   const { active, concurrency, signal, threadId } = options;
-  await sweepSignals(context, options.onError);
-  await startDueTicks(context, signal, threadId);
-  for await (const run of allRuns(context.store, { dueBy: context.host.now(), threadId })) {
-    while (active.size >= concurrency) await Promise.race(active.values());
-    if (context.closing || signal?.aborted) return;
-    const leaseId = leaseIdOf(run);
-    if (active.has(leaseId) || context.threadQueues.has(leaseId) || !context.agents.has(run.agent)) continue;
-    track(options, leaseId, workThread(context, run, options));
+  const queue = new FairQueue();
+  const isFree = (run: RunSummary) =>
+    !active.has(leaseIdOf(run)) && !context.threadQueues.has(leaseIdOf(run)) && context.agents.has(run.agent);
+  async function* due() {
+    for await (const run of allRuns(context.store, { dueBy: context.host.now(), threadId })) if (isFree(run)) yield run;
+  }
+  for (let isStale = true; isStale || queue.hasMore; ) {
+    const began = performance.now();
+    await sweepSignals(context, options.onError);
+    await startDueTicks(context, signal, threadId);
+    await queue.load(due());
+    // Behind a backlog it looks again from time to time, since another tenant's run may have become due.
+    const staleAt = performance.now() + Math.max(BACKLOG_INTERVAL, 10 * (performance.now() - began));
+    for (isStale = false; !queue.isEmpty && !isStale; isStale = !queue.isEmpty && performance.now() > staleAt) {
+      while (active.size >= concurrency) await Promise.race(active.values());
+      if (context.closing || signal?.aborted) return;
+      if (performance.now() > staleAt) continue;
+      const run = queue.take([...active.values()].flatMap((work) => runsInWork.get(work) ?? []));
+      if (run && isFree(run)) runsInWork.set(track(options, leaseIdOf(run), workThread(context, run, options)), run);
+    }
   }
 }
 
-function track({ active, onError }: SweepOptions, key: unknown, work: Promise<void>): void {
-  active.set(
-    key,
-    work.catch(onError).finally(() => active.delete(key)),
-  );
+/** The run for which each piece of work in `active` was begun. */
+const runsInWork = new WeakMap<object, RunSummary>();
+
+function track({ active, onError }: SweepOptions, key: unknown, work: Promise<void>): Promise<void> {
+  const tracked = work.catch(onError).finally(() => active.delete(key));
+  active.set(key, tracked);
+  return tracked;
 }
 
 /** Resolves when all that some sweeps have begun is done. */

@@ -18,6 +18,7 @@ export interface Run<Output = unknown> {
   threadId: string;
   /** The name of the agent or workflow. */
   agent: string;
+  tenantId?: string;
   userId?: string;
   status: RunStatus;
   /** Set once it is over. A run that is done is `"incomplete"` if its `stopReason` says that work was left undone. */
@@ -128,7 +129,7 @@ export class StoredRun extends RunState {
   /** The run as users see it. */
   toRun<Output>(): Run<Output> {
     const { id, header, usage, routes, updatedAt } = this;
-    const { threadId, agent, userId, fork, reportFor, at: createdAt } = header;
+    const { threadId, agent, tenantId, userId, fork, reportFor, at: createdAt } = header;
     const stop = this.status === "running" ? undefined : this.stop;
     const background = isOver(this.status) ? undefined : this.background;
     const status = background ? "paused" : this.status;
@@ -143,7 +144,7 @@ export class StoredRun extends RunState {
         : [],
     );
     return toJson({
-      ...{ id, threadId, agent, userId, status, text, output, usage, reportFor },
+      ...{ id, threadId, agent, tenantId, userId, status, text, output, usage, reportFor },
       background: background?.calls.flatMap(({ path, ...call }) => (this.ended.includes(path) ? [] : call)),
       outcome: outcomeOf(status, ended?.stopReason),
       routing: routed > 0 ? { routes, escalationRate: this.escalated / routed } : undefined,

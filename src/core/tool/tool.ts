@@ -14,6 +14,8 @@ export interface RunContext<Deps = unknown> {
   /** The path of that sub-agent in the run, which tells it from others of its name. */
   agentPath?: string;
   threadId: string;
+  /** The customer whose run it is, if the run was started with one. */
+  tenantId?: string;
   userId: string | undefined;
   /** When the run was created, in milliseconds since 1970. */
   createdAt: number;

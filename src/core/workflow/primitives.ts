@@ -10,13 +10,13 @@ import { enterChild, requireDefinition } from "../call/definition.ts";
 import { emitProgress } from "../call/progress.ts";
 import { defaultPrompts } from "../call/prompts.ts";
 import { isRepeat } from "../call/run-call.ts";
-import { onceKeys, releaseFor } from "../engine/once.ts";
+import { isUsedWithoutTenant, onceKeys, releaseFor } from "../engine/once.ts";
 import { readRetries } from "../engine/retries.ts";
 import type { Scope } from "../engine/scope.ts";
 import type { Attempt, Once } from "../engine/step.ts";
 import { runStep } from "../limits/run-step.ts";
 import { textOf } from "../model/messages.ts";
-import { evaluate, MAY_REPEAT } from "../policy/checks.ts";
+import { evaluate, MAY_REPEAT, USED_WITHOUT_TENANT } from "../policy/checks.ts";
 import { describeIncomplete, isIncomplete, lacksOutput } from "../thread/outcome.ts";
 import type { LabelOf } from "../thread/records.ts";
 import type { Result } from "../thread/values.ts";
@@ -142,7 +142,8 @@ function contextFor(workflow: Workflow, frame: WorkflowFrame): WorkflowContext {
       }
       const retries = readRetries(options, effect, `The step "${path}"`);
       const input = toJson(options.input);
-      const keys = once === undefined ? undefined : onceKeys(workflow.names, given, once, [input, run.userId]);
+      const keys =
+        once === undefined ? undefined : onceKeys(workflow.names, given, once, [input, run.userId], run.tenantId);
       const checked = effect === "read" ? undefined : checkStep({ ...frame, scope }, key, input, keys);
       if (checked) await checked;
       if (compensate) {
@@ -262,10 +263,14 @@ function checkStep(frame: Frame, key: string, input: Json | undefined, keys?: On
   const place = scope.place(key);
   const mayRepeat = frame.thread.writes.isStepInDoubt(place.path);
   let rewound = frame.thread.droppedWrites.reasonForStep(place.path);
+  const tenantKeys = frame.run.tenantId === undefined ? undefined : keys;
   if (
     !wasAsked &&
     (scope.lookUp(key) ||
-      (!mayRepeat && !rewound && policies.checksFor(undefined, frame.thread.taint.sharedRules).length === 0))
+      (!mayRepeat &&
+        !rewound &&
+        !tenantKeys &&
+        policies.checksFor(undefined, frame.thread.taint.sharedRules).length === 0))
   )
     return undefined;
   const refusal = (code: string, why: string) =>
@@ -276,8 +281,12 @@ function checkStep(frame: Frame, key: string, input: Json | undefined, keys?: On
     const verdict = wasAsked ? undefined : await evaluate(action, "new");
     if (verdict?.type === "deny") throw refusal(verdict.code, verdict.message);
     if (rewound && keys && !wasAsked && (await isRepeat(frame, place.path, keys))) rewound = undefined;
-    if (verdict?.type === "allow" && !mayRepeat && !rewound) return;
+    const { execution } = scope;
+    const isUsed =
+      tenantKeys && (await execution.useStore(() => isUsedWithoutTenant(execution.journal.store, tenantKeys)));
+    if (verdict?.type === "allow" && !mayRepeat && !rewound && !isUsed) return;
     const reasons = [
+      ...(isUsed ? [USED_WITHOUT_TENANT] : []),
       ...(mayRepeat ? [MAY_REPEAT] : []),
       ...(rewound ? [rewound] : []),
       ...(verdict?.type === "ask" ? verdict.reasons : []),

@@ -88,6 +88,7 @@ export async function profileOf(
     agent: definition.name,
     kind: "agent",
     input: "…",
+    tenantId: like?.tenantId,
     userId: like?.userId ?? "user",
     data: like?.data,
   };

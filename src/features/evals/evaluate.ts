@@ -1,5 +1,6 @@
 import { AsyncResource } from "node:async_hooks";
 import {
+  checkTenantId,
   copyOf,
   importRuns,
   type Location,
@@ -20,7 +21,7 @@ import {
   type WorkflowContext,
   workflow,
 } from "../../index.ts";
-import { toError } from "../../util/errors.ts";
+import { invalidOption, toError } from "../../util/errors.ts";
 import { counted } from "../../util/format.ts";
 import { isObject, type JsonObject } from "../../util/json.ts";
 import { checkOptions } from "../../util/options.ts";
@@ -39,6 +40,8 @@ import { errorResult, outcomeOf, runTrial, type TrialResult } from "./trial.ts";
 export interface EvaluateOptions {
   /** Where the eval is journaled, so that it can continue after a crash. Default `":memory:"`. */
   store?: Location | Store;
+  /** Whose eval it is. Its trials run as this tenant, and that tenant's admins see it. Without one, it is the platform's. */
+  tenantId?: string;
   /** In place of every agent's, in the variants that name none. */
   model?: ModelSource;
   /** Only this many cases of each group, evenly spaced. */
@@ -61,14 +64,28 @@ const WRITES = "-writes";
 const INTERRUPTED =
   "It was cut short after it had begun to write, and so is not played again. Start the eval afresh to score it.";
 
-const OPTIONS = ["store", "model", "sample", "baseline", "tolerance", "again", "signal", "onResult", "launch"];
+const OPTIONS = [
+  "store",
+  "tenantId",
+  "model",
+  "sample",
+  "baseline",
+  "tolerance",
+  "again",
+  "signal",
+  "onResult",
+  "launch",
+];
 
 /** Tries an agent on every case of a suite. If the store has the same eval unfinished, it continues from there. */
 export async function evaluate(given: Suite, options: EvaluateOptions = {}): Promise<Report> {
   checkOptions(options, OPTIONS, "evaluate()");
   const suite = checked(given);
-  const { store: place = ":memory:", model, baseline, tolerance = 0, signal } = options;
+  const { store: place = ":memory:", model, tenantId, baseline, tolerance = 0, signal } = options;
+  checkTenantId(tenantId);
   const { cases, planned, fingerprint } = await planOf(suite, options.sample, model);
+  const foreign = tenantId !== undefined && cases.find((item) => (item.tenantId ?? tenantId) !== tenantId);
+  if (foreign) throw invalidOption(`Case ${foreign.id} belongs to another tenant than "${tenantId}".`, foreign.id);
   const gate = baseline === undefined ? undefined : gateFor(baseline, cases, tolerance, options.sample !== undefined);
   const derivedFrom = await sourcesOfCases(cases);
   const store = await openStore(place);
@@ -80,7 +97,7 @@ export async function evaluate(given: Suite, options: EvaluateOptions = {}): Pro
   /** The copy of a trial is deleted with the eval, and with what its case was made of. */
   async function save(item: CheckedCase, thread: RecordedRun[], evalThread: string): Promise<string | undefined> {
     const sources = sourcesOf([{ threadId: evalThread }, ...(await sourcesOfCases([item]))]);
-    const { runId, threadId } = await saveThread(store, thread, options.launch, sources);
+    const { runId, threadId } = await saveThread(store, thread, { tenantId, launch: options.launch }, sources);
     if (await store.thread(evalThread)) return runId;
     const own = await createRuntime({ store });
     await own.deleteThread(threadId).finally(() => own.close());
@@ -89,9 +106,10 @@ export async function evaluate(given: Suite, options: EvaluateOptions = {}): Pro
 
   async function trial(
     ctx: WorkflowContext,
-    { item, name, variant, trial }: PlannedTrial,
+    { item: given, name, variant, trial }: PlannedTrial,
     index: number,
   ): Promise<void> {
+    const item = { ...given, tenantId: given.tenantId ?? tenantId };
     const key = `trial-${index + 1}`;
     let [isNew, marked]: [boolean, Promise<unknown> | undefined] = [false, undefined];
     // The mark is made from outside the trial's step. A trial with its own `setup` can simply start over.
@@ -139,10 +157,16 @@ export async function evaluate(given: Suite, options: EvaluateOptions = {}): Pro
   const runtime = await createRuntime({ store, agents: [subject] });
   let run: Run;
   try {
-    const runId = await findUnfinished(runtime, store, subject.name, fingerprint, options.again);
+    const runId = await findUnfinished(
+      runtime,
+      store,
+      { agent: subject.name, tenantId: tenantId ?? null },
+      fingerprint,
+      options.again,
+    );
     for (const { path } of runId ? (await RunView.read(store, runId)).ended("mark") : []) marks.add(path);
     const input = `${counted(planned.length, "trial")} of ${counted(cases.length, "case")}`;
-    const start = { data: { print: fingerprint }, derivedFrom };
+    const start = { tenantId, data: { print: fingerprint }, derivedFrom };
     const running = runId ? runtime.resume(runId) : runtime.run(subject, input, start);
     run = await running.finally(onAbort(signal, () => void runtime.close()));
   } finally {
@@ -183,11 +207,11 @@ export async function evaluate(given: Suite, options: EvaluateOptions = {}): Pro
 async function findUnfinished(
   runtime: Runtime,
   store: Store,
-  agent: string,
+  query: { agent: string; tenantId: string | null },
   fingerprint: string,
   again = false,
 ): Promise<string | undefined> {
-  for (const { id } of await runtime.runs({ agent, status: UNFINISHED })) {
+  for (const { id } of await store.runs({ ...query, status: UNFINISHED, newestFirst: true })) {
     const { data } = await readHeader(store, id);
     if (!isObject(data) || data.print !== fingerprint) continue;
     if (!again) return id;
@@ -212,11 +236,11 @@ async function askPeople(
   return { scores: decided, ...outcomeOf(decided) };
 }
 
-/** Copies a trial's thread into the store, where it can be shown, replayed and forked. `runId` is that of its last run. */
+/** Copies a trial's thread into the store as the eval's tenant's, where it can be shown, replayed and forked. `runId` is that of its last run. */
 async function saveThread(
   store: Store,
   thread: RecordedRun[],
-  launch: JsonObject | undefined,
+  header: Pick<EvaluateOptions, "tenantId" | "launch">,
   sources: string[],
 ): Promise<{ threadId: string; runId: string | undefined }> {
   const { id: newId } = systemHost();
@@ -226,7 +250,7 @@ async function saveThread(
     const events = copyOf(original, { runId, threadId, newId, isPaidFor: false, sources });
     return {
       id: runId,
-      events: withEnd(events.map((event) => (event.type === "run-created" ? { ...event, launch } : event))),
+      events: withEnd(events.map((event) => (event.type === "run-created" ? { ...event, ...header } : event))),
     };
   });
   await importRuns(store, copies);

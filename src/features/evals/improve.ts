@@ -41,7 +41,7 @@ export async function improve(
   given: Suite,
   options: Omit<EvaluateOptions, "baseline" | "tolerance"> = {},
 ): Promise<Improvement> {
-  checkOptions(options, ["store", "model", "sample", "again", "signal", "onResult", "launch"], "improve()");
+  checkOptions(options, ["store", "tenantId", "model", "sample", "again", "signal", "onResult", "launch"], "improve()");
   const suite = { ...checked(given), variants: undefined };
   const { sample, ...rest } = options;
   const definition = definitionOf(suite.agent);
@@ -75,7 +75,7 @@ export async function improve(
   const writer = agent({ name: "reviser", model, instructions: prompts.revise(), outputSchema: REVISION });
   const runtime = await createRuntime({ store: options.store ?? ":memory:" });
   const input = JSON.stringify({ instructions: before, failures });
-  const start = { signal: options.signal, derivedFrom: await sourcesOfCases(seen ?? []) };
+  const start = { tenantId: options.tenantId, signal: options.signal, derivedFrom: await sourcesOfCases(seen ?? []) };
   const { output, error } = await runtime.run(writer, input, start).finally(() => runtime.close());
   if (error) throw new StepwellError(error.code, `The judge's model gave no revision. ${withoutAdvice(error.message)}`);
   const instructions = output?.instructions.trim();

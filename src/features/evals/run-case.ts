@@ -59,7 +59,7 @@ export async function runCase(item: CheckedCase, options: RunCaseOptions): Promi
   }));
   const interceptor = trialInterceptor(item, recording || undefined, options);
   const { runtime, store } = await isolatedRuntime({ definition, model, interceptor, runs: past });
-  const runOptions = { threadId, userId: item.userId, data: item.data, deps, signal };
+  const runOptions = { threadId, tenantId: item.tenantId, userId: item.userId, data: item.data, deps, signal };
   try {
     const result = await converse(item, options, (input, paused) =>
       paused

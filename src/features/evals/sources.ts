@@ -7,17 +7,20 @@ import type { CheckedCase } from "./cases/case.ts";
 
 /** Whose text a case holds. */
 export interface Source {
+  tenantId?: string;
   threadId?: string;
   userId?: string;
 }
 
 /** The users of some cases, and the threads and users of their recordings. */
 export async function sourcesOfCases(cases: readonly CheckedCase[]): Promise<Source[]> {
-  const sources: Source[] = cases.flatMap(({ userId }) => (userId === undefined ? [] : { userId }));
+  const sources: Source[] = cases.flatMap(({ tenantId, userId }) =>
+    (tenantId ?? userId) === undefined ? [] : { tenantId, userId },
+  );
   for (const { recording } of cases) {
     if (!recording) continue;
-    const { threadId, userId } = new RunView(subjectOf(await readRecording(recording))).header;
-    sources.push({ threadId, userId });
+    const { tenantId, threadId, userId } = new RunView(subjectOf(await readRecording(recording))).header;
+    sources.push({ tenantId, threadId, userId });
   }
   return sources;
 }

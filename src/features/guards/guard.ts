@@ -126,8 +126,11 @@ const onOutput = (checks: Check[]): Partial<Middleware> => ({
 
 const onCalls = (checks: Check[]): Partial<Middleware> => ({
   policy: {
-    async check({ toolName, input }, { runId, agent, agentPath, threadId, userId, createdAt, data, deps, signal }) {
-      const ctx = { runId, agent, agentPath, threadId, userId, createdAt, data, deps, signal, toolName };
+    async check(
+      { toolName, input },
+      { runId, agent, agentPath, threadId, tenantId, userId, createdAt, data, deps, signal },
+    ) {
+      const ctx = { runId, agent, agentPath, threadId, tenantId, userId, createdAt, data, deps, signal, toolName };
       const { value, block, ask } = await inspect(checks, input, ctx);
       return { deny: block, ask, input: value === input ? undefined : value };
     },
@@ -136,8 +139,20 @@ const onCalls = (checks: Check[]): Partial<Middleware> => ({
 
 const onResults = (checks: Check[]): Partial<Middleware> => ({
   // The fields are named one by one, because a hook that passes on its whole context makes the thread's history load.
-  async wrapTool(call, next, { runId, agent, agentPath, threadId, userId, createdAt, data, deps, signal }) {
-    const ctx = { runId, agent, agentPath, threadId, userId, createdAt, data, deps, signal, toolName: call.toolName };
+  async wrapTool(call, next, { runId, agent, agentPath, threadId, tenantId, userId, createdAt, data, deps, signal }) {
+    const ctx = {
+      runId,
+      agent,
+      agentPath,
+      threadId,
+      tenantId,
+      userId,
+      createdAt,
+      data,
+      deps,
+      signal,
+      toolName: call.toolName,
+    };
     async function pass<T>(given: T): Promise<T | string> {
       // The tool has run, and cannot wait for a person, so what would be asked about is withheld.
       const { value, block, ask } = await inspect(checks, given, ctx, true);

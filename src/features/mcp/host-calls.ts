@@ -46,7 +46,9 @@ export class HostCalls {
     }
     // What an input guard redacts could be guessed from a plain hash of the input.
     const salt = requireDefinition(runnable).screen ? this.#secret : "";
-    const id = THREAD_PREFIX + hash(canonical([salt, runnable.name, this.#options.userId, input]), 24);
+    const { tenantId, userId } = this.#options;
+    const owner = tenantId === undefined ? userId : [tenantId, userId];
+    const id = THREAD_PREFIX + hash(canonical([salt, runnable.name, owner, input]), 24);
     // What a cancelled run has done is known only once it has ended.
     while (this.#inFlight.get(id)?.cancel.signal.aborted) await this.#inFlight.get(id)?.ended;
     const joined = this.#inFlight.get(id);
@@ -97,7 +99,7 @@ export class HostCalls {
     if (tool) {
       if (tool.once || tool.effect === "idempotent") return start();
       if (isHalfDone) return start(last.threadId, MAY_REPEAT);
-      await refuseIfInDoubt(store, runnable.name, this.#options.userId);
+      await refuseIfInDoubt(store, runnable.name, this.#options);
       return start();
     }
 
@@ -129,8 +131,8 @@ async function hasStandingWrites(store: Store, threadId: string): Promise<boolea
 }
 
 /** A host is a model, and may word a second attempt otherwise. So any call of the tool could repeat a write in doubt. */
-async function refuseIfInDoubt(store: Store, tool: string, userId: string | undefined): Promise<void> {
-  for (const { id, kind, runId } of await store.requests({ open: true, userId })) {
+async function refuseIfInDoubt(store: Store, tool: string, { tenantId, userId }: RunOptions): Promise<void> {
+  for (const { id, kind, runId } of await store.requests({ open: true, tenantId: tenantId ?? null, userId })) {
     const run = kind === "in_doubt" ? await findRun(store, runId) : undefined;
     if (run?.agent !== tool || run.userId !== userId || !run.threadId.startsWith(THREAD_PREFIX)) continue;
     throw new StepwellError(

@@ -59,7 +59,11 @@ export async function openService(
       return calls.begin(runnable, isWhole ? args : args.task, signal);
     }
     const run = await runtime.get(String(args.runId)).catch(() => undefined);
-    if (!run?.threadId.startsWith(THREAD_PREFIX) || !offered.some(({ name }) => name === run.agent))
+    if (
+      !run?.threadId.startsWith(THREAD_PREFIX) ||
+      run.tenantId !== options.tenantId ||
+      !offered.some(({ name }) => name === run.agent)
+    )
       throw new StepwellError("run_not_found", "There is no such run.");
     return { run: runtime.resumeStream(run.id, { retry: false }) };
   }

@@ -1,13 +1,12 @@
 import { type AgentOptions, agent, StepwellError } from "../../index.ts";
 import { codeOf } from "../../util/errors.ts";
 import { clip } from "../../util/text.ts";
-import type { MemoryAccess, RelateOptions, RememberOptions } from "./entry.ts";
-import { type Entry, normalizeName } from "./entry.ts";
+import type { MemoryAccess, OwnerOptions, RelateOptions, RememberOptions } from "./entry.ts";
+import { type Entry, normalizeName, tenantOf } from "./entry.ts";
 import { CONSOLIDATE, formatEntry } from "./prompts.ts";
 
 /** Whose episodes to consolidate, and with which model. */
-export interface ConsolidateOptions {
-  userId: string;
+export interface ConsolidateOptions extends OwnerOptions {
   model?: AgentOptions["model"];
   signal?: AbortSignal;
 }
@@ -61,9 +60,11 @@ const outputSchema = {
 /** Distils episodes batch by batch. A batch that fails stays in the backlog, so the next call continues with it. */
 export async function consolidate(
   memory: MemoryAccess,
-  { userId, model, signal }: ConsolidateOptions,
+  options: ConsolidateOptions,
   backlog: Backlog,
 ): Promise<Entry[]> {
+  const [{ userId, model, signal }, tenantId] = [options, tenantOf(options)];
+  const owner = { tenantId: tenantId ?? null, userId };
   const distiller = agent({ name: "distiller", model, instructions: CONSOLIDATE, outputSchema });
   const saved = new Map<string, Entry>();
   for (;;) {
@@ -72,16 +73,16 @@ export async function consolidate(
     if (episodes.length === 0) return [...saved.values()];
 
     const episodeText = clip(episodes.map(formatEntry).join("\n"), 2 * BATCH.characters);
-    const known = await memory.list({ userId, kind: "semantic" });
+    const known = await memory.list({ ...owner, kind: "semantic" });
     // Without the episodes' dates, which would favour the facts of those days over the older ones that they may correct.
     const query = episodes.map(({ text }) => text).join("\n");
     const shown =
       known.length <= BATCH.facts
         ? known
-        : await memory.recall({ userId, query, kind: "semantic", limit: BATCH.facts });
+        : await memory.recall({ ...owner, query, kind: "semantic", limit: BATCH.facts });
     const { output, error, status } = await distiller.run(
       `Known facts:\n${shown.map(formatEntry).join("\n") || "none"}\n\nEpisodes:\n${episodeText}`,
-      { signal },
+      { tenantId, signal },
     );
     if (!output)
       throw new StepwellError(
@@ -89,7 +90,7 @@ export async function consolidate(
         `The episodes were not distilled: ${error?.message ?? `the run is ${status}.`}`,
       );
 
-    const entries = await saveAll(output, { userId, at, episodes, known, shown }, backlog).catch(
+    const entries = await saveAll(output, { owner, at, episodes, known, shown }, backlog).catch(
       ignoring("memory_deleted"),
     );
     // After a deletion, what is left of the batch is read again.
@@ -100,16 +101,16 @@ export async function consolidate(
 }
 
 /** What the model has read for one batch. `at` is the time of its last episode. */
-type Batch = { userId: string; at: number } & Record<"episodes" | "known" | "shown", Entry[]>;
+type Batch = { owner: OwnerOptions; at: number } & Record<"episodes" | "known" | "shown", Entry[]>;
 type Distilled = { facts: Record<"key" | "text", string>[]; relations: Record<"from" | "relation" | "to", string>[] };
 
 async function saveAll(
   { facts, relations }: Distilled,
-  { userId, at, episodes, known, shown }: Batch,
+  { owner, at, episodes, known, shown }: Batch,
   backlog: Backlog,
 ): Promise<Entry[]> {
   const read = [...episodes, ...shown];
-  const common = { userId, at, threadId: episodes[0]?.threadId, untrusted: read.some((entry) => entry.untrusted) };
+  const common = { ...owner, at, threadId: episodes[0]?.threadId, untrusted: read.some((entry) => entry.untrusted) };
   const saved: Entry[] = [];
   for (const [name, { key, text }] of new Map(
     facts.filter(isComplete).map((fact) => [normalizeName(fact.key), fact]),

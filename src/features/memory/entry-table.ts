@@ -12,7 +12,7 @@ import {
 } from "../../extend.ts";
 import { StepwellError } from "../../index.ts";
 import { hash } from "../../util/text.ts";
-import { type Entry, type Kind, normalizeName } from "./entry.ts";
+import { type Entry, type Kind, normalizeName, type Owner, ownerKey } from "./entry.ts";
 import { tagsAt } from "./periods.ts";
 import { spaceOf, TextIndex } from "./text-index.ts";
 
@@ -47,15 +47,19 @@ const MAX_ORIGINS = 200;
 const KEEP_REPLACED = 30 * 86_400_000;
 
 /** The name under which a user's relations find an entity. */
-export const entityOf = (userId: string, name: string): string => hash(json([userId, normalizeName(name)]), 24);
+export const entityOf = (owner: Owner, name: string): string => hash(json([ownerKey(owner), normalizeName(name)]), 24);
 
 /** The name of the entry that a draft would replace. A rule that waits for review is stored beside the approved rule. */
 export function nameOf(
-  { userId, kind, key, text, pending }: Pick<Draft, "userId" | "kind" | "key" | "text" | "pending">,
+  { kind, key, text, pending, ...owner }: Pick<Draft, "tenantId" | "userId" | "kind" | "key" | "text" | "pending">,
   happenedAt?: unknown,
 ): string {
-  return hash(json([userId, kind, key === undefined ? [text, happenedAt] : normalizeName(key), pending]), 32);
+  return hash(json([ownerKey(owner), kind, key === undefined ? [text, happenedAt] : normalizeName(key), pending]), 32);
 }
+
+/** The name of an entry that is a relation. */
+export const relationNameOf = (draft: Draft, triple: readonly string[]): string =>
+  nameOf({ ...draft, text: json(triple.map(normalizeName)) });
 
 /** An entry's searchable text. */
 export const searchTextOf = ({ key, text }: Draft): string => (key ? `${normalizeName(key)}: ${text}` : text);
@@ -79,30 +83,33 @@ export class EntryTable {
       id: given,
       origins: added = [],
       madeBy: by,
-    }: { expected?: number; id?: string } & Partial<Pick<Row, "origins" | "madeBy">>,
+      version: first = 1,
+    }: { expected?: number; id?: string; version?: number } & Partial<Pick<Row, "origins" | "madeBy">>,
   ): Work<Row> {
     const { entry: old, origins: earlier = [], madeBy: before } = (yield* this.rows([["name = ?", name]]))[0] ?? {};
     if (expected !== undefined && expected !== (old?.version ?? 0) && old?.text !== draft.text) {
       const message = `"${draft.key}" has changed, and now says: ${old?.text ?? "(nothing)"}. Nothing was saved.`;
       throw new StepwellError("memory_conflict", message, { value: old });
     }
-    const version = (old?.version ?? 0) + Number(old?.text !== draft.text);
+    const version = old ? old.version + Number(old.text !== draft.text) : first;
     // A fact that is only said again still belongs where it came from.
     const origin = old?.text === draft.text ? { threadId: old.threadId, untrusted: old.untrusted } : {};
     const entry: Entry = JSON.parse(
       json({ id: given ?? old?.id ?? randomUUID().replaceAll("-", "").slice(0, 12), ...draft, ...origin, version }),
     );
-    const { id, userId, kind, threadId, relation, expiresAt, pending } = entry;
-    const [source, target] = relation ? [relation[0], relation[2]].map((entity) => entityOf(userId, entity)) : [];
+    const { id, kind, threadId, relation, expiresAt, pending } = entry;
+    const [source, target] = relation ? [relation[0], relation[2]].map((entity) => entityOf(entry, entity)) : [];
     const origins = [...earlier, ...added].slice(-MAX_ORIGINS);
-    const space = pending ? null : spaceOf(userId);
+    const space = pending ? null : spaceOf(ownerKey(entry));
     const madeBy = old?.text === draft.text ? before : by;
     if (old && by && old.text !== draft.text) yield* this.#keepReplaced(name, by);
     if (old) yield* this.delete([["name = ?", name]]);
     const [{ n }] = (yield* all(
       `INSERT INTO memories (id, "user", space, kind, name, thread, source, target, expires_at, importance, text, body)
        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING n`,
-      ...[id, json(userId), space, kind, name, json(threadId), source, target, expiresAt].map((value) => value ?? null),
+      ...[id, json(ownerKey(entry)), space, kind, name, json(threadId), source, target, expiresAt].map(
+        (value) => value ?? null,
+      ),
       entry.importance,
       json(searchTextOf(entry)),
       json({ ...entry, origins: origins.length > 0 ? origins : undefined, madeBy }),
@@ -171,11 +178,11 @@ export class EntryTable {
   }
 
   /** The newest and the most important entries of some kinds. */
-  *newestAndMostImportant(userId: string, kinds: readonly Kind[], limit: number): Work<Row[]> {
+  *newestAndMostImportant(owner: Owner, kinds: readonly Kind[], limit: number): Work<Row[]> {
     const rows = new Map<number, Row>();
     for (const kind of kinds)
       for (const order of ["n DESC", "importance DESC, n DESC"])
-        for (const row of yield* this.rows(ofUser(userId, kind), limit, order)) rows.set(row.n, row);
+        for (const row of yield* this.rows(ofUser(owner, kind), limit, order)) rows.set(row.n, row);
     return [...rows.values()].filter(({ entry }) => !entry.pending).sort((a, b) => b.n - a.n);
   }
 
@@ -194,8 +201,8 @@ export class EntryTable {
 }
 
 /** The condition for one user's entries, of one kind if it is given. */
-export const ofUser = (userId: string, kind?: Kind): Where => [
-  ['"user" = ?', json(userId)],
+export const ofUser = (owner: Owner, kind?: Kind): Where => [
+  ['"user" = ?', json(ownerKey(owner))],
   ["kind = ?", kind],
 ];
 

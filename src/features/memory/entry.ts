@@ -1,3 +1,4 @@
+import { checkTenantId, currentTenant } from "../../extend.ts";
 import type { Middleware } from "../../index.ts";
 import { type Duration, toMillis } from "../../util/duration.ts";
 import { invalidOption } from "../../util/errors.ts";
@@ -6,10 +7,22 @@ import { checkOptions } from "../../util/options.ts";
 /** What happened, what is true, or how to act. */
 export type Kind = "episodic" | "semantic" | "procedural";
 
-/** One thing that is remembered of a user. Times are milliseconds since 1970. */
-export interface Entry {
-  id: string;
+/** Whose memory it is. One `userId` in two tenants is two people. */
+export interface Owner {
+  tenantId?: string;
   userId: string;
+}
+
+/** Whose memory a call is about. */
+export interface OwnerOptions {
+  /** Default: in a tool or a step, the tenant of its run, and elsewhere none. `null` is none everywhere. */
+  tenantId?: string | null;
+  userId: string;
+}
+
+/** One thing that is remembered of a user. Times are milliseconds since 1970. */
+export interface Entry extends Owner {
+  id: string;
   kind: Kind;
   text: string;
   key?: string;
@@ -30,8 +43,7 @@ export interface Entry {
 }
 
 /** What to remember. */
-export interface RememberOptions {
-  userId: string;
+export interface RememberOptions extends OwnerOptions {
   text: string;
   /** Default `"semantic"` with a key, else `"episodic"`. A `"procedural"` rule waits for `review()`. */
   kind?: Kind;
@@ -57,13 +69,12 @@ export type Recalled = Entry & { score: number };
 /** A relation to remember. */
 export type RelateOptions = Pick<
   RememberOptions,
-  "userId" | "importance" | "at" | "expiresIn" | "threadId" | "untrusted" | "signal"
+  "tenantId" | "userId" | "importance" | "at" | "expiresIn" | "threadId" | "untrusted" | "signal"
 > &
   Record<"from" | "relation" | "to", string>;
 
 /** What to recall. */
-export interface RecallOptions {
-  userId: string;
+export interface RecallOptions extends OwnerOptions {
   query?: string;
   kind?: Kind;
   limit?: number;
@@ -71,15 +82,13 @@ export interface RecallOptions {
 }
 
 /** Whose relations to follow, and how far. */
-export interface RelatedOptions {
-  userId: string;
+export interface RelatedOptions extends OwnerOptions {
   entity: string;
   hops?: 1 | 2;
 }
 
 /** Which entries to list. */
-export interface ListOptions {
-  userId: string;
+export interface ListOptions extends OwnerOptions {
   kind?: Kind;
   id?: string;
   key?: string;
@@ -89,7 +98,8 @@ export interface ListOptions {
 }
 
 /** Which entries to delete. */
-export type ForgetOptions = { userId: string; id?: string; key?: string; all?: true } | { threadId: string };
+export type ForgetOptions =
+  (OwnerOptions & { id?: string; key?: string; all?: true }) | (Pick<OwnerOptions, "tenantId"> & { threadId: string });
 
 /** The methods of `Memory` that its middleware, tools and consolidation use. */
 export interface MemoryAccess {
@@ -109,6 +119,7 @@ const MAX_TEXT = 20_000;
 /** Every kind. */
 export const KINDS: readonly Kind[] = ["episodic", "semantic", "procedural"];
 const FIELDS = [
+  "tenantId",
   "userId",
   "text",
   "kind",
@@ -128,6 +139,22 @@ export function requireText(value: unknown, name: string, max = 500): string {
   throw invalidOption(`A memory's ${name} must be text of 1 to ${max} characters that is not blank.`, value);
 }
 
+/** The tenant that a call is about. A tool that names none must not reach what all tenants would share. */
+export function tenantOf({ tenantId = currentTenant() }: Pick<OwnerOptions, "tenantId">): string | undefined {
+  checkTenantId(tenantId ?? undefined);
+  return tenantId ?? undefined;
+}
+
+/** The owner that a call is about. */
+export const ownerOf = (options: OwnerOptions): Owner => ({
+  tenantId: tenantOf(options),
+  userId: requireText(options.userId, "userId"),
+});
+
+/** An owner as it stands in the column `user`, and in hashes. */
+export const ownerKey = ({ tenantId, userId }: Owner): string | [string, string] =>
+  tenantId === undefined ? userId : [tenantId, userId];
+
 /** Refuses an unknown kind. */
 export function checkKind(kind: unknown): void {
   if (kind !== undefined && !KINDS.includes(kind as Kind))
@@ -146,7 +173,7 @@ export function toDraft(fields: RememberOptions, now: number): Omit<Entry, "id" 
     throw invalidOption("A memory's at is a Date, an ISO date or milliseconds since 1970.", fields.at);
   const lifetime = expiresIn === undefined ? Infinity : toMillis(expiresIn, "A memory's expiresIn");
   return {
-    userId: requireText(fields.userId, "userId"),
+    ...ownerOf(fields),
     kind,
     text: requireText(fields.text, "text", MAX_TEXT),
     key: key === undefined ? undefined : requireText(key, "key"),

@@ -4,7 +4,7 @@ import { all, type Work } from "../../extend.ts";
 import { isCommon, termsOf } from "../../util/search/terms.ts";
 import { hash } from "../../util/text.ts";
 import { EPISODES_AT_ONCE } from "./consolidate.ts";
-import type { Entry } from "./entry.ts";
+import { type Entry, ownerKey } from "./entry.ts";
 import { type EntryTable, type Origin, ofUser, type Row } from "./entry-table.ts";
 import { spaceOf } from "./text-index.ts";
 
@@ -41,10 +41,10 @@ export function originsOf(fact: Fact, read: readonly Entry[]): Origin[] {
 /** The rows of the episodes that a fact came from, and of those that have all of its words. */
 export function* episodesBehind(entries: EntryTable, { entry, origins: known }: Row): Work<number[]> {
   if (entry.kind === "episodic") return [];
-  const [{ userId }, words] = [entry, keywordsOf(entry)];
+  const [owner, words] = [ownerKey(entry), keywordsOf(entry)];
   const episodes = (condition: string, value: string | string[]) =>
-    entries.rows([...ofUser(userId, "episodic"), [condition, value]]);
-  const found = words.length > 0 ? yield* entries.index.rowsWith(spaceOf(userId), words, "episodic") : [];
+    entries.rows([...ofUser(entry, "episodic"), [condition, value]]);
+  const found = words.length > 0 ? yield* entries.index.rowsWith(spaceOf(owner), words, "episodic") : [];
   const origins = known.length > 0 ? known : yield* guessOrigins(entry, episodes);
   found.push(
     ...(yield* episodes(
@@ -55,7 +55,7 @@ export function* episodesBehind(entries: EntryTable, { entry, origins: known }: 
 
   const saves = origins.filter((origin) => typeof origin !== "string");
   const sql = `SELECT DISTINCT thread FROM memories WHERE "user" = ? AND kind = 'episodic' AND thread IS NOT NULL`;
-  for (const { thread } of saves.length > 0 ? yield* all<{ thread: string }>(sql, JSON.stringify(userId)) : []) {
+  for (const { thread } of saves.length > 0 ? yield* all<{ thread: string }>(sql, JSON.stringify(owner)) : []) {
     const times = saves.flatMap(([saved, at]) => (saved === threadHash(JSON.parse(thread)) ? at : []));
     const rows = times.length > 0 ? yield* episodes("thread = ?", thread) : [];
     for (const [index, { n, entry: episode }] of rows.entries()) {

@@ -8,7 +8,7 @@ import { examplePrompts } from "./prompts.ts";
 
 /** How an agent learns from its runs. */
 export interface ExamplesOptions {
-  /** Whose examples they are. By default the agent's, under `"agent:<name>"`, so all of its users share them. */
+  /** Whose examples they are. By default the agent's, under `"agent:<name>"`, so all of its users in one tenant share them. */
   userId?(ctx: RunContext): string;
   /** How many are shown before a run. Default 2. */
   recall?: number;
@@ -43,6 +43,7 @@ export function examplesFor(memory: MemoryAccess, options: ExamplesOptions): Mid
     async beforeRun(ctx) {
       if (!ctx.input.trim() || limit === 0) return undefined;
       const found = await memory.recall({
+        tenantId: ctx.tenantId ?? null,
         userId: ownerOf(ctx),
         query: ctx.input,
         kind: "procedural",
@@ -58,7 +59,8 @@ export function examplesFor(memory: MemoryAccess, options: ExamplesOptions): Mid
         ownerOf(ctx),
         `${corrections.length > 0 ? "correction" : "example"} ${hash(ctx.input, 8)}`,
       ];
-      const known = await memory.list({ userId, kind: "procedural" });
+      const tenantId = ctx.tenantId ?? null;
+      const known = await memory.list({ tenantId, userId, kind: "procedural" });
       const max = MAX_PENDING * (corrections.length > 0 ? 2 : 1);
       if (known.filter(({ pending }) => pending).length >= max) return;
       if (corrections.length === 0 && known.some((entry) => entry.key === key)) return;
@@ -68,6 +70,7 @@ export function examplesFor(memory: MemoryAccess, options: ExamplesOptions): Mid
         corrections.length > 0 ? corrections : [prompts.worked(calls, short(run.text))],
       );
       await memory.remember({
+        tenantId,
         userId,
         kind: "procedural",
         key,

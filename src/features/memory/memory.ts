@@ -1,11 +1,13 @@
 import {
   all,
+  checkTenantId,
   currentRunIn,
   defaultStore,
   type EmbedderSource,
   embedder,
   keptIn,
   type Location,
+  memoriesOf,
   openPart,
   placeOf,
   REPLACED,
@@ -18,6 +20,7 @@ import { type Duration, toMillis } from "../../util/duration.ts";
 import { invalidOption } from "../../util/errors.ts";
 import { checkOptions, pageSize } from "../../util/options.ts";
 import { checkReranker, type Reranker } from "../../util/search/reranker.ts";
+import { assignTenant } from "./assign-tenant.ts";
 import { type ConsolidateOptions, consolidate } from "./consolidate.ts";
 import type {
   ForgetOptions,
@@ -32,13 +35,26 @@ import {
   checkKind,
   type Entry,
   KINDS,
-  normalizeName,
   type OnDelete,
+  type Owner,
+  type OwnerOptions,
+  ownerKey,
+  ownerOf,
   type RememberOptions,
   requireText,
+  tenantOf,
   toDraft,
 } from "./entry.ts";
-import { EntryTable, entityOf, entriesSchema, nameOf, ofUser, searchTextOf, type Where } from "./entry-table.ts";
+import {
+  EntryTable,
+  entityOf,
+  entriesSchema,
+  nameOf,
+  ofUser,
+  relationNameOf,
+  searchTextOf,
+  type Where,
+} from "./entry-table.ts";
 import { episodesBehind, originsOf } from "./episodes.ts";
 import { type ExamplesOptions, examplesFor } from "./examples.ts";
 import { type MemoryMiddlewareOptions, middlewareFor } from "./middleware.ts";
@@ -95,7 +111,11 @@ export class Memory implements MemoryAccess {
   constructor(entries: EntryTable, ranking: Ranking, place: unknown) {
     this.#onDelete = keptIn(
       place,
-      ({ userId, threadId }) => this.forget(userId === undefined ? { threadId } : { userId, all: true }),
+      ({ tenantId = null, userId, threadId }) => {
+        if (userId !== undefined) return this.forget({ tenantId, userId, all: true });
+        if (threadId !== undefined) return this.forget({ tenantId, threadId });
+        return entries.write(() => entries.delete([memoriesOf(String(tenantId))])).then(() => entries.part.wipe());
+      },
       (dropped) => entries.write(() => rewindMemory(dropped)),
     );
     this.#entries = entries;
@@ -114,24 +134,24 @@ export class Memory implements MemoryAccess {
 
   /** The entries that are relevant to a query, the best first. With no query, the newest and most important. */
   async recall(options: RecallOptions): Promise<Recalled[]> {
-    checkOptions(options, ["userId", "query", "kind", "limit", "signal"], "recall()");
+    checkOptions(options, ["tenantId", "userId", "query", "kind", "limit", "signal"], "recall()");
     const { query = "", kind, signal } = options;
-    const [userId, limit] = [requireText(options.userId, "userId"), pageSize(options.limit ?? 5)];
+    const [owner, limit] = [ownerOf(options), pageSize(options.limit ?? 5)];
     checkKind(kind);
     if (typeof query !== "string") throw invalidOption("A query is text.", query);
     await this.#entries.deleteExpired();
-    return recall(this.#entries, this.#ranking, { userId, query, kind, limit, signal });
+    return recall(this.#entries, this.#ranking, owner, { query, kind, limit, signal });
   }
 
   /** The relations of an entity, and with 2 `hops` (the default) those of its neighbours, in either direction. */
   async related(options: RelatedOptions): Promise<Entry[]> {
-    checkOptions(options, ["userId", "entity", "hops"], "related()");
-    const { userId, entity, hops = 2 } = options;
+    checkOptions(options, ["tenantId", "userId", "entity", "hops"], "related()");
+    const { entity, hops = 2 } = options;
     if (hops !== 1 && hops !== 2) throw invalidOption("Relations are followed for 1 or 2 hops.", hops);
     const found = new Map<string, Entry>();
     let names = [requireText(entity, "entity")];
     for (let hop = 0; hop < hops; hop++) {
-      const entities = names.map((name) => entityOf(requireText(userId, "userId"), name));
+      const entities = names.map((name) => entityOf(ownerOf(options), name));
       for (const end of ["source", "target"])
         for (const entry of await this.#entries.select([[`${end} IN ?`, entities]], MAX_RELATIONS))
           found.set(entry.id, entry);
@@ -142,31 +162,48 @@ export class Memory implements MemoryAccess {
 
   /** A user's entries, the last saved first, with the rules that wait for review. `after` is the id of the last one of the page before. */
   async list(options: ListOptions): Promise<Entry[]> {
-    checkOptions(options, ["userId", "kind", "id", "key", "threadId", "limit", "after"], "list()");
+    checkOptions(options, ["tenantId", "userId", "kind", "id", "key", "threadId", "limit", "after"], "list()");
     const { kind, id, key, threadId, after } = options;
-    const userId = requireText(options.userId, "userId");
+    const owner = ownerOf(options);
     checkKind(kind);
     const where: Where = [
-      ...ofUser(userId, kind),
+      ...ofUser(owner, kind),
       ["id = ?", id && String(id)],
       ["thread = ?", json(threadId)],
-      ["name IN ?", namesOf(userId, key)],
+      ["name IN ?", namesOf(owner, key)],
       ["n < (SELECT n FROM memories WHERE id = ?)", after && String(after)],
     ];
     return this.#entries.select(where, pageSize(options.limit ?? Infinity));
   }
 
-  /** The users of whom anything is remembered. */
-  async users(): Promise<string[]> {
-    const sql = 'SELECT DISTINCT "user" FROM memories WHERE kind <> ? ORDER BY 1';
-    return (await this.#entries.part.read(() => all<{ user: string }>(sql, REPLACED))).map(({ user }) =>
-      JSON.parse(user),
-    );
+  /** The users of whom anything is remembered, of one tenant or of none. */
+  async users(options: Pick<OwnerOptions, "tenantId"> = {}): Promise<string[]> {
+    checkOptions(options, ["tenantId"], "users()");
+    return (await this.#owners(memoriesOf(tenantOf(options)))).map(({ userId }) => userId);
+  }
+
+  /** All of whom anything is remembered, with their tenants. */
+  owners(): Promise<Owner[]> {
+    return this.#owners(["'' = ?", ""]);
+  }
+
+  async #owners([condition, value]: [string, string]): Promise<Owner[]> {
+    const sql = `SELECT DISTINCT "user" FROM memories WHERE kind <> ? AND ${condition} ORDER BY 1`;
+    return (await this.#entries.part.read(() => all<{ user: string }>(sql, REPLACED, value))).map(({ user }) => {
+      const key: ReturnType<typeof ownerKey> = JSON.parse(user);
+      return typeof key === "string" ? { userId: key } : { tenantId: key[0], userId: key[1] };
+    });
+  }
+
+  /** Gives a tenant to every entry that has none, and resolves to their number. */
+  async assignTenant(tenantId: string): Promise<number> {
+    checkTenantId(tenantId ?? null);
+    return this.#entries.write(() => assignTenant(this.#entries, tenantId));
   }
 
   /** Deletes a user's entry by `id` or `key`, or `all` of them, or all that came from a thread, and resolves to their number. A fact takes the episodes that say it along. */
   async forget(options: ForgetOptions): Promise<number> {
-    checkOptions(options, ["userId", "id", "key", "all", "threadId"], "forget()");
+    checkOptions(options, ["tenantId", "userId", "id", "key", "all", "threadId"], "forget()");
     const {
       userId,
       id,
@@ -176,12 +213,13 @@ export class Memory implements MemoryAccess {
     }: Partial<Extract<ForgetOptions, { userId: string }> & { threadId: string }> = options;
     if (id === undefined && key === undefined && threadId === undefined && all !== true)
       throw invalidOption("Say what to forget: an id, a key, a threadId, or all: true.");
-    const owner = threadId === undefined || userId !== undefined ? ofUser(requireText(userId, "userId")) : [];
+    const owner = threadId === undefined || userId !== undefined ? ownerOf(options as OwnerOptions) : undefined;
+    const whose = owner ? ofUser(owner) : [memoriesOf(tenantOf(options))];
     const [thread, own] = [
       threadId === undefined ? undefined : json(requireText(threadId, "threadId")),
       id === undefined ? undefined : requireText(id, "id"),
     ];
-    const where: Where = [...owner, ["id = ?", own], ["thread = ?", thread], ["name IN ?", namesOf(userId, key)]];
+    const where: Where = [...whose, ["id = ?", own], ["thread = ?", thread], ["name IN ?", namesOf(owner, key)]];
     const entries = this.#entries;
     const count = await entries.write(function* () {
       for (const row of id === undefined && key === undefined ? [] : yield* entries.rows(where))
@@ -189,9 +227,7 @@ export class Memory implements MemoryAccess {
       const names = yield* entries.delete(where);
       // No rewind may bring back an earlier text of what was forgotten.
       if (id !== undefined || key !== undefined)
-        yield* entries.deleteReplaced(
-          threadId === undefined && id === undefined ? (namesOf(userId, key) ?? []) : names,
-        );
+        yield* entries.deleteReplaced(threadId === undefined && id === undefined ? (namesOf(owner, key) ?? []) : names);
       return names.length;
     });
     if (count > 0) await entries.part.wipe();
@@ -199,12 +235,12 @@ export class Memory implements MemoryAccess {
   }
 
   /** Puts a rule into effect, or deletes it. Give the `version` that was read, so that a text changed since is not approved unseen. */
-  async review(options: { userId: string; id: string; approve: boolean; version?: number }): Promise<void> {
-    checkOptions(options, ["userId", "id", "approve", "version"], "review()");
-    const { userId, id, approve, version } = options;
+  async review(options: OwnerOptions & { id: string; approve: boolean; version?: number }): Promise<void> {
+    checkOptions(options, ["tenantId", "userId", "id", "approve", "version"], "review()");
+    const { id, approve, version } = options;
     if (typeof approve !== "boolean") throw invalidOption("A review has approve: true or false.", approve);
     const entries = this.#entries;
-    const where: Where = [...ofUser(requireText(userId, "userId")), ["id = ?", requireText(id, "id")]];
+    const where: Where = [...ofUser(ownerOf(options)), ["id = ?", requireText(id, "id")]];
     return entries.write(function* () {
       const { entry, origins, madeBy } = (yield* entries.rows(where))[0] ?? {};
       if (!entry?.pending || (version ?? entry.version) !== entry.version)
@@ -221,8 +257,8 @@ export class Memory implements MemoryAccess {
 
   /** Has a model distil a user's new episodes into facts and relations, and resolves to those. The episodes stay. */
   consolidate(options: ConsolidateOptions): Promise<Entry[]> {
-    checkOptions(options, ["userId", "model", "signal"], "consolidate()");
-    const unread = (): Where => [...ofUser(requireText(options.userId, "userId"), "episodic"), ["distilled = ?", 0]];
+    checkOptions(options, ["tenantId", "userId", "model", "signal"], "consolidate()");
+    const unread = (): Where => [...ofUser(ownerOf(options), "episodic"), ["distilled = ?", 0]];
     return consolidate(this, options, {
       remember: (fields, from) => this.#remember(fields, from),
       relate: (fields, from) => this.#relate(fields, from),
@@ -261,7 +297,7 @@ export class Memory implements MemoryAccess {
       { ...fields, kind: "semantic", text: `${source} ${relation.replaceAll("_", " ")} ${to}` },
       Date.now(),
     );
-    const name = nameOf({ ...draft, text: json(triple.map(normalizeName)) });
+    const name = relationNameOf(draft, triple);
     return this.#save(name, { ...draft, relation: triple }, { signal: fields.signal, from });
   }
 
@@ -283,15 +319,15 @@ export class Memory implements MemoryAccess {
         throw new StepwellError("memory_deleted", "An entry was deleted while it was being consolidated.");
       return yield* entries.put(name, draft, { expected: version, origins, madeBy });
     });
-    if (!entry.pending) await entries.index.embedRow(n, spaceOf(entry.userId), searchTextOf(entry), signal);
+    if (!entry.pending) await entries.index.embedRow(n, spaceOf(ownerKey(entry)), searchTextOf(entry), signal);
     return entry;
   }
 }
 
 /** Every name that a key can have. */
-function namesOf(userId: string | undefined, key: string | undefined): string[] | undefined {
+function namesOf(owner: Owner | undefined, key: string | undefined): string[] | undefined {
   if (key === undefined) return undefined;
-  const keyed = { userId: userId ?? "", key: requireText(key, "key"), text: "" };
+  const keyed = { userId: "", ...owner, key: requireText(key, "key"), text: "" };
   const kinds = KINDS.map((kind) => nameOf({ ...keyed, kind }));
   return [...kinds, nameOf({ ...keyed, kind: "procedural", pending: true })];
 }

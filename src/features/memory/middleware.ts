@@ -2,13 +2,13 @@ import { type Middleware, type RunContext, StepwellError } from "../../index.ts"
 import type { Duration } from "../../util/duration.ts";
 import { checkOptions, withPrompts } from "../../util/options.ts";
 import { clip } from "../../util/text.ts";
-import type { MemoryAccess } from "./entry.ts";
+import type { MemoryAccess, OwnerOptions } from "./entry.ts";
 import { defaultPrompts, formatEntry } from "./prompts.ts";
 import { FORGET, SAVE, toolsFor } from "./tools.ts";
 
 /** What an agent does with its memory. */
 export interface MemoryMiddlewareOptions {
-  /** Whose memory a run has. Default: the run's `userId`. */
+  /** Whose memory a run has. Default: the run's `userId`. It is always within the run's tenant. */
   userId?(ctx: RunContext): string | undefined;
   /** How many entries that are relevant to the input are shown before a run. Default 5. */
   recall?: number;
@@ -27,9 +27,9 @@ export function middlewareFor(memory: MemoryAccess, options: MemoryMiddlewareOpt
   checkOptions(options, ["userId", "recall", "episodes", "tools", "prompts"], "a memory's middleware");
   const { recall: limit = 5, episodes = true, tools = true } = options;
   const prompts = withPrompts(defaultPrompts, options.prompts, "a memory's middleware");
-  function userOf(ctx: RunContext): string {
+  function ownerIn(ctx: RunContext): OwnerOptions {
     const userId = options.userId ? options.userId(ctx) : ctx.userId;
-    if (userId) return userId;
+    if (userId) return { tenantId: ctx.tenantId ?? null, userId };
     throw new StepwellError(
       "user_missing",
       "Memory needs to know whose it is. Start the run with a userId, or give the middleware one.",
@@ -39,14 +39,14 @@ export function middlewareFor(memory: MemoryAccess, options: MemoryMiddlewareOpt
   return {
     name: "memory",
     instructions: tools ? prompts.instructions() : undefined,
-    tools: tools ? toolsFor(memory, userOf) : undefined,
+    tools: tools ? toolsFor(memory, ownerIn) : undefined,
     async beforeRun(ctx) {
       const { input: query, signal, threadId } = ctx;
-      const userId = userOf(ctx);
-      const rules = (await memory.list({ userId, kind: "procedural" })).filter(({ pending }) => !pending).reverse();
-      const matches = limit > 0 ? await memory.recall({ userId, query, limit: 4 * limit, signal }) : [];
+      const owner = ownerIn(ctx);
+      const rules = (await memory.list({ ...owner, kind: "procedural" })).filter(({ pending }) => !pending).reverse();
+      const matches = limit > 0 ? await memory.recall({ ...owner, query, limit: 4 * limit, signal }) : [];
       // What matters of a user, such as an allergy, often shares no word with the request.
-      const facts = limit > 0 ? await memory.recall({ userId, kind: "semantic", limit }) : [];
+      const facts = limit > 0 ? await memory.recall({ ...owner, kind: "semantic", limit }) : [];
       // This thread's episodes are in its history already.
       const relevant = matches.filter(
         ({ kind, threadId: from }) => kind === "semantic" || (kind === "episodic" && from !== threadId),
@@ -65,17 +65,17 @@ export function middlewareFor(memory: MemoryAccess, options: MemoryMiddlewareOpt
       if (ctx.schedule?.setBy !== undefined) return;
       // A request to forget something tends to say that very thing.
       if (episodes === false || !ctx.input.trim() || toolCalls.some(({ toolName }) => toolName === FORGET)) return;
-      const userId = userOf(ctx);
+      const owner = ownerIn(ctx);
       // Nor may the episode bring back a fact that this run saved, and that someone has deleted since.
       for (const { toolName, input, error } of toolCalls)
         if (
           toolName === SAVE &&
           !error &&
-          (await memory.list({ userId, key: (input as { key: string }).key })).length === 0
+          (await memory.list({ ...owner, key: (input as { key: string }).key })).length === 0
         )
           return;
       await memory.remember({
-        userId,
+        ...owner,
         text: `User: ${clip(ctx.input, MAX_KEPT.input)}\nAssistant: ${clip(text, MAX_KEPT.answer)}`,
         at: ctx.createdAt,
         importance: 0.3,

@@ -1,7 +1,7 @@
 import type { Work } from "../../extend.ts";
 import { type Period, periodsIn } from "../../util/search/dates.ts";
 import { type Reranker, rerank, rerankedFor } from "../../util/search/reranker.ts";
-import { type Entry, KINDS, type Recalled, type RecallOptions } from "./entry.ts";
+import { type Entry, KINDS, type Owner, ownerKey, type Recalled, type RecallOptions } from "./entry.ts";
 import { type EntryTable, searchTextOf } from "./entry-table.ts";
 import { type Neighbours, neighboursOf } from "./neighbours.ts";
 import { closeness, tagsIn } from "./periods.ts";
@@ -18,7 +18,8 @@ const MAX_SOURCES = 40;
 export async function recall(
   entries: EntryTable,
   ranking: Ranking,
-  { userId, query: given = "", kind, limit, signal }: RecallOptions & { limit: number },
+  owner: Owner,
+  { query: given = "", kind, limit, signal }: Omit<RecallOptions, keyof Owner> & { limit: number },
 ): Promise<Recalled[]> {
   const now = Date.now();
   const scored = (entry: Entry, relevance: number): Recalled => {
@@ -28,7 +29,7 @@ export async function recall(
   };
   if (!given.trim()) {
     const rows = await entries.part.read(() =>
-      entries.newestAndMostImportant(userId, kind ? [kind] : KINDS, Math.max(limit, 100)),
+      entries.newestAndMostImportant(owner, kind ? [kind] : KINDS, Math.max(limit, 100)),
     );
     return rows
       .map(({ entry }) => scored(entry, 0))
@@ -39,8 +40,8 @@ export async function recall(
   const query = given.slice(0, MAX_QUERY);
   const periods = await periodsIn(query, now);
   const preferred = tagsIn(periods, now);
-  const matches = await entries.index.search(spaceOf(userId), query, { kind, limit, preferred, signal });
-  const { candidates, neighbours } = await entries.part.read(() => withNeighbours(entries, userId, matches, periods));
+  const matches = await entries.index.search(spaceOf(ownerKey(owner)), query, { kind, limit, preferred, signal });
+  const { candidates, neighbours } = await entries.part.read(() => withNeighbours(entries, owner, matches, periods));
   const rank = (matched: ReadonlyMap<number, Candidate>) => {
     const relevance = relevanceOf(matched, { query, neighbours, periods });
     return [...matched]
@@ -60,13 +61,14 @@ export async function recall(
 /** The entries that match, and the neighbours of the best episodes among them. */
 function* withNeighbours(
   entries: EntryTable,
-  userId: string,
+  owner: Owner,
   matches: ReadonlyMap<number, number>,
   periods: readonly Period[],
 ): Work<{ candidates: Map<number, Candidate>; neighbours: Neighbours[] }> {
   const candidates = new Map<number, Candidate>();
   for (const { n, entry } of yield* entries.rows([["n IN ?", [...matches.keys()]]]))
-    if (entry.userId === userId) candidates.set(n, { entry, match: matches.get(n) ?? 0 });
+    if (entry.userId === owner.userId && entry.tenantId === owner.tenantId)
+      candidates.set(n, { entry, match: matches.get(n) ?? 0 });
 
   const priority = ({ entry, match }: Candidate) => match * (1 + closeness(entry.at, periods));
   const sources = [...candidates]

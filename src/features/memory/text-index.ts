@@ -19,7 +19,7 @@ const isWord = (term: string) => !term.startsWith("__");
 type Wanted = { kind?: string; limit: number; preferred?: readonly string[] };
 
 /** The short name of a part of an index, such as one user's. */
-export const spaceOf = (owner: string): string => hash(JSON.stringify(owner), 16);
+export const spaceOf = (owner: string | readonly string[]): string => hash(JSON.stringify(owner), 16);
 
 /**
  * Searches the rows of a table by their words and, given an embedder, by their meaning. The table has the columns

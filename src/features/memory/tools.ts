@@ -1,6 +1,6 @@
 import { type RunContext, StepwellError, type Tool, type ToolContext, ToolError, tool } from "../../index.ts";
 import { clip } from "../../util/text.ts";
-import type { MemoryAccess } from "./entry.ts";
+import type { MemoryAccess, OwnerOptions } from "./entry.ts";
 import { formatEntry, UNTRUSTED } from "./prompts.ts";
 
 const text = { type: "string", minLength: 1, maxLength: 2000 } as const;
@@ -13,7 +13,7 @@ export const SAVE = "save_memory";
 export const FORGET = "forget_memory";
 
 /** The tools of a memory. None takes a user id, because the run determines the user. */
-export function toolsFor(memory: MemoryAccess, userOf: (ctx: RunContext) => string): Record<string, Tool> {
+export function toolsFor(memory: MemoryAccess, ownerIn: (ctx: RunContext) => OwnerOptions): Record<string, Tool> {
   const shared = { lock: "memory", upfront: true } as const;
   return {
     [SAVE]: tool({
@@ -24,7 +24,7 @@ export function toolsFor(memory: MemoryAccess, userOf: (ctx: RunContext) => stri
       undoneByRewind: true,
       ...shared,
       execute: withoutHistory(async ({ key, text }, ctx) => {
-        const fields = { userId: userOf(ctx), key, kind: "semantic" } as const;
+        const fields = { ...ownerIn(ctx), key, kind: "semantic" } as const;
         const [old] = await memory.list(fields);
         // Another conversation has changed it since this run began, so the model has to read that first.
         const isUnseen =
@@ -51,7 +51,7 @@ export function toolsFor(memory: MemoryAccess, userOf: (ctx: RunContext) => stri
       execute: withoutHistory(async ({ key, text }, ctx) => {
         await memory
           .remember({
-            userId: userOf(ctx),
+            ...ownerIn(ctx),
             kind: "procedural",
             key,
             text,
@@ -71,11 +71,11 @@ export function toolsFor(memory: MemoryAccess, userOf: (ctx: RunContext) => stri
       untrusted: (found) => String(found).includes(UNTRUSTED),
       ...shared,
       execute: withoutHistory(async ({ query }, ctx) => {
-        const userId = userOf(ctx);
+        const owner = ownerIn(ctx);
         const related =
-          query.trim() && query.length <= name.maxLength ? await memory.related({ userId, entity: query }) : [];
+          query.trim() && query.length <= name.maxLength ? await memory.related({ ...owner, entity: query }) : [];
         const found = [
-          ...(await memory.recall({ userId, query, limit: 8, signal: ctx.signal })),
+          ...(await memory.recall({ ...owner, query, limit: 8, signal: ctx.signal })),
           ...related.slice(0, 20),
         ];
         return (
@@ -90,12 +90,12 @@ export function toolsFor(memory: MemoryAccess, userOf: (ctx: RunContext) => stri
       effect: "idempotent",
       ...shared,
       execute: withoutHistory(async ({ id }, ctx) => {
-        const userId = userOf(ctx);
-        const [entry] = await memory.list({ userId, id });
+        const owner = ownerIn(ctx);
+        const [entry] = await memory.list({ ...owner, id });
         if (!entry) throw new ToolError("There is no entry with that id. Find the id with search_memory.");
         if (entry.kind === "procedural" && !entry.pending)
           throw new ToolError("That is an approved rule, which only a person can remove.");
-        await memory.forget({ userId, id });
+        await memory.forget({ ...owner, id });
         return "Forgotten. Search for other entries that say the same.";
       }),
     }),
@@ -103,7 +103,7 @@ export function toolsFor(memory: MemoryAccess, userOf: (ctx: RunContext) => stri
 }
 
 /**
- * Gives `execute` a context without `messages`. A tool that passes on its whole context, as these do to `userOf`, would
+ * Gives `execute` a context without `messages`. A tool that passes on its whole context, as these do to `ownerIn`, would
  * make the thread's history load.
  */
 function withoutHistory<Input>(
@@ -112,8 +112,24 @@ function withoutHistory<Input>(
     ctx: RunContext & Pick<ToolContext, "signal" | "tainted" | "readMessages">,
   ) => Promise<string>,
 ): (input: Input, ctx: ToolContext) => Promise<string> {
-  return (input, { runId, agent, agentPath, threadId, userId, createdAt, data, deps, signal, tainted, readMessages }) =>
-    execute(input, { runId, agent, agentPath, threadId, userId, createdAt, data, deps, signal, tainted, readMessages });
+  return (
+    input,
+    { runId, agent, agentPath, threadId, tenantId, userId, createdAt, data, deps, signal, tainted, readMessages },
+  ) =>
+    execute(input, {
+      runId,
+      agent,
+      agentPath,
+      threadId,
+      tenantId,
+      userId,
+      createdAt,
+      data,
+      deps,
+      signal,
+      tainted,
+      readMessages,
+    });
 }
 
 const hasSeen = (messages: unknown, text: string) =>

@@ -46,10 +46,13 @@ export function reflexion<Output>(options: ReflexionOptions<Output>): Runnable<u
   const onDelete = memory?.middleware().onDelete;
   const reflector = agent({ name: "reflector", model, middleware: [{ name: "lessons", onDelete }] });
   // A lesson quotes its task, and two threads with no user may be those of two people.
-  const ownerOf = ({ userId, threadId }: WorkflowContext) => userId ?? `reflexion:thread:${threadId}`;
+  const ownerOf = ({ tenantId, userId, threadId }: WorkflowContext) => ({
+    tenantId: tenantId ?? null,
+    userId: userId ?? `reflexion:thread:${threadId}`,
+  });
 
   async function recall(ctx: WorkflowContext, task: string) {
-    const found = (await memory?.recall({ userId: ownerOf(ctx), query: task, kind: "episodic", limit: 50 })) ?? [];
+    const found = (await memory?.recall({ ...ownerOf(ctx), query: task, kind: "episodic", limit: 50 })) ?? [];
     return found
       .flatMap(({ text, untrusted }) => (text.startsWith(LESSON_PREFIX) ? { text, untrusted } : []))
       .slice(0, MAX_RECALLED);
@@ -63,7 +66,7 @@ export function reflexion<Output>(options: ReflexionOptions<Output>): Runnable<u
       DELEGATED_ANY_OUTCOME,
     );
     const text = `${LESSON_PREFIX}"${clip(task, 300)}": ${clip(lesson, 1000)}`;
-    const entry = { userId: ownerOf(ctx), kind: "episodic", text, at: ctx.createdAt, threadId: ctx.threadId } as const;
+    const entry = { ...ownerOf(ctx), kind: "episodic", text, at: ctx.createdAt, threadId: ctx.threadId } as const;
     // The lesson serves this run even if it cannot be kept, and the journal holds the error.
     if (memory)
       await ctx

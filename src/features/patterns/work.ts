@@ -32,11 +32,12 @@ export function stepContext(
   ctx: WorkflowContext,
   attempt: Pick<StepContext, "signal" | "idempotencyKey">,
 ): StepContext {
-  const { runId, agent, threadId, userId, createdAt, data, deps } = ctx;
+  const { runId, agent, threadId, tenantId, userId, createdAt, data, deps } = ctx;
   return {
     runId,
     agent,
     threadId,
+    tenantId,
     userId,
     createdAt,
     data,

@@ -43,8 +43,10 @@ CREATE INDEX cached_expiry ON cached (expires_at);`;
 /** Keeps each cache's listener alive for as long as the cache is in use. */
 const invalidators = new WeakMap<object, unknown>();
 
-const subjectOf = ({ userId, threadId }: { userId?: string; threadId: string }) =>
-  userId === undefined ? { threadId } : { userId };
+type Owner = { tenantId?: string; userId?: string; threadId: string };
+
+const subjectOf = ({ tenantId, userId, threadId }: Owner) =>
+  userId === undefined ? { threadId } : { tenantId, userId };
 
 /** Middleware that answers a repeated read with its earlier result. Results are kept for one user or, in a run without one, for one thread. */
 export function cacheResults(options: CacheOptions): Middleware {
@@ -73,7 +75,7 @@ export function cacheResults(options: CacheOptions): Middleware {
   }
 
   // A write by any agent or step could have changed anything, so it clears all of its owner's results.
-  async function invalidate(run: { userId?: string; threadId: string }): Promise<void> {
+  async function invalidate(run: Owner): Promise<void> {
     if (opened || options.store !== undefined)
       await write(() => all("DELETE FROM cached WHERE owner LIKE ?", `${subjectKey(subjectOf(run))}%`));
   }
@@ -82,8 +84,8 @@ export function cacheResults(options: CacheOptions): Middleware {
 
   return {
     name: "cache",
-    async wrapTool({ toolName, tool, input }, next, { userId, threadId, data, deps, agent, signal }) {
-      const subject = subjectOf({ userId, threadId });
+    async wrapTool({ toolName, tool, input }, next, { tenantId, userId, threadId, data, deps, agent, signal }) {
+      const subject = subjectOf({ tenantId, userId, threadId });
       if (tool.effect !== "read" && options.tools?.includes(toolName))
         warn(`The tool "${toolName}" is not cached, because its effect is not "read".`);
       if (tool.effect !== "read") return next();
@@ -99,6 +101,8 @@ export function cacheResults(options: CacheOptions): Middleware {
           String(tool.execute),
           toJson(input),
           ...plainValues(deps),
+          // The id of a pruned thread may be used again by another tenant.
+          ...(tenantId === undefined ? [] : [[tenantId]]),
         ]),
       );
       const hit = await find(key);

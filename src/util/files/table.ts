@@ -135,8 +135,9 @@ function delimiterOf(text: string): string {
   return DELIMITERS[fits.indexOf(Math.max(...fits))] as string;
 }
 
-/** Rows as CSV. A cell that a spreadsheet would take for a formula gets an apostrophe, and so stays text. */
-export function formatTable(rows: (string | number)[][]): string {
-  // The byte order mark is what makes Excel read the file as UTF-8.
-  return `\ufeff${Papa.unparse(rows, { escapeFormulae: /^(?![+-]?\d+(\.\d+)?$)(\s*[=+\-@＝＋－＠]|[\t\r])/ })}\r\n`;
-}
+/** Rows as a CSV file. Its byte order mark is what makes Excel read it as UTF-8. */
+export const formatTable = (rows: (string | number)[][]): string => `\ufeff${formatRows(rows)}`;
+
+/** Rows as lines of CSV. A cell that a spreadsheet would take for a formula gets an apostrophe, and so stays text. */
+export const formatRows = (rows: (string | number)[][]): string =>
+  `${Papa.unparse(rows, { escapeFormulae: /^(?![+-]?\d+(\.\d+)?$)(\s*[=+\-@＝＋－＠]|[\t\r])/ })}\r\n`;

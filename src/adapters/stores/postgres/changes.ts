@@ -6,7 +6,9 @@ import { announcementsIn, HEAD_START } from "../../../core/journal/outbox.ts";
 import { signalChanges } from "../../../core/journal/signals.ts";
 import type { Commit } from "../../../core/journal/store.ts";
 import { hash } from "../../../util/text.ts";
+import { auditRow } from "../audit-sql.ts";
 import { tickChange } from "../schedules-sql.ts";
+import { tenantColumn } from "../tenant-column.ts";
 import { threadFacts } from "../thread-index.ts";
 
 /** A change to the indexes, which the function `append_commit` in `schema.ts` makes. */
@@ -26,6 +28,7 @@ export const rowOf = (run: RunSummary) => ({
   id: run.id,
   thread: digest(run.threadId),
   agent: json(run.agent),
+  tenant: tenantColumn(run.tenantId ?? null),
   owner: digest(run.userId),
   key: digest(run.key),
   status: run.status,
@@ -38,7 +41,10 @@ export const rowOf = (run: RunSummary) => ({
 });
 
 /** What a commit does to the indexes. `run` is its run's new summary, if it changes that. */
-export function changesOf({ after, events, fence, owner, tick }: Commit, run: RunSummary | undefined): Change[] {
+export function changesOf(
+  { after, events, fence, owner, tick, audit = [] }: Commit,
+  run: RunSummary | undefined,
+): Change[] {
   const changes = events.flatMap(changesOfEvent);
   if (!run) return changes;
   const row = rowOf(run);
@@ -64,17 +70,19 @@ export function changesOf({ after, events, fence, owner, tick }: Commit, run: Ru
       send_at: each.at + HEAD_START,
     })),
     ...changes,
+    ...audit.map((entry) => ({ do: "audit", ...auditRow(entry) })),
     ...signalChanges(events, run).map((each) => ({ do: "signals", change: each })),
     ...(change ? [post] : []),
   ];
 }
 
-function threadChange({ threadId, userId, updatedAt }: RunSummary, events: JournalEvent[]): Change {
+function threadChange({ threadId, tenantId, userId, updatedAt }: RunSummary, events: JournalEvent[]): Change {
   const { origin, keys, sources } = threadFacts(events);
   const record = { thread: digest(threadId), id: json(threadId), owner: json(userId), origin, updated_at: updatedAt };
   return {
     do: "thread",
     ...record,
+    tenant: tenantColumn(tenantId ?? null),
     keys: keys.length > 0 ? keys.map(digest) : undefined,
     sources: sources.length > 0 ? sources : undefined,
   };

@@ -1,5 +1,6 @@
 import type { RunSummary } from "../../../core/journal/indexes.ts";
 import { StepwellError } from "../../../util/errors.ts";
+import { AUDIT_COLUMNS } from "../audit-sql.ts";
 import type { Database } from "../sqlite-driver.ts";
 import { rowOf } from "./changes.ts";
 import type { Postgres, Query } from "./connection.ts";
@@ -48,6 +49,7 @@ export const VERSION_2_TABLES: Table[] = [
   { name: "waits", select: "SELECT id, run, name, since, until FROM waits ORDER BY n" },
   { name: "pruned", isShared: true },
   { name: "schedules" },
+  { name: "decisions", select: `SELECT ${AUDIT_COLUMNS}, outcome FROM decisions ORDER BY n` },
   { name: "subscriptions", isShared: true },
   {
     name: "outbox",

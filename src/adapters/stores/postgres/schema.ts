@@ -1,4 +1,5 @@
 import { SCHEDULER } from "../../../core/journal/outbox.ts";
+import { AUDIT_COLUMNS, auditTable } from "../audit-sql.ts";
 import { schedulesTable, tickFunction } from "../schedules-sql.ts";
 import { signalFunction, signalTables } from "../signals-sql.ts";
 import { THREAD_FACTS_SQL, threadFacts, UNFINISHED_SQL } from "../thread-index.ts";
@@ -17,8 +18,15 @@ export const AS_VERSION_2 = "SELECT set_config('stepwell.version', '2', true)";
 const TABLES = `
 CREATE TABLE threads (
   n bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, thread text NOT NULL UNIQUE, id text NOT NULL, owner text,
-  origin text NOT NULL, head bigint, due_at float8, updated_at float8 NOT NULL
+  origin text NOT NULL, head bigint, due_at float8, updated_at float8 NOT NULL, tenant text NOT NULL DEFAULT ''
 );
+ALTER TABLE runs ADD tenant text NOT NULL DEFAULT '';
+ALTER TABLE requests ADD tenant text NOT NULL DEFAULT '';
+DROP INDEX runs_key_agent_coalesce_idx;
+CREATE UNIQUE INDEX runs_key ON runs (key, agent, coalesce(owner, ''), tenant) WHERE key IS NOT NULL;
+CREATE INDEX runs_tenant ON runs (tenant, n) WHERE tenant <> '';
+CREATE INDEX runs_tenant_user ON runs (tenant, owner, n) WHERE tenant <> '';
+CREATE INDEX requests_tenant ON requests (tenant, n) WHERE open AND tenant <> '';
 CREATE INDEX ON threads (due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX ON threads (updated_at) WHERE head IS NULL;
 DROP INDEX runs_due_at_idx;
@@ -32,10 +40,13 @@ CREATE TABLE checkpoint_terms (thread bigint, name text, term integer, part inte
 ALTER TABLE checkpoints ALTER body SET STORAGE EXTERNAL;
 CREATE TABLE run_sources (source text, run text COLLATE "C", PRIMARY KEY (source, run));
 CREATE INDEX ON run_sources (run);
-CREATE TABLE pruned (owner text, thread text, id text NOT NULL, last_entry bigint NOT NULL, PRIMARY KEY (owner, thread));
+CREATE TABLE pruned (
+  owner text, thread text, id text NOT NULL, last_entry bigint NOT NULL, tenant text NOT NULL, PRIMARY KEY (owner, thread)
+);
 CREATE TABLE erased (at float8, mark text, PRIMARY KEY (at, mark));
 CREATE INDEX ON pruned (thread);
 ${schedulesTable("postgres")}
+${auditTable("postgres")}
 CREATE TABLE subscriptions (topic text, subscriber text, expires_at float8 NOT NULL, PRIMARY KEY (topic, subscriber));
 DROP INDEX outbox_send_at_idx;
 ALTER TABLE outbox DROP CONSTRAINT outbox_pkey, ADD PRIMARY KEY (n), ALTER send_at TYPE float8 USING 0,
@@ -92,15 +103,20 @@ BEGIN
     BEGIN
       FOR change IN SELECT json_array_elements(_changes) LOOP
         CASE change->>'do'
+        WHEN 'create' THEN PERFORM ${s}.create_run(_run, change);
         WHEN 'thread' THEN PERFORM ${s}.index_thread(_run, change);
         WHEN 'tick' THEN PERFORM ${s}.advance_schedule(change);
         WHEN 'open' THEN
-          INSERT INTO ${s}.requests (id, run, open, body) VALUES (change->>'id', _run, true, change->>'body')
+          INSERT INTO ${s}.requests (id, run, open, body, tenant)
+          SELECT change->>'id', _run, true, change->>'body', tenant FROM ${s}.runs WHERE id = _run
           ON CONFLICT (id) DO UPDATE SET open = true, body = excluded.body;
         WHEN 'publish' THEN
           INSERT INTO ${s}.outbox (subscriber, news, run, agent, key, created_at, send_at)
           SELECT subscriber, topic, _run, change->>'agent', change->>'key', (change->>'at')::float8, (change->>'send_at')::float8
           FROM ${s}.subscriptions WHERE topic = change->>'topic' AND NOT EXISTS (SELECT FROM ${s}.requests WHERE id = change->>'key');
+        WHEN 'audit' THEN
+          INSERT INTO ${s}.decisions (${AUDIT_COLUMNS})
+          SELECT ${AUDIT_COLUMNS} FROM json_populate_record(NULL::${s}.decisions, change) ON CONFLICT DO NOTHING;
         WHEN 'signals' THEN PERFORM ${s}.change_signals(_run, change->'change');
         WHEN 'post' THEN PERFORM ${s}.post_change(_run, change);
         ELSE PERFORM ${s}.apply(_run, change);
@@ -120,6 +136,18 @@ BEGIN
   RETURN 'ok';
 END $$;
 
+CREATE FUNCTION ${s}.create_run(_run text, c json) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+  -- A thread's runs must become visible in the order of their numbers.
+  PERFORM pg_advisory_xact_lock(hashtextextended('${s} thread ' || (c->>'thread'), 0));
+  INSERT INTO ${s}.runs (id, thread, agent, tenant, owner, key, status, due_at, words, summary)
+  VALUES (
+    _run, c->>'thread', c->>'agent', c->>'tenant', c->>'owner', c->>'key', c->>'status', (c->>'due_at')::float8,
+    c->>'words', c->>'summary'
+  ) ON CONFLICT DO NOTHING;
+  IF NOT FOUND THEN RAISE 'duplicate'; END IF;
+END $$;
+
 CREATE FUNCTION ${s}.post_change(_run text, c json) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
   IF NOT (SELECT is_scheduled FROM ${s}.about) THEN RETURN; END IF;
@@ -135,12 +163,12 @@ DECLARE
   t ${s}.threads;
 BEGIN
   -- This locks the row, so the next statement sees every other change of the thread's runs.
-  INSERT INTO ${s}.threads AS old (thread, id, owner, origin, updated_at)
-  VALUES (c->>'thread', c->>'id', c->>'owner', coalesce(c->>'origin', 'live'), (c->>'updated_at')::float8)
+  INSERT INTO ${s}.threads AS old (thread, id, tenant, owner, origin, updated_at)
+  VALUES (c->>'thread', c->>'id', c->>'tenant', c->>'owner', coalesce(c->>'origin', 'live'), (c->>'updated_at')::float8)
   ON CONFLICT (thread) DO UPDATE SET owner = coalesce(old.owner, excluded.owner), origin = coalesce(c->>'origin', old.origin),
     updated_at = greatest(old.updated_at, excluded.updated_at)
   RETURNING * INTO t;
-  IF t.owner <> c->>'required_owner' THEN RAISE 'forbidden'; END IF;
+  IF t.tenant <> c->>'tenant' OR t.owner <> c->>'required_owner' THEN RAISE 'forbidden'; END IF;
   UPDATE ${s}.threads SET (head, due_at) = (
     SELECT n, due_at FROM ${s}.runs WHERE thread = t.thread AND status IN ${UNFINISHED_SQL}
     AND n >= least(t.head, (SELECT n FROM ${s}.runs WHERE id = _run)) ORDER BY n LIMIT 1
@@ -185,8 +213,8 @@ END $$;`;
 const stringIn = (field: string) => String.raw`substring(first.summary from '"${field}":("(?:[^"\\]|\\.)*")')`;
 
 const INDEX_THREADS = `
-INSERT INTO threads (thread, id, owner, origin, head, due_at, updated_at)
-SELECT t.thread, ${stringIn("threadId")}, ${stringIn("userId")}, 'live', t.head, head.due_at, t.updated_at
+INSERT INTO threads (thread, id, tenant, owner, origin, head, due_at, updated_at)
+SELECT t.thread, ${stringIn("threadId")}, first.tenant, ${stringIn("userId")}, 'live', t.head, head.due_at, t.updated_at
 FROM (
   SELECT thread, coalesce(min(n) FILTER (WHERE owner IS NOT NULL), min(n)) AS first,
     min(n) FILTER (WHERE status IN ${UNFINISHED_SQL}) AS head,
@@ -199,6 +227,7 @@ ON CONFLICT (thread) DO UPDATE SET head = excluded.head, due_at = excluded.due_a
 /** Builds the indexes that version 1 lacks from the runs and the journal, in a transaction that is open. */
 export async function indexThreads(query: Query): Promise<void> {
   await query(INDEX_THREADS);
+  await query("UPDATE requests SET tenant = runs.tenant FROM runs WHERE runs.id = run AND runs.tenant <> ''");
   await query(
     `DECLARE facts CURSOR FOR SELECT run, thread, body FROM runs JOIN commits ON run = id WHERE ${THREAD_FACTS_SQL} ORDER BY n, since`,
   );

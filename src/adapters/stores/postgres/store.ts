@@ -17,11 +17,14 @@ import type {
   Store,
   StoredCommit,
 } from "../../../core/journal/store.ts";
+import { type Assigned, assignTenant } from "../assign-tenant.ts";
+import { sqlAudit } from "../audit-sql.ts";
 import type { CommitRow } from "../blobs.ts";
 import { pack, unpack } from "../blobs.ts";
 import type { Location } from "../location.ts";
 import { selectSchedules, swapSchedule, toSchedules } from "../schedules-sql.ts";
 import { all, type Work } from "../sql.ts";
+import { tenantColumn, tenantIs } from "../tenant-column.ts";
 import type { ThreadRow } from "../thread-index.ts";
 import { isFromHead, toStoredThread } from "../thread-index.ts";
 import { erase, eraseRuns, notePruned, wasErased } from "../user-data.ts";
@@ -50,6 +53,7 @@ export class PostgresStore implements Store {
   readonly feed: PostgresFeed;
   readonly outbox: PostgresOutbox;
   readonly signals: Signals;
+  readonly audit = sqlAudit({ read: (work) => this.#transact(work), write: (work) => this.#transact(work) });
 
   #isCurrent: boolean;
   #migration: Promise<void> | undefined;
@@ -160,7 +164,7 @@ export class PostgresStore implements Store {
   /** Only a process that is about to write asks for a thread's record. */
   async thread(threadId: string): Promise<StoredThread | undefined> {
     await this.migrate();
-    const sql = `SELECT owner, origin, head, updated_at FROM ${this.db.schema}.threads WHERE thread = $1`;
+    const sql = `SELECT tenant, owner, origin, head, updated_at FROM ${this.db.schema}.threads WHERE thread = $1`;
     const [row] = await this.db.query<ThreadRow>(sql, [digest(threadId)]);
     return row && toStoredThread(threadId, row);
   }
@@ -269,9 +273,12 @@ export class PostgresStore implements Store {
 
   async #page<T>(name: string, column: string, query: RunQuery, filters: [string, unknown][]): Promise<T[]> {
     const table = `${this.db.schema}.${name}`;
-    const { newestFirst, limit = null } = query;
+    const { newestFirst, tenantId, limit = null } = query;
+    const hasTenants = tenantId !== undefined && (this.#isCurrent || (await this.#hasBeenMigrated()));
+    if (tenantId && !hasTenants) return [];
     const prefix = asId(query.idPrefix);
     const conditions: typeof filters = [
+      [tenantIs(tenantId), hasTenants ? tenantColumn(tenantId) : undefined],
       ...filters,
       ["id >= ?", prefix],
       ["id < ?", prefix === undefined ? undefined : `${prefix}\u{10ffff}`],
@@ -285,6 +292,13 @@ export class PostgresStore implements Store {
       [limit, ...given.map(([, value]) => value)],
     );
     return rows.map(({ body }) => JSON.parse(body));
+  }
+
+  /** Another process may have done it since this one opened the store. */
+  async #hasBeenMigrated(): Promise<boolean> {
+    const latest = runSteps(this.db.schema).length;
+    this.#isCurrent ||= (await this.db.persist((query) => partVersion(this.db, query, "runs", latest))) === latest;
+    return this.#isCurrent;
   }
 
   async claim(key: string): Promise<Claim | undefined> {
@@ -310,11 +324,9 @@ export class PostgresStore implements Store {
       );
       const ids = [gone.map(({ id }) => id)];
       if (prunedAt !== undefined) {
-        const sql = "SELECT DISTINCT ON (owner) summary FROM runs WHERE thread = $1 AND owner IS NOT NULL";
-        const users = (await query<{ summary: string }>(sql, [thread])).map(
-          ({ summary }) => JSON.parse(summary).userId,
-        );
-        await perform(query, notePruned(threadId, users, prunedAt));
+        const sql = "SELECT DISTINCT ON (owner) summary FROM runs WHERE thread = $1";
+        const runs = (await query<{ summary: string }>(sql, [thread])).map(({ summary }) => JSON.parse(summary));
+        await perform(query, notePruned(runs, prunedAt));
       }
       const refs = await query<{ hash: string }>("DELETE FROM blob_refs WHERE run = ANY($1) RETURNING hash", ids);
       await query(
@@ -342,9 +354,19 @@ export class PostgresStore implements Store {
   /** It takes the lock of memory's writers, so that a write which has begun is deleted too. */
   erase(subject: DataSubject, at: number): Promise<void> {
     return this.#transact(
-      () => erase(subject, at, (id) => all("SELECT 1 FROM threads WHERE thread = ?", digest(id))),
+      () => erase(subject, at, (id) => all("SELECT tenant FROM threads WHERE thread = ?", digest(id))),
       "memory",
     );
+  }
+
+  /** Gives a tenant to all that has none. */
+  assignTenant(tenantId: string): Promise<Assigned> {
+    return this.#transact(function* () {
+      yield* all(AS_VERSION_2);
+      // In the order in which an append takes them.
+      yield* all("LOCK leases, runs");
+      return yield* assignTenant("postgres", tenantId);
+    }, "migration");
   }
 
   eraseRuns(dropped: DroppedRuns, at: number): Promise<void> {

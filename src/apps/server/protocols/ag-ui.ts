@@ -72,7 +72,7 @@ async function begin(
   const turn = messages.findLastIndex(({ role }) => role === "user");
   const decisions: [string, Decision][] = [];
   for (const entry of resume) {
-    const request = await findRequest(session.service.parts.store, entry.interruptId);
+    const request = await findRequest(session.store, entry.interruptId);
     // Another user's request gets the same error as a missing one, whatever its kind.
     if (!request || (await session.summary(request.runId).catch(() => undefined))?.threadId !== threadId)
       throw notFound("request", entry.interruptId);
@@ -127,12 +127,12 @@ const APPROVAL = {
 
 /** A client cannot send a message while it has an interrupt, so it gets none that only somebody else can resolve. */
 function outcomeOf(caller: Caller, finish: Finish): object | undefined {
-  const { status, requests, userId } = finish.run;
+  const { status, requests } = finish.run;
   // The client has not been sent the calls of frontend tools while they wait for approval.
   const hidden: ReadonlySet<string | undefined> = finish.onClient;
   const pendingToolCallIds = requests.filter(isOnClient).map(callIdOf);
   const interrupts = requests
-    .filter(({ kind }) => kind !== "client_tool" && (kind === "question" || mayApprove(caller, userId)))
+    .filter(({ kind }) => kind !== "client_tool" && (kind === "question" || mayApprove(caller, finish.run)))
     .map(({ id, kind, question: message, tool, input, toolCallId, schema, expiresAt }) => ({
       id,
       reason:

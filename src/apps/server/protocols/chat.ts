@@ -20,7 +20,7 @@ export interface Exchange {
 
 /** The open requests of a thread that `session.thread()` has allowed, the oldest first. */
 export async function openRequests(session: Session, threadId: string): Promise<Request[]> {
-  const open = await session.service.parts.store.requests({ threadId, open: true });
+  const open = await session.store.requests({ threadId, open: true });
   return open.filter(isInChat);
 }
 
@@ -32,7 +32,8 @@ const isInChat = ({ kind }: Request) => kind !== "escalation" && kind !== "block
  * something since, that of a run in the background. While an operator has the thread, messages are for the operator.
  */
 async function questionFor(session: Session, threadId: string, open: Request[]): Promise<Request | undefined> {
-  const { store, runtime } = session.service.parts;
+  const { store } = session;
+  const { runtime } = session.service.parts;
   const questions = open.filter(({ kind }) => kind === "question");
   if (questions.length === 0 || (await runtime.takeover(threadId))) return undefined;
   const [paused] = await session.runs({ threadId, status: ["paused"], limit: 1 });
@@ -149,8 +150,8 @@ export async function decide(
 
 /** The run of a request, which must be in this thread. */
 async function runOfRequest(session: Session, threadId: string, requestId: string): Promise<string> {
-  const request = await findRequest(session.service.parts.store, requestId);
-  const run = request && (await findRun(session.service.parts.store, request.runId));
-  if (run?.threadId === threadId && maySee(session.caller, run.userId)) return run.id;
+  const request = await findRequest(session.store, requestId);
+  const run = request && (await findRun(session.store, request.runId));
+  if (run?.threadId === threadId && maySee(session.caller, run)) return run.id;
   throw notFound("request", requestId);
 }

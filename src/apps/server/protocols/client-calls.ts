@@ -87,7 +87,7 @@ export async function endClientCalls(session: Session, requests: readonly Reques
 async function onlyWaitsForClient(session: Session, runId: string): Promise<boolean> {
   const summary = await session.summary(runId);
   if (summary.kind !== "agent" || summary.status !== "paused") return false;
-  const { run, thread } = await loadThread(session.service.parts.store, summary);
+  const { run, thread } = await loadThread(session.store, summary);
   const { background, unanswered, turnCount } = thread.root;
   const requests = [...run.requests.values()];
   return (

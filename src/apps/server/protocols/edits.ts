@@ -87,10 +87,12 @@ async function revisit(session: Session, message: Identified, intent: Intent): P
   const earlier = latest.requestId === undefined ? [] : await beforeAnswer(session, run.id, latest.requestId);
   // With the keys, a copy of this request that is in flight too does not drop the run that this one starts.
   const rewind = { before: run.id, key: rewindKey(intent) ?? nextKey };
-  const { runtime, store } = session.service.parts;
+  const { store } = session;
+  const { runtime } = session.service.parts;
   await requireNoOperatorMessage(store, threadId, rewind);
   await runtime.rewind(threadId, rewind);
-  if (earlier.length > 0) await runtime.seed(threadId, earlier, { userId: run.userId, key: nextKey });
+  if (earlier.length > 0)
+    await runtime.seed(threadId, earlier, { tenantId: run.tenantId, userId: run.userId, key: nextKey });
   return submitMessage(session, { ...message, key: nextKey });
 }
 
@@ -102,7 +104,7 @@ const rewindKey = ({ requestId }: Intent) => (requestId === undefined ? undefine
  */
 async function isRetry(session: Session, { threadId }: Identified, { run }: Version, intent: Intent): Promise<boolean> {
   const { action } = intent;
-  const { store } = session.service.parts;
+  const { store } = session;
   if (action === "send") return true;
   if (await isDropped(store, run)) return false;
   if (action === undefined) return true;
@@ -130,7 +132,7 @@ async function latestVersion(
   { action }: Intent,
 ): Promise<Version | undefined> {
   const { threadId, messageId, parts } = message;
-  const { store } = session.service.parts;
+  const { store } = session;
   let [run, nextKey]: [RunSummary | undefined, string] = [undefined, ""];
   for (let version = 1; ; version++) {
     nextKey = versionKey(message, version);
@@ -165,7 +167,7 @@ async function latestVersion(
 
 /** A rewind drops whole runs. For an answer in the middle of one, these messages put back what was said before it. */
 async function beforeAnswer(session: Session, runId: string, requestId: string) {
-  const { header, records } = await RunView.read(session.service.parts.store, runId);
+  const { header, records } = await RunView.read(session.store, runId);
   // What is put back counts as the user's own words, which the input of a schedule, a reminder or an outsider is not.
   const messages: unknown[] = header.schedule || header.untrusted ? [] : [...messagesOf(header.input)];
   const questions = new Map<string, string>();

@@ -66,7 +66,8 @@ class RunReader {
   }
 
   static async of(session: Session, run: RunSummary): Promise<RunReader> {
-    const { store, agents } = session.service.parts;
+    const { store } = session;
+    const { agents } = session.service.parts;
     const header = await readHeader(store, run.id);
     if (!header.type) throw notFound("run", run.id);
     const shown = (message: Message) =>
@@ -130,7 +131,7 @@ export async function historyOf({
   for (let size = 0; page.length < limit && size < PAGE_SIZE; ) {
     const runs = await session.runs({ threadId, newestFirst: true, after, limit: Math.min(limit - page.length, 50) });
     if (runs.length === 0) break;
-    const dropped = await droppedRuns(session.service.parts.store, runs);
+    const dropped = await droppedRuns(session.store, runs);
     for (const { id } of runs) {
       if (size >= PAGE_SIZE) break;
       after = id;
@@ -148,7 +149,7 @@ export async function historyOf({
 
 /** The ids of the runs that a rewind has dropped. No client can have those of a copy, which were dropped from the start. */
 async function droppedBy(session: Session, { id, threadId }: RunSummary): Promise<string[]> {
-  const { store } = session.service.parts;
+  const { store } = session;
   const { rewind, isCopy } = await readHeader(store, id);
   const runIds: string[] = [];
   if (!rewind || isCopy) return runIds;
@@ -170,7 +171,7 @@ export async function* runUpdates(
 ): AsyncGenerator<Numbered<RunUpdate | RunsDropped>[]> {
   const { id: runId, createdAt } = run;
   if (run.kind === REWIND) return yield [{ event: { type: "dropped", runIds: await droppedBy(session, run) } }];
-  if (run.kind === "takeover" || (await isDropped(session.service.parts.store, run))) return;
+  if (run.kind === "takeover" || (await isDropped(session.store, run))) return;
   const reader = await RunReader.of(session, run);
   const { view } = reader;
   let [sent, state] = [new Map<string, string>(), ""];

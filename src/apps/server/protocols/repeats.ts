@@ -48,7 +48,7 @@ const RECENT = { runs: 500, answered: 5 };
 
 /** A run's events, without the data of its files. */
 export const readWithoutFiles = (session: Session, runId: string): Promise<JournalEvent[]> =>
-  session.service.parts.store.read(runId, 0, undefined, isFileData);
+  session.store.read(runId, 0, undefined, isFileData);
 
 const keyOf = ({ threadId, messageId, userId }: ChatMessage, ...more: unknown[]) =>
   `chat ${hash(JSON.stringify([threadId, messageId, userId, ...more]), 32)}`;
@@ -63,7 +63,7 @@ export async function isInputOf(
   message: ChatMessage,
   runId: string,
 ): Promise<boolean> {
-  const header = await readHeader(session.service.parts.store, runId);
+  const header = await readHeader(session.store, runId);
   const text = inputText(header.input, header.kind);
   const start = text.lastIndexOf(CONTEXT_HEADING);
   return [message.context, start < 0 ? undefined : text.slice(start)].some((context) =>

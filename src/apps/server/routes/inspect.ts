@@ -44,7 +44,7 @@ function isHealthy({ status, error, stopReason, requests }: Run, spans: Span[]):
 /** A run without the strings from its `deps`. */
 async function viewOf(session: Session, runId: string): Promise<RunView> {
   const { id } = await session.summary(runId);
-  const run = { id, events: await session.service.parts.store.read(id) };
+  const run = { id, events: await session.store.read(id) };
   return new RunView(blankRun(run, markedSecrets([run])));
 }
 
@@ -52,7 +52,11 @@ export const INSPECT_ROUTES = [
   route({
     at: "GET /v1/me",
     summary: "Who the caller is, what they may do, and whether the server has a memory.",
-    handle: ({ session }) => ({ ...session.caller, hasMemory: session.service.parts.memory !== undefined }),
+    handle: ({ session }) => ({
+      ...session.caller,
+      data: undefined,
+      hasMemory: session.service.parts.memory !== undefined,
+    }),
   }),
   route({
     at: "GET /v1/agents",
@@ -71,7 +75,8 @@ export const INSPECT_ROUTES = [
     isForAdmins: true,
     isForStudio: true,
     async handle({ session, id }): Promise<Trace> {
-      const { store, agents } = session.service.parts;
+      const { store } = session;
+      const { agents } = session.service.parts;
       const view = await viewOf(session, id);
       const { run, header, spans } = view;
       const shape = shapeOfGraph(agents.find(({ name }) => name === run.agent) ?? {});
@@ -101,15 +106,14 @@ export const INSPECT_ROUTES = [
     summary: "The exact request that the model was sent at a path.",
     isForAdmins: true,
     query: PATH,
-    handle: async ({ session, id, query }) =>
-      requestAt(session.service.parts.store, await session.summary(id), query.path),
+    handle: async ({ session, id, query }) => requestAt(session.store, await session.summary(id), query.path),
   }),
   route({
     at: "GET /v1/runs/:id/recording",
     summary: "A run as a file to replay, with secrets taken out.",
     isForAdmins: true,
     handle: async ({ session, id }) =>
-      new Response(toFile(await record(session.service.parts.store, id)), {
+      new Response(toFile(await record(session.store, id)), {
         headers: { "content-type": "application/json" },
       }),
   }),
@@ -128,6 +132,6 @@ export const INSPECT_ROUTES = [
     isForAdmins: true,
     isForStudio: true,
     query: z.strictObject({ days: z.coerce.number().int().min(1).max(366).default(30) }),
-    handle: ({ session, query }) => spendingOf(session.service.parts.store, query.days),
+    handle: ({ session, query }) => spendingOf(session.store, query.days),
   }),
 ];

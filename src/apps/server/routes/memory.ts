@@ -18,9 +18,22 @@ function memoryOf({ service }: Session): Memory {
 async function entryOf(session: Session, named: string | undefined, id: string): Promise<Entry> {
   const userId = session.userOf(named) ?? session.caller.userId;
   if (userId === undefined) throw new StepwellError("invalid_query", "Name whose entry it is, with userId.");
-  const [entry] = await memoryOf(session).list({ userId, id });
+  const [entry] = await memoryOf(session).list({ tenantId: session.tenantId ?? null, userId, id });
   if (entry) return entry;
   throw notFound("entry", id);
+}
+
+/** Those with one user id, or all, of whom the caller may read. */
+async function ownersFor(
+  session: Session,
+  userId: string | undefined,
+): Promise<{ tenantId: string | null; userId: string }[]> {
+  const [{ tenantId }, memory] = [session, memoryOf(session)];
+  if (tenantId !== undefined)
+    return (userId === undefined ? await memory.users({ tenantId }) : [userId]).map((userId) => ({ tenantId, userId }));
+  return (await memory.owners()).flatMap((owner) =>
+    (userId ?? owner.userId) === owner.userId ? { tenantId: null, ...owner } : [],
+  );
 }
 
 export const MEMORY_ROUTES = [
@@ -29,12 +42,13 @@ export const MEMORY_ROUTES = [
     summary: "List what is remembered, the newest first, or search it. Paging takes a userId.",
     query: PAGE.extend({ ...OWNER, search: NAME.optional() }),
     async handle({ session, query: { userId: named, search, limit, after } }) {
-      const [own, memory] = [session.userOf(named), memoryOf(session)];
-      const users = own === undefined ? (await memory.users()).slice(0, MAX_USERS) : [own];
-      const found = users.map(
-        (userId): Promise<(Entry & { score?: number })[]> =>
-          search ? memory.recall({ userId, query: search, limit }) : memory.list({ userId, limit, after }),
-      );
+      const memory = memoryOf(session);
+      const found = (await ownersFor(session, session.userOf(named)))
+        .slice(0, MAX_USERS)
+        .map(
+          (owner): Promise<(Entry & { score?: number })[]> =>
+            search ? memory.recall({ ...owner, query: search, limit }) : memory.list({ ...owner, limit, after }),
+        );
       return (await Promise.all(found))
         .flat()
         .sort((a, b) => (b.score ?? b.savedAt) - (a.score ?? a.savedAt))
@@ -46,10 +60,10 @@ export const MEMORY_ROUTES = [
     summary: "Forget an entry. Removing a rule that is in force takes an admin.",
     query: z.strictObject(OWNER),
     async handle({ session, id, query }) {
-      const { userId, kind, pending } = await entryOf(session, query.userId, id);
+      const { tenantId = null, userId, kind, pending } = await entryOf(session, query.userId, id);
       if (kind === "procedural" && !pending && !session.caller.admin)
         throw new StepwellError("not_allowed", "Only an admin may remove a rule that is in force.");
-      return { deleted: (await memoryOf(session).forget({ userId, id })) > 0 };
+      return { deleted: (await memoryOf(session).forget({ tenantId, userId, id })) > 0 };
     },
   }),
   route({
@@ -58,10 +72,10 @@ export const MEMORY_ROUTES = [
     query: z.strictObject(OWNER),
     body: z.strictObject({ approve: z.boolean(), version: z.int() }),
     async handle({ session, id, query, body }) {
-      const { userId } = await entryOf(session, query.userId, id);
-      if (!mayApprove(session.caller, userId))
+      const { tenantId, userId } = await entryOf(session, query.userId, id);
+      if (!mayApprove(session.caller, { tenantId, userId }))
         throw new StepwellError("not_allowed", "Reviewing takes the right to approve.");
-      await memoryOf(session).review({ userId, id, ...body });
+      await memoryOf(session).review({ tenantId: tenantId ?? null, userId, id, ...body });
       return { approved: body.approve };
     },
   }),

@@ -79,9 +79,7 @@ export const RUN_ROUTES = [
       const position = new Position(id, after);
       // A 204 stops a browser's EventSource from reconnecting for ever.
       const count =
-        after &&
-        isOver(status) &&
-        (await service.parts.store.read(id)).flatMap((stored) => eventsOf(stored, id)).length;
+        after && isOver(status) && (await session.store.read(id)).flatMap((stored) => eventsOf(stored, id)).length;
       if (count && Number.parseInt(String(after), 10) >= count) return new Response(null, { status: 204 });
       return sse(async function* (signal) {
         for await (const batch of session.events(id, { position, signal, throughPauses: query.throughPauses }))

@@ -1,9 +1,9 @@
-// A schedule spends money with nobody there, and its id is shared by all users, so schedules are for admins.
+// A schedule spends money with nobody there, and its id is shared by all of a tenant's users, so schedules are for admins.
 // Other callers list and remove the reminders of their own conversations.
 
 import { z } from "zod";
 import type { ScheduleQuery } from "../../../core/journal/schedules.ts";
-import { type Schedule, toSchedule } from "../../../core/runtime/schedules/schedule.ts";
+import { type Schedule, schedulePage } from "../../../core/runtime/schedules/schedule.ts";
 import { safeFailure } from "../../../util/safe-error.ts";
 import { notFound } from "../errors.ts";
 import { acceptInput } from "../input.ts";
@@ -21,6 +21,7 @@ const SCHEDULE = z.looseObject({
   at: number.optional(),
   nextAt: number.optional(),
   threadId: text.optional(),
+  tenantId: text.optional(),
   userId: text.optional(),
   lastRunId: text.optional(),
   setBy: text.optional().describe("Of a reminder: the run that set it."),
@@ -32,7 +33,7 @@ const SCHEDULE = z.looseObject({
 async function visible(session: Session, query: ScheduleQuery): Promise<Schedule[]> {
   const { admin } = session.caller;
   const allowed = { ...query, userId: session.userOf(query.userId), setBy: admin ? undefined : (true as const) };
-  const found = (await session.service.parts.store.schedules(allowed)).map(toSchedule);
+  const found = await schedulePage(session.store, allowed);
   return admin
     ? found
     : found.map((each) => ({ ...each, data: undefined, error: each.error && safeFailure(each.error) }));
@@ -60,9 +61,8 @@ export const SCHEDULE_ROUTES = [
     async handle({ session, body: { agent: name, input, ...options } }) {
       const { runtime, launch } = session.service.parts;
       const agent = session.agent(name);
-      const thread = options.threadId === undefined ? undefined : await session.thread(options.threadId);
-      const userId = options.userId ?? thread?.owner ?? session.caller.userId;
-      return runtime.schedule(agent, acceptInput(agent, input), { ...options, userId, launch });
+      const owner = await session.ownerFor(options);
+      return runtime.schedule(agent, acceptInput(agent, input), { ...options, ...owner, launch });
     },
   }),
   route({
@@ -77,8 +77,10 @@ export const SCHEDULE_ROUTES = [
     at: "DELETE /v1/schedules/:id",
     summary: "Remove a schedule, or one's own reminder. A run that it has started goes on.",
     async handle({ session, id }) {
-      if ((await visible(session, { id, withFinished: true })).length === 0) throw notFound("schedule", id);
-      return { deleted: await session.service.parts.runtime.unschedule(id) };
+      const tenantId = session.tenantId ?? undefined;
+      if ((await visible(session, { id, tenantId: tenantId ?? null, withFinished: true })).length === 0)
+        throw notFound("schedule", id);
+      return { deleted: await session.service.parts.runtime.unschedule(id, { tenantId }) };
     },
   }),
 ];

@@ -35,6 +35,7 @@ const COMMON = {
   id: text,
   threadId: text,
   agent: text,
+  tenantId: text.optional(),
   userId: text.optional(),
   status: STATUS,
   usage: USAGE,

@@ -70,7 +70,8 @@ export const THREAD_ROUTES = [
     body: z.strictObject({ before: NAME, key: NAME.optional() }),
     returns: z.object({ rewound: z.literal(true) }),
     async handle({ session, id, body }) {
-      const { runtime, store } = session.service.parts;
+      const { store } = session;
+      const { runtime } = session.service.parts;
       await existing(session, id);
       if (!session.caller.admin) await requireNoOperatorMessage(store, id, body);
       await runtime.rewind(id, body);

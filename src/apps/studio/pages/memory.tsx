@@ -15,9 +15,11 @@ export function MemoryPage({ me }: { me: Me }) {
   const forget = (entry: Entry) =>
     confirm(`Forget this for good?\n\n${entry.text.slice(0, 300)}`) &&
     act(() => api.forget(entry.id, entry).then(entries.reload));
-  const approve = ({ id, userId, version }: Entry) =>
+  const approve = ({ id, tenantId, userId, version }: Entry) =>
     act(() =>
-      api.request("POST", `memory/${id}`, { query: { userId }, body: { approve: true, version } }).then(entries.reload),
+      api
+        .request("POST", `memory/${id}`, { query: { tenantId, userId }, body: { approve: true, version } })
+        .then(entries.reload),
     );
 
   return (

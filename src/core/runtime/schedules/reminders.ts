@@ -34,8 +34,8 @@ export function remindersFor(
   { attempt, isTainted, deps }: ReminderSetter,
 ): Reminders {
   const { store, host } = context;
-  const { threadId, userId, data, launch, hasDeps } = run.header;
-  const own = { threadId, setBy: true } as const;
+  const { threadId, tenantId, userId, data, launch, hasDeps } = run.header;
+  const own = { threadId, tenantId: tenantId ?? null, setBy: true } as const;
   let count = 0;
 
   async function refuseUnlessLive(): Promise<void> {
@@ -49,20 +49,20 @@ export function remindersFor(
   async function set(request: Parameters<Reminders["set"]>[0]): Promise<Reminder> {
     const id = REMINDER_PREFIX + hash(`${run.id} ${attempt.idempotencyKey} ${count++}`, 16);
     await refuseUnlessLive();
-    const earlier = await findSchedule(store, id);
+    const earlier = await findSchedule(store, { id, tenantId });
     if (earlier) return { ...toReminder(earlier), text: String(earlier.message.input ?? request.text) };
     const { text, at } = readRequest(request, host.now());
     const depth = (await depthOf(store, run.header)) + 1;
     if (depth > MAX_IN_A_ROW) throw new Error(`At most ${MAX_IN_A_ROW} reminders may each be set by the one before.`);
     // An agent reads any text. A workflow may have a schema that takes none.
     if (definition.kind === "workflow") await definition.accept(text, host.id);
-    const addressee = { agent: definition.name, threadId, userId };
+    const addressee = { agent: definition.name, threadId, tenantId, userId };
     const given = { input: text, data, launch, hasDeps, untrusted: isTainted() || undefined };
     const message = await screened(context, definition, addressee, given, { deps, signal: attempt.signal });
     attempt.signal.throwIfAborted();
     const fields = { id, generation: "0", ...addressee, timing: { at }, message, nextAt: at, dueAt: at };
     const created = { ...fields, setBy: run.id, depth, createdAt: host.now() };
-    return toReminder(await saveSchedule(context, id, (old) => old ?? created));
+    return toReminder(await saveSchedule(context, { id, tenantId }, (old) => old ?? created));
   }
 
   return {

@@ -17,29 +17,32 @@ interface Parts {
 /** A row before it is given its revision. */
 export type ScheduleFields = Omit<StoredSchedule, "revision">;
 
+/** What tells one schedule from all others. */
+type ScheduleName = Pick<StoredSchedule, "id" | "tenantId">;
+
 const LIMITS: ScheduleLimits = { threadId: 100, userId: 1000 };
 /** The most characters that a schedule's row may have as JSON. */
 const MAX_SIZE = 1_000_000;
 
 /** A schedule's row, even if it has finished. */
-export const findSchedule = async (store: Store, id: string): Promise<StoredSchedule | undefined> =>
-  (await store.schedules({ id, withFinished: true }))[0];
+export const findSchedule = async (store: Store, { id, tenantId }: ScheduleName): Promise<StoredSchedule | undefined> =>
+  (await store.schedules({ id, tenantId: tenantId ?? null, withFinished: true }))[0];
 
 /** Stores what `change` makes of a schedule's row, within the limits. It starts over if a tick or a caller gets in between. */
 export async function saveSchedule(
   { store, host }: Parts,
-  id: string,
+  name: ScheduleName,
   change: (old: StoredSchedule | undefined) => ScheduleFields,
 ): Promise<StoredSchedule> {
   for (;;) {
-    const old = await findSchedule(store, id);
+    const old = await findSchedule(store, name);
     const next = { ...change(old), revision: old?.revision ?? "" };
     const text = canonical(toJson(next));
     if (old && text === canonical(toJson(old))) return old;
     if (text.length > MAX_SIZE)
       throw new StepwellError("invalid_input", "A schedule holds at most 1 MB. Give it the id of what is larger.");
     next.revision = host.id();
-    const result = await store.swapSchedule({ id, expected: old?.revision, next }, LIMITS);
+    const result = await store.swapSchedule({ ...name, expected: old?.revision, next }, LIMITS);
     if (result === "ok") return next;
     if (result === "changed") continue;
     const message = `A ${result === "threadId" ? "thread" : "user"} has at most ${LIMITS[result]} schedules and reminders. Remove one first.`;
@@ -53,8 +56,8 @@ export async function removeSchedules(store: Store, query: ScheduleQuery): Promi
   for (;;) {
     const rows = await store.schedules({ ...query, withFinished: true, limit: 100 });
     if (rows.length === 0) return wasPending;
-    for (const { id, revision, nextAt } of rows)
-      if ((await store.swapSchedule({ id, expected: revision, next: undefined })) === "ok")
+    for (const { id, tenantId, revision, nextAt } of rows)
+      if ((await store.swapSchedule({ id, tenantId, expected: revision, next: undefined })) === "ok")
         wasPending ||= nextAt !== undefined;
   }
 }
@@ -79,8 +82,9 @@ export const affectsSchedules = (run: RunState): boolean =>
 export async function settleSchedules({ store, host }: Parts, run: RunState): Promise<void> {
   if (!affectsSchedules(run)) return;
   if (wasCancelled(run)) await removeRemindersOf({ store }, [run.id]);
-  const row = run.header.schedule && (await findSchedule(store, run.header.schedule.id));
+  const { schedule, tenantId } = run.header;
+  const row = schedule && (await findSchedule(store, { id: schedule.id, tenantId }));
   if (row?.lastRunId !== run.id || row.dueAt === row.nextAt || row.error) return;
   const next = { ...row, dueAt: row.nextAt, revision: host.id() };
-  await store.swapSchedule({ id: row.id, expected: row.revision, next });
+  await store.swapSchedule({ id: row.id, tenantId, expected: row.revision, next });
 }

@@ -1,14 +1,16 @@
 // `runtime.schedule()` and `runtime.schedules()`.
 
 import type { Failure } from "../../../util/errors.ts";
-import { invalidOption, StepwellError } from "../../../util/errors.ts";
+import { invalidOption } from "../../../util/errors.ts";
 import type { Json } from "../../../util/json.ts";
 import { canonical, toJson } from "../../../util/json.ts";
 import { checkOptions, pageSize } from "../../../util/options.ts";
 import type { Definition } from "../../call/definition.ts";
-import type { ScheduledMessage, StoredSchedule } from "../../journal/schedules.ts";
+import type { ScheduledMessage, ScheduleQuery, StoredSchedule } from "../../journal/schedules.ts";
+import type { Store } from "../../journal/store.ts";
 import type { RuntimeContext } from "../context.ts";
-import { checkStartOptions, type StartOptions } from "../start-options.ts";
+import { checkOwner } from "../ownership.ts";
+import { checkStartOptions, checkTenantId, type StartOptions } from "../start-options.ts";
 import { screened } from "./message.ts";
 import { saveSchedule } from "./rows.ts";
 import { readTiming, type TimingOptions, tickAfter } from "./timing.ts";
@@ -16,8 +18,8 @@ import { readTiming, type TimingOptions, tickAfter } from "./timing.ts";
 /** When a schedule is due, and how its runs are started. Without a `threadId`, each run has a thread of its own. */
 export interface ScheduleOptions
   extends TimingOptions,
-    Pick<StartOptions, "threadId" | "userId" | "data" | "untrusted" | "ifBusy" | "launch"> {
-  /** Scheduling an id that exists replaces that schedule. By default it gets a new one. */
+    Pick<StartOptions, "threadId" | "tenantId" | "userId" | "data" | "untrusted" | "ifBusy" | "launch"> {
+  /** Scheduling an id that its tenant has replaces that schedule. By default it gets a new one. */
   id?: string;
 }
 
@@ -33,6 +35,7 @@ export interface Schedule {
   /** The next tick. It is in the past while that tick waits, and absent if a single time has had its run. */
   nextAt?: number;
   threadId?: string;
+  tenantId?: string;
   userId?: string;
   data?: Json;
   lastRunId?: string;
@@ -47,13 +50,26 @@ export interface Schedule {
 export interface ScheduleFilter {
   agent?: string;
   threadId?: string;
+  tenantId?: string;
   userId?: string;
   after?: string;
   /** Default 100. */
   limit?: number;
 }
 
-const OPTIONS = ["id", "cron", "timeZone", "at", "threadId", "userId", "data", "untrusted", "ifBusy", "launch"];
+const OPTIONS = [
+  "id",
+  "cron",
+  "timeZone",
+  "at",
+  "threadId",
+  "tenantId",
+  "userId",
+  "data",
+  "untrusted",
+  "ifBusy",
+  "launch",
+];
 const MAX_ID = 200;
 
 /** The ids of reminders begin with this, and no other does. */
@@ -67,17 +83,13 @@ export async function schedule(
   options: ScheduleOptions,
 ): Promise<Schedule> {
   const { store, host } = context;
-  const { id = host.id(), threadId, userId, data, untrusted, ifBusy, launch } = checked(options);
+  const { id = host.id(), threadId, tenantId, userId, data, untrusted, ifBusy, launch } = checked(options);
   const timing = await readTiming(options, host.now());
   const input = await definition.accept(given, host.id);
   await definition.preflight?.(context.model);
-  const owner = threadId === undefined || userId === undefined ? undefined : (await store.thread(threadId))?.owner;
-  if (owner !== undefined && owner !== userId) {
-    const text = `The thread "${threadId}" belongs to another user. Use another threadId.`;
-    throw new StepwellError("thread_forbidden", text, { value: threadId });
-  }
+  if (threadId !== undefined) await checkOwner(store, { threadId, tenantId, userId });
 
-  const addressee = { agent: definition.name, threadId, userId };
+  const addressee = { agent: definition.name, threadId, tenantId, userId };
   const message: ScheduledMessage = await screened(context, definition, addressee, {
     input,
     data: toJson(data),
@@ -92,7 +104,7 @@ export async function schedule(
     () => undefined,
   );
   const first = timing.at ?? (await tickAfter(timing, host.now()));
-  const saved = await saveSchedule(context, id, (old) => {
+  const saved = await saveSchedule(context, { id, tenantId }, (old) => {
     // A program that schedules at every start must neither lose a tick that was missed, nor get a finished one again.
     const kept = old && canonical(old.timing) === canonical(timing) ? old : undefined;
     const nextAt = kept ? kept.nextAt : first;
@@ -129,17 +141,40 @@ function checked(options: ScheduleOptions): ScheduleOptions {
 }
 
 /** A page of the schedules that have a tick to come, by id. */
-export async function listSchedules({ store }: RuntimeContext, filter: ScheduleFilter): Promise<Schedule[]> {
-  checkOptions(filter, ["agent", "threadId", "userId", "after", "limit"], "schedules()");
+export async function listSchedules(store: Store, filter: ScheduleFilter): Promise<Schedule[]> {
+  checkOptions(filter, ["agent", "threadId", "tenantId", "userId", "after", "limit"], "schedules()");
   const { agent, limit = 100, ...query } = filter;
   const agents = agent === undefined ? undefined : [agent];
-  return (await store.schedules({ ...query, agents, limit: pageSize(limit) })).map(toSchedule);
+  checkTenantId(query.tenantId);
+  return schedulePage(store, { ...query, agents, limit: pageSize(limit) });
+}
+
+/** The next page begins after an id, so a page takes every tenant's schedule with its last id, even past the limit. */
+export async function schedulePage(store: Store, query: ScheduleQuery): Promise<Schedule[]> {
+  const page = await store.schedules(query);
+  const id = page.length === query.limit ? page.at(-1)?.id : undefined;
+  const last = id === undefined ? [] : await store.schedules({ ...query, id, limit: undefined });
+  return [...page.filter((row) => row.id !== id), ...last].map(toSchedule);
 }
 
 /** A row as users see it. */
-export function toSchedule(row: StoredSchedule): Schedule {
-  const { id, agent, timing, nextAt, threadId, userId, lastRunId, setBy, error, createdAt } = row;
+function toSchedule(row: StoredSchedule): Schedule {
+  const { id, agent, timing, nextAt, threadId, tenantId, userId, lastRunId, setBy, error, createdAt } = row;
   const { input, data } = row.message;
-  const shown = { id, agent, input, ...timing, nextAt, threadId, userId, data, lastRunId, setBy, error, createdAt };
+  const shown = {
+    id,
+    agent,
+    input,
+    ...timing,
+    nextAt,
+    threadId,
+    tenantId,
+    userId,
+    data,
+    lastRunId,
+    setBy,
+    error,
+    createdAt,
+  };
   return toJson(shown) as unknown as Schedule;
 }

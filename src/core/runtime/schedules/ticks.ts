@@ -77,7 +77,7 @@ async function postpone(context: RuntimeContext, row: StoredSchedule, error: Sto
 }
 
 async function startRun(context: RuntimeContext, definition: Definition, row: StoredSchedule): Promise<void> {
-  const { id, generation, threadId, userId, setBy, depth } = row;
+  const { id, generation, threadId, tenantId, userId, setBy, depth } = row;
   const at = Number(row.nextAt);
   if (row.message.isCheckable) await definition.accept(row.message.input, context.host.id);
   // A deploy may have given the agent its first guard.
@@ -93,7 +93,16 @@ async function startRun(context: RuntimeContext, definition: Definition, row: St
   const message = setBy === undefined ? kept : reminderMessage(kept, row.createdAt);
   const { input, screened: verdicts, secrets, data, untrusted, launch } = message;
   const key = `schedule:${id}:${generation}:${at}`;
-  const options = { threadId, userId, key, data, untrusted, launch, ifBusy: message.ifBusy as IfBusy | undefined };
+  const options = {
+    threadId,
+    tenantId,
+    userId,
+    key,
+    data,
+    untrusted,
+    launch,
+    ifBusy: message.ifBusy as IfBusy | undefined,
+  };
   const header = { input, screened: verdicts, secrets, schedule: { id, at, setBy, depth } };
   const hasDeps = message.hasDeps && { hasDeps: message.hasDeps };
   const caller = { notifications: [], leavesToWorker: true };
@@ -114,6 +123,7 @@ const swapOf = (
   changes: Partial<StoredSchedule> | undefined,
 ): ScheduleSwap => ({
   id: row.id,
+  tenantId: row.tenantId,
   expected: row.revision,
   next: changes && { ...row, ...changes, revision: host.id() },
 });

@@ -33,6 +33,7 @@ export interface Case {
   /** Who the user is and what they want. A model then simulates them until they are done. */
   user?: string;
   data?: Json;
+  tenantId?: string;
   userId?: string;
   /** Decides every approval. Without it the run pauses at the first. */
   approve?: boolean;

@@ -16,8 +16,17 @@ export function toCases(records: readonly unknown[], placeOf: (index: number) =>
       const { id, ...fields } = fieldsOf(record);
       if ((fields.input ?? fields.user ?? fields.recording) === undefined)
         throw new Error(`has no input. It has ${Object.keys(record as object).join(", ") || "no fields"}.`);
-      const { input, user, followUps, data, userId, faults, approve } = fields;
-      const given = { input: input ?? asText(fields.recording), user, followUps, data, userId, faults, approve };
+      const { input, user, followUps, data, tenantId, userId, faults, approve } = fields;
+      const given = {
+        input: input ?? asText(fields.recording),
+        user,
+        followUps,
+        data,
+        tenantId,
+        userId,
+        faults,
+        approve,
+      };
       const base = (id as string) ?? hash(canonical(given), 8);
       if (id !== undefined && seen.has(base)) throw new Error(`has the id "${id}", which an earlier case has too.`);
       const twins = seen.get(base) ?? 0;

@@ -77,6 +77,7 @@ export const FIELDS: Record<string, Reader> = {
   followUps: texts,
   user: text,
   data: json,
+  tenantId: text,
   userId: text,
   approve: truth,
   faults: listOf(aboutTool({ error: text, timeout: truth, output: asIs, times: count }), NAMES),

@@ -1,10 +1,12 @@
 import {
+  checkTenantId,
   defaultStore,
   isMissing,
   type Location,
   openStore,
   RunView,
   readHeader,
+  tenantStore,
   withoutSecrets,
 } from "../../../extend.ts";
 import type { Store } from "../../../index.ts";
@@ -20,6 +22,8 @@ export interface PastRunsOptions {
   store?: Location | Store;
   /** The name of their agent. */
   agent?: string;
+  /** Only this tenant's runs. */
+  tenantId?: string;
   /** These runs, in place of the latest. */
   runIds?: readonly string[];
   /** Default 50. */
@@ -28,11 +32,13 @@ export interface PastRunsOptions {
 
 /** The latest runs that are done, as cases that expect the same calls. The tools' results are replayed, so none runs. */
 export async function pastRuns(options: PastRunsOptions = {}): Promise<Case[]> {
-  checkOptions(options, ["store", "agent", "runIds", "limit"], "pastRuns()");
-  const { store: given = defaultStore(), agent, runIds, limit = 50 } = options;
+  checkOptions(options, ["store", "agent", "tenantId", "runIds", "limit"], "pastRuns()");
+  const { store: given = defaultStore(), agent, tenantId, runIds, limit = 50 } = options;
+  checkTenantId(tenantId);
   if (typeof given === "string" && (await isMissing(given)))
     throw invalidOption(`There is no store at ${withoutSecrets(given)}.`, withoutSecrets(given));
-  const store = await openStore(given);
+  const opened = await openStore(given);
+  const store = tenantStore(opened, tenantId);
   try {
     if (runIds) return await Promise.all(runIds.map(async (id) => caseOf(await record(store, id))));
     const cases: Case[] = [];
@@ -55,19 +61,19 @@ export async function pastRuns(options: PastRunsOptions = {}): Promise<Case[]> {
     }
     return cases;
   } finally {
-    if (store !== given) await store.close();
+    if (opened !== given) await opened.close();
   }
 }
 
 /** A run as a case. Its answer is `recorded`, and not `expected`: the same thing can be said in other words. */
 export function caseOf(recording: Recording): Case {
   const view = new RunView(subjectOf(recording));
-  const { input = "", data, userId } = view.header;
+  const { input = "", data, tenantId, userId } = view.header;
   const calls = view.calls
     .filter((call) => isAppCall(call) && !/^(invalid_input|unknown_tool)$/.test(call.error?.code ?? ""))
     // What is handed to a sub-agent or a script is never worded the same twice. What that then calls counts instead.
     .map(({ toolName, input, isDelegated }) => (isDelegated ? { toolName } : { toolName, input }));
   const stop = view.records.findLast((record) => record.type === "run-ended" || record.type === "run-paused");
   const status = stop?.type === "run-ended" ? "done" : "paused";
-  return { id: view.id, input, data, userId, recording, calls, recorded: stop?.text, status };
+  return { id: view.id, input, data, tenantId, userId, recording, calls, recorded: stop?.text, status };
 }

@@ -1,0 +1,46 @@
+import { z } from "zod";
+import { listDecisions } from "../../../core/runtime/audit.ts";
+import { PAGE, route } from "../route.ts";
+
+const text = z.string();
+
+const DECISION_RECORD = z.looseObject({
+  id: text,
+  requestId: text,
+  runId: text,
+  kind: text,
+  tool: text.optional(),
+  input: z.unknown().optional().describe("Before any edit."),
+  by: text.optional(),
+  at: z.number(),
+  decision: z.looseObject({ approve: z.boolean().optional(), input: z.unknown().optional() }),
+  outcome: z.enum(["pending", "succeeded", "failed", "in-doubt", "not-run"]).optional(),
+  isErased: z.literal(true).optional(),
+});
+
+export const DECISION_ROUTES = [
+  route({
+    at: "GET /v1/decisions",
+    summary: "The audit trail, the oldest first: who has decided what, and what became of the call.",
+    isForAdmins: true,
+    query: PAGE.extend({
+      since: z
+        .union(
+          [
+            z.iso.datetime({ offset: true }),
+            z.iso.date(),
+            z
+              .string()
+              .regex(/^\d{10,15}$/)
+              .transform(Number),
+          ],
+          {
+            error: "Give an ISO date, an ISO time with an offset, or milliseconds since 1970",
+          },
+        )
+        .optional(),
+    }),
+    returns: z.array(DECISION_RECORD),
+    handle: ({ session, query }) => listDecisions(session.store, query),
+  }),
+];

@@ -1,0 +1,88 @@
+// The audit trail. An entry is stored in the same transaction as its decision, and outlives the run.
+
+import { canonical, type Json } from "../../util/json.ts";
+import { hash } from "../../util/text.ts";
+import type { EventOf, JournalEvent, Request, RunHeader, SignalWait, StoredDecision } from "./events.ts";
+import type { TenantFilter } from "./tenants.ts";
+
+/** What became of the call or the step that a decision was about. */
+export type CallOutcome = "pending" | "succeeded" | "failed" | "in-doubt" | "not-run";
+
+/** A decision as the trail keeps it. */
+export interface AuditEntry {
+  id: string;
+  tenantId?: string;
+  /** What stays when the run's user is erased. */
+  facts: Pick<Request, "runId" | "kind" | "tool" | "approvers" | "role"> & {
+    requestId: string;
+    agent: string;
+    by?: string;
+    at: number;
+    isEdit?: true;
+    decision: Pick<StoredDecision, "approve" | "happened" | "limits" | "expired">;
+  };
+  /** What goes then. */
+  details?: Pick<Request, "path" | "description"> &
+    Pick<RunHeader, "threadId" | "userId"> & {
+      input?: Json;
+      question: string;
+      decision: Pick<StoredDecision, "input" | "output" | "answer" | "reason" | "note">;
+    };
+  /** Stored just before the run is deleted. Until then it is read from the journal. */
+  outcome?: CallOutcome;
+}
+
+/** Which entries to list, the oldest first. Every given condition must hold. */
+export interface AuditQuery {
+  tenantId?: TenantFilter;
+  threadId?: string;
+  since?: number;
+  /** The id of the last entry of the previous page. */
+  after?: string;
+  limit?: number;
+}
+
+/** A store's audit trail. Commits add its entries, and `Store.erase` removes their details. */
+export interface Audit {
+  list(query: AuditQuery): Promise<AuditEntry[]>;
+  /** Completes entries whose run is about to be deleted. `owner` is the `subjectKey` of the user with whom their details go. */
+  complete(entries: readonly Pick<AuditEntry, "id" | "outcome">[], owner: string | undefined): Promise<void>;
+}
+
+type DecisionEvent = EventOf<"approved" | "decided" | "settled">;
+
+/** Whether an event may be an entry. An expiry is one only if it approves, since a call then runs that nobody has seen. */
+export const isDecision = (event: JournalEvent): event is DecisionEvent =>
+  (event.type === "approved" || event.type === "settled" || (event.type === "decided" && !event.isSignal)) &&
+  !(event.decision.expired && !event.decision.approve);
+
+/** The id of the request that such an event decides. */
+export const decidedId = (event: DecisionEvent): string =>
+  event.type === "approved" ? event.request.id : event.requestId;
+
+/** The entry for the event at a position in a run's journal. `request` is as it stood before. A browser's result is no decision. */
+export function auditEntry(
+  { tenantId, agent, threadId, userId }: RunHeader,
+  request: Request | SignalWait | undefined,
+  { decision: given, at }: DecisionEvent,
+  position: number,
+): AuditEntry | undefined {
+  if (!request || request.kind === "signal" || request.kind === "client_tool") return undefined;
+  const { id: requestId, runId, kind, tool, approvers, role, path, description, question, input } = request;
+  const { approve, happened, limits, expired, by, output, answer, reason, note } = given;
+  // The last of several approvals stores the arguments that will run, which an earlier approver may have written.
+  const edit = canonical(given.input) === canonical(input) ? undefined : given.input;
+  const isEdit = edit === undefined ? undefined : true;
+  return {
+    id: hash(`${requestId} ${position}`, 24),
+    tenantId,
+    facts: {
+      ...{ requestId, runId, agent, kind, tool, approvers, role, by, at, isEdit },
+      decision: { approve, happened, limits, expired },
+    },
+    details: {
+      ...{ threadId, userId, path, description, question, input },
+      decision: { input: edit, output, answer, reason, note },
+    },
+  };
+}

@@ -1,0 +1,52 @@
+// The order in which a worker picks up due runs, so that one tenant's burst does not keep the others waiting.
+
+import type { RunSummary } from "../journal/indexes.ts";
+
+/** How many of each tenant's runs are kept from one look at the store. */
+const MAX_KEPT = 500;
+
+type Tenant = string | undefined;
+
+/** The due runs of one sweep. Each tenant's go in their order, and the tenants take turns. */
+export class FairQueue {
+  /** Whether the last `load` has left runs out. */
+  hasMore = false;
+  #waiting = new Map<Tenant, RunSummary[]>();
+  /** The runs that have been handed out, and the time of each one's last change then. */
+  #taken = new Map<string, number>();
+  readonly #lastTurn = new Map<Tenant, number>();
+  #turns = 0;
+
+  get isEmpty(): boolean {
+    return this.#waiting.size === 0;
+  }
+
+  /** Replaces what is waiting with the runs that are due now. A run is handed out again only if it has changed. */
+  async load(due: AsyncIterable<RunSummary>): Promise<void> {
+    const [waiting, taken] = [new Map<Tenant, RunSummary[]>(), new Map<string, number>()];
+    this.hasMore = false;
+    for await (const run of due) {
+      const runs = waiting.get(run.tenantId) ?? [];
+      if (this.#taken.get(run.id) === run.updatedAt) taken.set(run.id, run.updatedAt);
+      else if (runs.length === MAX_KEPT) this.hasMore = true;
+      else if (runs.push(run) === 1) waiting.set(run.tenantId, runs);
+    }
+    [this.#waiting, this.#taken] = [waiting, taken];
+  }
+
+  /** The next run of the tenant that has the fewest `executing`, and of those the one whose last turn is the longest ago. */
+  take(executing: readonly RunSummary[]): RunSummary | undefined {
+    const counts = new Map<Tenant, number>();
+    for (const { tenantId } of executing) counts.set(tenantId, (counts.get(tenantId) ?? 0) + 1);
+    const rankOf = (tenant: Tenant) =>
+      (counts.get(tenant) ?? 0) * (this.#turns + 1) + (this.#lastTurn.get(tenant) ?? 0);
+    if (this.isEmpty) return undefined;
+    const tenant = [...this.#waiting.keys()].reduce((best, each) => (rankOf(each) < rankOf(best) ? each : best));
+    const runs = this.#waiting.get(tenant) as RunSummary[];
+    const run = runs.shift() as RunSummary;
+    if (runs.length === 0) this.#waiting.delete(tenant);
+    this.#lastTurn.set(tenant, ++this.#turns);
+    this.#taken.set(run.id, run.updatedAt);
+    return run;
+  }
+}
