@@ -86,6 +86,8 @@ export const OUTBOX_METHODS = ["subscribe", "take", "postpone", "acknowledge"];
 
 export const SIGNALS_METHODS = ["put", "match", "consumer", "unchecked", "setCheck", "dropExpired"];
 
+export const AUDIT_METHODS = ["list", "complete"];
+
 let reused: Promise<unknown> | undefined;
 
 /** An empty Store. A test may want thousands, so on PostgreSQL each takes the tables of the one before. */
@@ -120,6 +122,7 @@ export function emptyStore() {
     "signals",
     "waits",
     "schedules",
+    "decisions",
     ...CHECKPOINT_TABLES,
   ];
   const ready = reused.then(async (store) => {
@@ -137,7 +140,14 @@ export function emptyStore() {
   const signals = Object.fromEntries(
     SIGNALS_METHODS.map((name) => [name, async (...args) => (await ready).signals[name](...args)]),
   );
-  return Object.assign(Object.create(Object.fromEntries(names.map((name) => [name, call(name)]))), { outbox, signals });
+  const audit = Object.fromEntries(
+    AUDIT_METHODS.map((name) => [name, async (...args) => (await ready).audit[name](...args)]),
+  );
+  return Object.assign(Object.create(Object.fromEntries(names.map((name) => [name, call(name)]))), {
+    outbox,
+    signals,
+    audit,
+  });
 }
 
 /** The location of a new copy of a frozen store in `test/fixtures`. */

@@ -1,6 +1,6 @@
 import { onTestFinished } from "vitest";
 import { openRuntime } from "../../src/wiring/runtime.ts";
-import { emptyStore, OUTBOX_METHODS, SIGNALS_METHODS } from "./stores.ts";
+import { AUDIT_METHODS, emptyStore, OUTBOX_METHODS, SIGNALS_METHODS } from "./stores.ts";
 
 /** One store and one clock, and "processes" on it that can be killed at any append. Without `withSync`, a process cannot read without waiting, as on PostgreSQL. */
 export function world(store = emptyStore(), now = () => Date.now()) {
@@ -48,6 +48,7 @@ export function world(store = emptyStore(), now = () => Date.now()) {
           sync: withSync ? store.sync : undefined,
           place: store.place,
           outbox: { ...Object.fromEntries(OUTBOX_METHODS.map((name) => [name, ifAlive(name)])), scheduling },
+          audit: Object.fromEntries(AUDIT_METHODS.map((name) => [name, guard(name, store.audit)])),
           signals: Object.fromEntries(SIGNALS_METHODS.map((name) => [name, guard(name, store.signals)])),
         },
       },
