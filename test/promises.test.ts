@@ -10,7 +10,15 @@ import { call, calls, expectValidPrompt, httpError, tempDir, userTexts } from ".
 import { contentsOf, isOnPostgres, sharedStore } from "./support/stores.ts";
 import { world } from "./support/world.ts";
 
-const USERS = ["ann", "bob", "cy"];
+/** Four people, of whom three have the same user id. */
+const OWNERS = {
+  ann: { tenantId: "acme", userId: "ann" },
+  bob: { tenantId: "acme", userId: "bob" },
+  ava: { tenantId: "globex", userId: "ann" },
+  cy: { userId: "ann" },
+};
+const USERS = Object.keys(OWNERS);
+const TENANTS = ["acme", "globex"];
 const HOUR = 3_600_000;
 const SEQUENCES = Number(process.env.SEQUENCES ?? (isOnPostgres ? 12 : 40));
 
@@ -30,7 +38,7 @@ const OPERATIONS = fc.array(
       task: fc.constantFrom("pay", "refund", "again", "grant", "ship", "wire", "remind", "withdraw"),
       fault: fc.constantFrom(undefined, undefined, "dies before", "dies after", "throws after"),
     }),
-    operation("seed", 1, { thread }),
+    operation("seed", 1, { thread, user }),
     operation("decide", 3),
     operation("recover", 3),
     operation("signal", 2),
@@ -47,6 +55,7 @@ const OPERATIONS = fc.array(
     operation("hookOutage", 1),
     operation("deleteThread", 1, { thread }),
     operation("deleteUser", 1, { user }),
+ operation("deleteTenant", 1, { tenantId: fc.constantFrom(...TENANTS) }),
   ),
   { minLength: 10, maxLength: 40 },
 );
@@ -86,15 +95,20 @@ async function deployment() {
   let isHookDown = false;
   /** By thread: who was first named on it, and the markers that were sent to it. */
   const threads = new Map();
+ /** By thread, also one with no user yet: its tenant. */
+ const tenants = new Map();
   const [deleted, leaks, runtimes, wires, badPrompts] = [[], [], [], [], []];
   let lastPrompt;
   let [runtime, fault, isDown, version, count] = [undefined, undefined, false, 1, 0];
 
-  function execute({ order }, { idempotencyKey }) {
+  /** Tenants have the same ids for their refunds. */
+ const entryOf = (order, tenantId) => (order?.startsWith("r") ? `${tenantId} ${order}` : order);
+
+ function execute({ order }, { idempotencyKey, tenantId }) {
     const now = fault;
     fault = undefined;
     if (now !== "dies before") {
-      ledger.push(order);
+      ledger.push(entryOf(order, tenantId));
       paidKeys.add(idempotencyKey);
     }
     if (now === "throws after") throw new Error("Connection reset.");
@@ -159,9 +173,10 @@ async function deployment() {
   }
 
   async function decideAll() {
-    for (const { id, kind, input, idempotencyKey, question } of await runtime.inbox()) {
+    for (const { id, runId, kind, input, idempotencyKey, question } of await runtime.inbox()) {
       const order = input?.order ?? input?.task;
-      const isPaid = ledger.includes(order) || paidKeys.has(idempotencyKey);
+      const { tenantId } = await runtime.get(runId);
+ const isPaid = ledger.includes(entryOf(order, tenantId)) || paidKeys.has(idempotencyKey);
       const isPending = kind === "approval" && question.split("already pending")[1]?.includes(`"${order}"`);
       const doubt = { happened: isPaid, output: `receipt ${order}.` };
       await runtime.decide(id, kind === "in_doubt" ? doubt : { approve: !isPaid && !isPending });
@@ -171,6 +186,7 @@ async function deployment() {
   function forget(threadId) {
     deleted.push(...(threads.get(threadId)?.markers ?? []));
     threads.delete(threadId);
+ tenants.delete(threadId);
   }
 
   /** Does something that leaves some words in a thread, if the thread has an owner. */
@@ -178,7 +194,7 @@ async function deployment() {
     const { owner, markers } = threads.get(thread) ?? {};
     if (!owner) return;
     markers.push(`marker-${owner}-${++count}-end`);
-    await act(markers.at(-1), owner);
+    await act(markers.at(-1), OWNERS[owner]);
   }
 
   const unlessKilled = ({ message }) => expect(message).toBe("killed");
@@ -186,38 +202,40 @@ async function deployment() {
   const operations = {
     async send({ user, thread, keepsToOwn, ifBusy, task, fault: next }) {
       const known = threads.get(thread);
-      const userId = (keepsToOwn && known?.owner) || user;
-      const marker = `marker-${userId}-${++count}-end`;
+      const isOfItsTenant = (name) => !tenants.has(thread) || tenants.get(thread) === OWNERS[name].tenantId;
+      const name = (keepsToOwn && (known?.owner ?? [user, ...USERS].find(isOfItsTenant))) || user;
+      const { tenantId, userId } = OWNERS[name];
+      const marker = `marker-${name}-${++count}-end`;
       // Each payment is asked for in one thread. A user may ask for the same refund in any.
       const words = { refund: `Please refund r${userId}.`, again: "Hello?" }[task] ?? `Please ${task} p${count}.`;
-      if (task === "wire") wires.push(`p${count}`);
+      if (task === "wire") wires.push([`p${count}`, tenantId]);
       fault = next;
-      const error = await runtime.run("desk", `${marker} ${words}`, { threadId: thread, userId, ifBusy }).then(
+      const error = await runtime.run("desk", `${marker} ${words}`, { threadId: thread, tenantId, userId, ifBusy }).then(
         // Some of the calls that are left are executed now, and the others by a worker.
         ({ id, background }) =>
           background && count % 2 === 0 ? runtime.resume(id).then(() => {}, unlessKilled) : undefined,
         (error) => error.code ?? error.message,
       );
-      if (known && known.owner !== userId) return expect(error).toBe("thread_forbidden");
+      if ((known && known.owner !== name) || !isOfItsTenant(name)) return expect(error).toBe("thread_forbidden");
       expect([undefined, "killed", "thread_busy"]).toContain(error);
-      if (error !== "thread_busy") threads.set(thread, { owner: userId, markers: [...(known?.markers ?? []), marker] });
+      tenants.set(thread, tenantId);
+ if (error !== "thread_busy") threads.set(thread, { owner: name, markers: [...(known?.markers ?? []), marker] });
     },
-    seed: ({ thread }) =>
-      runtime.seed(thread, [{ role: "user", content: "Hi." }]).catch(({ code }) => expect(code).toBe("thread_busy")),
+    async seed({ thread, user }) {
+      if (!tenants.has(thread)) tenants.set(thread, OWNERS[user].tenantId);
+      await runtime.seed(thread, [{ role: "user", content: "Hi." }], { tenantId: tenants.get(thread) }).catch(({ code }) => expect(code).toBe("thread_busy"));
+    },
     decide: decideAll,
     recover: () => runtime.recover().catch(unlessKilled),
     async signal() {
-      for (const order of wires) await runtime.signal(`bank:${order}`, true, { key: "delivery" });
+      for (const [order, tenantId] of wires) await runtime.signal(`bank:${order}`, true, { tenantId, key: "delivery" });
     },
     wait: () => here.skip(HOUR),
     schedule: ({ thread, ifBusy }) =>
-      withMarker(thread, (marker, userId) =>
+      withMarker(thread, (marker, owner) =>
         runtime.schedule("desk", `${marker} Please pay p${count}.`, {
           at: new Date(here.now() + HOUR / 2),
-          threadId: thread,
-          userId,
-          ifBusy,
-        }),
+          threadId: thread, ...owner, ifBusy, }),
       ),
     takeOver: ({ thread }) => threads.has(thread) && runtime.takeOver(thread, { by: "ops" }),
     post: ({ thread }) => withMarker(thread, (marker) => runtime.post(thread, marker, { by: "ops" })),
@@ -247,20 +265,23 @@ async function deployment() {
     },
     deleteThread: ({ thread }) => runtime.deleteThread(thread).then(() => forget(thread)),
     async deleteUser({ user }) {
-      await runtime.deleteUser(user);
-      for (const [threadId, { owner }] of threads) if (owner === user) forget(threadId);
+      await runtime.deleteUser(OWNERS[user].userId, { tenantId: OWNERS[user].tenantId });
+      for (const [threadId, { owner }] of threads) if (owner === user) forget(threadId); },
+    async deleteTenant({ tenantId }) {
+      await runtime.deleteTenant(tenantId);
+      for (const [threadId, its] of tenants) if (its === tenantId) forget(threadId);
     },
   };
 
-  /** All that a server gives a user who asks for every list, and for every run and thread in the store. */
-  async function responsesTo(userId) {
+  /** All that a server gives a caller who asks for every list, and for every run and thread in the store. */
+  async function responsesTo(caller) {
     const agents = [agent({ name: "desk", model: scriptedModel([]) })];
     const server = await createServer({
       store,
       agents,
       memory,
       concurrency: 0,
-      authenticate: () => ({ userId, approves: "own" }),
+      authenticate: () => caller,
     });
     const details = (await runtime.runs()).flatMap(({ id, threadId }) => [
       `runs/${id}`,
@@ -268,7 +289,7 @@ async function deployment() {
       `threads/${threadId}`,
     ]);
     let text = "";
-    for (const path of new Set(["runs", "threads", "requests", "memory", ...details]))
+    for (const path of new Set(["runs", "threads", "requests", "memory", "decisions", ...details]))
       text += await (await server.request(`/v1/${path}`)).text();
     await server.close();
     return text;
@@ -304,16 +325,20 @@ async function deployment() {
       expect(ledger).toEqual([...new Set(ledger)]);
       // By its next message, every thread has heard how each of its calls has ended.
       const reader = agent({ name: "reader", model: scriptedModel((request) => reply(request) && "Done.") });
-      for (const [threadId, { owner: userId }] of threads) {
+      for (const [threadId, { owner }] of threads) {
         await runtime.handBack(threadId);
-        expect((await runtime.run(reader, "Bye.", { threadId, userId })).status).toBe("done");
+        expect((await runtime.run(reader, "Bye.", { threadId, ...OWNERS[owner] })).status).toBe("done");
         const unheard = receiptsIn(lastPrompt).filter((id) => !reportedIn(lastPrompt).includes(id));
         expect(unheard.filter((id) => !withdrawnIn(lastPrompt).includes(id))).toEqual([]);
       }
       expect([leaks, badPrompts]).toEqual([[], []]);
-      for (const userId of USERS) {
-        const seen = new Set((await responsesTo(userId)).match(/marker-\w+-\d+-end/g));
-        const own = [...threads.values()].flatMap(({ owner, markers }) => (owner === userId ? markers : []));
+      const callers = [
+        ...USERS.map((name) => [{ ...OWNERS[name], approves: "own" }, (owner) => owner === name]),
+        ...TENANTS.map((tenantId) => [{ tenantId, admin: true, approves: "all" }, (owner) => OWNERS[owner].tenantId === tenantId]),
+      ];
+      for (const [caller, isTheirs] of callers) {
+        const seen = new Set((await responsesTo(caller)).match(/marker-\w+-\d+-end/g));
+        const own = [...threads.values()].flatMap(({ owner, markers }) => (isTheirs(owner) ? markers : []));
         expect([...seen].sort()).toEqual(own.sort());
       }
       const stored = await contentsOf(location);
@@ -328,11 +353,11 @@ async function deployment() {
   };
 }
 
-test("nothing is paid twice, no run is stranded, no notification is lost, no user sees another's words, and what is deleted is gone", async () => {
+test("nothing is paid twice, no run is stranded, no notification is lost, no user or tenant sees another's words, and what is deleted is gone", async () => {
   const holds = async (steps) => {
     const subject = await deployment();
     try {
-      for (const step of [{ type: "seed", thread: "t2" }, ...steps]) await subject.play(step);
+      for (const step of [{ type: "seed", thread: "t2", user: "ann" }, ...steps]) await subject.play(step);
       await subject.check();
     } finally {
       await subject.close();

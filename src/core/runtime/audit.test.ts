@@ -60,7 +60,7 @@ describe.each(STORES)("in %s", (_, newStore) => {
     await approved(
       caller([call("inner", { task: "Go" })], { tools: { inner: desk({}, undefined, "inner").asTool() } }),
     );
-    await approved(workflow({ name: "plain", run: (_, ctx) => ctx.approve("ok", { question: "Go on?" }) }));
+    await approved(workflow({ name: "plain", run: (_, ctx) => ctx.approve("ok", { question: "Go on?", input: {} }) }));
     const cancelled = await runtime.run(desk(), "Refund", ann);
     await runtime.decide(cancelled.requests[0].id, { approve: true });
     await runtime.cancel(cancelled.id);
