@@ -55,7 +55,7 @@ const OPERATIONS = fc.array(
     operation("hookOutage", 1),
     operation("deleteThread", 1, { thread }),
     operation("deleteUser", 1, { user }),
- operation("deleteTenant", 1, { tenantId: fc.constantFrom(...TENANTS) }),
+    operation("deleteTenant", 1, { tenantId: fc.constantFrom(...TENANTS) }),
   ),
   { minLength: 10, maxLength: 40 },
 );
@@ -95,16 +95,16 @@ async function deployment() {
   let isHookDown = false;
   /** By thread: who was first named on it, and the markers that were sent to it. */
   const threads = new Map();
- /** By thread, also one with no user yet: its tenant. */
- const tenants = new Map();
+  /** By thread, also one with no user yet: its tenant. */
+  const tenants = new Map();
   const [deleted, leaks, runtimes, wires, badPrompts] = [[], [], [], [], []];
   let lastPrompt;
   let [runtime, fault, isDown, version, count] = [undefined, undefined, false, 1, 0];
 
   /** Tenants have the same ids for their refunds. */
- const entryOf = (order, tenantId) => (order?.startsWith("r") ? `${tenantId} ${order}` : order);
+  const entryOf = (order, tenantId) => (order?.startsWith("r") ? `${tenantId} ${order}` : order);
 
- function execute({ order }, { idempotencyKey, tenantId }) {
+  function execute({ order }, { idempotencyKey, tenantId }) {
     const now = fault;
     fault = undefined;
     if (now !== "dies before") {
@@ -176,7 +176,7 @@ async function deployment() {
     for (const { id, runId, kind, input, idempotencyKey, question } of await runtime.inbox()) {
       const order = input?.order ?? input?.task;
       const { tenantId } = await runtime.get(runId);
- const isPaid = ledger.includes(entryOf(order, tenantId)) || paidKeys.has(idempotencyKey);
+      const isPaid = ledger.includes(entryOf(order, tenantId)) || paidKeys.has(idempotencyKey);
       const isPending = kind === "approval" && question.split("already pending")[1]?.includes(`"${order}"`);
       const doubt = { happened: isPaid, output: `receipt ${order}.` };
       await runtime.decide(id, kind === "in_doubt" ? doubt : { approve: !isPaid && !isPending });
@@ -186,7 +186,7 @@ async function deployment() {
   function forget(threadId) {
     deleted.push(...(threads.get(threadId)?.markers ?? []));
     threads.delete(threadId);
- tenants.delete(threadId);
+    tenants.delete(threadId);
   }
 
   /** Does something that leaves some words in a thread, if the thread has an owner. */
@@ -210,20 +210,24 @@ async function deployment() {
       const words = { refund: `Please refund r${userId}.`, again: "Hello?" }[task] ?? `Please ${task} p${count}.`;
       if (task === "wire") wires.push([`p${count}`, tenantId]);
       fault = next;
-      const error = await runtime.run("desk", `${marker} ${words}`, { threadId: thread, tenantId, userId, ifBusy }).then(
-        // Some of the calls that are left are executed now, and the others by a worker.
-        ({ id, background }) =>
-          background && count % 2 === 0 ? runtime.resume(id).then(() => {}, unlessKilled) : undefined,
-        (error) => error.code ?? error.message,
-      );
+      const error = await runtime
+        .run("desk", `${marker} ${words}`, { threadId: thread, tenantId, userId, ifBusy })
+        .then(
+          // Some of the calls that are left are executed now, and the others by a worker.
+          ({ id, background }) =>
+            background && count % 2 === 0 ? runtime.resume(id).then(() => {}, unlessKilled) : undefined,
+          (error) => error.code ?? error.message,
+        );
       if ((known && known.owner !== name) || !isOfItsTenant(name)) return expect(error).toBe("thread_forbidden");
       expect([undefined, "killed", "thread_busy"]).toContain(error);
       tenants.set(thread, tenantId);
- if (error !== "thread_busy") threads.set(thread, { owner: name, markers: [...(known?.markers ?? []), marker] });
+      if (error !== "thread_busy") threads.set(thread, { owner: name, markers: [...(known?.markers ?? []), marker] });
     },
     async seed({ thread, user }) {
       if (!tenants.has(thread)) tenants.set(thread, OWNERS[user].tenantId);
-      await runtime.seed(thread, [{ role: "user", content: "Hi." }], { tenantId: tenants.get(thread) }).catch(({ code }) => expect(code).toBe("thread_busy"));
+      await runtime
+        .seed(thread, [{ role: "user", content: "Hi." }], { tenantId: tenants.get(thread) })
+        .catch(({ code }) => expect(code).toBe("thread_busy"));
     },
     decide: decideAll,
     recover: () => runtime.recover().catch(unlessKilled),
@@ -235,7 +239,10 @@ async function deployment() {
       withMarker(thread, (marker, owner) =>
         runtime.schedule("desk", `${marker} Please pay p${count}.`, {
           at: new Date(here.now() + HOUR / 2),
-          threadId: thread, ...owner, ifBusy, }),
+          threadId: thread,
+          ...owner,
+          ifBusy,
+        }),
       ),
     takeOver: ({ thread }) => threads.has(thread) && runtime.takeOver(thread, { by: "ops" }),
     post: ({ thread }) => withMarker(thread, (marker) => runtime.post(thread, marker, { by: "ops" })),
@@ -266,7 +273,8 @@ async function deployment() {
     deleteThread: ({ thread }) => runtime.deleteThread(thread).then(() => forget(thread)),
     async deleteUser({ user }) {
       await runtime.deleteUser(OWNERS[user].userId, { tenantId: OWNERS[user].tenantId });
-      for (const [threadId, { owner }] of threads) if (owner === user) forget(threadId); },
+      for (const [threadId, { owner }] of threads) if (owner === user) forget(threadId);
+    },
     async deleteTenant({ tenantId }) {
       await runtime.deleteTenant(tenantId);
       for (const [threadId, its] of tenants) if (its === tenantId) forget(threadId);
@@ -334,7 +342,10 @@ async function deployment() {
       expect([leaks, badPrompts]).toEqual([[], []]);
       const callers = [
         ...USERS.map((name) => [{ ...OWNERS[name], approves: "own" }, (owner) => owner === name]),
-        ...TENANTS.map((tenantId) => [{ tenantId, admin: true, approves: "all" }, (owner) => OWNERS[owner].tenantId === tenantId]),
+        ...TENANTS.map((tenantId) => [
+          { tenantId, admin: true, approves: "all" },
+          (owner) => OWNERS[owner].tenantId === tenantId,
+        ]),
       ];
       for (const [caller, isTheirs] of callers) {
         const seen = new Set((await responsesTo(caller)).match(/marker-\w+-\d+-end/g));

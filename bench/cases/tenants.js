@@ -20,7 +20,12 @@ async function journals() {
   const runtime = await createRuntime({ store });
   const runs = [];
   for (const each of agents) runs.push(await runtime.run(each, "Refund my order.", { userId: "ann" }));
-  return Promise.all(runs.map(async ({ id, requests }) => ({ ids: [id, ...requests.map(({ id }) => id)], text: JSON.stringify(await store.read(id)) })));
+  return Promise.all(
+    runs.map(async ({ id, requests }) => ({
+      ids: [id, ...requests.map(({ id }) => id)],
+      text: JSON.stringify(await store.read(id)),
+    })),
+  );
 }
 
 /** The tenants take turns, over the last 30 days. Half of each one's runs wait for an approval. */
@@ -37,7 +42,8 @@ async function fill(location, count) {
     const commit = { runId: `${ids[0]}-${n}`, after: 0, events, fence: { threadId: "fill-1", token: lease.token } };
     assert.equal(await store.append(commit), "ok");
   }
-  for (let first = 0; first < count; first += TENANTS) await Promise.all(Array.from({ length: TENANTS }, (_, index) => add(first + index)));
+  for (let first = 0; first < count; first += TENANTS)
+    await Promise.all(Array.from({ length: TENANTS }, (_, index) => add(first + index)));
   await store.close();
 }
 
@@ -59,7 +65,11 @@ async function compare(name, locations, analyse) {
         const response = await server.request(`/v1/${path}`, { headers: { tenant: `tenant-${round + 100}` } });
         const rows = await response.json();
         if (round >= 0) times[index].push(performance.now() - start);
-        if (what === "spending") assert.equal(rows.reduce((sum, { runs }) => sum + runs, 0), SIZES[index] / TENANTS);
+        if (what === "spending")
+          assert.equal(
+            rows.reduce((sum, { runs }) => sum + runs, 0),
+            SIZES[index] / TENANTS,
+          );
         else assert.equal(rows.length, Number(path.split("=")[1]));
       }
     const [few, many] = times.map(median);

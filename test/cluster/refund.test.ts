@@ -26,7 +26,7 @@ const model = scriptedModel(({ prompt }) => {
 });
 export default agent({ name: "desk", model, tools: { refund: refund.asTool({ needsApproval: true }) } });
 
-const CALLERS = { ann: { userId: "ann" }, manager: { userId: "max", approves: "all" }, bank: { signals: true } };
+const CALLERS = { ann: { userId: "ann" }, manager: { userId: "max", approves: "all" }, ops: { admin: true }, bank: { signals: true } };
 export const server = { authenticate: (request) => CALLERS[request.headers.get("authorization")?.slice(7)] };`);
 
 const DEPLOYMENTS = {
@@ -49,7 +49,7 @@ test.each(Object.keys(DEPLOYMENTS))(
       await until(() => expect(server.output.stderr).toContain(url));
       return { kill: () => server.child.kill("SIGKILL") && server };
     }
-    const [ann, manager, bank] = ["ann", "manager", "bank"].map((token) => createClient({ url, token }));
+    const [ann, manager, ops, bank] = ["ann", "manager", "ops", "bank"].map((token) => createClient({ url, token }));
 
     const first = await start();
     const chat = followedChat(url, { token: "ann" });
@@ -72,7 +72,7 @@ test.each(Object.keys(DEPLOYMENTS))(
     expect(sent.filter(({ status }) => status === "repeat")).toHaveLength(1);
     await until(async () => expect((await ann.runs()).map(({ status }) => status)).toEqual(Array(4).fill("done")));
     // What follows it in the stream shows that no second confirmation is on its way.
-    await manager.post("t", "Sorry for the wait.");
+    await ops.post("t", "Sorry for the wait.");
     const end = [
       ...lines.with(1, "[tool-refund output-available]"),
       "Your refund is confirmed.",

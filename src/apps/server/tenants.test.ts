@@ -200,8 +200,10 @@ test.each(OUTSIDERS)("the %s gets nothing and changes nothing, on any route", as
   const before = await subject.state();
   const lines = await callAll(subject, caller, ROUTES);
   expect(lines.filter((line) => /SECRET|acme/.test(line) || / 500 /.test(line))).toEqual([]);
-  expect(lines.filter((line) => /^\w+ \/v1\/((runs|requests|memory)\/:id\S*|threads\/:id\/takeover) 2/.test(line))).toEqual([]);
- const listed = lines.filter((line) => /^GET \S+ 200/.test(line));
+  expect(
+    lines.filter((line) => /^\w+ \/v1\/((runs|requests|memory)\/:id\S*|threads\/:id\/takeover) 2/.test(line)),
+  ).toEqual([]);
+  const listed = lines.filter((line) => /^GET \S+ 200/.test(line));
   expect(
     listed.filter((line) => [...subject.ids.runs, ...subject.ids.requests].some((id) => line.includes(id))),
   ).toEqual([]);

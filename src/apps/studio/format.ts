@@ -25,3 +25,9 @@ export const displayText = (value: unknown, indent?: number): string =>
 /** What a run is called in a list. Nobody has typed the input of a report or a reminder. */
 export const titleOf = ({ title, reportFor, schedule }: ListedRun): string =>
   reportFor ? "Report of background calls" : schedule?.setBy ? "Reminder" : displayText(title);
+
+/** Whose something is. Someone who works in one tenant is not told it each time. */
+export const ownerLabel = (
+  { tenantId, userId }: { tenantId?: string; userId?: string },
+  me: { tenantId?: string },
+): string => displayText([userId, tenantId !== me.tenantId && tenantId && `(${tenantId})`].filter(Boolean).join(" "));

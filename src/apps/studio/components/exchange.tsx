@@ -26,7 +26,7 @@ export function Exchange({ run, transcript, isBehind, me }: Props) {
     <article class="exchange">
       {origin && <p class="soft foot">{displayText(origin)}</p>}
       {[...items].map(([key, item]) => {
-        if (item.kind === "request") return <RequestCard key={key} request={item.request} me={me} owner={run.userId} />;
+        if (item.kind === "request") return <RequestCard key={key} request={item.request} me={me} owner={run} />;
         if (item.kind === "call") return <Call key={key} {...item} />;
         return item.kind === "user" ? (
           <p key={key} class="said plain">

@@ -22,7 +22,7 @@ interface Props {
   request: Request;
   me: Me;
   /** Whose run it is, and a line about it. */
-  owner?: string;
+  owner?: { tenantId?: string; userId?: string };
   about?: ComponentChildren;
   /** The request is no longer open, whoever decided it. */
   isClosed?: boolean;
@@ -40,7 +40,7 @@ export function RequestCard({ request, me, owner, about, isClosed, onDecided }: 
     kind === "question" ||
     kind === "client_tool" ||
     me.approves === "all" ||
-    me.approves === (owner === me.userId ? "own" : "others");
+    me.approves === (owner?.userId === me.userId && owner?.tenantId === me.tenantId ? "own" : "others");
   const outcome = mode === "decided" && decided ? outcomeOf(decided) : isClosed && "This has been settled elsewhere.";
   const isObjectAnswer = schema?.type === "object";
   const answer = isObjectAnswer

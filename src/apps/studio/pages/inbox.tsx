@@ -3,7 +3,7 @@ import type { InboxItem } from "../../server/session.ts";
 import { linkTo, type Me } from "../api.ts";
 import { RequestCard } from "../components/request-card.tsx";
 import { Await, Empty } from "../components/states.tsx";
-import { ago, displayText } from "../format.ts";
+import { ago, displayText, ownerLabel } from "../format.ts";
 import type { Loaded } from "../hooks.ts";
 
 export function InboxPage({ inbox, me }: { inbox: Loaded<InboxItem[]>; me: Me }) {
@@ -26,15 +26,15 @@ export function InboxPage({ inbox, me }: { inbox: Loaded<InboxItem[]>; me: Me })
                 key={request.id}
                 request={request}
                 me={me}
-                owner={run.userId}
+                owner={run}
                 isClosed={!open.has(request.id)}
                 onDecided={inbox.reload}
                 about={
                   <>
                     {request.kind === "escalation"
-                      ? `${displayText(run.userId ?? "Someone")}, in the thread ${displayText(run.threadId)}`
+                      ? `${ownerLabel({ userId: "Someone", ...run }, me)}, in the thread ${displayText(run.threadId)}`
                       : run.title || run.userId
-                        ? `${displayText(run.userId ?? "Someone")} asked ${run.agent}: “${displayText(run.title)}”`
+                        ? `${ownerLabel({ userId: "Someone", ...run }, me)} asked ${run.agent}: “${displayText(run.title)}”`
                         : run.agent}{" "}
                     · {ago(request.createdAt)}{" "}
                     {me.admin &&

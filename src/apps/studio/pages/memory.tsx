@@ -2,7 +2,7 @@ import { useState } from "preact/hooks";
 import type { Entry } from "../../../features/memory/index.ts";
 import { api, type Me } from "../api.ts";
 import { Await, Empty, Failure, Status, Table } from "../components/states.tsx";
-import { ago, displayText, humanize } from "../format.ts";
+import { ago, displayText, humanize, ownerLabel } from "../format.ts";
 import { useAction, useLoad } from "../hooks.ts";
 
 const KINDS = { semantic: "fact", episodic: "episode", procedural: "rule" };
@@ -61,7 +61,7 @@ export function MemoryPage({ me }: { me: Me }) {
                     {KINDS[entry.kind]} {entry.pending && <Status of="pending" />}{" "}
                     {entry.untrusted && <Status of="untrusted" />}
                   </td>
-                  <td class="soft">{entry.userId}</td>
+                  <td class="soft">{ownerLabel(entry, me)}</td>
                   <td class="number soft">{ago(entry.savedAt)}</td>
                   <td class="number">
                     {entry.pending && me.approves && (

@@ -3,7 +3,7 @@ import type { RunStatus } from "../../../core/journal/events.ts";
 import type { ListedRun } from "../../../index.ts";
 import { api, linkTo, type Me } from "../api.ts";
 import { Await, Empty, Status, Table } from "../components/states.tsx";
-import { ago, dollars, number, titleOf } from "../format.ts";
+import { ago, dollars, number, ownerLabel, titleOf } from "../format.ts";
 import { useLoad } from "../hooks.ts";
 
 const STATUSES = ["running", "paused", "queued", "done", "failed", "cancelled"];
@@ -63,7 +63,7 @@ export function RunsPage({ me }: { me: Me }) {
               head={["Input", "Status", "Agent", "User", "Started", "Tokens", "Cost"]}
               numbersFrom={4}
             >
-              {page.map(({ id, status, agent, userId, threadId, createdAt, usage }, index) => (
+              {page.map(({ id, status, agent, tenantId, userId, threadId, createdAt, usage }, index) => (
                 <tr key={id}>
                   <td class="wide">
                     <a class="cut" href={me.admin ? linkTo("runs", id) : linkTo("chat", agent, threadId)}>
@@ -74,7 +74,7 @@ export function RunsPage({ me }: { me: Me }) {
                     <Status of={status} />
                   </td>
                   <td>{agent}</td>
-                  <td class="soft">{userId}</td>
+                  <td class="soft">{ownerLabel({ tenantId, userId }, me)}</td>
                   <td class="number soft">{ago(createdAt)}</td>
                   <td class="number">{status !== "running" && number(usage.inputTokens + usage.outputTokens)}</td>
                   <td class="number">

@@ -5,7 +5,7 @@ import { api, linkTo, type Me } from "../api.ts";
 import { Markdown } from "../components/markdown.tsx";
 import { RequestCard } from "../components/request-card.tsx";
 import { Await, Failure, Figures, Status } from "../components/states.tsx";
-import { describeTime, displayText, dollars, number } from "../format.ts";
+import { describeTime, displayText, dollars, number, ownerLabel } from "../format.ts";
 import { useAction, useLoad } from "../hooks.ts";
 import { ContextPlot } from "./context-plot.tsx";
 import { DiagramView } from "./diagram.tsx";
@@ -40,7 +40,7 @@ interface Props {
 }
 
 function RunView({ run, trace, reports, me, reload }: Props) {
-  const { id, agent, status, usage, requests, error, forkOf, userId, threadId, text, createdAt, updatedAt } = run;
+  const { id, agent, status, usage, requests, error, forkOf, threadId, text, createdAt, updatedAt } = run;
   const { spans, diagrams, diagnosis, input } = trace;
   const [picked, setPicked] = useState<string>();
   const [saved, setSaved] = useState<string>();
@@ -82,7 +82,8 @@ function RunView({ run, trace, reports, me, reload }: Props) {
         </div>
         <p class="soft">
           <code>{id}</code> · {new Date(createdAt).toLocaleString()}
-          {userId && ` · ${userId}`} · <a href={linkTo("chat", agent, threadId)}>Conversation</a>
+          {ownerLabel(run, me) && ` · ${ownerLabel(run, me)}`} ·{" "}
+          <a href={linkTo("chat", agent, threadId)}>Conversation</a>
           {forkOf && (
             <>
               {" "}
@@ -143,7 +144,7 @@ function RunView({ run, trace, reports, me, reload }: Props) {
         </p>
       )}
       {requests.map((request) => (
-        <RequestCard key={request.id} request={request} me={me} owner={userId} onDecided={reload} />
+        <RequestCard key={request.id} request={request} me={me} owner={run} onDecided={reload} />
       ))}
       {Boolean(run.background?.length) && (
         <p class="notice">In the background: {displayText(run.background?.map(({ tool }) => tool).join(", "))}.</p>
