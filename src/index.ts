@@ -27,6 +27,7 @@ export type { StopCondition, ToolCall, Turn } from "./core/call/middleware.ts";
 export type { ApprovalRule, Request, RunStatus } from "./core/journal/events.ts";
 export type { Store } from "./core/journal/store.ts";
 export type { Usage } from "./core/journal/usage.ts";
+export type { Budget, BudgetUsage } from "./core/limits/budgets.ts";
 export type { Limits } from "./core/limits/limits.ts";
 export type { Message, Reply } from "./core/model/messages.ts";
 export type { Model, ModelRequest, ModelSettings } from "./core/model/model.ts";

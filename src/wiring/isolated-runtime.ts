@@ -1,4 +1,5 @@
 import { MemoryStore } from "../adapters/stores/memory.ts";
+import { processThrottles } from "../adapters/stores/memory-throttles.ts";
 import type { Definition, Interceptor } from "../core/call/definition.ts";
 import { systemHost } from "../core/engine/lease.ts";
 import type { Store } from "../core/journal/store.ts";
@@ -43,6 +44,7 @@ export async function isolatedRuntime({
     store,
     runtime: await openRuntime({ store, agents, model }, host, {
       interceptor,
+      throttles: processThrottles,
       mode: mayLeaveThread ? "normal" : "one-answer",
     }),
   };

@@ -1,6 +1,9 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { setTimeout as delay } from "node:timers/promises";
+import { processThrottles } from "../adapters/stores/memory-throttles.ts";
 import type { Definition, Typed } from "../core/call/definition.ts";
+import { isBudgetRequest } from "../core/limits/budget-request.ts";
+import { budgetReached, nestedAccount } from "../core/limits/current-account.ts";
 import type { LiveRun } from "../core/runtime/live.ts";
 import { live } from "../core/runtime/live.ts";
 import type { RunOptions } from "../core/runtime/runtime.ts";
@@ -46,7 +49,7 @@ export interface Runnable<Input = any, Output = any, Deps = any> extends Typed<I
   readonly inputSchema: Schema | undefined;
   /** Whether it is an agent with no `inputSchema`, which takes text and not any JSON. */
   readonly takesText: boolean;
-  /** Runs it in memory, and keeps nothing. To pause, resume or converse, use `createRuntime()`. */
+  /** Runs it in memory, and keeps nothing. To pause, resume or converse, use `createRuntime()`. Inside another run, it has that run's tenant, model function and budgets. */
   run(input: Input, options?: RunOptions<Deps>): Promise<Run<Output>>;
   /** `run()`, with events. */
   stream(input: Input, options?: RunOptions<Deps>): LiveRun<Output>;
@@ -93,11 +96,13 @@ export function toRunnable<Input, Output, Deps>(
 async function runInMemory<Output>(
   runnable: Runnable,
   input: unknown,
-  options: RunOptions,
+  given: RunOptions,
   emit?: (event: RunEvent) => void,
 ): Promise<Run<Output>> {
   const intercept = nestedRuns.getStore();
   if (intercept) return intercept();
+  const account = nestedAccount(given);
+  const options = account ? { ...given, tenantId: account.payer.tenantId } : given;
   let finish: RunEvent | undefined;
   const onEvent = (event: RunEvent) => {
     if (event.type === "finish") finish = event;
@@ -106,6 +111,8 @@ async function runInMemory<Output>(
   const observers = inMemoryObservers.getStore();
   const runtime = await openRuntime({ store: ":memory:", onEvent: emit && onEvent, observers }, undefined, {
     mode: "transient",
+    nestedAccount: account,
+    throttles: processThrottles,
   });
   let run = await (emit ? runtime.stream(runnable, input, options).result : runtime.run(runnable, input, options));
   while (run.status === "paused" && run.wakeAt !== undefined && run.requests.length === 0 && !run.signals) {
@@ -115,6 +122,7 @@ async function runInMemory<Output>(
     const again = { deps: options.deps, signal: options.signal };
     run = await (emit ? runtime.resumeStream(run.id, again).result : runtime.resume(run.id, again));
   }
+  if (account?.shortfall && run.requests.some(isBudgetRequest)) throw budgetReached(account.shortfall);
   if (finish) emit?.(finish);
   return run;
 }

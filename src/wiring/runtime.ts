@@ -7,6 +7,9 @@ import type { Host } from "../core/engine/lease.ts";
 import { systemHost } from "../core/engine/lease.ts";
 import type { Request } from "../core/journal/events.ts";
 import type { Store } from "../core/journal/store.ts";
+import type { Throttles } from "../core/journal/throttles.ts";
+import type { BudgetsFunction, ModelFunction } from "../core/limits/account.ts";
+import { withoutAccount } from "../core/limits/current-account.ts";
 import type { Model } from "../core/model/model.ts";
 import { wake } from "../core/runtime/advance.ts";
 import type { Observer, RunInfo, RuntimeContext } from "../core/runtime/context.ts";
@@ -35,8 +38,10 @@ export interface RuntimeOptions<ModelGiven = Model> {
   agents?: readonly { readonly [DEFINITION]: Definition }[];
   /** Supplies `deps` whenever a run is executed by a caller who gives none. */
   deps?(run: RunInfo): unknown;
-  /** Replaces the model of every agent, as a test or the command line's `--model` does. */
-  model?: ModelGiven;
+  /** Replaces the model of every agent, as a test or the command line's `--model` does. A function is asked for every request, and can give a tenant's own model and key. */
+  model?: ModelGiven | ModelFunction<ModelGiven>;
+  /** Gives the budgets by day or month that a run's requests count against. All processes on the store share them. */
+  budgets?: BudgetsFunction;
   /** Called at least once for each new request, and again for a day while it throws: the place to notify someone. */
   onRequest?(request: Request): unknown;
   /** Is given the events of every run that this process executes. */
@@ -56,6 +61,7 @@ export const RUNTIME_OPTIONS = [
   "agents",
   "deps",
   "model",
+  "budgets",
   "onRequest",
   "onEvent",
   "onError",
@@ -64,7 +70,11 @@ export const RUNTIME_OPTIONS = [
 ];
 
 /** What only the package's own code gives to a runtime. */
-type RuntimeInternals = Partial<Pick<RuntimeContext, "modelNamed" | "interceptor" | "hub" | "mode">> & {
+type RuntimeInternals = Partial<
+  Pick<RuntimeContext, "modelNamed" | "interceptor" | "hub" | "mode" | "nestedAccount">
+> & {
+  /** In place of the store's. */
+  throttles?: Throttles;
   subscribers?: Subscriber[];
 };
 
@@ -72,10 +82,10 @@ type RuntimeInternals = Partial<Pick<RuntimeContext, "modelNamed" | "interceptor
 export async function openRuntime(
   options: RuntimeOptions,
   host: Host = systemHost(),
-  { modelNamed, interceptor, hub, mode = "normal", subscribers = [] }: RuntimeInternals = {},
+  { modelNamed, interceptor, hub, mode = "normal", subscribers = [], nestedAccount, throttles }: RuntimeInternals = {},
 ): Promise<Runtime> {
   checkOptions(options, RUNTIME_OPTIONS, "a runtime");
-  const { store: given = defaultStore(), model, deps, onRequest, observers = [], lease, scheduler } = options;
+  const { store: given = defaultStore(), model, budgets, deps, onRequest, observers = [], lease, scheduler } = options;
   const onError = options.onError ?? warn;
   const ttl = lease === undefined ? undefined : toMillis(lease, "lease");
   if (ttl !== undefined && (ttl < 30 || ttl > 86_400_000))
@@ -83,12 +93,16 @@ export async function openRuntime(
   if (deps !== undefined && typeof deps !== "function") {
     throw invalidOption("A runtime's deps is a function, such as deps: () => ({ db }).");
   }
+  if (budgets !== undefined && typeof budgets !== "function")
+    throw invalidOption(
+      'A runtime\'s budgets is a function, such as ({ tenantId }) => [{ key: tenantId, usd: 500, per: "month" }].',
+    );
   if (onRequest !== undefined && typeof onRequest !== "function")
     throw invalidOption("A runtime's onRequest is a function.");
   if (!Array.isArray(observers) || observers.some((each) => typeof each?.onRest !== "function"))
     throw invalidOption("A runtime's observers are a list, as in observers: [await otel()].");
   const agents = register(options.agents ?? []);
-  const onEvent = options.onEvent && guarded(options.onEvent, onError);
+  const onEvent = options.onEvent && guarded(withoutAccount(options.onEvent), onError);
   const store = await openStore(given);
   const closeStore = async () => (store === given ? undefined : store.close());
   const fail = (error: unknown) => closeStore().then(() => Promise.reject(error));
@@ -99,18 +113,31 @@ export async function openRuntime(
   // Applications that share a store each deliver what is about their own agents.
   const notifier = new Notifier(parts, () => (options.agents?.length ? [...agents.keys()] : undefined));
   await notifier
-    .subscribe([...subscribers, ...(onRequest ? [requestSubscriber(onRequest, parts)] : [])])
+    .subscribe([...subscribers, ...(onRequest ? [requestSubscriber(withoutAccount(onRequest), parts)] : [])])
     // A store that has moved can still be read.
     .catch(async (error) => codeOf(error) === "store_moved" || Promise.resolve(relay?.close()).then(() => fail(error)));
+  // Between machines, a lease that runs out is the only sign of a death.
+  const leaseTime = ttl ?? (store.feed ? 8000 : 30_000);
+  const tasks = new Set<Promise<unknown>>();
   const context: RuntimeContext = {
     store,
     host,
     relay,
     hub: hub ?? (store.feed && new Hub(store.feed)),
     agents,
-    // Between machines, a lease that runs out is the only sign of a death.
-    ttl: ttl ?? (store.feed ? 8000 : 30_000),
-    model,
+    ttl: leaseTime,
+    model: typeof model === "function" ? undefined : model,
+    accounting: nestedAccount?.accounting ?? {
+      chooseModel: typeof model === "function" ? model : undefined,
+      budgetsFor: budgets,
+      budgets: store.budgets,
+      throttles: throttles ?? store.throttles,
+      host,
+      ttl: leaseTime,
+      onError,
+      tasks,
+    },
+    nestedAccount,
     modelNamed,
     forkModels: new Map(),
     interceptor,
@@ -125,7 +152,7 @@ export async function openRuntime(
     threadQueues: new Map(),
     admission: new AdmissionQueue(),
     reported: new Map(),
-    tasks: new Set(),
+    tasks,
     streams: new Set(),
     wake: (runId, caller) => wake(context, runId, caller),
     closing: false,

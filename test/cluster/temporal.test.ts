@@ -67,6 +67,22 @@ test("an approval two agents deep goes from end to end, with a worker executing 
   expect(payloads.join(" ")).toMatch(/^(\{"isOver":false(,"wait":\d+)?\} )+\{"isOver":true\}$/);
 });
 
+test("a run's workflow has a hash of its tenant as its fairness key", async () => {
+  const { join, worker, historyOf } = await cluster();
+  const subject = workflow({ name: "echo", run: (input) => input });
+  const [front] = [await join(), await worker([subject])];
+  const keys = [];
+  for (const tenantId of ["acme", "acme", "globex", undefined]) {
+    const { all } = await historyOf((await front.run(subject, "Hi", { tenantId })).id);
+    const [{ priority }] = all("workflowExecutionStarted");
+    // An activity that sets no key of its own has its workflow's.
+    expect(all("activityTaskScheduled").filter((each) => each.priority?.fairnessKey)).toEqual([]);
+    keys.push(priority?.fairnessKey || undefined);
+  }
+  expect(keys).toEqual([expect.stringMatching(/^[\da-f]{32}$/), keys[0], expect.any(String), undefined]);
+  expect(keys[2]).not.toBe(keys[0]);
+});
+
 test("a caller who streams gets a worker's events, and one who brings deps executes the run itself", async () => {
   const { join, worker } = await cluster();
   const subject = desk({ needsApproval: true });

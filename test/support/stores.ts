@@ -88,6 +88,10 @@ export const SIGNALS_METHODS = ["put", "match", "consumer", "unchecked", "setChe
 
 export const AUDIT_METHODS = ["list", "complete"];
 
+export const BUDGETS_METHODS = ["reserve", "renew", "settle", "balances", "dropEnded"];
+
+export const THROTTLES_METHODS = ["take", "finish"];
+
 let reused: Promise<unknown> | undefined;
 
 /** An empty Store. A test may want thousands, so on PostgreSQL each takes the tables of the one before. */
@@ -123,6 +127,10 @@ export function emptyStore() {
     "waits",
     "schedules",
     "decisions",
+    "budgets",
+    "reservations",
+    "throttle_slots",
+    "throttle_backlogs",
     ...CHECKPOINT_TABLES,
   ];
   const ready = reused.then(async (store) => {
@@ -134,19 +142,14 @@ export function emptyStore() {
     async (...args) =>
       (await ready)[name](...args);
   const names = Object.getOwnPropertyNames(MemoryStore.prototype).filter((name) => name !== "constructor");
-  const outbox = Object.fromEntries(
-    OUTBOX_METHODS.map((name) => [name, async (...args) => (await ready).outbox[name](...args)]),
-  );
-  const signals = Object.fromEntries(
-    SIGNALS_METHODS.map((name) => [name, async (...args) => (await ready).signals[name](...args)]),
-  );
-  const audit = Object.fromEntries(
-    AUDIT_METHODS.map((name) => [name, async (...args) => (await ready).audit[name](...args)]),
-  );
+  const part = (member, methods) =>
+    Object.fromEntries(methods.map((name) => [name, async (...args) => (await ready)[member][name](...args)]));
   return Object.assign(Object.create(Object.fromEntries(names.map((name) => [name, call(name)]))), {
-    outbox,
-    signals,
-    audit,
+    outbox: part("outbox", OUTBOX_METHODS),
+    signals: part("signals", SIGNALS_METHODS),
+    audit: part("audit", AUDIT_METHODS),
+    budgets: part("budgets", BUDGETS_METHODS),
+    throttles: part("throttles", THROTTLES_METHODS),
   });
 }
 

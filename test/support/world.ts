@@ -1,6 +1,13 @@
 import { onTestFinished } from "vitest";
 import { openRuntime } from "../../src/wiring/runtime.ts";
-import { AUDIT_METHODS, emptyStore, OUTBOX_METHODS, SIGNALS_METHODS } from "./stores.ts";
+import {
+  AUDIT_METHODS,
+  BUDGETS_METHODS,
+  emptyStore,
+  OUTBOX_METHODS,
+  SIGNALS_METHODS,
+  THROTTLES_METHODS,
+} from "./stores.ts";
 
 /** One store and one clock, and "processes" on it that can be killed at any append. Without `withSync`, a process cannot read without waiting, as on PostgreSQL. */
 export function world(store = emptyStore(), now = () => Date.now()) {
@@ -49,6 +56,8 @@ export function world(store = emptyStore(), now = () => Date.now()) {
           place: store.place,
           outbox: { ...Object.fromEntries(OUTBOX_METHODS.map((name) => [name, ifAlive(name)])), scheduling },
           audit: Object.fromEntries(AUDIT_METHODS.map((name) => [name, guard(name, store.audit)])),
+          budgets: Object.fromEntries(BUDGETS_METHODS.map((name) => [name, guard(name, store.budgets)])),
+          throttles: Object.fromEntries(THROTTLES_METHODS.map((name) => [name, guard(name, store.throttles)])),
           signals: Object.fromEntries(SIGNALS_METHODS.map((name) => [name, guard(name, store.signals)])),
         },
       },

@@ -1,3 +1,5 @@
+import type { ModelFunction } from "../../core/limits/account.ts";
+import { trackAccounts } from "../../core/limits/current-account.ts";
 import {
   checkProvider,
   checkSettings,
@@ -53,6 +55,8 @@ export function model(source: ModelSource, settings: ModelSettings = {}): Model 
   if (isModel(source)) return Object.keys(settings).length === 0 ? source : source.with(settings);
   checkNames(settings);
   checkSettings(settings);
+  // An `agent.run()` inside a run has to find that run's store, where the throttle is counted.
+  if (settings.throttle) trackAccounts();
   const { name, load } =
     typeof source === "string" ? fromName(source, settings) : fromProvider(checkProvider(source), settings);
   return { name, settings, load, with: (more) => model(source, { ...settings, ...more }) };
@@ -175,5 +179,17 @@ function checkUrl(url: string, what: string): string {
 }
 
 /** What the option `model` of a runtime or a server stands for. */
-export const runtimeModel = (given: ModelSource | undefined): Model | undefined =>
-  given === undefined ? undefined : model(given);
+export function runtimeModel(
+  given: ModelSource | ModelFunction<ModelSource> | undefined,
+): Model | ModelFunction | undefined {
+  if (given === undefined) return undefined;
+  // A provider such as `openai` is a function too, and is refused for lack of a model's id.
+  if (typeof given !== "function" || "specificationVersion" in given || "languageModel" in given)
+    return model(given as ModelSource);
+  return async (request) => {
+    const chosen = await given(request);
+    // A lookup that has missed must not put a tenant on the platform's key.
+    if (chosen) return model(chosen);
+    throw new StepwellError("model_invalid", "It returned no model. To keep the one that it is given, return that.");
+  };
+}

@@ -35,9 +35,11 @@ import type {
 import { RECENT } from "../../core/journal/store.ts";
 import { isOfTenant } from "../../core/journal/tenants.ts";
 import { MemoryAudit } from "./memory-audit.ts";
+import { MemoryBudgets } from "./memory-budgets.ts";
 import { MemoryOutbox } from "./memory-outbox.ts";
 import { MemorySchedules } from "./memory-schedules.ts";
 import { MemorySignals } from "./memory-signals.ts";
+import { MemoryThrottles } from "./memory-throttles.ts";
 import { threadFacts } from "./thread-index.ts";
 
 interface MemoryRun {
@@ -75,6 +77,8 @@ export class MemoryStore implements Store {
   readonly signals = new MemorySignals((runId) => this.#runs.has(runId));
 
   readonly audit = new MemoryAudit();
+  readonly budgets = new MemoryBudgets();
+  readonly throttles = new MemoryThrottles();
 
   async migrate(): Promise<void> {}
 

@@ -3,12 +3,14 @@ import { basename, dirname, join, resolve } from "node:path";
 import type { JournalEvent } from "../../core/journal/events.ts";
 import { messageOf, StepwellError } from "../../util/errors.ts";
 import { auditTable } from "./audit-sql.ts";
+import { budgetTables } from "./budgets-sql.ts";
 import { MovedMark } from "./moved.ts";
 import { schedulesTable } from "./schedules-sql.ts";
 import { signalTables } from "./signals-sql.ts";
 import { Database } from "./sqlite-driver.ts";
 import { perform } from "./sqlite-work.ts";
 import { THREAD_FACTS_SQL, threadFacts, UNFINISHED_SQL } from "./thread-index.ts";
+import { throttleTables } from "./throttles-sql.ts";
 import { indexVersion1 } from "./version-1.ts";
 
 /** "STPW": marks a file as ours in its header. */
@@ -95,6 +97,8 @@ CREATE INDEX outbox_due ON outbox (subscriber, agent, send_at);
 CREATE INDEX outbox_run ON outbox (run);
 ${signalTables("sqlite")}
 ${auditTable("sqlite")}
+${budgetTables("sqlite")}
+${throttleTables("sqlite")}
 ALTER TABLE commits RENAME TO journal;
 ALTER TABLE leases RENAME TO thread_leases;
 CREATE VIEW commits AS SELECT * FROM journal;

@@ -21,6 +21,7 @@ import { type Assigned, assignTenant } from "./assign-tenant.ts";
 import { sqlAudit } from "./audit-sql.ts";
 import type { CommitRow } from "./blobs.ts";
 import { unpack } from "./blobs.ts";
+import { sqlBudgets } from "./budgets-sql.ts";
 import { placeOf } from "./location.ts";
 import { listSchedules, swapSchedule } from "./schedules-sql.ts";
 import { SqlSignals } from "./signals-sql.ts";
@@ -35,6 +36,7 @@ import { perform } from "./sqlite-work.ts";
 import { tenantColumn, tenantIs } from "./tenant-column.ts";
 import type { ThreadRow } from "./thread-index.ts";
 import { isFromHead, toStoredThread } from "./thread-index.ts";
+import { sqlThrottles } from "./throttles-sql.ts";
 import { erase, eraseRuns, notePruned, wasErased } from "./user-data.ts";
 
 const json = JSON.stringify;
@@ -63,6 +65,8 @@ export class SqliteStore implements Store {
   });
 
   readonly audit = sqlAudit({ read: (work) => this.#read(work), write: (work) => this.#transact(work) });
+  readonly budgets = sqlBudgets({ read: (work) => this.#read(work), write: (work) => this.#transact(work) });
+  readonly throttles = sqlThrottles("sqlite", (work) => this.#transact(work));
 
   private constructor(db: Database, path: string) {
     this.#db = db;

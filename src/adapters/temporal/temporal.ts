@@ -2,6 +2,7 @@ import { isOver } from "../../core/journal/events.ts";
 import type { RunSummary } from "../../core/journal/indexes.ts";
 import type { RunChange } from "../../core/journal/outbox.ts";
 import type { Scheduler, SchedulerConnection } from "../../core/runtime/scheduler.ts";
+import { hash } from "../../util/text.ts";
 import { explain } from "./errors.ts";
 import type { TemporalOptions } from "./options.ts";
 import { importSdk } from "./sdk.ts";
@@ -41,10 +42,12 @@ async function connect(settings: Settings, store: string): Promise<SchedulerConn
     of: (agent) => `stepwell-${store}/${JSON.stringify(agent).slice(1, -1)}`,
   };
   const idOf = (runId: string) => `${queues.workflows}/${runId}`;
-  const startOf = ({ id, agent }: RunSummary) => ({
+  const startOf = ({ id, agent, tenantId }: RunSummary) => ({
     workflowId: idOf(id),
     taskQueue: queues.workflows,
     args: [{ runId: id, queue: queues.of(agent) } satisfies WorkflowInput],
+    // The workflow's activities inherit it. A key has at most 64 bytes, and Temporal is told no tenant's name.
+    ...(tenantId !== undefined && { priority: { fairnessKey: hash(JSON.stringify(tenantId), 32) } }),
   });
   const ignoreNotFound = (error: unknown) =>
     error instanceof WorkflowNotFoundError ? undefined : Promise.reject(error);

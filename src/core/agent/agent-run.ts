@@ -15,6 +15,7 @@ import type { Scope } from "../engine/scope.ts";
 import type { Step } from "../engine/step.ts";
 import type { RunHeader } from "../journal/events.ts";
 import type { Spending } from "../journal/usage.ts";
+import { admit } from "../limits/admit.ts";
 import { reserveRequest } from "../limits/billing.ts";
 import { Limiter } from "../limits/limits.ts";
 import { CANNOT_ASK, runStep } from "../limits/run-step.ts";
@@ -52,6 +53,9 @@ interface RunTools {
   hasReaders: boolean;
 }
 
+/** What every request of a run carries, and the model that it is prepared for. */
+type Ready = Prepared & RunTools & { model: Model };
+
 /** How a request is sent. */
 interface SendOptions extends Pick<ModelContext, "purpose"> {
   asking?: Asking;
@@ -66,15 +70,18 @@ export class AgentRun implements Caller, PromptOwner {
   readonly agent: Agent;
   readonly frame: OwnFrame & { saga?: undefined };
   readonly transcript: Transcript;
+  /** As middleware sees it. The runtime's model function may put another in its place. */
   readonly model: Model;
   /** Whether it has warned that the model reads less than it is sent. */
   isWarned = false;
   readonly #clients = new Map<Model, Promise<ModelClient>>();
+  /** Under a model function: by the model that it was asked about, the client of its latest answer. */
+  #latest: WeakMap<Model, ModelClient> | undefined;
   #background: BackgroundCalls | undefined;
   #format: Promise<AnswerFormat | undefined> | undefined;
   #listing: Promise<RunTools> | undefined;
   #tools: RunTools | undefined;
-  #prepared: { withReaders: boolean; ready: Promise<Prepared & RunTools> } | undefined;
+  #prepared: { withReaders: boolean; ready: Promise<Ready> } | undefined;
 
   constructor(given: Agent, frame: Frame & { saga?: { hasUndos: boolean } }) {
     const { thread, scope } = frame;
@@ -145,7 +152,7 @@ export class AgentRun implements Caller, PromptOwner {
    * What every request carries. Whatever is new in it is journaled before the first request is sent. Where the tools
    * that read what is stored are not always offered, they are added once there is something to read.
    */
-  prepare(): Promise<Prepared & RunTools> {
+  prepare(): Promise<Ready> {
     const tools = this.#tools;
     if (!tools) return this.#listTools().then(() => this.prepare());
     const { lacks } = this.transcript.prompt;
@@ -162,10 +169,12 @@ export class AgentRun implements Caller, PromptOwner {
     { purpose, variant = usual, onEvent, asking = CANNOT_ASK }: SendOptions,
   ): Promise<Reply> {
     const { agent, frame, transcript } = this;
-    const { limiter, interceptor } = frame;
+    const { limiter, interceptor, account } = frame;
+    const { chooseModel, budgetsFor } = account.accounting;
     const { scope, key, signal } = step;
     const place = scope.place(key);
     let [sent, hasStreamed] = [0, false];
+    let replacement = frame.model;
     const publish = (event: ModelEvent) => {
       onEvent?.(event);
       frame.emit(Object.assign(event, place));
@@ -179,8 +188,12 @@ export class AgentRun implements Caller, PromptOwner {
     };
     const innermost = async (given: ModelRequest): Promise<Reply> => {
       // A runtime's model replaces every other, those that middleware picks too.
-      const request = frame.model && given.model.name !== frame.model.name ? { ...given, model: frame.model } : given;
-      const changes = request === usual ? undefined : requestChanges(usual, request);
+      let request = frame.model && given.model.name !== frame.model.name ? { ...given, model: frame.model } : given;
+      const chosen = chooseModel && (await this.#choose(request.model, purpose));
+      if (chosen) [request, replacement] = [{ ...request, model: chosen.model }, chosen.model];
+      // The journal has the model that the prompt was fitted to.
+      const planned = chosen ? { ...usual, model: (await this.#client(usual.model)).model } : usual;
+      const changes = request === planned ? undefined : requestChanges(planned, request);
       if (changes || sent > 0) note(scope, key, "request", changes ?? {});
       if (hasStreamed) {
         const error = {
@@ -190,7 +203,7 @@ export class AgentRun implements Caller, PromptOwner {
         emit({ type: "retry", attempt: sent, delay: 0, error });
       }
       sent++;
-      const client = await this.#client(request.model);
+      const client = chosen ?? (await this.#client(request.model));
       const settle = (usage: Spending | undefined) => {
         if (usage) scope.execution.record({ type: "spent", ...place, model: client.model.name, usage });
       };
@@ -199,13 +212,16 @@ export class AgentRun implements Caller, PromptOwner {
         limiter.has("usd") || limiter.has("tokens")
           ? reserveRequest(limiter, step, client, request, measured, settle, cutAt)
           : { settle };
+      const openShared = (cutAt?: number) =>
+        admit({ account, limiter, step, client, request, measured, record: settle, cutAt });
       if (interceptor?.send) return interceptor.send(place.path, request, async () => open());
-      if (client.servedWindow && request.model !== usual.model) checkWindow(client, request);
+      const isOtherModel = chosen ? changes?.model !== undefined : request.model !== usual.model;
+      if (client.servedWindow && isOtherModel) checkWindow(client, request);
       return client.call(request, {
         signal,
         stream: frame.stream && onEvent !== undefined,
         emit,
-        open,
+        open: budgetsFor || client.model.settings.throttle ? openShared : open,
         now: scope.execution.host.now,
         isPersonal: client.rules.inProcess && (isPersonal(agent) || Boolean(changes?.instructions ?? changes?.tools)),
         effects: client.rules.inProcess ? effectsOf(agent, request.tools) : undefined,
@@ -218,15 +234,16 @@ export class AgentRun implements Caller, PromptOwner {
       : innermost(variant));
     filter?.end();
     if (Array.isArray(reply?.content) && reply.finishReason)
-      return reply.route && frame.model ? { ...reply, route: { ...reply.route, model: frame.model.name } } : reply;
+      return reply.route && replacement ? { ...reply, route: { ...reply.route, model: replacement.name } } : reply;
     const message = "wrapModel must return a reply: that of next(), or { content, finishReason }.";
     throw new StepwellError("middleware_invalid", message, { value: reply });
   }
 
-  summariser(isFirstAttempt: boolean): Promise<ModelClient> {
-    const model = (isFirstAttempt && !this.frame.model && this.agent.context.summaryModel) || this.model;
+  summariser(isFirstAttempt: boolean): Promise<{ model: Model; client: ModelClient }> {
+    const given = (isFirstAttempt && !this.frame.model && this.agent.context.summaryModel) || this.model;
     // Nothing will extend this request, so caching it would only cost.
-    return this.#hold(this.#client(model.with({ cache: false })));
+    const model = given.with({ cache: false });
+    return this.#hold(this.#client(model).then((client) => ({ model, client })));
   }
 
   requestSummary(scope: Scope, key: string, { model, meta, input, toValue }: SummaryPlan): Promise<Outcome> {
@@ -248,21 +265,35 @@ export class AgentRun implements Caller, PromptOwner {
     return this.frame.scope.execution.hold(work);
   }
 
+  /** The client by which a prompt for a model is planned. */
   #client(model: Model): Promise<ModelClient> {
-    const client = this.#clients.get(model) ?? ModelClient.connect(model);
+    const client =
+      this.#clients.get(model) ??
+      (this.frame.account.accounting.chooseModel ? this.#choose(model) : ModelClient.connect(model));
     this.#clients.set(model, client);
+    return client;
+  }
+
+  /** Asks the runtime's model function, whose answer may have another key each time. */
+  async #choose(model: Model, purpose?: SendOptions["purpose"]): Promise<ModelClient> {
+    const answer = await this.frame.account.modelFor(model);
+    const chosen = purpose === "summary" ? answer.with({ cache: false }) : answer;
+    this.#latest ??= new WeakMap();
+    const client = await ModelClient.connect(chosen, this.#latest.get(model));
+    this.#latest.set(model, client);
     return client;
   }
 
   async #chooseFormat(): Promise<AnswerFormat | undefined> {
     const { output, prompts } = this.agent;
     if (!output) return undefined;
-    const mode = this.model.settings.outputMode ?? (await this.#client(this.model)).rules.outputMode;
+    const client = await this.#client(this.model);
+    const { outputMode } = client.model.settings;
+    const mode = outputMode ?? client.rules.outputMode;
     const json = await output.json();
     const format = new AnswerFormat(output, json, mode, prompts);
-    if (mode !== "native" || this.model.settings.outputMode) return format;
+    if (mode !== "native" || outputMode) return format;
     // A tool's schema can say more than some providers' constraint on a reply.
-    const client = await this.#client(this.model);
     return client.takesAnswer(format.schema) ? format : new AnswerFormat(output, json, "tool", prompts);
   }
 
@@ -310,8 +341,10 @@ export class AgentRun implements Caller, PromptOwner {
     );
   }
 
-  async #prepare(runTools: RunTools, withReaders: boolean): Promise<Prepared & RunTools> {
-    const { agent, frame, transcript, model } = this;
+  async #prepare(runTools: RunTools, withReaders: boolean): Promise<Ready> {
+    const { agent, frame, transcript } = this;
+    const client = await this.#client(this.model);
+    const { model } = client;
     const format = agent.output && (await this.format());
     const parts = [...agent.instructions, format && format.mode !== "separate" ? format.how : ""];
     const tools = [...runTools.listed, ...(withReaders ? READERS.map(ownDefinition) : []), ...(format?.tools ?? [])];
@@ -341,7 +374,6 @@ export class AgentRun implements Caller, PromptOwner {
     const changes = Object.entries(setup).filter(
       ([key, value]) => JSON.stringify(value) !== JSON.stringify(transcript.setup[key as keyof Setup]),
     );
-    const client = await this.#client(model);
     if (changes.length > 0 || canonical(fingerprint) !== canonical(transcript.fingerprint)) {
       const isNew = !transcript.config || canonical(config) !== canonical(transcript.config);
       note(frame.scope, "setup", "setup", {
@@ -352,6 +384,6 @@ export class AgentRun implements Caller, PromptOwner {
       });
     }
     const estimator = new TokenEstimator(transcript, setup, client, agent.context, withReaders ? 0 : READERS_TOKENS);
-    return { ...runTools, setup, estimator, takesNotes: tools.some(({ name }) => name === WRITE_NOTE) };
+    return { ...runTools, model, setup, estimator, takesNotes: tools.some(({ name }) => name === WRITE_NOTE) };
   }
 }

@@ -45,8 +45,8 @@ const configs = new WeakMap<Agent, Omit<Config, "model">>();
 export function configOf(agent: Agent, { settings }: Model): Config {
   const own = configs.get(agent) ?? ownConfig(agent);
   configs.set(agent, own);
-  // Keys and headers are secrets, and change nothing that is asked. The other two may hold a secret.
-  const { apiKey: _key, headers: _headers, providerOptions, baseUrl, ...plain } = settings;
+  // Keys and headers are secrets, and like a throttle change nothing that is asked. The other two may hold a secret.
+  const { apiKey: _key, headers: _headers, throttle: _throttle, providerOptions, baseUrl, ...plain } = settings;
   const model = { ...plain, providerOptions: hashOf(providerOptions), baseUrl: hashOf(baseUrl) };
   return { model: described(model), ...own };
 }

@@ -75,7 +75,7 @@ async function request(self: AgentRun, step: Step, asking: Asking): Promise<Repl
   const { scope, path } = step;
   // Committing this step's intent has caught up with other processes, and one may have sent a message or taken the thread.
   if (transcript.steers.length > 0 || isTakenOver(self)) throw step.postpone({ type: "replan" });
-  const { setup, estimator } = await self.prepare();
+  const { setup, estimator, model: used } = await self.prepare();
   const { instructions, tools, responseSchema } = setup;
   const usual: ModelRequest = {
     model,
@@ -97,7 +97,7 @@ async function request(self: AgentRun, step: Step, asking: Asking): Promise<Repl
     const reply = await self.send(step, usual, { purpose: "turn", variant, onEvent, asking });
     let parts = reply.content;
     if (isFormatting && tools.length > 0) parts = portable(parts, true);
-    else if (model.settings.recoverCalls) parts = withRealNames(withCallsFromText(reply, agent.tools), tools);
+    else if (used.settings.recoverCalls) parts = withRealNames(withCallsFromText(reply, agent.tools), tools);
     const content = withCallIds(
       agent.catalogue ? parts.map(unwrapCall) : parts,
       `${frame.run.runId} ${path}`,

@@ -7,6 +7,7 @@ import { checkOptions } from "../../util/options.ts";
 import type { EngineInterceptor, Scope } from "../engine/scope.ts";
 import type { Attempt } from "../engine/step.ts";
 import type { PendingCallRef, Screening, StoredDecision } from "../journal/events.ts";
+import type { Account } from "../limits/account.ts";
 import type { Caps, Limiter, Limits } from "../limits/limits.ts";
 import type { Bill } from "../model/client.ts";
 import type { Reply } from "../model/messages.ts";
@@ -132,6 +133,8 @@ export interface Frame {
   emit(event: LiveEvent): void;
   /** Replaces every agent's own model. */
   model?: Model;
+  /** Who pays for its requests. It has the last word on their model. */
+  account: Account;
   limiter?: Limiter;
   policies: Policies;
   inherited: Inherited;

@@ -35,8 +35,8 @@ export interface Compactor {
       summarise(words: number): string;
     };
   };
-  /** The model for a summary. A second attempt goes to the agent's own. */
-  summariser(isFirstAttempt: boolean): Promise<ModelClient>;
+  /** The model for a summary, and the client of the one that the runtime puts in its place. A second attempt goes to the agent's own. */
+  summariser(isFirstAttempt: boolean): Promise<{ model: Model; client: ModelClient }>;
   /** Sends the request for a summary as a step, whose value is what `toValue` makes of the reply. */
   requestSummary(scope: Scope, key: string, plan: SummaryPlan): Promise<Outcome>;
 }
@@ -86,19 +86,18 @@ export async function compact(
 
   while (failures().length < ATTEMPTS) {
     const failed = failures().length;
-    const client = await self.summariser(failed === 0);
-    const { model } = client;
+    const { model, client } = await self.summariser(failed === 0);
     const instructions = agent.prompts.summarise(Math.round(0.6 * size));
     // The second attempt has half as much to read.
     const tokens = Math.floor(Math.min(room, 0.8 * promptRoom(client) - tokensIn(instructions)) / 2 ** failed);
     const { error } = await self.requestSummary(scope, nextKey(), {
       model,
-      meta: { how: "summary", before, model: model.name },
+      meta: { how: "summary", before, model: client.model.name },
       input: { instructions, end: compaction.from, tokens, results: Math.floor(tokens / 8) },
       toValue({ content, finishReason }) {
         const reply = textOf(content).trim();
         if (!reply || finishReason === "refusal" || callsOf(content).length > 0)
-          throw new StepwellError("empty_answer", `${model.name} wrote no summary.`);
+          throw new StepwellError("empty_answer", `${client.model.name} wrote no summary.`);
         const { summary: text, quotes } = splitQuotes(reply);
         const excerpts = quotes.length > 0 ? excerptsWith(quotes) : compaction.excerpts;
         if (!text) return { ...withoutSummary(prompt, compaction, allowed, gap), excerpts, scale };

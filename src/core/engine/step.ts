@@ -74,6 +74,8 @@ export type Postponement =
   | { type: "question" }
   // It would spend `amount` of a limit that has less left.
   | { type: "limit"; name: string; amount: number }
+  // It would pass a budget that it shares with other runs, and which begins anew at `until`.
+  | { type: "budget"; reason: string; max: number; used: number; until?: number }
   // It has failed, and is to be tried again after `wait` milliseconds.
   | { type: "retry"; wait: number; failure: Failure }
   // What it was planned with has changed.

@@ -62,7 +62,7 @@ export interface Request extends ApprovalRule {
   version?: string;
   /** The JSON Schema that an answer, or edited arguments, must fit. */
   schema?: JsonObject;
-  /** The limit that was reached. */
+  /** The limit that was reached. For a budget by day or month, `name` is `"budget"`. */
   limit?: { name: string; max: number; used: number };
   /** When the request decides itself. */
   expiresAt?: number;

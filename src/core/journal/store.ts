@@ -1,10 +1,12 @@
 import type { Audit, AuditEntry } from "./audit.ts";
+import type { Budgets } from "./budgets.ts";
 import type { Claim, EventOf, IndexedStatus, JournalEvent, Request, Worker } from "./events.ts";
 import type { DataSubject, DroppedRuns, RunSummary, StoredThread } from "./indexes.ts";
 import type { Outbox } from "./outbox.ts";
 import type { ScheduleLimits, ScheduleQuery, ScheduleSwap, StoredSchedule, SwapResult } from "./schedules.ts";
 import type { Signals } from "./signals.ts";
 import type { TenantFilter } from "./tenants.ts";
+import type { Throttles } from "./throttles.ts";
 
 /** Where journals are kept. Hold one and pass it on, but do not call or implement it: its members may change in any release. */
 export interface Store {
@@ -74,6 +76,8 @@ export interface Store {
   readonly outbox: Outbox;
   readonly signals: Signals;
   readonly audit: Audit;
+  readonly budgets: Budgets;
+  readonly throttles: Throttles;
 }
 
 /** Two reads of a `Store`, without promises. */

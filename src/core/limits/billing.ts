@@ -13,14 +13,35 @@ import type { Limiter } from "./limits.ts";
 /**
  * The output under a cap, for a model that has no limit of its own. A request gets a `share` of what the cap affords, so
  * that other branches can run beside it and a crash does not use up the cap. It gets `usual` if that is more and is afforded.
+ * Many runs share a budget, so its share `ofBudget` is smaller.
  */
-const OUTPUT = { share: 1 / 4, usual: 8192, least: 256, likeLast: 4096 };
+export const OUTPUT = { share: 1 / 4, ofBudget: 1 / 50, usual: 8192, least: 256, likeLast: 4096 };
 /** What a provider may add to a prompt unseen: its preamble on tools, and the markers around each message. */
 const UNSEEN = { tools: 600, message: 10 };
 /** Images are scaled down before they are counted, and none then costs more than this. */
 const IMAGE_TOKENS = 50_000;
 /** Nothing is known of a document behind a URL, so it may fill a large window. */
 const LINKED_TOKENS = 200_000;
+
+/** What bounds the cost of one attempt at a request, in tokens. */
+export interface RequestSize {
+  input: number;
+  /** The output limit that the user has set. Without one, the output is from `least` to `most`. */
+  given: number | undefined;
+  least: number;
+  most: number;
+  /** The most that it gets unless it is a repeat, which follows a reply that was cut. */
+  first: number;
+  isRepeat: boolean;
+  thinking: number;
+  costOf(output: number): Cost;
+}
+
+/** An attempt's output limit, and the most that it can cost under that limit. */
+export interface Plan {
+  limit: OutputLimit | undefined;
+  cost: Cost;
+}
 
 /** Reserves the most that one attempt at a request can cost. `record` journals what it did cost. `cutAt` is a limit that was too low. */
 export async function reserveRequest(
@@ -33,6 +54,16 @@ export async function reserveRequest(
   cutAt?: number,
 ): Promise<Bill> {
   if (limiter.has("usd")) requirePrice(client);
+  return reservePlan(limiter, step, planRequest(sizeRequest(client, request, measured, cutAt), limiter), record);
+}
+
+/** Measures one attempt at a request. */
+export function sizeRequest(
+  client: ModelClient,
+  request: ModelRequest,
+  measured: Measured | undefined,
+  cutAt: number | undefined,
+): RequestSize {
   const input = inputBound(
     request,
     measured?.model === client.model.name && measured.messages !== undefined ? measured : undefined,
@@ -43,9 +74,37 @@ export async function reserveRequest(
   // Less than the last reply took would only be cut off.
   const least = cutAt ?? Math.min(Math.max(OUTPUT.least, measured?.outputTokens ?? 0), OUTPUT.likeLast);
   const most = Math.max(1, mostOutput(client, input) - thinking);
-  const afforded = (attempts: number) => affordedOutput(costOf, limiter, attempts, most + thinking);
-  const limit = given ? undefined : outputLimit({ least, most, thinking, isRepeat: cutAt !== undefined }, afforded);
-  const release = await limiter.reserve(step, costOf((limit?.tokens ?? given ?? 0) + (limit?.thinking ?? thinking)));
+  return { input, given, least, most, first: most, isRepeat: cutAt !== undefined, thinking, costOf };
+}
+
+/** Fits an attempt into what is left of the run's limits, and into the dollars that are left of its tightest `budget`. */
+export function planRequest(size: RequestSize, limiter: Limiter, budget = Infinity): Plan {
+  const { given, most, thinking, costOf } = size;
+  if (given) return { limit: undefined, cost: costOf(given + thinking) };
+  const within = (left: Cost) => (attempts: number) => affordedOutput(costOf, left, attempts, most + thinking);
+  const left = { tokens: limiter.left("tokens"), usd: limiter.left("usd") };
+  const shareOf = (tokens: number) => Math.min(size.first, Math.max(OUTPUT.usual, Math.floor(tokens)));
+  const share = shareOf(OUTPUT.share * (within(left)(1) - thinking));
+  let limit = outputLimit(size, share, within(left));
+  if (budget < Infinity) {
+    const ofBudget = shareOf(OUTPUT.ofBudget * within({ tokens: Infinity, usd: budget })(1));
+    const least = size.isRepeat ? Math.min(limit.tokens, 2 * size.least) : size.least;
+    const both = within({ ...left, usd: Math.min(left.usd, budget) });
+    const lower = outputLimit({ ...size, least }, Math.min(share, ofBudget), both);
+    // A reply that a budget has cut is asked for again, in the next period if need be.
+    limit = { ...lower, canGrow: limit.canGrow || lower.tokens < limit.tokens };
+  }
+  return { limit, cost: costOf(limit.tokens + (limit.thinking ?? thinking)) };
+}
+
+/** Reserves a plan's cost under the run's own limits. */
+export async function reservePlan(
+  limiter: Limiter,
+  step: Step,
+  { limit, cost }: Plan,
+  record: Bill["settle"],
+): Promise<Bill> {
+  const release = await limiter.reserve(step, cost);
   return {
     limit,
     settle(usage) {
@@ -58,7 +117,7 @@ export async function reserveRequest(
 /** A dollar cap means nothing on a model whose price is unknown. */
 export function requirePrice({ tariff, model }: ModelClient): void {
   if (tariff) return;
-  const message = `The price of ${model.name} is unknown, so a usd limit cannot hold. Give it with model(…, { price: { input, output } }).`;
+  const message = `The price of ${model.name} is unknown, so a usd limit or a budget cannot hold. Give it with model(…, { price: { input, output } }).`;
   throw new StepwellError("price_unknown", message, { value: model.name });
 }
 
@@ -104,23 +163,24 @@ function mostOutput({ maxOutput, window, rules }: ModelClient, inputBytes: numbe
 }
 
 /** The output that the limits afford in all, if the prompt is sent so many times. `sample` is an output of a likely size. */
-function affordedOutput(costOf: (output: number) => Cost, limiter: Limiter, attempts: number, sample: number): number {
+function affordedOutput(costOf: (output: number) => Cost, left: Cost, attempts: number, sample: number): number {
   const [none, some] = [costOf(0), costOf(sample)];
   const shares = (["tokens", "usd"] as const).map((name) =>
-    some[name] > none[name] ? (limiter.left(name) - attempts * none[name]) / (some[name] - none[name]) : Infinity,
+    some[name] > none[name] ? (left[name] - attempts * none[name]) / (some[name] - none[name]) : Infinity,
   );
   return Math.floor(sample * Math.min(...shares));
 }
 
-/** The limit for one attempt. A repeat, which follows a reply that was cut, gets all that is afforded. */
+/** The limit for one attempt: its `share` or, for a repeat, all that is afforded. */
 function outputLimit(
-  { least, most, thinking, isRepeat }: { least: number; most: number; thinking: number; isRepeat: boolean },
+  { least, most, thinking, isRepeat }: RequestSize,
+  share: number,
   afforded: (attempts: number) => number,
 ): OutputLimit {
   const whole = afforded(1);
   const lowered = thinking + least > whole ? Math.max(LEAST_THINKING, Math.floor(whole / 2)) : thinking;
   const left = whole - Math.min(lowered, thinking);
-  const wanted = isRepeat ? left : Math.min(left, Math.max(OUTPUT.usual, Math.floor(OUTPUT.share * left)));
+  const wanted = isRepeat ? left : Math.min(left, share);
   const tokens = Math.min(most, Math.max(least, wanted));
   const canGrow = !isRepeat && Math.min(most, afforded(2) - tokens - 2 * thinking) >= 1.25 * tokens;
   return { tokens, thinking: lowered < thinking ? lowered : undefined, canGrow };

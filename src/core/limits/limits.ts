@@ -10,6 +10,7 @@ import type { Ledger, Tally } from "../thread/ledger.ts";
 import { note } from "../thread/records.ts";
 import type { Cost } from "../thread/values.ts";
 import type { RateLimit } from "../tool/tool.ts";
+import { BudgetRequest } from "./budget-request.ts";
 
 /** Totals for a run, with its sub-agents and over its restarts. Reaching one pauses the run. `Infinity` lifts one. */
 export interface Limits {
@@ -84,6 +85,7 @@ export class Limiter {
   #key = "limit/1";
   #raised = 0;
   #asking: Promise<void> | undefined;
+  #budgetRequest: BudgetRequest | undefined;
 
   constructor(scope: Scope, ledger: Ledger, caps: Caps, outer: Limiter | undefined) {
     this.#chain = outer ? [this, ...outer.#chain] : [this];
@@ -96,6 +98,13 @@ export class Limiter {
       if (!decision?.limits) break;
       this.#apply(decision.limits);
     }
+  }
+
+  /** The whole run's wait for a budget. */
+  get budgetRequest(): BudgetRequest {
+    const root = this.#chain.at(-1) as Limiter;
+    root.#budgetRequest ??= new BudgetRequest(root.#scope);
+    return root.#budgetRequest;
   }
 
   /** Whether this limit is set here or further out. */

@@ -12,6 +12,7 @@ import { settle } from "../thread/records.ts";
 import type { Asked } from "../tool/client-tool.ts";
 import { validatorFor } from "../tool/schema.ts";
 import type { Asking } from "../tool/tool.ts";
+import { hasBudgets, shortfallOf } from "./current-account.ts";
 import type { Limiter, LimitName } from "./limits.ts";
 
 /** A step of one kind: its work, and how it is run and recorded. The work is given a way to ask a person. */
@@ -25,7 +26,7 @@ export const CANNOT_ASK: Asking = {
 };
 
 /**
- * Runs a step of an agent or a workflow until it has an outcome. A step can be postponed without one, for a limit, for
+ * Runs a step of an agent or a workflow until it has an outcome. A step can be postponed without one, for a limit or a budget, for
  * a question, for a retry or to be planned again. This is the one loop that waits for the cause and then tries the step again.
  * A planner that returns nothing gives the step up.
  */
@@ -43,26 +44,41 @@ export async function runStep<K extends StepKind>(
       answers.push(await answerAt(scope, place));
     const backoff = plan.retries && resumeBackoff(scope, key);
     if (backoff) await backoff;
-    const attempt = (step: Step) =>
+    const perform = (step: Step) =>
       plan.work(step, { answers, ask: (question) => ask(step, scope, answers, question) });
+    const attempt = plan.effect !== "write" && hasBudgets() ? pausingForBudgets(perform) : perform;
     const work = (step: Step) =>
       plan.effect === "read"
         ? attempt(step)
         : announcingWrite(scope.execution.journal.state.header, () => attempt(step));
     const deadline = limiter.has("time") ? scope.execution.host.now() + limiter.left("time") : undefined;
     const options = (deadline === undefined ? plan : { ...plan, deadline }) as StepOptions;
+    const earlier = scope.execution.journal.state.requests.size > 0 ? scope.lookUp(key) : undefined;
+    const isAnotherTry = earlier !== undefined && !earlier.outcome;
     const result = await scope.step(key, { work, options });
     const why = result.postponed;
+    if (isAnotherTry && why?.type !== "budget") limiter.budgetRequest.withdraw();
     if (!why) return result as Outcome<Steps[K]["value"]>;
 
     scope.release(key);
     if (why.type === "blocked") return scope.block(key, scope.execution.failure(why.error, undefined), why.wakeAt);
     if (why.type === "retry") await backOff(scope, key, why.wait);
     if (why.type === "limit") await limiter.raise(why.name as LimitName, why.amount);
+    if (why.type === "budget") await limiter.budgetRequest.wait(why);
     if (why.type === "deadline") for (let wait = limiter.waitForRoom(); wait; wait = limiter.waitForRoom()) await wait;
     // A question is asked, and a step is planned again, at the top of the loop.
   }
 }
+
+/** Work that is postponed, and does not fail, when an `agent.run()` inside it reaches a budget. It must be safe to repeat. */
+const pausingForBudgets = (work: (step: Step) => unknown) => async (step: Step) => {
+  try {
+    return await work(step);
+  } catch (error) {
+    const shortfall = shortfallOf(error);
+    throw shortfall ? step.postpone(shortfall) : error;
+  }
+};
 
 const questionKey = (key: string, answers: Asking["answers"]) => `${key}/ask/${answers.length + 1}`;
 

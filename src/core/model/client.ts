@@ -1,13 +1,15 @@
 import { setTimeout as delay } from "node:timers/promises";
+import { isDeepStrictEqual } from "node:util";
 import type { LanguageModelV3CallOptions as CallOptions, LanguageModelV3 } from "@ai-sdk/provider";
 import { patientHeader } from "../../util/http/patient-fetch.ts";
 import { type JsonObject, parseJson } from "../../util/json.ts";
+import { hash } from "../../util/text.ts";
 import type { Effect } from "../journal/events.ts";
 import type { Spending } from "../journal/usage.ts";
 import { Attempt, type Timeouts, timeoutsOf } from "./attempt.ts";
 import { recoverReply, withBodyDetails } from "./chat-completions.ts";
 import { Encoder } from "./encode.ts";
-import { type Endpoint, endpointOf } from "./endpoint.ts";
+import { type Endpoint, endpointOf, keysOf } from "./endpoint.ts";
 import { classify, ModelError } from "./errors.ts";
 import { FileFitter } from "./files.ts";
 import type { FinishReason, Reply } from "./messages.ts";
@@ -35,8 +37,8 @@ export type ModelEvent =
 export interface Bill {
   /** The output that the reservation covers. It is `undefined` if that is the user's own limit, and absent without a cap. */
   limit?: OutputLimit;
-  /** No `spending` means that the request was rejected and cost nothing. */
-  settle(spending: Spending | undefined): void;
+  /** No `spending` means that the request was rejected and cost nothing. A promise that it returns is waited for. */
+  settle(spending: Spending | undefined): unknown;
 }
 
 /** What the caller supplies with a request. */
@@ -76,35 +78,67 @@ export class ModelClient {
   readonly #timeouts: Timeouts;
   /** The same for all requests that count against one rate limit. */
   readonly #account: unknown;
-  readonly #warned = new Set<string>();
+  readonly #endpoint: Endpoint | undefined;
+  readonly #warned: Set<string>;
 
-  private constructor(model: Model, provider: LanguageModel, listing: Listing, endpoint?: Endpoint, served?: number) {
+  private constructor(
+    model: Model,
+    provider: LanguageModel,
+    listing: Listing,
+    endpoint?: Endpoint,
+    served?: number,
+    earlier?: ModelClient,
+  ) {
     this.model = model;
     this.rules = rulesFor(provider);
     this.origin = originOf(provider);
     this.tariff = listing.tariff;
     this.window = listing.window;
     this.servedWindow = served;
-    this.maxOutput = this.rules.maxOutput ?? UNKNOWN_MAX_OUTPUT;
+    this.maxOutput = earlier?.maxOutput ?? this.rules.maxOutput ?? UNKNOWN_MAX_OUTPUT;
     // The two versions differ only in the shape of files, which the encoder and `partsOf` handle.
     this.#provider = provider as LanguageModelV3;
     this.#listing = listing;
-    this.#encoder = new Encoder(provider, this.rules, model.settings);
-    this.#files = new FileFitter(this.#provider, model.name, this.rules.files);
+    this.#encoder = earlier ? earlier.#encoder : new Encoder(provider, this.rules, model.settings);
+    this.#files = earlier ? earlier.#files : new FileFitter(this.#provider, model.name, this.rules.files);
+    this.#endpoint = endpoint;
+    this.#warned = earlier ? earlier.#warned : new Set();
     this.#timeouts = timeoutsOf(model.settings, this.rules.inProcess);
     this.#account = endpoint ? JSON.stringify([provider.modelId, endpoint.url, endpoint.credentials]) : provider;
   }
 
-  /** Loads a model's provider package, and looks up its price and window. */
-  static async connect(model: Model): Promise<ModelClient> {
+  /**
+   * Loads a model's provider package, and looks up its price and window. If an `earlier` client had the same model with
+   * the same settings, what that has looked up, encoded and learnt is kept. The provider object is always the new one.
+   */
+  static async connect(model: Model, earlier?: ModelClient): Promise<ModelClient> {
     const provider = await model.load();
     const endpoint = endpointOf(provider);
+    if (earlier && ModelClient.#isAlike(earlier, model, provider, endpoint))
+      return new ModelClient(model, provider, earlier.#listing, endpoint, earlier.servedWindow, earlier);
     const isAsked = endpoint?.isReachable && isOllama(provider, endpoint);
     const served = isAsked ? await ollamaWindow(endpoint, provider.modelId, model.settings.window) : provider.window;
     const listing = await listingOf(provider, model.settings);
     // A setting cannot make a server read more than it does.
     if (served && endpoint) listing.window = Math.min(served, model.settings.window ?? served);
     return new ModelClient(model, provider, listing, endpoint, isAsked ? served : undefined);
+  }
+
+  static #isAlike(earlier: ModelClient, model: Model, provider: LanguageModel, endpoint?: Endpoint): boolean {
+    const old = earlier.#provider as LanguageModel;
+    return (
+      model.name === earlier.model.name &&
+      (["specificationVersion", "provider", "modelId", "window"] as const).every((key) => provider[key] === old[key]) &&
+      endpoint?.url.href === earlier.#endpoint?.url.href &&
+      isDeepStrictEqual(model.settings, earlier.model.settings)
+    );
+  }
+
+  /** The same in every process for one provider, model id and API key. It is a hash, and can be stored. */
+  get throttleKey(): string {
+    const { provider, modelId } = this.#provider;
+    const keys = keysOf(this.#endpoint, this.model.settings);
+    return hash(JSON.stringify([this.#endpoint?.url.origin ?? provider.split(".")[0], modelId, keys]), 32);
   }
 
   /** Whether the provider can constrain a reply by this schema. */
@@ -197,14 +231,16 @@ export class ModelClient {
       reply = { content, finishReason, origin: this.origin };
     } catch (thrown) {
       ticket.end(false);
-      const error = signal.aborted ? undefined : classify(thrown, this.model.name, exchange.now());
+      const keys = keysOf(this.#endpoint, this.model.settings);
+      const error = signal.aborted ? undefined : classify(thrown, this.model.name, exchange.now(), keys);
       const isFree = error instanceof ModelError && error.refused && received.content.length === 0;
-      bill.settle(isFree ? undefined : spendingOf(received.usage, this.#listing));
+      await bill.settle(isFree ? undefined : spendingOf(received.usage, this.#listing));
       if (error instanceof ModelError) return error;
       throw error ?? signal.reason;
     }
     ticket.end(true);
-    bill.settle(spendingOf(received.usage, this.#listing));
+    const settling = bill.settle(spendingOf(received.usage, this.#listing));
+    if (settling) await settling;
     return reply;
   }
 

@@ -1,5 +1,5 @@
 import { types } from "node:util";
-import type { LanguageModel } from "./model.ts";
+import type { LanguageModel, ModelSettings } from "./model.ts";
 
 /** Where a model's requests go, and on whose account. */
 export interface Endpoint {
@@ -28,10 +28,20 @@ export function endpointOf(provider: LanguageModel & { config?: Config }): Endpo
   const { baseURL, baseUrl, url, headers, fetch, offline } = provider.config ?? {};
   const base = read(baseURL ?? baseUrl ?? url, { path: "", modelId: provider.modelId });
   if (typeof base !== "string" || !URL.canParse(base)) return undefined;
-  const credentials = Object.entries(read(headers) ?? {}).filter(
-    ([name, value]) => /authorization|api-key/i.test(name) && typeof value === "string",
-  );
+  const credentials = credentialsIn(read(headers));
   return { url: new URL(base), credentials: Object.fromEntries(credentials), fetch, isReachable: !offline };
+}
+
+const credentialsIn = (headers: unknown) =>
+  Object.entries(headers ?? {}).filter(
+    (header): header is [string, string] => /authorization|api-key/i.test(header[0]) && typeof header[1] === "string",
+  );
+
+/** The API keys that a model's requests carry, as far as its package and its settings show them. */
+export function keysOf(endpoint: Endpoint | undefined, { apiKey, headers }: ModelSettings): string[] {
+  const values = [...Object.values(endpoint?.credentials ?? {}), ...credentialsIn(headers).map(([, value]) => value)];
+  const keys = [apiKey ?? "", ...values].map((value) => value.replace(/^(Bearer|Basic) /i, "").trim());
+  return [...new Set(keys)].filter(Boolean).sort();
 }
 
 /** A setting or what its function gives. One that would fetch a token is not asked, and one that fails is left for the request to report. */

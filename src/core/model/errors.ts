@@ -1,6 +1,7 @@
 import { millisIn } from "../../util/duration.ts";
 import { type Failure, messageOf, StepwellError } from "../../util/errors.ts";
 import { parseJson } from "../../util/json.ts";
+import { blank } from "../../util/secrets.ts";
 import { clip } from "../../util/text.ts";
 
 /** A request that failed, classified the same way for every provider. */
@@ -140,8 +141,14 @@ interface ProviderError {
   errors?: ProviderError[];
 }
 
-/** Classifies whatever a provider package threw, or put in its stream. `now` is for a `Retry-After` that is a date. */
-export function classify(error: unknown, model: string, now: number): StepwellError {
+/** A shorter key is a placeholder, and may well be part of a word. */
+const SHORTEST_KEY = 5;
+
+/**
+ * Classifies whatever a provider package threw, or put in its stream. `now` is for a `Retry-After` that is a date. A
+ * provider may echo one of the request's `keys`, and the error is stored.
+ */
+export function classify(error: unknown, model: string, now: number, keys: readonly string[] = []): StepwellError {
   if (error instanceof StepwellError) return error;
   const thrown = (error ?? {}) as ProviderError;
   const {
@@ -158,7 +165,8 @@ export function classify(error: unknown, model: string, now: number): StepwellEr
   // A router that has already answered 200 puts the error, with its own status, in the body.
   const body = statusCode === 200 ? (parseJson(responseBody ?? "") as ProviderError | undefined) : undefined;
   const inner = thrown.error ?? body?.error;
-  const detail = messageOf(inner ?? error);
+  const secrets = keys.filter(({ length }) => length >= SHORTEST_KEY).sort((a, b) => b.length - a.length);
+  const detail = blank(messageOf(inner ?? error), secrets);
   const causes = causesOf(thrown);
   const text = clip(`${type} ${code} ${detail} ${responseBody ?? ""}`, 20_000);
   const status = [statusCode, status_code, code, inner?.code].find(isErrorStatus);

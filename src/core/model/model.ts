@@ -2,6 +2,7 @@ import type { LanguageModelV3CallOptions } from "@ai-sdk/provider";
 import { type Duration, toMillis } from "../../util/duration.ts";
 import { invalidOption, StepwellError } from "../../util/errors.ts";
 import { isObject, type JsonObject } from "../../util/json.ts";
+import { checkOptions } from "../../util/options.ts";
 import type { Message, ProviderOptions } from "./messages.ts";
 
 /** An AI SDK language model of specification v3 or v4, such as `openai("gpt-5")`. */
@@ -21,6 +22,15 @@ export interface Price {
   output: number;
   cacheRead?: number;
   cacheWrite?: number;
+}
+
+/** The most that all processes on a store send to one model under one API key, in any span of the length `per`. */
+export interface Throttle {
+  /** Every attempt counts, a retry too. */
+  requests?: number;
+  /** Input and output tokens together. */
+  tokens?: number;
+  per: Duration;
 }
 
 /** How a typed answer is asked for: by the provider's own constraint, as a tool call, or in a request of its own. */
@@ -67,6 +77,8 @@ export interface ModelSettings extends Pick<LanguageModelV3CallOptions, (typeof 
   recoverCalls?: boolean;
   /** Whether to mark the prompt for a provider that only caches what is marked. Default true. */
   cache?: boolean;
+  /** Makes requests wait, so that they stay within the provider's rate limit. */
+  throttle?: Throttle;
 }
 
 const OWN_SETTINGS: Record<Exclude<keyof ModelSettings, (typeof CALL_SETTINGS)[number]>, true> = {
@@ -82,6 +94,7 @@ const OWN_SETTINGS: Record<Exclude<keyof ModelSettings, (typeof CALL_SETTINGS)[n
   totalTimeout: true,
   outputMode: true,
   recoverCalls: true,
+  throttle: true,
 };
 
 /** The name of every setting. */
@@ -160,5 +173,17 @@ export function checkSettings(settings: ModelSettings): ModelSettings {
     if (value === undefined || (Number.isInteger(value) && value >= least)) continue;
     throw invalidOption(`A model's ${name} is a whole number from ${least}, not ${value}.`, value);
   }
+  if (settings.throttle !== undefined) checkThrottle(settings.throttle);
   return settings;
+}
+
+const LONGEST_WINDOW = 86_400_000;
+
+function checkThrottle(throttle: Throttle): void {
+  checkOptions(throttle, ["requests", "tokens", "per"], "a throttle");
+  const limits = [throttle.requests, throttle.tokens].filter((limit) => limit !== undefined);
+  if (limits.length === 0 || !limits.every((limit) => Number.isInteger(limit) && limit >= 1))
+    throw invalidOption("A throttle has requests, tokens or both, each a whole number from 1.", throttle);
+  const per = toMillis(throttle.per, "A throttle's per");
+  if (per < 1 || per > LONGEST_WINDOW) throw invalidOption("A throttle's per is from 1 ms to a day.", throttle.per);
 }

@@ -6,6 +6,8 @@ import type { JournalOptions } from "../journal/journal.ts";
 import { Journal, runNotFound } from "../journal/journal.ts";
 import type { Store } from "../journal/store.ts";
 import { findRun } from "../journal/store.ts";
+import { Account, type Accounting } from "../limits/account.ts";
+import type { Payer } from "../limits/budgets.ts";
 import type { LanguageModel, Model } from "../model/model.ts";
 import { loadRun } from "../thread/checkpoint.ts";
 import type { RunEvent } from "../thread/events.ts";
@@ -39,6 +41,9 @@ export interface RuntimeContext {
   /** How long a lease lasts, in milliseconds. */
   ttl: number;
   model: Model | undefined;
+  accounting: Accounting;
+  /** Set in the runtime of an `agent.run()` inside another run. */
+  nestedAccount: Account | undefined;
   /** The model that a name or a provider object stands for. */
   modelNamed: ((source: string | LanguageModel | Model) => Model) | undefined;
   /** The models that forks have been given as objects, by name. */
@@ -102,6 +107,14 @@ export interface CallOptions {
 /** Whether someone waits for a run's words as they are written. */
 export const isStreaming = ({ emit, onStart, isDetached }: CallOptions): boolean =>
   emit !== undefined || (onStart !== undefined && !isDetached);
+
+/** The account under which a run's requests are made. */
+export const accountOf = ({ nestedAccount, accounting }: RuntimeContext, run: Payer): Account =>
+  nestedAccount ?? new Account(accounting, run);
+
+/** Throws for what would stop any run of a definition. Under a model function the models are not known yet, and may have no key. */
+export const preflight = (context: RuntimeContext, definition: Definition, model = context.model): unknown =>
+  context.accounting.chooseModel ? undefined : definition.preflight?.(model);
 
 /** Opens a run's journal for a process that is not its writer. */
 export async function openJournal(

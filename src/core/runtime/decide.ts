@@ -11,6 +11,7 @@ import type { NewEvent, Request, StoredDecision } from "../journal/events.ts";
 import { isOver } from "../journal/events.ts";
 import { foldRun, Journal } from "../journal/journal.ts";
 import { findRequest } from "../journal/store.ts";
+import { isBudgetRequest } from "../limits/budget-request.ts";
 import type { Limits } from "../limits/limits.ts";
 import { toCaps, UNLIMITED } from "../limits/limits.ts";
 import { loadRun } from "../thread/checkpoint.ts";
@@ -42,7 +43,7 @@ export type Decision = {
   reason?: string;
   /** A private remark for the journal. Unlike `reason`, no model and no end user gets it. */
   note?: string;
-} & ( // An approval. `approve: false` also declines a question or a limit, and `true` doubles a limit.
+} & ( // An approval. `approve: false` also declines a question or a limit, and `true` doubles a limit or tries a budget again.
   | { approve: boolean; input?: unknown }
   // A call in doubt.
   | { happened: boolean; output?: unknown }
@@ -112,7 +113,9 @@ export async function decide(context: RuntimeContext, requestId: string, given: 
     else {
       // That a write has happened must outlive its run, as its `once` key does.
       const fulfils = decision.happened ? steps.get(stepInDoubt(path))?.claimed : undefined;
-      return [{ type: isOver(status) ? "settled" : "decided", path, requestId, decision, fulfils }];
+      const decided: NewEvent = { type: isOver(status) ? "settled" : "decided", path, requestId, decision, fulfils };
+      // The budget may have room by the time that the run is resumed, and the denial must hold then too.
+      return isBudgetRequest(open) && !decision.approve ? [decided, { type: "cancel-requested" }] : [decided];
     }
     return [];
   }, true);
@@ -216,7 +219,8 @@ const FIELDS = [
 const substanceOf = ({ approve, input, happened, output, answer, limits }: StoredDecision) =>
   canonical(toJson({ approve, input, happened, output, answer, limits }));
 
-async function read({ kind, schema, limit }: Request, given: Decision): Promise<StoredDecision> {
+async function read(request: Request, given: Decision): Promise<StoredDecision> {
+  const { kind, schema, limit } = request;
   const refuse = (problem: string) =>
     new StepwellError("invalid_decision", `${problem} The request is still open.`, { value: given });
   const { approve, input, happened, output, answer, limits, reason, note, by, key } = (given ?? {}) as Record<
@@ -252,6 +256,12 @@ async function read({ kind, schema, limit }: Request, given: Decision): Promise<
     const problem = await problemWithResult(answer);
     if (problem) throw refuse(problem);
     return signed({ answer });
+  }
+  if (isBudgetRequest(request)) {
+    if (approve === true && limits === undefined) return signed({ approve });
+    throw refuse(
+      "No decision raises a budget. Raise it in the runtime's budgets function and give { approve: true } to try again, or give { approve: false } to cancel the run.",
+    );
   }
   if (kind === "limit" && limit && (isObject(limits) || approve === true)) {
     const caps: Record<string, number> = limits ? toCaps(limits) : { [limit.name]: Math.min(2 * limit.max, UNLIMITED) };

@@ -9,13 +9,14 @@ import { NOTHING_INHERITED } from "../call/middleware.ts";
 import type { Execution, ExecutionEnd } from "../engine/execution.ts";
 import { Scope } from "../engine/scope.ts";
 import { leaseLost } from "../journal/journal.ts";
+import { withAccount } from "../limits/current-account.ts";
 import { Policies } from "../policy/checks.ts";
 import type { Checkpointer, LoadedThread } from "../thread/checkpoint.ts";
 import { ThreadLoader } from "../thread/loader.ts";
 import { TAKEN_OVER } from "../thread/outcome.ts";
 import type { Result } from "../thread/values.ts";
 import type { CallOptions, RuntimeContext } from "./context.ts";
-import { isStreaming } from "./context.ts";
+import { accountOf, isStreaming } from "./context.ts";
 import { secretsIn } from "./deps.ts";
 import { forkInterceptor } from "./fork-interceptor.ts";
 import type { RunLease } from "./run-lease.ts";
@@ -67,6 +68,7 @@ export async function executeOnce(
     data: toJson(data),
     ...(schedule && { schedule }),
   };
+  const account = accountOf(context, info);
   const caughtUp = new Set<Middleware>();
   const catchUp: Frame["catchUp"] = (agent) => {
     const hooked = context.interceptor
@@ -97,6 +99,7 @@ export async function executeOnce(
       run: { ...info, deps },
       stream,
       model,
+      account,
       policies: new Policies(),
       delegated: schedule?.setBy !== undefined,
       inherited: NOTHING_INHERITED,
@@ -121,7 +124,7 @@ export async function executeOnce(
   if (run.cancelRequested) execution.cancel();
   if (context.closing) execution.suspend();
   try {
-    return await execution.run(() => scope.enter<Result>(body));
+    return await withAccount(account, () => execution.run(() => scope.enter<Result>(body)));
   } finally {
     context.executions.delete(runId);
     clearInterval(timer);

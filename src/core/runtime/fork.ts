@@ -15,6 +15,7 @@ import type { Run } from "../thread/run.ts";
 import { RunView, readRuns } from "../thread/view.ts";
 import { advance } from "./advance.ts";
 import type { CallOptions, RuntimeContext } from "./context.ts";
+import { preflight } from "./context.ts";
 import { copyOf, importRuns } from "./copy.ts";
 import { deleteThread } from "./retention.ts";
 import type { Recipient, ScreenedFields } from "./screen.ts";
@@ -81,7 +82,7 @@ export async function fork(
   const input = options.input === undefined ? undefined : await definition.accept(options.input, host.id);
   const past = await withResults(isStart ? [] : settledPart(events.slice(1, branch.after)), branch.path, results);
   const model = modelFor(context, options.model);
-  await definition.preflight?.(model ?? context.model);
+  await preflight(context, definition, model);
 
   const [runId, threadId, at] = [host.id(), host.id(), host.now()];
   // The run's own input has passed its own agent's hooks, and only another agent's have yet to see it.

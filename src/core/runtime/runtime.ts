@@ -10,6 +10,7 @@ import type { Request, RunStatus } from "../journal/events.ts";
 import { indexedAs } from "../journal/indexes.ts";
 import type { RunQuery } from "../journal/store.ts";
 import type { OfTenant } from "../journal/tenants.ts";
+import type { BudgetUsage, Payer } from "../limits/budgets.ts";
 import type { Message } from "../model/messages.ts";
 import type { RunEvent } from "../thread/events.ts";
 import type { InputMessage } from "../thread/input.ts";
@@ -21,7 +22,7 @@ import { type DecisionFilter, type DecisionRecord, listDecisions } from "./audit
 import { cancel } from "./cancel.ts";
 import { requestsForPeople } from "./client-requests.ts";
 import type { CallOptions, RuntimeContext } from "./context.ts";
-import { isDue, runOf, summaryOf } from "./context.ts";
+import { accountOf, isDue, runOf, summaryOf } from "./context.ts";
 import type { Decided, Decision } from "./decide.ts";
 import { decide } from "./decide.ts";
 import type { ForkOptions } from "./fork.ts";
@@ -189,6 +190,15 @@ export class Runtime {
   /** A page of the audit trail, the oldest first: who has decided what, and what became of the call. */
   decisions(filter: DecisionFilter = {}): Promise<DecisionRecord[]> {
     return this.#task(({ store }) => listDecisions(store, filter));
+  }
+
+  /** The budgets that a run with this tenant, user and data would have, and what is used of each in its present period. */
+  async budgets(run: Partial<Payer> = {}): Promise<BudgetUsage[]> {
+    checkOptions(run, ["tenantId", "userId", "data"], "budgets()");
+    const { tenantId, userId, data } = run;
+    checkTenantId(tenantId);
+    if (userId !== undefined) requireId(userId);
+    return this.#task((context) => accountOf(context, { tenantId, userId, data }).usage());
   }
 
   /** Records a decision, and resolves to its request. The run goes on when it is resumed, or a worker picks it up. */

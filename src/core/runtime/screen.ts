@@ -9,8 +9,10 @@ import { blank, markSecrets } from "../../util/secrets.ts";
 import { onAbort, untilAborted } from "../../util/signals.ts";
 import type { InputScreen, Screened } from "../call/definition.ts";
 import type { EventOf, RunHeader } from "../journal/events.ts";
+import { shortfallOf, withAccount } from "../limits/current-account.ts";
 import { messagesOf, textsOf } from "../thread/input.ts";
 import type { CallOptions, RuntimeContext } from "./context.ts";
+import { accountOf } from "./context.ts";
 import { secretsIn } from "./deps.ts";
 
 /** How often to look whether the runtime is closing, in milliseconds. */
@@ -58,12 +60,14 @@ export async function screen(
   try {
     const screened = await new Promise<Screened>((resolve, reject) => {
       stops.push(onAbort(signal, () => reject(signal.reason)));
-      work().then(resolve, reject);
+      withAccount(accountOf(context, info), work).then(resolve, reject);
     });
     const { type: _, ...fields } = markSecrets({ type: "steered", ...screened }, secrets);
     return { fields: { ...fields, screeningTime: timeLimit === undefined ? undefined : host.now() - began } };
   } catch (cause) {
     if (signal.aborted) return { error: unchecked(messageOf(signal.reason)) };
+    // A message that no hook has passed cannot be stored, so it cannot wait for the budget either.
+    if (shortfallOf(cause)) return { error: unchecked(messageOf(cause)) };
     // The hook's own words may quote the message, so they are reported and never stored.
     const words = blank(messageOf(cause), [...messagesOf(input).flatMap(textsOf).filter(Boolean), ...secrets]);
     const message = `The input of agent "${agent}" could not be checked: ${words}`;

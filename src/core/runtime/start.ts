@@ -20,7 +20,7 @@ import { advance } from "./advance.ts";
 import { moveToBackground } from "./background.ts";
 import { cancel, endAsCancelled } from "./cancel.ts";
 import type { CallOptions, RuntimeContext } from "./context.ts";
-import { isDue, isStreaming, notifyOfStop, openJournal, refreshExecution, runOf } from "./context.ts";
+import { isDue, isStreaming, notifyOfStop, openJournal, preflight, refreshExecution, runOf } from "./context.ts";
 import { inputHashOf, maskedHashOf } from "./input-hash.ts";
 import { checkOwner, sourcesFor, threadForbidden } from "./ownership.ts";
 import type { Recipient } from "./screen.ts";
@@ -82,7 +82,7 @@ export async function start(
     movesWaiting: ifBusy === "background" ? (true as const) : undefined,
     ...tick?.header,
   };
-  await definition.preflight?.(context.model);
+  await preflight(context, definition);
 
   const submission = {
     definition,

@@ -46,6 +46,12 @@ export function tenantStore(store: Store, tenantId: TenantFilter): Store {
     get outbox() {
       return refuse();
     },
+    get budgets() {
+      return refuse();
+    },
+    get throttles() {
+      return refuse();
+    },
     get signals() {
       return refuse();
     },

@@ -91,7 +91,9 @@ export class Replayer implements Interceptor {
 
   /** The first recorded step that today's run has not reached. Limits of time and money are not replayed exactly. */
   get unreached(): Difference | undefined {
-    const step = [...this.#remaining].find(({ request }) => !/^(time|usd|tokens)$/.test(request?.limit?.name ?? ""));
+    const step = [...this.#remaining].find(
+      ({ request }) => !/^(time|usd|tokens|budget)$/.test(request?.limit?.name ?? ""),
+    );
     return step && { path: step.path, what: "The run no longer does this.", recorded: describe(step), now: "" };
   }
 

@@ -50,6 +50,9 @@ export const VERSION_2_TABLES: Table[] = [
   { name: "pruned", isShared: true },
   { name: "schedules" },
   { name: "decisions", select: `SELECT ${AUDIT_COLUMNS}, outcome FROM decisions ORDER BY n` },
+  { name: "budgets" },
+  { name: "reservations" },
+  { name: "throttle_slots", isShared: true },
   { name: "subscriptions", isShared: true },
   {
     name: "outbox",

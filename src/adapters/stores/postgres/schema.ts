@@ -1,8 +1,10 @@
 import { SCHEDULER } from "../../../core/journal/outbox.ts";
 import { AUDIT_COLUMNS, auditTable } from "../audit-sql.ts";
+import { budgetTables } from "../budgets-sql.ts";
 import { schedulesTable, tickFunction } from "../schedules-sql.ts";
 import { signalFunction, signalTables } from "../signals-sql.ts";
 import { THREAD_FACTS_SQL, threadFacts, UNFINISHED_SQL } from "../thread-index.ts";
+import { throttleTables } from "../throttles-sql.ts";
 import { indexVersion1 } from "../version-1.ts";
 import { digest } from "./changes.ts";
 import type { Query } from "./connection.ts";
@@ -47,6 +49,8 @@ CREATE TABLE erased (at float8, mark text, PRIMARY KEY (at, mark));
 CREATE INDEX ON pruned (thread);
 ${schedulesTable("postgres")}
 ${auditTable("postgres")}
+${budgetTables("postgres")}
+${throttleTables("postgres")}
 CREATE TABLE subscriptions (topic text, subscriber text, expires_at float8 NOT NULL, PRIMARY KEY (topic, subscriber));
 DROP INDEX outbox_send_at_idx;
 ALTER TABLE outbox DROP CONSTRAINT outbox_pkey, ADD PRIMARY KEY (n), ALTER send_at TYPE float8 USING 0,

@@ -21,12 +21,14 @@ import { type Assigned, assignTenant } from "../assign-tenant.ts";
 import { sqlAudit } from "../audit-sql.ts";
 import type { CommitRow } from "../blobs.ts";
 import { pack, unpack } from "../blobs.ts";
+import { sqlBudgets } from "../budgets-sql.ts";
 import type { Location } from "../location.ts";
 import { selectSchedules, swapSchedule, toSchedules } from "../schedules-sql.ts";
 import { all, type Work } from "../sql.ts";
 import { tenantColumn, tenantIs } from "../tenant-column.ts";
 import type { ThreadRow } from "../thread-index.ts";
 import { isFromHead, toStoredThread } from "../thread-index.ts";
+import { sqlThrottles } from "../throttles-sql.ts";
 import { erase, eraseRuns, notePruned, wasErased } from "../user-data.ts";
 import { changesOf, digest } from "./changes.ts";
 import { type Patience, Postgres, type Query } from "./connection.ts";
@@ -54,6 +56,8 @@ export class PostgresStore implements Store {
   readonly outbox: PostgresOutbox;
   readonly signals: Signals;
   readonly audit = sqlAudit({ read: (work) => this.#transact(work), write: (work) => this.#transact(work) });
+  readonly budgets = sqlBudgets({ read: (work) => this.#transact(work), write: (work) => this.#transact(work) });
+  readonly throttles = sqlThrottles("postgres", (work, lock) => this.#transact(work, lock));
 
   #isCurrent: boolean;
   #migration: Promise<void> | undefined;

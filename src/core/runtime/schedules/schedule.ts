@@ -9,6 +9,7 @@ import type { Definition } from "../../call/definition.ts";
 import type { ScheduledMessage, ScheduleQuery, StoredSchedule } from "../../journal/schedules.ts";
 import type { Store } from "../../journal/store.ts";
 import type { RuntimeContext } from "../context.ts";
+import { preflight } from "../context.ts";
 import { checkOwner } from "../ownership.ts";
 import { checkStartOptions, checkTenantId, type StartOptions } from "../start-options.ts";
 import { screened } from "./message.ts";
@@ -86,7 +87,7 @@ export async function schedule(
   const { id = host.id(), threadId, tenantId, userId, data, untrusted, ifBusy, launch } = checked(options);
   const timing = await readTiming(options, host.now());
   const input = await definition.accept(given, host.id);
-  await definition.preflight?.(context.model);
+  await preflight(context, definition);
   if (threadId !== undefined) await checkOwner(store, { threadId, tenantId, userId });
 
   const addressee = { agent: definition.name, threadId, tenantId, userId };
