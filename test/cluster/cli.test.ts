@@ -5,6 +5,7 @@ import { expect, onTestFinished, test, vi } from "vitest";
 import { hasMemory, isMissing, openStore } from "../../src/adapters/stores/open.ts";
 import { openMemory } from "../../src/features/memory/index.ts";
 import { workflow } from "../../src/index.ts";
+import { spender } from "../support/budgets.ts";
 import { call, caller, open, spy } from "../support/helpers.ts";
 import { project, source } from "../support/project.ts";
 import { deskProject, expectOutput, READ_ONLY_COMMANDS } from "../support/read-only.ts";
@@ -209,6 +210,16 @@ test("a copied store has its waits, its kept signals and the keys of consumed on
   expect(await moved.signal("late")).toEqual({ status: "delivered", runId });
   expect((await moved.signal("early", 1, { key: "d1" })).status).toBe("repeat");
   expect((await moved.run(flow, "early")).output).toBe(2);
+});
+
+test("a copied store has what was spent of its budgets", async () => {
+  const [{ json, dir }, to] = [project(), newPostgresUrl()];
+  const [store, budgets] = [join(dir, "runs.db"), () => [{ key: "all", usd: 5, per: "month" }]];
+  const runtime = await open({ store, budgets });
+  await runtime.run(spender(), "Hi.");
+  await runtime.close();
+  await json("store", "copy", store, to);
+  expect(await (await open({ store: to, budgets })).budgets()).toMatchObject([{ used: 1 }]);
 });
 
 test("a copied store has its pending notifications and schedules, and still deletes a fork with its source", async () => {

@@ -1,32 +1,8 @@
 import { describe, expect, test, vi } from "vitest";
+import { acme, dollar, MIDNIGHT, NOON, spender, start } from "../../../test/support/budgets.ts";
 import { call, calls, forever, gate, httpError, open, settle, spy, tempDir } from "../../../test/support/helpers.ts";
-import { contentsOf, emptyStore, sharedStore } from "../../../test/support/stores.ts";
-import { world } from "../../../test/support/world.ts";
-import { guard } from "../../features/guards/index.ts";
-import { scriptedModel } from "../../features/testing/index.ts";
-import { agent, model, workflow } from "../../index.ts";
-
-const [NOON, MIDNIGHT] = [Date.UTC(2030, 2, 30, 12), Date.UTC(2030, 2, 31)];
-const acme = { tenantId: "acme", userId: "ann" };
-const price = { input: 0, output: 1000 };
-const dollar = { text: "Done.", usage: { inputTokens: 10, outputTokens: 1000 } };
-
-/** An agent whose every request reserves $1, and by default costs as much. */
-function spender(script = () => dollar, options = {}, settings = {}) {
-  const provider = scriptedModel(script);
-  const priced = model(provider, { price, maxOutputTokens: 1000, ...settings });
-  return Object.assign(agent({ name: "spender", model: priced, ...options }), { requests: provider.requests });
-}
-
-/** A runtime at noon, on which each tenant has `plan.usd` a day. */
-async function start(usd, options = {}) {
-  const [place, plan, errors] = [world(emptyStore(), () => NOON), { usd }, []];
-  const budgets = ({ tenantId }) => [{ key: tenantId, usd: plan.usd, per: "day" }];
-  const join = (more, how) => place.boot({ budgets, onError: (error) => errors.push(error), ...options, ...more }, how);
-  const runtime = await join();
-  const used = async (run = acme) => (await runtime.budgets(run))[0].used;
-  return { ...place, join, runtime, plan, errors, used };
-}
+import { contentsOf, sharedStore } from "../../../test/support/stores.ts";
+import { workflow } from "../../index.ts";
 
 describe("a run that reaches a budget", () => {
   test("pauses on a limit request, and is due when the period ends", async () => {
@@ -182,78 +158,6 @@ describe("a reservation", () => {
   });
 });
 
-describe("a key", () => {
-  const statusesOf = async (budgets, owners) => {
-    const [{ runtime }, statuses] = [await start(0, { budgets }), []];
-    for (const owner of owners) statuses.push((await runtime.run(spender(), "Hi", owner)).status);
-    return statuses;
-  };
-  const globex = { tenantId: "globex", userId: "ann" };
-
-  test("that is the user's id is one budget in each tenant", async () => {
-    const budgets = ({ userId }) => [{ key: userId, usd: 1, per: "day" }];
-    expect(await statusesOf(budgets, [acme, globex, { userId: "ann" }, acme])).toEqual([
-      "done",
-      "done",
-      "done",
-      "paused",
-    ]);
-  });
-
-  test("that is a tenant's id is out of reach for another tenant's user of that name", async () => {
-    const budgets = ({ tenantId, userId }) => [tenantId, userId].map((key) => ({ key, usd: 1, per: "day" }));
-    expect(await statusesOf(budgets, [{ ...globex, userId: "acme" }, acme])).toEqual(["done", "done"]);
-  });
-
-  test.each([
-    [undefined, globex, "paused"],
-    ["tenant", globex, "done"],
-    ["store", { ...globex, userId: "all" }, "paused"],
-  ])("of any other text with the scope %s leaves a run of %o %s", async (scope, other, status) => {
-    expect(await statusesOf(() => [{ key: "all", usd: 1, per: "day", scope }], [acme, other])).toEqual([
-      "done",
-      status,
-    ]);
-  });
-});
-
-test.each([
-  ["day", "Europe/Oslo", "2030-03-30T12:00Z", "2030-03-30T23:00Z"],
-  ["day", "Europe/Oslo", "2030-03-30T23:00Z", "2030-03-31T22:00Z"],
-  ["day", "Asia/Kathmandu", "2030-03-30T12:00Z", "2030-03-30T18:15Z"],
-  ["month", "America/Los_Angeles", "2031-01-01T07:59Z", "2031-01-01T08:00Z"],
-  ["month", undefined, "2032-02-01T00:00Z", "2032-03-01T00:00Z"],
-])("a %s in %s at %s ends at %s", async (per, timeZone, now, end) => {
-  const runtime = await world(emptyStore(), () => Date.parse(now)).boot({
-    budgets: () => [{ key: "k", usd: 1, per, timeZone }],
-  });
-  expect(await runtime.budgets()).toMatchObject([{ resetsAt: Date.parse(end) }]);
-});
-
-test.each([
-  [({ tenantId }) => [{ key: tenantId, usd: 5, per: "day" }], "has no tenant"],
-  [() => undefined, "Return []"],
-  [() => [{ key: "k", usd: Number.NaN, per: "day" }], "number from 0"],
-  [() => [{ key: "k", usd: "5", per: "day" }], "number from 0"],
-  [() => [{ key: "k", usd: 5, per: "week" }], '"day" or "month"'],
-  [() => [{ key: "k", usd: 5, per: "day", timeZone: "Mars" }], "Europe/Oslo"],
-  [() => [{ key: "k", usd: 5, per: "day", timezone: "UTC" }], 'Did you mean "timeZone"'],
-  [() => Promise.reject(new Error("No database.")), "onError has the cause"],
-])("a budgets function that gives no budgets lets no request out: %s", async (budgets, words) => {
-  const [{ runtime }, subject] = [await start(0, { budgets }), spender()];
-  const run = await runtime.run(subject, "Hi");
-  expect([run.status, run.error.message, subject.requests]).toEqual(["failed", expect.stringContaining(words), []]);
-});
-
-test("a budget refuses a model with no price, and does not stop a free one", async () => {
-  const { runtime, join } = await start(0);
-  const [unpriced, free] = [undefined, { input: 0, output: 0 }].map((price) => spender(undefined, {}, { price }));
-  expect((await runtime.run(unpriced, "Hi", acme)).error.code).toBe("price_unknown");
-  expect((await runtime.run(free, "Hi", acme)).status).toBe("done");
-  expect((await (await join({ budgets: () => [] })).run(unpriced, "Hi", acme)).status).toBe("done");
-  await expect(open({ budgets: [] })).rejects.toThrow("budgets is a function");
-});
-
 test("deleting data refills no budget, and leaves no id in the store", async () => {
   const [store, owner] = [sharedStore(tempDir()), { tenantId: "tenant-secret", userId: "user-secret" }];
   const budgets = ({ tenantId, userId }) => [tenantId, userId].map((key) => ({ key, usd: 2, per: "month" }));
@@ -277,49 +181,4 @@ test("periods that are over are removed, and the present ones stay", async () =>
   await runtime.run(spender(), "Two");
   skip(-10 * 86_400_000);
   await vi.waitFor(async () => expect(await runtime.budgets()).toMatchObject([{ used: 0 }, { used: 2 }]));
-});
-
-describe("an agent.run() inside a run", () => {
-  const free = { price: { input: 0, output: 0 } };
-  const outer = (tool) =>
-    spender(
-      ({ results }) => (results.length > 0 ? String(results[0]) : calls(call("tool"))),
-      { tools: { tool } },
-      free,
-    );
-
-  test("spends that run's budget, and pauses it if its tool is safe to repeat", async () => {
-    const [{ runtime, plan, used }, inner] = [await start(1), spender()];
-    const subject = outer(spy(async () => (await inner.run("Hi")).text, { effect: "read" }));
-    expect([(await runtime.run(subject, "One", acme)).text, await used()]).toEqual(["Done.", 1]);
-    const run = await runtime.run(subject, "Two", acme);
-    expect(run).toMatchObject({ status: "paused", wakeAt: MIDNIGHT, requests: [{ kind: "limit" }] });
-    plan.usd = 2;
-    expect([(await runtime.resume(run.id)).text, await used()]).toEqual(["Done.", 2]);
-  });
-
-  test("throws in a write, which is not run again", async () => {
-    const [{ runtime }, inner] = [await start(0), spender()];
-    const write = spy(() => inner.run("Hi").catch(({ code }) => code));
-    expect((await runtime.run(outer(write), "One", acme)).text).toBe("budget_reached");
-    expect([write.inputs.length, inner.requests.length]).toEqual([1, 0]);
-  });
-
-  test("lets nothing past a guard whose judge could not be asked", async () => {
-    const [{ runtime }, judge] = [await start(0), spender()];
-    const check = async (text) => ((await judge.run(text)).text === "Bad." ? { block: "Bad." } : undefined);
-    const guarded = (where) => spender(() => "Unchecked.", { middleware: [guard({ [where]: check })] }, free);
-    expect(await runtime.run(guarded("output"), "Hi", acme)).toMatchObject({ status: "paused", text: "" });
-    const { error } = await runtime.run(guarded("input"), "Hi", acme);
-    expect(error).toMatchObject({ code: "input_unchecked", message: expect.stringContaining("budget of $0 a day") });
-
-    const pay = spy();
-    const paying = spender(
-      [calls(call("pay", { to: "x" })), "Over."],
-      { tools: { pay }, middleware: [guard({ calls: check })] },
-      free,
-    );
-    await runtime.run(paying, "Hi", acme);
-    expect(pay.inputs).toEqual([]);
-  });
 });

@@ -2,9 +2,10 @@ import { createAnthropic } from "@ai-sdk/anthropic";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { completions } from "../../../test/support/completions.ts";
 import { call, caller, calls, gate, httpError, open, spy, tempDir } from "../../../test/support/helpers.ts";
-import { contentsOf, ownStore, sharedStore } from "../../../test/support/stores.ts";
+import { contentsOf, emptyStore, ownStore, sharedStore } from "../../../test/support/stores.ts";
 import { createServer } from "../../apps/server/server.ts";
 import { guard } from "../../features/guards/index.ts";
+import { openMemory } from "../../features/memory/index.ts";
 import { majorityVote, router } from "../../features/patterns/index.ts";
 import { scriptedModel } from "../../features/testing/index.ts";
 import { agent, model, workflow } from "../../index.ts";
@@ -38,7 +39,8 @@ const calling =
 
 describe("a model function is asked for", () => {
   test("sub-agents, patterns and forks", async () => {
-    const { runtime, named, expectSent } = await start();
+    const store = emptyStore();
+    const { runtime, named, expectSent } = await start({ store });
     const vote = majorityVote({ agent: agent({ model: named("voter") }), samples: 2 });
     const top = agent({
       name: "top",
@@ -48,7 +50,8 @@ describe("a model function is asked for", () => {
     const run = await runtime.run(top, "Go", acme);
     await runtime.fork(run.id, { turn: 2, model: named("forked") });
     expectSent("top", "voter", "voter", "top", "forked");
-    expect(Object.keys((await runtime.runs()).at(-1).models)).toEqual(["scripted/own-top", "scripted/own-voter"]);
+    const spent = (await store.read(run.id)).filter(({ type }) => type === "spent");
+    expect(new Set(spent.map(({ model }) => model))).toEqual(new Set(["scripted/own-top", "scripted/own-voter"]));
   });
 
   test("a router's choices and fallbacks", async () => {
@@ -95,6 +98,17 @@ describe("a model function is asked for", () => {
     await runtime.run(workflow({ run: (_, ctx) => ctx.step("ask", nested("step")) }), null, acme);
     expectSent("input", "before", "top", "inner", "deeper", "inner", "top", "after", "step");
     expect(tenants).toEqual(Array(5).fill("acme"));
+  });
+
+  test("the consolidation of memory in a hook", async () => {
+    const { runtime, named, expectSent } = await start();
+    const memory = await openMemory({ store: ":memory:" });
+    onTestFinished(() => memory.close());
+    const distiller = named("distiller", () => JSON.stringify({ facts: [], relations: [] }));
+    const afterRun = (_, { userId }) => memory.consolidate({ userId, model: distiller });
+    const middleware = [memory.middleware(), { name: "consolidate", afterRun }];
+    await runtime.run(agent({ model: named("top"), middleware }), "I live in Oslo.", acme);
+    expectSent("top", "distiller");
   });
 
   test("each tenant's own run, however they interleave", async () => {
@@ -151,9 +165,9 @@ test("a platform without a key keeps the agent's model, and each request has the
   const { baseUrl, requests } = await completions(({ messages }) => (messages.length === 1 ? { tool: "rotate" } : {}));
   let apiKey = "key-before";
   const rotate = spy(() => {
- apiKey = "key-after";
- });
- const tools = { rotate };
+    apiKey = "key-after";
+  });
+  const tools = { rotate };
   const subject = agent({ name: "support", model: "anthropic/claude-sonnet-4-5", tools, limits: { usd: 5 } });
   const server = await createServer({
     store: ownStore(),
