@@ -68,7 +68,13 @@ export function sizeRequest(
     request,
     measured?.model === client.model.name && measured.messages !== undefined ? measured : undefined,
   );
-  const costOf = (output: number): Cost => ({ tokens: input + output, usd: highestCost(client.tariff, input, output) });
+  // A plan asks for the same few outputs again and again, and the price list is slow.
+  const prices = new Map<number, number>();
+  const costOf = (output: number): Cost => {
+    const usd = prices.get(output) ?? highestCost(client.tariff, input, output);
+    prices.set(output, usd);
+    return { tokens: input + output, usd };
+  };
   const { settings } = request.model;
   const [given, thinking] = [givenLimitOf(settings), thinkingBudgetOf(settings)];
   // Less than the last reply took would only be cut off.

@@ -1,4 +1,5 @@
 // Budgets and throttles between processes: simulated ones under a seed, and real ones against a provider on loopback.
+import { fileURLToPath } from "node:url";
 import fc from "fast-check";
 import { expect, onTestFinished, test } from "vitest";
 import { completions } from "../../../test/support/completions.ts";
@@ -122,8 +123,10 @@ test("processes that crash never pass a budget, on either of two days", { timeou
   expect(seen.crashes).toBeGreaterThan(0);
 });
 
+const SPENDER = fileURLToPath(new URL("../../../test/support/spender.js", import.meta.url));
+
 function spender(options) {
-  const running = launch(process.execPath, ["test/support/spender.js", JSON.stringify(options)]);
+  const running = launch(process.execPath, [SPENDER, JSON.stringify(options)]);
   onTestFinished(() => void running.child.kill("SIGKILL"));
   return running;
 }
