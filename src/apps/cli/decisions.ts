@@ -20,7 +20,7 @@ export function currentUser(): string | undefined {
 
 /** A request and the commands that decide it. */
 export function describeRequest(request: Request, flags: Flags, stream: NodeJS.WriteStream = process.stderr): string[] {
-  const { id, kind } = request;
+  const { id } = request;
   const commands = {
     approval: [`approve ${id}`, `deny ${id}`],
     limit: [`approve ${id}`, `answer ${id} <new total>`, `deny ${id}`],
@@ -29,7 +29,7 @@ export function describeRequest(request: Request, flags: Flags, stream: NodeJS.W
     client_tool: [`answer ${id} <result>`, `deny ${id}`],
     blocked: [`approve ${id}`, `deny ${id}`],
     escalation: [`approve ${id}`, `deny ${id}`],
-  }[kind];
+  }[choiceOf(request)];
   return [...heading(request, stream), ...commands.map((words) => `  ${nextCommand(words, flags)}`)];
 }
 
@@ -89,8 +89,11 @@ export function decisionOf(request: Request, text: string): Decision {
     return { happened: true, output: rest ? (parseJson(rest) ?? rest) : undefined };
   // "yes, but only half" must not approve the whole.
   if (choice === "y" && !rest) return { approve: true };
-  throw usage(`Reply with ${CHOICES[kind]}.`);
+  throw usage(`Reply with ${CHOICES[choiceOf(request)]}.`);
 }
+
+/** No decision raises a budget, so its request has the choices of a run that is blocked. */
+const choiceOf = ({ kind, limit }: Request) => (limit?.name === "budget" ? "blocked" : kind);
 
 const CHOICES: Record<Request["kind"], string> = {
   approval: "yes, no [reason], or edit <json>",
@@ -109,7 +112,8 @@ export async function askInline(runtime: Runtime, requests: Request[]): Promise<
     await discardTypeahead();
     for (const line of heading(request, process.stderr)) say(line);
     for (;;) {
-      const text = await new Prompt(`  ${paint("dim", `${CHOICES[request.kind]}; Enter to decide later:`)} `).answer;
+      const text = await new Prompt(`  ${paint("dim", `${CHOICES[choiceOf(request)]}; Enter to decide later:`)} `)
+        .answer;
       if (text === undefined) return false;
       if (text === "") break;
       try {

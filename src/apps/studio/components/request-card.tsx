@@ -86,7 +86,14 @@ export function RequestCard({ request, me, owner, about, isClosed, onDecided }: 
         ],
         blocked: [button("Try again", () => decide(() => ({ approve: true })), "primary"), deny("Stop the run")],
         question: [submit("Send answer"), deny("Decline")],
-        limit: [button("Double the limit", () => decide(() => ({ approve: true })), "primary"), deny("Stop the run")],
+        limit: [
+          button(
+            request.limit?.name === "budget" ? "Try again" : "Double the limit",
+            () => decide(() => ({ approve: true })),
+            "primary",
+          ),
+          deny("Stop the run"),
+        ],
         escalation: [
           button("Take over", () => decide(() => ({ approve: true })), "primary"),
           button("Leave it to the agent", () => decide(() => ({ approve: false }))),
