@@ -3,8 +3,11 @@
 import type { JournalEvent } from "./events.ts";
 import { inboxChange, type RunSummary } from "./indexes.ts";
 
-/** What can be subscribed to. */
-export type Topic = "request.opened" | "run.finished" | "deleted" | "rewound";
+/**
+ * What can be subscribed to. `"run.paused"` also covers a move to the background. `"request.changed"` covers an approval,
+ * a decision and a withdrawal, but not the requests that a run's end closes.
+ */
+export type Topic = "request.opened" | "request.changed" | "run.paused" | "run.finished" | "deleted" | "rewound";
 
 /** What last happened to a run, as a scheduler is told. */
 export type RunChange = "decided" | "cancelled" | "changed";
@@ -23,7 +26,7 @@ export interface OutboxMessage {
   type: Topic | RunChange;
   /** Empty for a deletion. */
   runId: string;
-  /** The id of the request, the time of the run's end, or what was deleted, as JSON. */
+  /** The id of a new request, the time of any other event, or what was deleted, as JSON. */
   key: string;
   /** How often it has been taken, this time included. */
   attempts: number;
@@ -46,7 +49,7 @@ export interface OutboxQuery {
   runId?: string;
 }
 
-/** A store's messages for hooks, webhooks and a scheduler. */
+/** A store's messages for hooks, webhooks, channels and a scheduler. */
 export interface Outbox {
   /** Adds or renews subscriptions. It also removes those that have expired by `now`, with their messages, and any message that is `MAX_AGE` old. */
   subscribe(subscriptions: readonly Subscription[], now: number): Promise<void>;
@@ -90,7 +93,15 @@ export function announcementsOf(event: JournalEvent): { topic: Topic; key: strin
     return [];
   if (event.type === "asked" && event.request.kind === "client_tool") return [];
   const opened = inboxChange(event).open.map(({ id }) => ({ topic: "request.opened" as const, key: id, at }));
-  return event.type === "run-ended" ? [...opened, { topic: "run.finished", key: String(at), at }] : opened;
+  const topic = topicOf(event);
+  return topic ? [...opened, { topic, key: String(at), at }] : opened;
+}
+
+function topicOf(event: JournalEvent): Topic | undefined {
+  if (event.type === "run-ended") return "run.finished";
+  if (event.type === "run-paused" || event.type === "backgrounded") return "run.paused";
+  if (event.type === "decided" && event.isSignal) return undefined;
+  return event.type === "approved" || inboxChange(event).close.length > 0 ? "request.changed" : undefined;
 }
 
 /** What a commit announces. A run's first commit may hold what happened elsewhere, which is no news. */

@@ -5,7 +5,7 @@ import type { OutboxMessage, OutboxQuery, Topic } from "../journal/outbox.ts";
 import { announcementsOf, HEAD_START, LOCAL_AGE, MAX_AGE } from "../journal/outbox.ts";
 import type { RelayParts } from "./scheduler.ts";
 
-/** A hook or a webhook. Processes that share a store and have a subscriber of one name share its messages. */
+/** A hook, a webhook or a channel. Processes that share a store and have a subscriber of one name share its messages. */
 export interface Subscriber {
   name: string;
   topics: readonly Topic[];
@@ -36,6 +36,8 @@ const TIMES = {
 const MAX_ACTIVE = 50;
 /** A message that has waited for a stopped process gets about a day of attempts too. */
 const MIN_ATTEMPTS = 30;
+/** An operator's messages and escalations are runs under these names, which no runtime lists among its agents. */
+const OPERATORS = ["operator", "takeover"];
 const ALL = Number.MAX_SAFE_INTEGER;
 
 type Tracked = { order: number; runId?: string; hasDeletions?: boolean };
@@ -163,7 +165,8 @@ export class Notifier {
       (name) => active.filter(({ subscriber }) => subscriber === name).length < MAX_ACTIVE,
     );
     if (subscribers.length === 0 || this.#state !== "open") return;
-    const messages = await this.#take({ subscribers, dueBy, limit: MAX_ACTIVE, agents: this.#agents() });
+    const agents = this.#agents()?.concat(OPERATORS);
+    const messages = await this.#take({ subscribers, dueBy, limit: MAX_ACTIVE, agents });
     const delivered = Promise.all(messages.map((message) => this.#deliver(message))).then(() => this.#wipe(messages));
     // A full batch may have more behind it.
     this.#track(messages.length < MAX_ACTIVE ? delivered : delivered.then(this.#bell.ring), {
