@@ -12,10 +12,11 @@ const ON_EVERY_STORE = [
   "src/core/runtime/schedules/*.test.ts",
   "src/core/*/{approvals,effects,limits,saga,workflow}.test.ts",
   "src/apps/server/{server,access,resume,follow-thread,tenants,approvers}.test.ts",
+  "src/apps/channels/**/*.test.ts",
   "src/features/toolkits/cache.test.ts",
   "src/core/workflow/middleware.test.ts",
   "src/core/agent/conversations.test.ts",
-  "test/{patterns,outcomes,crash,cap,frozen,promises,deletion,assign-tenant}.test.ts",
+  "test/{patterns,outcomes,crash,cap,frozen,promises,deletion,assign-tenant,channels}.test.ts",
 ];
 
 /** The suites of the project "unit" that depend on what a provider accepts. */

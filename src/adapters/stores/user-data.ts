@@ -6,6 +6,7 @@ import { RECENT } from "../../core/journal/store.ts";
 import { tenantSuffix } from "../../core/journal/tenants.ts";
 import { hash } from "../../util/text.ts";
 import { eraseFromAudit } from "./audit-sql.ts";
+import { eraseFromChannels, pruneFromChannels } from "./channel-tables.ts";
 import { expire } from "./outbox-sql.ts";
 import { rewindMemory } from "./rewound-memory.ts";
 import { all, type Work } from "./sql.ts";
@@ -37,6 +38,7 @@ function eraseMemories({ tenantId, threadId, userId }: DataSubject): Work<unknow
 const PARTS: Record<string, (subject: DataSubject) => Work<unknown>> = {
   memory: eraseMemories,
   cache: eraseCached,
+  channels: eraseFromChannels,
 };
 
 function* partNames(): Work<string[]> {
@@ -132,9 +134,9 @@ export function* notePruned(runs: readonly RunSummary[], at: number): Work<void>
   if (threadId === undefined) return;
   const thread = subjectKey({ threadId });
   const sql = "SELECT max(n) AS last FROM memories WHERE thread = ?";
-  const [entries] = (yield* partNames()).includes("memory")
-    ? yield* all<{ last: number | null }>(sql, json(threadId))
-    : [];
+  const names = yield* partNames();
+  if (names.includes("channels")) yield* pruneFromChannels(threadId, at);
+  const [entries] = names.includes("memory") ? yield* all<{ last: number | null }>(sql, json(threadId)) : [];
   const others = `SELECT 1 FROM subscriptions WHERE topic = 'deleted' AND expires_at > ?
     UNION ALL SELECT 1 FROM decisions WHERE thread = ? AND tenant <> '' LIMIT 1`;
   if (!entries?.last && (yield* all(others, at + LOCAL_AGE, thread)).length === 0) return;

@@ -1,6 +1,8 @@
+import { CHANNEL_TABLES, channelSchema } from "../../adapters/stores/channel-tables.ts";
 import { isPostgres, withoutSecrets } from "../../adapters/stores/location.ts";
 import { MovedMark } from "../../adapters/stores/moved.ts";
 import { hasMemory, isMissing } from "../../adapters/stores/open.ts";
+import { openPart } from "../../adapters/stores/part.ts";
 import {
   COPY_IN_DOUBT,
   copyTables,
@@ -49,6 +51,9 @@ export async function store([action, ...places]: string[], flags: Flags): Promis
     const withMemory = await hasMemory(from);
     // Opening memory checks the source's version, and creates the target's tables.
     for (const store of withMemory ? [from, to] : []) await (await openMemory({ store })).close();
+    const withChannels = source.all("SELECT 1 FROM sqlite_schema WHERE name IN (?, ?)", ...CHANNEL_TABLES).length > 0;
+    for (const store of withChannels ? [from, to] : [])
+      await openPart(store, "channels", channelSchema, (part) => part.close());
     const target = await PostgresStore.open(to);
     const copy = async () => {
       if (!isRepeat) await source.write(() => markMoved(source, () => mark.set(place)));
@@ -56,6 +61,7 @@ export async function store([action, ...places]: string[], flags: Flags): Promis
         ...RUN_TABLES,
         ...(versionOf(source, from) > 1 ? VERSION_2_TABLES : []),
         ...(withMemory ? MEMORY_TABLES : []),
+        ...(withChannels ? CHANNEL_TABLES.map((name) => ({ name })) : []),
       ];
       return copyTables(source, target.db, tables).catch((error) => {
         if (!isRepeat && error.code !== COPY_IN_DOUBT) mark.clear();

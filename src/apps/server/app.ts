@@ -2,6 +2,7 @@ import { type Context, Hono } from "hono";
 import { cors } from "hono/cors";
 import { StepwellError } from "../../util/errors.ts";
 import { checkSource, identify, isOnlySender, rateLimiter, requireAdmin, tenantFilter } from "./access.ts";
+import type { Connection } from "./channel.ts";
 import { errorResponse, statusOf } from "./errors.ts";
 import { openApi } from "./openapi.ts";
 import type { ServerOptions } from "./options.ts";
@@ -33,7 +34,7 @@ export const ROUTES: Route[] = [
 ];
 
 /** The routes of a service. Each carries its own checks, so mounting them puts no middleware on the app around. */
-export function appFor(service: Service, options: ServerOptions): Hono {
+export function appFor(service: Service, options: ServerOptions, channels: Map<string, Connection>): Hono {
   const { capacity, onError } = service.parts;
   const count = rateLimiter(capacity.requestsPerMinute);
   const shared = cors({
@@ -45,10 +46,11 @@ export function appFor(service: Service, options: ServerOptions): Hono {
 
   const fromAdmins = new WeakSet<Context>();
 
-  const guarded = (handle: (c: Context) => Promise<Response> | Response) => async (c: Context) => {
+  type Handler = (c: Context) => Promise<Response> | Response;
+
+  const answered = (handle: Handler) => async (c: Context) => {
     let response: Response;
     try {
-      checkSource(c.req.raw, addressOf(c), options);
       response = await handle(c);
     } catch (error) {
       if ((statusOf(error) ?? 500) >= 500 && !service.isDraining) onError(error);
@@ -58,6 +60,12 @@ export function appFor(service: Service, options: ServerOptions): Hono {
     if (!response.headers.has("cache-control")) response.headers.set("cache-control", "no-store");
     return response;
   };
+
+  const guarded = (handle: Handler) =>
+    answered((c) => {
+      checkSource(c.req.raw, addressOf(c), options);
+      return handle(c);
+    });
 
   async function serve(
     { isForAdmins, isForSenders, readsThread, body, query, returns, handle }: Route,
@@ -100,6 +108,13 @@ export function appFor(service: Service, options: ServerOptions): Hono {
       guarded((c) => serve(each, c)),
     );
   }
+  // A channel's requests come from other machines, and prove their sender by a signature of their own.
+  for (const [name, { methods, path, handle }] of channels)
+    app.on(
+      [...methods],
+      `/channels/${name}${path}`,
+      answered((c) => handle(c.req.raw, c.req.param("id") ?? "")),
+    );
   // A health probe may use any host name. It needs no checks, because the response reveals nothing.
   app.get("/healthz", async (c) => {
     const isHealthy =

@@ -7,6 +7,8 @@ import type { JsonObject } from "../../util/json.ts";
 import { checkOptions } from "../../util/options.ts";
 import { RUNTIME_OPTIONS } from "../../wiring/runtime.ts";
 import type { AccessOptions } from "./access.ts";
+import { CAPACITY, type Capacity } from "./capacity.ts";
+import type { Channel } from "./channel.ts";
 import type { WebhookOptions } from "./webhooks.ts";
 
 /** The options of `createServer`: a runtime's options, and the server's own. */
@@ -16,6 +18,8 @@ export interface ServerOptions extends RuntimeOptions, AccessOptions {
   /** Shown under `/v1/memory`. */
   memory?: Memory;
   webhook?: WebhookOptions;
+  /** Other places where people write and decide, from `stepwell/channels`. Each is served at `/channels/<name>`. */
+  channels?: readonly Channel[];
   /** Limits on request size, request rate, runs and streams. */
   capacity?: Partial<Capacity>;
   /**
@@ -35,10 +39,6 @@ export interface ServerOptions extends RuntimeOptions, AccessOptions {
   launch?: JsonObject;
 }
 
-/** `requestsPerMinute` is for each caller. `runs` and `streams` are at once, for all together. */
-export type Capacity = typeof CAPACITY;
-
-const CAPACITY = { bodyBytes: 2 ** 20, requestsPerMinute: 6000, runs: 2000, streams: 4000 };
 const OWN = [
   "token",
   "authenticate",
@@ -46,6 +46,7 @@ const OWN = [
   "origins",
   "memory",
   "webhook",
+  "channels",
   "capacity",
   "concurrency",
   "drain",
@@ -63,6 +64,7 @@ export function readOptions(options: ServerOptions): { capacity: Capacity; concu
   if (!Array.isArray(agents) || agents.length === 0)
     throw invalidOption("A server needs agents: a list of at least one.");
   checkToken(options);
+  checkChannels(options.channels ?? []);
   for (const hook of ["authenticate", "canDecide"] as const)
     if (hook in options && typeof options[hook] !== "function")
       throw invalidOption(`A server's ${hook} is a function.`);
@@ -77,4 +79,11 @@ export function readOptions(options: ServerOptions): { capacity: Capacity; concu
   if (!(concurrency === 0 || concurrency >= 1))
     throw invalidOption("A server's concurrency is 0 or more.", concurrency);
   return { capacity, concurrency, drain: toMillis(options.drain ?? "20s", "A server's drain") };
+}
+
+function checkChannels(channels: readonly Channel[]): void {
+  if (!Array.isArray(channels) || channels.some((each) => typeof each?.connect !== "function"))
+    throw invalidOption("A server's channels are a list, as in channels: [slack({ … })].");
+  const twin = channels.find(({ name }, index) => channels.findIndex((other) => other.name === name) < index);
+  if (twin) throw invalidOption(`Two channels are named "${twin.name}". Give each a name of its own.`, twin.name);
 }

@@ -51,8 +51,8 @@ export const PAGE = z.strictObject({
   after: NAME.optional(),
 });
 
-/** Reads a request's JSON body. It stops at `max` bytes, whatever Content-Length says. */
-export async function readJson(request: Request, max: number): Promise<unknown> {
+/** Reads a request's body. It stops at `max` bytes, whatever Content-Length says. */
+export async function readBody(request: Request, max: number): Promise<Uint8Array<ArrayBuffer>> {
   const tooLarge = () => new StepwellError("body_too_large", `A body may have ${max} bytes.`);
   if (Number(request.headers.get("content-length")) > max) throw tooLarge();
   const chunks: Uint8Array[] = [];
@@ -62,11 +62,17 @@ export async function readJson(request: Request, max: number): Promise<unknown> 
     if (size > max) throw tooLarge();
     chunks.push(chunk);
   }
-  if (size === 0) return {};
+  return Buffer.concat(chunks);
+}
+
+/** Reads a request's JSON body, of at most `max` bytes. */
+export async function readJson(request: Request, max: number): Promise<unknown> {
+  const body = await readBody(request, max);
+  if (body.length === 0) return {};
   if (!/^application\/([\w.-]+\+)?json\b/i.test(request.headers.get("content-type") ?? ""))
     throw new StepwellError("not_json", "A body is JSON, with the header Content-Type: application/json.");
   try {
-    return toJson(parseLossless(new TextDecoder("utf-8", { fatal: true }).decode(Buffer.concat(chunks))));
+    return toJson(parseLossless(new TextDecoder("utf-8", { fatal: true }).decode(body)));
   } catch (error) {
     throw new StepwellError("invalid_body", `The body is not JSON that can be used: ${clip(messageOf(error), 200)}`);
   }

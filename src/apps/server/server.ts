@@ -12,6 +12,7 @@ import { checkOptions } from "../../util/options.ts";
 import { openRuntime, RUNTIME_OPTIONS } from "../../wiring/runtime.ts";
 import { isOpen } from "./access.ts";
 import { appFor } from "./app.ts";
+import type { Connection } from "./channel.ts";
 import { readOptions, type ServerOptions } from "./options.ts";
 import { Service } from "./service.ts";
 import { ThreadWatchers } from "./thread-watchers.ts";
@@ -46,15 +47,29 @@ export async function createServer(options: ServerOptions): Promise<Server> {
 
   const store = await openStore(given);
   const hub = new Hub(store.feed);
-  const closeStore = async () => (store === given ? undefined : store.close());
+  const channels = new Map<string, Connection>();
+  async function closeStore(): Promise<void> {
+    await Promise.all([...channels.values()].map((channel) => channel.close?.().catch(onError)));
+    if (store !== given) await store.close();
+  }
+  const fail = (error: unknown) => closeStore().then(() => Promise.reject(error));
+  // A channel subscribes as the runtime opens, which is before there is a service.
+  let onReady!: (service: Service) => void;
+  const ready = new Promise<Service>((resolve) => (onReady = resolve));
+  for (const channel of options.channels ?? [])
+    channels.set(channel.name, await channel.connect({ store, agents, capacity, ready, onError }).catch(fail));
+  const subscribers = [
+    ...(webhook ? [webhookSubscriber(webhook, store, onError)] : []),
+    ...[...channels.values()].flatMap((channel) => channel.subscribers ?? []),
+  ];
   const runtime = await openRuntime(
     {
       ...Object.fromEntries(Object.entries(options).filter(([name]) => RUNTIME_OPTIONS.includes(name))),
       ...{ store, model, onError, observers: [observer, ...(options.observers ?? [])] },
     },
     undefined,
-    { modelNamed, hub, subscribers: webhook && [webhookSubscriber(webhook, store, onError)] },
-  ).catch((error) => closeStore().then(() => Promise.reject(error)));
+    { modelNamed, hub, subscribers },
+  ).catch(fail);
 
   // After the options have been checked, since a migration locks the previous release out of the store.
   await store.migrate().catch(async (error) => {
@@ -78,7 +93,8 @@ export async function createServer(options: ServerOptions): Promise<Server> {
     onError,
   });
   service.working.catch(options.onWorkerError ?? onError);
-  const app = appFor(service, options);
+  onReady(service);
+  const app = appFor(service, options, channels);
   const listeners: Listener[] = [];
   let closed: Promise<void> | undefined;
 

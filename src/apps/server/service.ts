@@ -11,10 +11,10 @@ import { StepwellError } from "../../util/errors.ts";
 import type { JsonObject } from "../../util/json.ts";
 import { Bell, onAbort } from "../../util/signals.ts";
 import type { AccessOptions } from "./access.ts";
+import type { Capacity } from "./capacity.ts";
 import { statusOf } from "./errors.ts";
 import { eventsOf } from "./events.ts";
 import type { GuardedOutput } from "./guarded-output.ts";
-import type { Capacity } from "./options.ts";
 import type { ThreadWatchers } from "./thread-watchers.ts";
 
 const ACTIVE: readonly (RunStatus | undefined)[] = ["queued", "running"];

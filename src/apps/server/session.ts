@@ -288,14 +288,11 @@ export class Session {
   }
 
   /**
-   * Records a decision and resumes the run. The run's user may answer a question or a call on the client. Other decisions need the right to
-   * approve.
+   * A request and its run, if the caller may decide it. The run's user may answer a question or a call on the client. Other
+   * decisions need the right to approve.
    */
-  async decide(requestId: string, decision: Decision & { key?: string }): Promise<Decided> {
-    const { store } = this;
-    const { runtime, hub } = this.service.parts;
-    const { userId, admin } = this.caller;
-    const request = await findRequest(store, requestId);
+  async decidable(requestId: string): Promise<{ request: Request; run: RunSummary }> {
+    const request = await findRequest(this.store, requestId);
     const run = request && (await this.#runOf(request));
     if (!request || !run) throw notFound("request", requestId);
     // Whoever can see one of these may decide it.
@@ -305,7 +302,14 @@ export class Session {
 
     if (!isForUser(request) && !(await this.#canDecide(request, run)))
       throw new StepwellError("not_allowed", "You may not decide this request.");
+    return { request, run };
+  }
 
+  /** Records a decision and resumes the run. */
+  async decide(requestId: string, decision: Decision & { key?: string }): Promise<Decided> {
+    const { runtime, hub } = this.service.parts;
+    const { userId, admin } = this.caller;
+    const { run } = await this.decidable(requestId);
     // Only the app itself, which has no userId, can speak for someone else.
     const { by, roles } = userId === undefined && admin ? decision : { by: userId, roles: this.caller.roles };
     const decided = await runtime.decide(requestId, { ...decision, by, roles, tenantId: run.tenantId });
