@@ -2,6 +2,7 @@
 
 import { tenantSuffix } from "../../core/journal/tenants.ts";
 import { StepwellError } from "../../util/errors.ts";
+import { CHANNEL_TABLES } from "./channel-tables.ts";
 import { all, type Dialect, type Work } from "./sql.ts";
 import { tenantColumn } from "./tenant-column.ts";
 
@@ -58,6 +59,9 @@ export function* assignTenant(dialect: Dialect, tenantId: string): Work<Assigned
   yield* all("DELETE FROM pruned WHERE (owner || ?, thread) IN (SELECT owner, thread FROM pruned)", suffix);
   yield* all("UPDATE pruned SET tenant = ?, owner = owner || ? WHERE tenant = ''", tenant, suffix);
   if ((yield* all("SELECT 1 FROM parts WHERE name = 'cache'")).length > 0) yield* all("DELETE FROM cached");
+  const hasChannels = (yield* all("SELECT 1 FROM parts WHERE name = 'channels'")).length > 0;
+  for (const table of hasChannels ? CHANNEL_TABLES : [])
+    yield* all(`UPDATE ${table} SET tenant = ?, owner = owner || ? WHERE tenant = ''`, tenant, suffix);
   const schedules = yield* all(
     `UPDATE schedules SET tenant = ?, body = ${withField("body")} WHERE tenant = '' RETURNING 1`,
     tenant,

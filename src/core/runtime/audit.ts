@@ -78,6 +78,10 @@ async function withOutcomes(store: Store, entries: AuditEntry[]): Promise<AuditE
   return entries;
 }
 
+/** What has become of the call or the step that a decision was about, if it was about one. `events` are its run's. */
+export const outcomeAfter = (events: readonly JournalEvent[], entry: AuditEntry): CallOutcome | undefined =>
+  subjectOf(entry) === undefined ? undefined : outcomeOf(events, entry);
+
 /** The path of the call or the step that a decision was about, if any. */
 function subjectOf({ facts: { kind, tool }, details }: AuditEntry): string | undefined {
   if (!details || (kind !== "approval" && kind !== "in_doubt")) return undefined;

@@ -107,7 +107,7 @@ function listenersFor({ hub, notifier, streams, onEvent }: RuntimeContext, runId
   };
   const onCommit = (event: JournalEvent) => {
     if (listeners.length + streams.size > 0) project(event).forEach(emit);
-    if (event.type === "asked") notifier.onStored(runId, event);
+    if (event.type === "asked" || event.type === "backgrounded") notifier.onStored(runId, event);
   };
   return { emit, onCommit };
 }
