@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { openStore } from "../src/adapters/stores/open.ts";
 import { openMemory } from "../src/features/memory/index.ts";
 import { workflow } from "../src/index.ts";
 import { deskAgents } from "./fixtures/desk.ts";
@@ -27,6 +28,12 @@ test("a store of version 1 becomes one tenant's, whose runs finish and whose old
     [listed.map((entry) => ({ ...entry, ...acme })), recalled],
   ]);
   expect(JSON.parse((await assign(store)).stdout)).toEqual({ runs: 0, schedules: 0, memories: 0 });
+
+  const opened = await openStore(store);
+  const totals = await opened.spending({ ...acme, since: "" });
+  const tokens = (await opened.runs(acme)).reduce((sum, { usage }) => sum + usage.inputTokens, 0);
+  await opened.close();
+  expect([tokens > 0, totals.reduce((sum, { inputTokens }) => sum + inputTokens, 0)]).toEqual([true, tokens]);
 
   const paid = [];
   const runtime = await open({ store, agents: deskAgents((order) => paid.push(order) && `paid ${order}`) });

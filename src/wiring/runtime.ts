@@ -136,6 +136,7 @@ export async function openRuntime(
       ttl: leaseTime,
       onError,
       tasks,
+      throttled: new Map(),
     },
     nestedAccount,
     modelNamed,

@@ -261,3 +261,32 @@ test("a copy whose commit is not answered leaves the file retired, and is found 
   expect((await stepwell("cancel", id)).stderr).toContain("has moved to");
   expect(await json("runs", "--store", relay.url)).toMatchObject([{ id, status: "paused" }]);
 });
+
+test("a copy keeps tenants apart, with their audit trail and their spending", async () => {
+  const [{ json, dir }, to] = [project(), newPostgresUrl()];
+  const from = join(dir, "runs.db");
+  const runtime = await open({ store: from });
+  const desk = caller([call("pay")], { tools: { pay: spy(undefined, { needsApproval: true }) } });
+  for (const tenantId of ["acme", "globex"]) {
+    const { requests } = await runtime.run(desk, "Pay", { tenantId, userId: "ann", key: "k" });
+    await runtime.decide(requests[0].id, { approve: true, by: "amy" });
+    await runtime.run(desk, "Pay", { tenantId, threadId: tenantId });
+  }
+  await runtime.close();
+  await json("store", "copy", from, to);
+  const [copy, original] = await Promise.all(
+    [to, from].map(async (place) => {
+      const [store, query] = [await openStore(place), { tenantId: "acme" }];
+      onTestFinished(() => store.close());
+      return [await store.runs(query), await store.requests({ ...query, open: true })];
+    }),
+  );
+  expect([copy, copy.map(({ length }) => length)]).toEqual([original, [2, 1]]);
+  const store = await openStore(to);
+  onTestFinished(() => store.close());
+  expect([
+    await store.thread("acme"),
+    await store.audit.list({ tenantId: "acme" }),
+    await store.spending({ tenantId: "acme", since: "" }),
+  ]).toMatchObject([{ tenantId: "acme" }, [{ facts: { by: "amy" } }], [{ runs: 2 }]]);
+});

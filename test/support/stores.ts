@@ -127,6 +127,7 @@ export function emptyStore() {
     "waits",
     "schedules",
     "decisions",
+    "spending",
     "budgets",
     "reservations",
     "throttle_slots",

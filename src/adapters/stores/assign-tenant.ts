@@ -3,6 +3,7 @@
 import { tenantSuffix } from "../../core/journal/tenants.ts";
 import { StepwellError } from "../../util/errors.ts";
 import { CHANNEL_TABLES } from "./channel-tables.ts";
+import { assignSpending } from "./spending-sql.ts";
 import { all, type Dialect, type Work } from "./sql.ts";
 import { tenantColumn } from "./tenant-column.ts";
 
@@ -56,6 +57,7 @@ export function* assignTenant(dialect: Dialect, tenantId: string): Work<Assigned
   yield* all(`DELETE FROM signals WHERE name NOT LIKE '%.%' AND ${isRepeat}`, suffix);
   yield* all("UPDATE signals SET name = name || ?, owner = owner || ? WHERE name NOT LIKE '%.%'", suffix, suffix);
   yield* all("UPDATE decisions SET tenant = ?, owner = owner || ? WHERE tenant = ''", tenant, suffix);
+  yield* assignSpending(tenant);
   yield* all("DELETE FROM pruned WHERE (owner || ?, thread) IN (SELECT owner, thread FROM pruned)", suffix);
   yield* all("UPDATE pruned SET tenant = ?, owner = owner || ? WHERE tenant = ''", tenant, suffix);
   if ((yield* all("SELECT 1 FROM parts WHERE name = 'cache'")).length > 0) yield* all("DELETE FROM cached");

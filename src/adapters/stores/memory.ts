@@ -18,6 +18,7 @@ import {
 } from "../../core/journal/indexes.ts";
 import { announcementsIn, LOCAL_AGE } from "../../core/journal/outbox.ts";
 import { signalChanges } from "../../core/journal/signals.ts";
+import { type SpendingQuery, type SpendingRow, SpendingTotals, spendingChanges } from "../../core/journal/spending.ts";
 import type {
   AppendResult,
   Commit,
@@ -70,6 +71,7 @@ export class MemoryStore implements Store {
   readonly #claims = new Map<string, Claim>();
   readonly #leases = new Map<string, Lease>();
   readonly #schedules = new MemorySchedules();
+  readonly #spending = new SpendingTotals();
   /** Whose the pruned threads were. */
   #pruned: Pick<RunSummary, "tenantId" | "userId" | "threadId">[] = [];
   #erased: { key: string; at: number }[] = [];
@@ -99,6 +101,7 @@ export class MemoryStore implements Store {
     const run = existing ?? this.#create(summary);
     if (!run) return "duplicate";
     if (tick) this.#schedules.swap(tick);
+    for (const change of spendingChanges(existing?.summary, summary)) this.#spending.add(change);
     run.summary = summary;
     for (const text of texts) run.events.push(text);
     if (events.some(isIndexed)) {
@@ -278,6 +281,13 @@ export class MemoryStore implements Store {
     return this.#schedules.swap(...args);
   }
 
+  async spending({ tenantId, since }: SpendingQuery): Promise<SpendingRow[]> {
+    const totals = new SpendingTotals();
+    for (const { tenantId: own, ...row } of this.#spending.values())
+      if (row.day >= since && isOfTenant({ tenantId: own }, tenantId)) totals.add(row);
+    return [...totals].sort(([a], [b]) => (a < b ? -1 : 1)).map(([, row]) => row);
+  }
+
   async claim(key: string): Promise<Claim | undefined> {
     return this.#claims.get(key);
   }
@@ -308,6 +318,8 @@ export class MemoryStore implements Store {
       threadId === undefined
         ? row.tenantId === tenantId && (userId === undefined || row.userId === userId)
         : row.threadId === threadId && (row.tenantId === tenantId || !this.#threads.has(threadId));
+    for (const [key, total] of (threadId ?? userId) === undefined ? this.#spending : [])
+      if (total.tenantId === tenantId) this.#spending.delete(key);
     const own = this.#pruned.filter(isOwn);
     this.#pruned = this.#pruned.filter((row) => !own.includes(row));
     const isReused = ({ threadId: id, tenantId }: (typeof own)[number]) =>

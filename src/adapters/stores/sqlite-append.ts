@@ -12,12 +12,14 @@ import {
 } from "../../core/journal/indexes.ts";
 import { announcementsIn, HEAD_START } from "../../core/journal/outbox.ts";
 import { signalChanges } from "../../core/journal/signals.ts";
+import { spendingChanges } from "../../core/journal/spending.ts";
 import type { AppendResult, Commit } from "../../core/journal/store.ts";
 import { addToAudit } from "./audit-sql.ts";
 import type { Packed } from "./blobs.ts";
 import { pack } from "./blobs.ts";
 import { isExpected, swapSchedule } from "./schedules-sql.ts";
 import { changeSignals, isAnyTaken } from "./signals-sql.ts";
+import { addSpending, spendingRow } from "./spending-sql.ts";
 import type { Database } from "./sqlite-driver.ts";
 import { indexThreadFacts } from "./sqlite-schema.ts";
 import { perform } from "./sqlite-work.ts";
@@ -111,11 +113,9 @@ function hasOtherOwner(db: Database, { events: [first], owner }: Commit): boolea
 }
 
 function indexRun(db: Database, id: string, events: JournalEvent[], isNew: boolean): boolean {
-  const [before] = isNew ? [] : db.all<{ summary: string }>("SELECT summary FROM runs WHERE id = ?", id);
-  const row = events.reduce<RunSummary>(
-    (row, event) => summarise(id, row, event),
-    before && JSON.parse(before.summary),
-  );
+  const [stored] = isNew ? [] : db.all<{ summary: string }>("SELECT summary FROM runs WHERE id = ?", id);
+  const before = stored && JSON.parse(stored.summary);
+  const row = events.reduce<RunSummary>((row, event) => summarise(id, row, event), before);
   const changing = [row.status, row.dueAt ?? null, json(row), id];
   const thread = json(row.threadId);
   if (isNew) {
@@ -133,6 +133,7 @@ function indexRun(db: Database, id: string, events: JournalEvent[], isNew: boole
   db.run(INDEX_THREAD, json(row.userId) ?? null, row.updatedAt, id);
   indexThreadFacts(db, thread, id, events);
   perform(db, changeSignals(id, signalChanges(events, row)));
+  perform(db, addSpending(spendingChanges(before, row).map((change) => spendingRow(change))));
   return true;
 }
 

@@ -7,6 +7,7 @@ import { budgetTables } from "./budgets-sql.ts";
 import { MovedMark } from "./moved.ts";
 import { schedulesTable } from "./schedules-sql.ts";
 import { signalTables } from "./signals-sql.ts";
+import { addSpending, spendingTable, totalsOf } from "./spending-sql.ts";
 import { Database } from "./sqlite-driver.ts";
 import { perform } from "./sqlite-work.ts";
 import { THREAD_FACTS_SQL, threadFacts, UNFINISHED_SQL } from "./thread-index.ts";
@@ -97,6 +98,7 @@ CREATE INDEX outbox_due ON outbox (subscriber, agent, send_at);
 CREATE INDEX outbox_run ON outbox (run);
 ${signalTables("sqlite")}
 ${auditTable("sqlite")}
+${spendingTable("sqlite")}
 ${budgetTables("sqlite")}
 ${throttleTables("sqlite")}
 ALTER TABLE commits RENAME TO journal;
@@ -131,6 +133,7 @@ export function migrateRuns(db: Database, path: string): void {
     for (const { run, thread, body } of db.iterate<Record<"run" | "thread" | "body", string>>(sql))
       indexThreadFacts(db, thread, run, JSON.parse(body));
     perform(db, indexVersion1());
+    perform(db, addSpending(totalsOf(db.iterate("SELECT summary FROM runs"))));
   });
 }
 

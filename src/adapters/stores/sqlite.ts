@@ -25,6 +25,7 @@ import { sqlBudgets } from "./budgets-sql.ts";
 import { placeOf } from "./location.ts";
 import { listSchedules, swapSchedule } from "./schedules-sql.ts";
 import { SqlSignals } from "./signals-sql.ts";
+import { listSpending } from "./spending-sql.ts";
 import { all, type Work } from "./sql.ts";
 import { appendAll, flushed, readClaim } from "./sqlite-append.ts";
 import { readCheckpoint, readParts, THREAD, writeCheckpoint } from "./sqlite-checkpoints.ts";
@@ -297,6 +298,10 @@ export class SqliteStore implements Store {
 
   schedules(...[query]: Parameters<Store["schedules"]>): ReturnType<Store["schedules"]> {
     return this.#use((db) => (this.#hasThreads() ? perform(db, listSchedules(query)).value : []));
+  }
+
+  spending(...[query]: Parameters<Store["spending"]>): ReturnType<Store["spending"]> {
+    return this.#read(() => listSpending(query));
   }
 
   swapSchedule(...args: Parameters<Store["swapSchedule"]>): ReturnType<Store["swapSchedule"]> {

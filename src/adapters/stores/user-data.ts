@@ -81,6 +81,7 @@ export function* erase(
         );
     }
     yield* all(`DELETE FROM pruned WHERE ${column} = ?`, value);
+    if (userId === undefined) yield* all("DELETE FROM spending WHERE tenant = ?", tenant);
   } else if (tenantId === undefined && (yield* findThread(threadId)).length === 0) {
     const sql = "SELECT DISTINCT tenant FROM pruned WHERE thread = ? AND tenant <> ''";
     for (const row of yield* all<{ tenant: string }>(sql, subjectKey(subject)))

@@ -9,6 +9,14 @@ function schemaOf(schema: z.ZodType, io: "input" | "output") {
 
 const json = (schema: object) => ({ "application/json": { schema } });
 
+const TENANT = {
+  name: "tenantId",
+  in: "query",
+  required: false,
+  description: "For an admin of every tenant: the tenant in which to act.",
+  schema: { type: "string" },
+};
+
 function operationOf({ at, summary, isForAdmins, isForStudio, body, query, returns }: Route): object {
   const { properties = {}, required = [] } = query ? schemaOf(query, "input") : {};
   const content =
@@ -24,6 +32,7 @@ function operationOf({ at, summary, isForAdmins, isForStudio, body, query, retur
     ...(isForStudio && { description: "This is Studio's own. It may change in any release.", "x-internal": true }),
     parameters: [
       ...(at.includes(":id") ? [{ name: "id", in: "path", required: true, schema: { type: "string" } }] : []),
+      TENANT,
       ...Object.entries(properties).map(([name, schema]) => ({
         name,
         in: "query",

@@ -5,6 +5,7 @@ import type { DataSubject, DroppedRuns, RunSummary, StoredThread } from "./index
 import type { Outbox } from "./outbox.ts";
 import type { ScheduleLimits, ScheduleQuery, ScheduleSwap, StoredSchedule, SwapResult } from "./schedules.ts";
 import type { Signals } from "./signals.ts";
+import type { SpendingQuery, SpendingRow } from "./spending.ts";
 import type { TenantFilter } from "./tenants.ts";
 import type { Throttles } from "./throttles.ts";
 
@@ -34,6 +35,8 @@ export interface Store {
   requests(query: RequestQuery): Promise<Request[]>;
   schedules(query: ScheduleQuery): Promise<StoredSchedule[]>;
   swapSchedule(swap: ScheduleSwap, limits?: ScheduleLimits): Promise<SwapResult>;
+  /** Totals by day, agent and model, as of each run's last pause or its end. Only erasing their tenant removes them. */
+  spending(query: SpendingQuery): Promise<SpendingRow[]>;
   /** Who holds a `once` key. */
   claim(key: string): Promise<Claim | undefined>;
   thread(threadId: string): Promise<StoredThread | undefined>;

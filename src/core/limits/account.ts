@@ -30,6 +30,8 @@ export interface Accounting {
   onError(error: unknown): void;
   /** What the runtime waits for before it closes the store. */
   tasks: Set<Promise<unknown>>;
+  /** By tenant, how many requests wait in a throttle. */
+  throttled: Map<string | undefined, number>;
   /** When the periods that have ended were last removed. */
   sweptAt?: number;
 }

@@ -46,7 +46,8 @@ export async function takeSlot(
   signal: AbortSignal,
 ): Promise<HeldSlot> {
   signal.throwIfAborted();
-  const { throttles, host } = account.accounting;
+  const { throttles, host, throttled } = account.accounting;
+  const { tenantId } = account.payer;
   const limits = { requests: throttle.requests ?? Infinity, tokens: throttle.tokens ?? Infinity };
   const per = Math.ceil(toMillis(throttle.per, "per"));
   const name = `${key} ${limits.requests} ${limits.tokens} ${per}`;
@@ -56,8 +57,13 @@ export async function takeSlot(
   ofStore.set(name, queue);
 
   const id = randomUUID();
-  const tenant = hash(JSON.stringify([account.payer.tenantId]), 16);
-  const grantedAt = await queue.wait(tenant, { id, tokens }, signal);
+  const tenant = hash(JSON.stringify([tenantId]), 16);
+  const count = (added: number) => {
+    const waiting = (throttled.get(tenantId) ?? 0) + added;
+    return waiting > 0 ? throttled.set(tenantId, waiting) : throttled.delete(tenantId);
+  };
+  count(1);
+  const grantedAt = await queue.wait(tenant, { id, tokens }, signal).finally(() => count(-1));
   const end = (used: number, until: number) => account.track(throttles.finish(id, used, until).then(queue.bell.ring));
   return {
     isStale: () => host.now() - grantedAt > FRESH,

@@ -35,13 +35,14 @@ export class FairQueue {
   }
 
   /** The next run of the tenant that has the fewest `executing`, and of those the one whose last turn is the longest ago. */
-  take(executing: readonly RunSummary[]): RunSummary | undefined {
+  take(executing: readonly Tenant[], hasSlot: (tenant: Tenant) => boolean): RunSummary | undefined {
     const counts = new Map<Tenant, number>();
-    for (const { tenantId } of executing) counts.set(tenantId, (counts.get(tenantId) ?? 0) + 1);
+    for (const tenant of executing) counts.set(tenant, (counts.get(tenant) ?? 0) + 1);
     const rankOf = (tenant: Tenant) =>
       (counts.get(tenant) ?? 0) * (this.#turns + 1) + (this.#lastTurn.get(tenant) ?? 0);
-    if (this.isEmpty) return undefined;
-    const tenant = [...this.#waiting.keys()].reduce((best, each) => (rankOf(each) < rankOf(best) ? each : best));
+    const ready = [...this.#waiting.keys()].filter(hasSlot);
+    if (ready.length === 0) return undefined;
+    const tenant = ready.reduce((best, each) => (rankOf(each) < rankOf(best) ? each : best));
     const runs = this.#waiting.get(tenant) as RunSummary[];
     const run = runs.shift() as RunSummary;
     if (runs.length === 0) this.#waiting.delete(tenant);

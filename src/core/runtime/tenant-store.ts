@@ -13,7 +13,9 @@ export function tenantStore(store: Store, tenantId: TenantFilter): Store {
   const hasRun = async (runId: string) => ownRuns.has(runId) || (await findRun(view, runId)) !== undefined;
   const hasThread = async (threadId: string) => (await view.thread(threadId)) !== undefined;
   const refuse = (): never => {
-    throw new Error("A tenant's view of a store only reads runs, threads, requests, schedules and decisions.");
+    throw new Error(
+      "A tenant's view of a store only reads runs, threads, requests, schedules, spending and decisions.",
+    );
   };
 
   const view: Store = {
@@ -25,6 +27,7 @@ export function tenantStore(store: Store, tenantId: TenantFilter): Store {
     },
     requests: (query) => store.requests({ ...query, tenantId }),
     schedules: (query) => store.schedules({ ...query, tenantId }),
+    spending: (query) => store.spending({ ...query, tenantId }),
     audit: { list: (query) => store.audit.list({ ...query, tenantId }), complete: refuse },
     async thread(threadId) {
       const thread = await store.thread(threadId);

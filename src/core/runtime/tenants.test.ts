@@ -1,10 +1,11 @@
 import { describe, expect, test } from "vitest";
 import { call, caller, gate, open, settle, spy, tempDir } from "../../../test/support/helpers.ts";
 import { contentsOf, isOnPostgres, sharedStore } from "../../../test/support/stores.ts";
+import { openStore } from "../../adapters/stores/open.ts";
 import { openMemory } from "../../features/memory/index.ts";
 import { scriptedModel } from "../../features/testing/index.ts";
 import { cacheResults, reminders } from "../../features/toolkits/index.ts";
-import { agent, workflow } from "../../index.ts";
+import { agent, model, workflow } from "../../index.ts";
 
 const [acme, globex] = [{ tenantId: "acme" }, { tenantId: "globex" }];
 const echo = workflow({ name: "echo", run: (input, ctx) => `${ctx.tenantId}: ${input}` });
@@ -255,3 +256,46 @@ describe.each(["the runtime's store", "a store of its own"])("memory in %s", (wh
     await memory.close();
   });
 });
+
+test.each(STORES)(
+  "in %s, spending counts a run once through its pauses, and goes only with its tenant",
+  async (_, newStore) => {
+    const store = await openStore(newStore());
+    const runtime = await open({ store });
+    const usage = { inputTokens: 100, outputTokens: 10 };
+    const script = ({ results }) =>
+      results.length > 0 ? { text: "Done.", usage } : { toolCalls: [call("pay")], usage };
+    const priced = model(scriptedModel(script), { price: { input: 2500, output: 25_000 } });
+    const desk = agent({ name: "desk", model: priced, tools: { pay: spy(undefined, { needsApproval: true }) } });
+    await Promise.all(
+      [acme, acme, acme].map(async (owner) =>
+        settle(runtime, await runtime.run(desk, "Pay", { ...owner, userId: "ann" }), { approve: true }),
+      ),
+    );
+    await runtime.run(desk, "Pay", globex);
+    const totals = (query) => store.spending({ since: "2000-01-01", ...query });
+    const acmes = [
+      {
+        day: expect.stringMatching(/^\d{4}-\d\d-\d\d$/),
+        agent: "desk",
+        model: priced.name,
+        runs: 3,
+        inputTokens: 600,
+        outputTokens: 60,
+        usd: 3,
+        unpriced: 0,
+      },
+    ];
+    expect([await totals(acme), await totals({ tenantId: null }), await totals({ since: "2999-01-01" })]).toEqual([
+      acmes,
+      [],
+      [],
+    ]);
+    await runtime.deleteUser("ann", acme);
+    expect(await totals()).toMatchObject([{ runs: 4, usd: 3.5 }]);
+    await runtime.deleteTenant("globex");
+    expect(await totals()).toEqual(acmes);
+    await runtime.close();
+    await store.close();
+  },
+);

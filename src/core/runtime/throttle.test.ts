@@ -188,3 +188,15 @@ test.each([
 ])("the throttle %j is refused", (throttle) => {
   expect(() => model("local", { throttle })).toThrow(/throttle/);
 });
+
+test("a tenant that waits in its throttle does not keep a worker from another tenant's run", async () => {
+  const { boot, blocked, now } = start();
+  const [slow, quick, served] = [throttled({ requests: 1 }), caller([]), gate()];
+  const runtime = await boot({ agents: [slow, quick] });
+  for (const _ of Array(6)) await runtime.schedule(slow, "Hi", { tenantId: "acme", at: new Date(now()) });
+  void runtime.work({ concurrency: 2, onRun: (run) => run.tenantId === "globex" && served.release() });
+  await blocked(2);
+  await runtime.schedule(quick, "Hi", { tenantId: "globex", at: new Date(now()) });
+  await served;
+  expect(await runtime.runs({ tenantId: "acme", status: "queued" })).toHaveLength(3);
+});

@@ -48,25 +48,36 @@ export async function sweep(context: RuntimeContext, options: SweepOptions): Pro
   async function* due() {
     for await (const run of allRuns(context.store, { dueBy: context.host.now(), threadId })) if (isFree(run)) yield run;
   }
-  for (let isStale = true; isStale || queue.hasMore; ) {
+  const { throttled } = context.accounting;
+  const [slotFreed, watched] = [new Bell(), new WeakSet<object>()];
+  do {
     const began = performance.now();
     await sweepSignals(context, options.onError);
     await startDueTicks(context, signal, threadId);
     await queue.load(due());
     // Behind a backlog it looks again from time to time, since another tenant's run may have become due.
     const staleAt = performance.now() + Math.max(BACKLOG_INTERVAL, 10 * (performance.now() - began));
-    for (isStale = false; !queue.isEmpty && !isStale; isStale = !queue.isEmpty && performance.now() > staleAt) {
-      while (active.size >= concurrency) await Promise.race(active.values());
+    while (!queue.isEmpty) {
       if (context.closing || signal?.aborted) return;
-      if (performance.now() > staleAt) continue;
-      const run = queue.take([...active.values()].flatMap((work) => runsInWork.get(work) ?? []));
-      if (run && isFree(run)) runsInWork.set(track(options, leaseIdOf(run), workThread(context, run, options)), run);
+      const executing = [...active.values()].flatMap((work) =>
+        tenantOfWork.has(work) ? [tenantOfWork.get(work)] : [],
+      );
+      // The slots of a tenant that waits in a throttle are open to the tenants that do not.
+      const isRoomy = active.size - executing.filter((tenant) => throttled.has(tenant)).length < concurrency;
+      if (isRoomy && performance.now() > staleAt) break;
+      const run = queue.take(executing, (tenant) => (throttled.has(tenant) ? active.size < concurrency : isRoomy));
+      if (run && isFree(run))
+        tenantOfWork.set(track(options, leaseIdOf(run), workThread(context, run, options)), run.tenantId);
+      if (run) continue;
+      for (const work of active.values())
+        if (!watched.has(work) && watched.add(work)) void work.then(slotFreed.ring, slotFreed.ring);
+      await slotFreed.wait(BACKLOG_INTERVAL);
     }
-  }
+  } while (!queue.isEmpty || queue.hasMore);
 }
 
-/** The run for which each piece of work in `active` was begun. */
-const runsInWork = new WeakMap<object, RunSummary>();
+/** The tenant of the run for which each piece of work in `active` was begun. */
+const tenantOfWork = new WeakMap<object, string | undefined>();
 
 function track({ active, onError }: SweepOptions, key: unknown, work: Promise<void>): Promise<void> {
   const tracked = work.catch(onError).finally(() => active.delete(key));

@@ -4,10 +4,12 @@ import { claimsOf, fulfilledBy, inboxChange, releasesOf, wordsOf } from "../../.
 import type { RunChange } from "../../../core/journal/outbox.ts";
 import { announcementsIn, HEAD_START } from "../../../core/journal/outbox.ts";
 import { signalChanges } from "../../../core/journal/signals.ts";
+import { spendingChanges } from "../../../core/journal/spending.ts";
 import type { Commit } from "../../../core/journal/store.ts";
 import { hash } from "../../../util/text.ts";
 import { auditRow } from "../audit-sql.ts";
 import { tickChange } from "../schedules-sql.ts";
+import { spendingRow } from "../spending-sql.ts";
 import { tenantColumn } from "../tenant-column.ts";
 import { threadFacts } from "../thread-index.ts";
 
@@ -16,6 +18,9 @@ export type Change = { do: string } & Record<string, unknown>;
 
 /** How long a worker has to tell its scheduler of a pause or an end itself, before the outbox does, in milliseconds. */
 const SCHEDULER_DELAY = 5000;
+
+/** Over how many rows a total of spending is spread. */
+const SHARDS = 8;
 
 const json = JSON.stringify;
 
@@ -40,14 +45,15 @@ export const rowOf = (run: RunSummary) => ({
   summary: json(run),
 });
 
-/** What a commit does to the indexes. `run` is its run's new summary, if it changes that. */
+/** What a commit does to the indexes. `before` and `run` are its run's old and new summary, if it changes that. */
 export function changesOf(
   { after, events, fence, owner, tick, audit = [] }: Commit,
+  before: RunSummary | undefined,
   run: RunSummary | undefined,
 ): Change[] {
   const changes = events.flatMap(changesOfEvent);
   if (!run) return changes;
-  const row = rowOf(run);
+  const [row, shard] = [rowOf(run), Number.parseInt(hash(run.id, 2), 16) % SHARDS];
   const change = events.map(runChangeOf).findLast(Boolean);
   const hasStopped = events.some(
     ({ type }) => type === "run-paused" || type === "run-ended" || type === "backgrounded",
@@ -73,6 +79,8 @@ export function changesOf(
     ...audit.map((entry) => ({ do: "audit", ...auditRow(entry) })),
     ...signalChanges(events, run).map((each) => ({ do: "signals", change: each })),
     ...(change ? [post] : []),
+    // Last, so that whoever holds the lock of a total waits for no other.
+    ...spendingChanges(before, run).map((each) => ({ do: "spend", ...spendingRow(each, shard) })),
   ];
 }
 

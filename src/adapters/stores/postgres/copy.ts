@@ -1,11 +1,14 @@
 import type { RunSummary } from "../../../core/journal/indexes.ts";
 import { StepwellError } from "../../../util/errors.ts";
 import { AUDIT_COLUMNS } from "../audit-sql.ts";
+import { addSpending, totalsOf } from "../spending-sql.ts";
+import type { Value } from "../sql.ts";
 import type { Database } from "../sqlite-driver.ts";
 import { rowOf } from "./changes.ts";
 import type { Postgres, Query } from "./connection.ts";
 import { postUnfinished } from "./outbox.ts";
 import { AS_VERSION_2, indexThreads } from "./schema.ts";
+import { perform } from "./work.ts";
 
 /** A SQLite table, and how one of its rows becomes a row of the PostgreSQL table of that name. */
 export interface Table {
@@ -75,6 +78,11 @@ export async function copyTables(source: Database, target: Postgres, tables: Tab
     const counts: Record<string, number> = {};
     for (const table of tables) counts[table.name] = await copyTable(source, query, table, target.place);
     await indexThreads(query);
+    const hasTotals = source.all("SELECT 1 FROM sqlite_schema WHERE name = 'spending'").length > 0;
+    const totals = hasTotals
+      ? source.all<Record<string, Value>>("SELECT * FROM spending")
+      : totalsOf(source.iterate("SELECT summary FROM runs"));
+    await perform(query, addSpending(totals));
     await postUnfinished(query);
     isSent = true;
     return counts;

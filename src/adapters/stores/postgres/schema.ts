@@ -3,6 +3,7 @@ import { AUDIT_COLUMNS, auditTable } from "../audit-sql.ts";
 import { budgetTables } from "../budgets-sql.ts";
 import { schedulesTable, tickFunction } from "../schedules-sql.ts";
 import { signalFunction, signalTables } from "../signals-sql.ts";
+import { addingTo, addSpending, spendingTable, totalsOf } from "../spending-sql.ts";
 import { THREAD_FACTS_SQL, threadFacts, UNFINISHED_SQL } from "../thread-index.ts";
 import { throttleTables } from "../throttles-sql.ts";
 import { indexVersion1 } from "../version-1.ts";
@@ -49,6 +50,7 @@ CREATE TABLE erased (at float8, mark text, PRIMARY KEY (at, mark));
 CREATE INDEX ON pruned (thread);
 ${schedulesTable("postgres")}
 ${auditTable("postgres")}
+${spendingTable("postgres")}
 ${budgetTables("postgres")}
 ${throttleTables("postgres")}
 CREATE TABLE subscriptions (topic text, subscriber text, expires_at float8 NOT NULL, PRIMARY KEY (topic, subscriber));
@@ -121,6 +123,8 @@ BEGIN
         WHEN 'audit' THEN
           INSERT INTO ${s}.decisions (${AUDIT_COLUMNS})
           SELECT ${AUDIT_COLUMNS} FROM json_populate_record(NULL::${s}.decisions, change) ON CONFLICT DO NOTHING;
+        WHEN 'spend' THEN
+          ${addingTo(`${s}.spending`, `SELECT * FROM json_populate_record(NULL::${s}.spending, change)`)};
         WHEN 'signals' THEN PERFORM ${s}.change_signals(_run, change->'change');
         WHEN 'post' THEN PERFORM ${s}.post_change(_run, change);
         ELSE PERFORM ${s}.apply(_run, change);
@@ -257,5 +261,10 @@ export const runSteps = (s: string): MigrationStep[] => [
     await query(`LOCK leases, runs; ${TABLES}${refusals(s)}${functions(s)}`);
     await query(signalTables("postgres") + signalFunction(s));
     await indexThreads(query);
+    await query("DECLARE summaries CURSOR FOR SELECT summary FROM runs");
+    const next = () => query<{ summary: string }>("FETCH 5000 FROM summaries");
+    for (let rows = await next(); rows.length > 0; rows = await next())
+      await perform(query, addSpending(totalsOf(rows)));
+    await query("CLOSE summaries");
   },
 ];

@@ -24,6 +24,7 @@ import { pack, unpack } from "../blobs.ts";
 import { sqlBudgets } from "../budgets-sql.ts";
 import type { Location } from "../location.ts";
 import { selectSchedules, swapSchedule, toSchedules } from "../schedules-sql.ts";
+import { listSpending } from "../spending-sql.ts";
 import { all, type Work } from "../sql.ts";
 import { tenantColumn, tenantIs } from "../tenant-column.ts";
 import type { ThreadRow } from "../thread-index.ts";
@@ -98,7 +99,7 @@ export class PostgresStore implements Store {
       const before = indexed.length > 0 && after > 0 ? await this.#summary(query, runId) : undefined;
       if (indexed.length > 0 && !before && indexed[0]?.type !== "run-created") return "behind";
       const run = indexed.reduce<RunSummary | undefined>((row, event) => summarise(runId, row, event), before);
-      const changes = changesOf(commit, run);
+      const changes = changesOf(commit, before, run);
       // The client lives on when the server crashes, so what it may have told a person of is flushed too.
       const flush = commit.flush === true || indexed.length > 0;
       const [row] = await query<{ result: AppendResult }>(
@@ -269,6 +270,11 @@ export class PostgresStore implements Store {
   async schedules(...[query]: Parameters<Store["schedules"]>): ReturnType<Store["schedules"]> {
     if (!this.#isCurrent) return [];
     return toSchedules(await this.db.query(...numbered(selectSchedules(query, `${this.db.schema}.schedules`))));
+  }
+
+  async spending(...[query]: Parameters<Store["spending"]>): ReturnType<Store["spending"]> {
+    await this.migrate();
+    return this.db.persist((run) => perform(run, listSpending(query, `${this.db.schema}.spending`)));
   }
 
   swapSchedule(...[swap, limits]: Parameters<Store["swapSchedule"]>): ReturnType<Store["swapSchedule"]> {

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { requireDefinition } from "../../../core/call/definition.ts";
 import { requestAt } from "../../../core/context/requests.ts";
+import { dayOf } from "../../../core/journal/spending.ts";
 import type { Span } from "../../../core/thread/view.ts";
 import { inputText, RunView, readRuns } from "../../../core/thread/view.ts";
 import { type Diagnosis, diagnose } from "../../../features/evals/diagnose.ts";
@@ -15,7 +16,6 @@ import { type Diagram, graphOf, plansOf } from "../diagrams.ts";
 import { notFound } from "../errors.ts";
 import { PAGE, route } from "../route.ts";
 import type { Session } from "../session.ts";
-import { spendingOf } from "../spending.ts";
 
 /** A run as Studio shows it. Each span's input and output are cut to a preview. */
 export interface Trace {
@@ -30,6 +30,7 @@ export interface AgentInfo extends Pick<Runnable, "name" | "description" | "take
   inputSchema?: object;
 }
 
+const DAY = 86_400_000;
 const PATH = z.strictObject({ path: z.string().min(1).max(5000) });
 const short = (value: unknown) => (value === undefined ? undefined : clip(asText(value), 160));
 
@@ -132,6 +133,6 @@ export const INSPECT_ROUTES = [
     isForAdmins: true,
     isForStudio: true,
     query: z.strictObject({ days: z.coerce.number().int().min(1).max(366).default(30) }),
-    handle: ({ session, query }) => spendingOf(session.store, query.days),
+    handle: ({ session, query }) => session.store.spending({ since: dayOf(Date.now() - (query.days - 1) * DAY) }),
   }),
 ];

@@ -1,5 +1,5 @@
 import { useState } from "preact/hooks";
-import type { SpendingRow } from "../../server/spending.ts";
+import type { SpendingRow } from "../../../core/journal/spending.ts";
 import { api } from "../api.ts";
 import { StackedBars } from "../components/stacked-bars.tsx";
 import { Await, Empty, Figures, Table } from "../components/states.tsx";
