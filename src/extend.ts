@@ -9,7 +9,7 @@ export { openPart } from "./adapters/stores/part.ts";
 export { REPLACED, type ReplacedEntry, rewindMemory } from "./adapters/stores/rewound-memory.ts";
 export { all, type Dialect, type Part, TYPES, UNLIMITED, type Value, type Work } from "./adapters/stores/sql.ts";
 export { memoriesOf } from "./adapters/stores/tenant-column.ts";
-export { cacheOwner, eraseCached } from "./adapters/stores/user-data.ts";
+export { cacheOwner, clearCached, eraseCached } from "./adapters/stores/user-data.ts";
 // Definitions: the inside of an agent or a workflow.
 export { type Agent, configOf } from "./core/agent/agent.ts";
 export { ANSWER_TOOL } from "./core/agent/answer.ts";
@@ -29,7 +29,7 @@ export { type Answer, FOR_SUB_AGENTS } from "./core/call/middleware.ts";
 // The read model: a run's typed records, its thread's state, and the requests that it sent.
 export { RequestLog, transcriptRequest } from "./core/context/requests.ts";
 export { describePart } from "./core/context/summary.ts";
-export { currentRunIn, currentTenant, trackSteps, watchDeletion } from "./core/engine/current-step.ts";
+export { currentRunIn, trackSteps, watchDeletion } from "./core/engine/current-step.ts";
 export type { PlannedStep } from "./core/engine/execute-step.ts";
 export { never } from "./core/engine/execution.ts";
 // Isolated runtimes, and copies of runs.
@@ -42,7 +42,9 @@ export { FORMAT, isOver, type JournalEvent, type RunHeader, UNFINISHED } from ".
 export { type DataSubject, sourcesOf, subjectKey } from "./core/journal/indexes.ts";
 export { runNotFound } from "./core/journal/journal.ts";
 export { allRuns, findRun, readHeader } from "./core/journal/store.ts";
+export { checkTenantId } from "./core/journal/tenants.ts";
 export { addUsage, NO_USAGE, type Spending } from "./core/journal/usage.ts";
+export { currentTenant } from "./core/limits/current-account.ts";
 export type { Bill } from "./core/model/client.ts";
 export { type ReplyPart, textOf } from "./core/model/messages.ts";
 export { isModel, type LanguageModel } from "./core/model/model.ts";
@@ -52,7 +54,6 @@ export { copyOf, importRuns, withoutClaims } from "./core/runtime/copy.ts";
 export { answerTo } from "./core/runtime/decide.ts";
 export { keptIn } from "./core/runtime/delete-hooks.ts";
 export { withoutWrites } from "./core/runtime/fork-interceptor.ts";
-export { checkTenantId } from "./core/runtime/start-options.ts";
 export { tenantStore } from "./core/runtime/tenant-store.ts";
 // Tools and schemas.
 export { isFileLike } from "./core/thread/files.ts";

@@ -1,4 +1,4 @@
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { openStore } from "../src/adapters/stores/open.ts";
 import { openMemory } from "../src/features/memory/index.ts";
 import { workflow } from "../src/index.ts";
@@ -102,4 +102,33 @@ test("it changes nothing while a run is executing, or if a schedule would be los
   for (const owner of [{}, acme]) await runtime.schedule(slow, "", { ...owner, id: "daily", cron: "@yearly" });
   expect(await assign(store)).toMatchObject({ status: 1, stderr: expect.stringContaining('"daily" exists') });
   expect(await runtime.runs(acme)).toEqual([]);
+});
+
+test("a call that was cut short keeps its idempotency key, and of two entries the later stays", async () => {
+  const [store, begun, keys] = [sharedStore(tempDir()), gate(), []];
+  const pay = ({ idempotencyKey, signal }) =>
+    keys.push(idempotencyKey) > 1
+      ? "Paid."
+      : new Promise((_, reject) => begun.release(signal.addEventListener("abort", reject)));
+  const refund = workflow({
+    name: "refund",
+    run: (_, ctx) => ctx.step("pay", pay, { effect: "idempotent", once: "1001" }),
+  });
+  const first = await open({ store });
+  const { id } = await first.start(refund, "");
+  await begun;
+  await first.close();
+  const memory = await openMemory({ store });
+  const { savedAt } = await memory.remember({ ...acme, userId: "ann", key: "city", text: "Oslo" });
+  await vi.waitUntil(() => Date.now() > savedAt);
+  await memory.remember({ userId: "ann", key: "city", text: "Bergen" });
+
+  await assign(store);
+  const second = await open({ store, agents: [refund] });
+  expect([(await second.resume(id)).output, (await second.run(refund, "", acme)).output]).toEqual(["Paid.", "Paid."]);
+  expect([keys, await memory.list({ ...acme, userId: "ann" })]).toMatchObject([
+    [keys[0], keys[0]],
+    [{ text: "Bergen" }],
+  ]);
+  await memory.close();
 });

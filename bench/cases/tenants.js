@@ -8,11 +8,11 @@ import { sql, startPostgres } from "../../test/support/servers.js";
 import { median, modelFor, newStorePath, report } from "../support.js";
 
 const [TENANTS, SIZES, ROUNDS, DAY] = [1000, [10_000, 100_000], 301, 86_400_000];
-/** Each list is one full page at both sizes. */
+/** Each answer has as many rows at both sizes: a full page, or one for each of ten days. */
 const PATHS = { inbox: "requests?limit=5", "run list": "runs?limit=10", spending: "spending?days=30" };
 
 const work = tool({ inputSchema: { type: "object" }, needsApproval: true, execute: () => "Done." });
-const agents = [0, 1].map((calls) => agent({ name: `desk${calls}`, model: modelFor(calls), tools: { work } }));
+const agents = [0, 1].map((calls) => agent({ name: "desk", model: modelFor(calls), tools: { work } }));
 
 /** The journals of a run that is done and of one that waits for an approval, to be copied. */
 async function journals() {
@@ -28,7 +28,7 @@ async function journals() {
   );
 }
 
-/** The tenants take turns, over the last 30 days. Half of each one's runs wait for an approval. */
+/** The tenants take turns, over the last ten days. Half of each one's runs wait for an approval. */
 async function fill(location, count) {
   const [store, originals] = [await openStore(location), await journals()];
   // While a connection holds two leases, the fenced appends that it is given together share a transaction.
@@ -37,7 +37,7 @@ async function fill(location, count) {
   async function add(n) {
     const { ids, text } = originals[Math.floor(n / TENANTS) % 2];
     const events = JSON.parse(ids.reduce((text, id) => text.replaceAll(id, `${id}-${n}`), text));
-    for (const event of events) event.at -= Math.round((29 * DAY * (count - n)) / count);
+    for (const event of events) event.at -= DAY * (9 - Math.floor((10 * n) / count));
     Object.assign(events[0], { threadId: `thread-${n}`, tenantId: `tenant-${n % TENANTS}` });
     const commit = { runId: `${ids[0]}-${n}`, after: 0, events, fence: { threadId: "fill-1", token: lease.token } };
     assert.equal(await store.append(commit), "ok");
@@ -53,7 +53,7 @@ async function compare(name, locations, analyse) {
   for (const [index, store] of locations.entries()) {
     await fill(store, SIZES[index]);
     await analyse?.();
-    servers.push(await createServer({ store, agents, authenticate, concurrency: 0 }));
+    servers.push(await createServer({ store, agents: agents.slice(1), authenticate, concurrency: 0 }));
   }
   console.log(`  ${name}`);
   for (const [what, path] of Object.entries(PATHS)) {

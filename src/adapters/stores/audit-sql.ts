@@ -1,33 +1,42 @@
 // The table `decisions` of the SQL stores, which is the audit trail.
 
 import type { Audit, AuditEntry, AuditQuery } from "../../core/journal/audit.ts";
+import { sourcesErasedBy } from "../../core/journal/audit.ts";
 import { type DataSubject, subjectKey } from "../../core/journal/indexes.ts";
 import { all, type Dialect, TYPES, UNLIMITED, type Value, type Work } from "./sql.ts";
 import { tenantColumn } from "./tenant-column.ts";
 
 const json = JSON.stringify;
 
-/** Creates the table. `thread` and `owner` are hashes, and are removed with `details`. */
+/** Creates the table. `thread`, `owner` and `sources` are hashes, and are removed with `details`. */
 export const auditTable = (dialect: Dialect): string => `
 CREATE TABLE decisions (
-  n ${TYPES[dialect].serial}, id TEXT NOT NULL UNIQUE, tenant TEXT NOT NULL, thread TEXT, owner TEXT,
+  n ${TYPES[dialect].serial}, id TEXT NOT NULL UNIQUE, tenant TEXT NOT NULL, thread TEXT, owner TEXT, sources TEXT,
   at ${TYPES[dialect].time} NOT NULL, facts TEXT NOT NULL, details TEXT, outcome TEXT
 );
 CREATE INDEX decisions_tenant ON decisions (tenant, n);
 CREATE INDEX decisions_thread ON decisions (thread) WHERE thread IS NOT NULL;
+CREATE INDEX decisions_derived ON decisions (n) WHERE sources IS NOT NULL;
 CREATE INDEX decisions_owner ON decisions (owner) WHERE owner IS NOT NULL;`;
 
 /** The columns that a new entry fills. */
-export const AUDIT_COLUMNS = ["id", "tenant", "thread", "owner", "at", "facts", "details"] as const;
+export const AUDIT_COLUMNS = ["id", "tenant", "thread", "owner", "sources", "at", "facts", "details"] as const;
 
 /** A new entry's row. */
-export function auditRow({ id, tenantId, facts, details }: AuditEntry): Record<(typeof AUDIT_COLUMNS)[number], Value> {
+export function auditRow({
+  id,
+  tenantId,
+  sources,
+  facts,
+  details,
+}: AuditEntry): Record<(typeof AUDIT_COLUMNS)[number], Value> {
   const { threadId, userId } = details ?? {};
   return {
     id,
     tenant: tenantColumn(tenantId ?? null),
     thread: threadId === undefined ? null : subjectKey({ threadId }),
     owner: userId === undefined ? null : subjectKey({ tenantId, userId }),
+    sources: json(sources) ?? null,
     at: facts.at,
     facts: json(facts),
     details: json(details) ?? null,
@@ -41,14 +50,25 @@ export const addToAudit = (entry: AuditEntry): Work<unknown> =>
     ...Object.values(auditRow(entry)),
   );
 
-/** Removes a tenant's entries, or the details of a user's or a thread's. */
-export function eraseFromAudit(subject: DataSubject): Work<unknown> {
-  const { tenantId = null, threadId, userId } = subject;
-  if (threadId === undefined && userId === undefined)
-    return all("DELETE FROM decisions WHERE tenant = ?", tenantColumn(tenantId));
-  const sql = `UPDATE decisions SET thread = NULL, owner = NULL, details = NULL
-    WHERE ${userId === undefined ? "thread" : "owner"} = ? AND tenant || '' = ?`;
-  return all(sql, subjectKey(subject), tenantColumn(tenantId));
+const ERASE = "UPDATE decisions SET thread = NULL, owner = NULL, sources = NULL, details = NULL WHERE";
+
+/** Removes a tenant's entries, or the details of a user's or a thread's, and the details of the runs that were derived from any of these. */
+export function* eraseFromAudit(subject: DataSubject): Work<void> {
+  const { threadId, userId } = subject;
+  const tenant = tenantColumn(subject.tenantId ?? null);
+  if (threadId === undefined && userId === undefined) yield* all("DELETE FROM decisions WHERE tenant = ?", tenant);
+  else
+    yield* all(
+      `${ERASE} ${userId === undefined ? "thread" : "owner"} = ? AND tenant || '' = ?`,
+      subjectKey(subject),
+      tenant,
+    );
+  for (const [source, tenants] of sourcesErasedBy(subject))
+    yield* all(
+      `${ERASE} sources IS NOT NULL AND sources LIKE ? ${tenants ? "AND tenant || '' IN ?" : ""}`,
+      `%"${source}"%`,
+      ...(tenants ? [tenants.map((each) => tenantColumn(each))] : []),
+    );
 }
 
 type Row = Pick<AuditEntry, "id"> & { tenant: string; facts: string; details: string | null; outcome: string | null };

@@ -1,4 +1,5 @@
 import type { Audit, AuditEntry, AuditQuery } from "../../core/journal/audit.ts";
+import { sourcesErasedBy } from "../../core/journal/audit.ts";
 import { type DataSubject, subjectKey } from "../../core/journal/indexes.ts";
 import { isOfTenant } from "../../core/journal/tenants.ts";
 
@@ -17,8 +18,16 @@ export class MemoryAudit implements Audit {
     const { tenantId, threadId, userId } = subject;
     if (threadId === undefined && userId === undefined)
       this.#rows = this.#rows.filter(({ entry }) => entry.tenantId !== tenantId);
+    const isDerived = ({ sources, tenantId }: AuditEntry) =>
+      sourcesErasedBy(subject).some(
+        ([source, tenants]) => sources?.includes(source) && (tenants?.includes(tenantId ?? null) ?? true),
+      );
     for (const { entry, owner } of this.#rows)
-      if (owner === subjectKey(subject) || (entry.tenantId === tenantId && entry.details?.threadId === threadId))
+      if (
+        owner === subjectKey(subject) ||
+        isDerived(entry) ||
+        (entry.tenantId === tenantId && entry.details?.threadId === threadId)
+      )
         entry.details = undefined;
   }
 

@@ -88,7 +88,11 @@ export class MemorySignals implements Signals {
   erase(subject: DataSubject): void {
     const [key, suffix] = [subjectKey(subject), tenantSuffix(subject.tenantId)];
     for (const row of this.#signals.values())
-      if (row.name.endsWith(suffix) && [row.owner, row.thread, suffix].includes(key)) this.#remove(row);
+      if (
+        (suffix ? row.name.endsWith(suffix) : !row.name.includes(".")) &&
+        [row.owner, row.thread, suffix].includes(key)
+      )
+        this.#remove(row);
   }
 
   async put(signal: NewSignal, max: number): Promise<string | undefined> {

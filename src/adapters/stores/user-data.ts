@@ -16,13 +16,21 @@ const json = JSON.stringify;
 
 /** The `owner` of a cached result: whose it is, and the thread that read it. In format version 1 it has no thread. */
 export const cacheOwner = (owner: DataSubject, threadId: string): string =>
-  `${subjectKey(owner)} ${subjectKey({ threadId })}`;
+  `${cacheKey(owner)} ${subjectKey({ threadId })}`;
 
-/** Deletes the cached results of a user, or those that a thread may have read. For a tenant it empties the cache. */
+const cacheKey = (owner: DataSubject) =>
+  subjectKey(owner) + (owner.threadId === undefined ? "" : tenantSuffix(owner.tenantId));
+
+/** Deletes the cached results of a user, or of a thread that has no user. */
+export const clearCached = (owner: DataSubject): Work<unknown> =>
+  all("DELETE FROM cached WHERE owner = ? OR owner LIKE ?", cacheKey(owner), `${cacheKey(owner)} %`);
+
+/** Deletes the cached results of a user or a tenant, or those that a thread may have read. */
 export function eraseCached(subject: DataSubject): Work<unknown> {
-  if (subject.threadId !== undefined)
-    return all("DELETE FROM cached WHERE owner LIKE ? OR owner NOT LIKE '% %'", `% ${subjectKey(subject)}`);
-  return all("DELETE FROM cached WHERE owner LIKE ?", subject.userId === undefined ? "%" : `${subjectKey(subject)}%`);
+  if (subject.userId !== undefined) return clearCached(subject);
+  return subject.threadId === undefined
+    ? all("DELETE FROM cached WHERE owner LIKE ?", `%${subjectKey(subject)} %`)
+    : all("DELETE FROM cached WHERE owner LIKE ? OR owner NOT LIKE '% %'", `% ${subjectKey(subject)}`);
 }
 
 function eraseMemories({ tenantId, threadId, userId }: DataSubject): Work<unknown> {
@@ -100,8 +108,8 @@ function* eraseFrom(parts: readonly string[], subject: DataSubject, at: number):
   for (const name of parts) if (PARTS[name]) yield* PARTS[name](subject);
   yield* eraseFromAudit(subject);
   yield* all("DELETE FROM pruned WHERE thread = ? AND tenant = ?", key, tenantColumn(tenantId ?? null));
-  const names = `%${tenantSuffix(tenantId)}`;
-  if (threadId !== undefined) yield* all("DELETE FROM signals WHERE thread = ? AND name LIKE ?", key, names);
+  const [isLike, names] = tenantId === undefined ? ["NOT LIKE", "%.%"] : ["LIKE", `%${tenantSuffix(tenantId)}`];
+  if (threadId !== undefined) yield* all(`DELETE FROM signals WHERE thread = ? AND name ${isLike} ?`, key, names);
   else if (userId !== undefined) yield* all("DELETE FROM signals WHERE owner = ?", key);
   else yield* all("DELETE FROM signals WHERE name LIKE ?", names);
   yield* publish("deleted", subject, at);
@@ -139,7 +147,7 @@ export function* notePruned(runs: readonly RunSummary[], at: number): Work<void>
   if (names.includes("channels")) yield* pruneFromChannels(threadId, at);
   const [entries] = names.includes("memory") ? yield* all<{ last: number | null }>(sql, json(threadId)) : [];
   const others = `SELECT 1 FROM subscriptions WHERE topic = 'deleted' AND expires_at > ?
-    UNION ALL SELECT 1 FROM decisions WHERE thread = ? AND tenant <> '' LIMIT 1`;
+    UNION ALL SELECT 1 FROM decisions WHERE thread = ? LIMIT 1`;
   if (!entries?.last && (yield* all(others, at + LOCAL_AGE, thread)).length === 0) return;
   const users = runs.flatMap(({ userId }) => (userId === undefined ? [] : subjectKey({ tenantId, userId })));
   for (const owner of users.length > 0 || tenantId === undefined ? users : [subjectKey({ tenantId })])

@@ -53,7 +53,8 @@ function* decisionsOf(runId: string): Work<AuditEntry[]> {
     // The decisions in a first commit are copies of those of another run.
     const isOwn = header?.type === "run-created" && position >= Number(commits[0]?.length) && isDecision(event);
     const entry = isOwn && auditEntry(header, requests.get(decidedId(event)), event, position);
-    for (const request of inboxChange(event).open) requests.set(request.id, request);
+    for (const request of event.type === "asked" && event.feigned ? [] : inboxChange(event).open)
+      requests.set(request.id, request);
     return entry || [];
   });
 }

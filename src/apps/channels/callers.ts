@@ -1,7 +1,7 @@
 // What a chat and a link share: the session of a person, and the words for a refusal.
 
 import { codeOf, invalidOption, messageOf, type StepwellError } from "../../util/errors.ts";
-import { type Caller, isApprover, readCaller, tenantFilter } from "../server/access.ts";
+import { type Caller, readCaller, tenantFilter } from "../server/access.ts";
 import { messageForCaller, statusOf } from "../server/errors.ts";
 import type { Service } from "../server/service.ts";
 import { Session } from "../server/session.ts";
@@ -25,9 +25,9 @@ export const sessionOf = (service: Service, caller: Caller): Session =>
   new Session(service, caller, tenantFilter(caller, undefined));
 
 /** What to tell a caller of an error that is about what they have sent. Any other error is thrown again. */
-export function refusalOf(error: unknown, caller: Caller): string {
+export function refusalOf(error: unknown): string {
   if ((statusOf(error) ?? 500) >= 500) throw error;
   // Whether another tenant has such a request is not for them to learn.
   if (codeOf(error) === "request_not_found") return "You may not decide this request.";
-  return messageForCaller(error as StepwellError, codeOf(error) === "decision_conflict" && isApprover(caller));
+  return messageForCaller(error as StepwellError);
 }

@@ -4,6 +4,7 @@ import { LRUCache } from "lru-cache";
 import { codeOf } from "../../util/errors.ts";
 import { rateLimiter } from "../server/access.ts";
 import { submitMessage } from "../server/protocols/chat.ts";
+import { decidable, decideAs } from "../server/requests.ts";
 import type { Service } from "../server/service.ts";
 import { type NamedCaller, readNamedCaller, refusalOf, sessionOf } from "./callers.ts";
 import { cardOf, updateCards } from "./cards.ts";
@@ -59,7 +60,7 @@ export class Inbound {
   async onClick(click: Click): Promise<void> {
     const caller = await this.#identify(click.from);
     const notice = caller
-      ? await this.#decide(caller, click).catch((error) => refusalOf(error, caller))
+      ? await this.#decide(caller, click).catch((error) => refusalOf(error))
       : "You may not decide this request.";
     if (notice !== undefined) this.#tell(click.place, click.from, notice);
   }
@@ -82,7 +83,7 @@ export class Inbound {
     } catch (error) {
       // The server may have room when the platform tries again.
       if (codeOf(error) === "too_many_runs") throw error;
-      return refusalOf(error, session.caller);
+      return refusalOf(error);
     }
   }
 
@@ -92,7 +93,7 @@ export class Inbound {
     this.#count(JSON.stringify([caller.tenantId, caller.userId]));
     const [, requestId = "", revision] = /^([\w-]{1,100}) (\d{1,9})$/.exec(value) ?? [];
     const session = sessionOf(this.#service, caller);
-    const { request } = await session.decidable(requestId);
+    const { request } = await decidable(session, requestId);
     const card = isForApprovers(request) && cardOf(context, await eventsOfRun(session.store, request.runId), requestId);
     if (!card) return "You may not decide this request.";
     try {
@@ -101,7 +102,7 @@ export class Inbound {
         return "The request has been edited since you saw it. Nothing was changed.";
       if (isApproval && !card.choices.approve) return "The card does not show all of the request. Nothing was changed.";
       if (isApproval && request.approvedBy?.includes(caller.userId)) return "You have already approved this request.";
-      const { alreadyDecided } = await session.decide(requestId, decisionOf(request, isApproval, Number(revision)));
+      const { alreadyDecided } = await decideAs(session, requestId, decisionOf(request, isApproval, Number(revision)));
       return alreadyDecided && `The request was already ${alreadyDecided}.`;
     } finally {
       // The outbox would do this a few seconds later.

@@ -11,6 +11,7 @@ import { isHttpUrl } from "../../util/text.ts";
 import type { Caller } from "../server/access.ts";
 import type { Channel, ChannelHost, Connection } from "../server/channel.ts";
 import { statusOf } from "../server/errors.ts";
+import { decidable, decideAs } from "../server/requests.ts";
 import { readBody } from "../server/route.ts";
 import { type NamedCaller, readNamedCaller, refusalOf, sessionOf } from "./callers.ts";
 import { noticePage, requestPage } from "./link-page.ts";
@@ -121,7 +122,7 @@ function pages(key: Uint8Array, { store, ready, onError }: ChannelHost): Connect
   async function answer(claims: Claims, form: URLSearchParams | undefined): Promise<Response> {
     const { sub: requestId, caller } = claims;
     const session = sessionOf(await ready, caller);
-    const { request } = await session.decidable(requestId);
+    const { request } = await decidable(session, requestId);
     const events = await eventsOfRun(session.store, request.runId);
     if (isUsed(events, claims))
       return noticePage(410, "This link has been used", "Your decision is recorded. Each link makes one decision.");
@@ -142,13 +143,15 @@ function pages(key: Uint8Array, { store, ready, onError }: ChannelHost): Connect
     )
       return show(400, "The form could not be read. Nothing was changed.");
     if (!view.choices.deny) return show(409, "The request is no longer open. Nothing was changed.");
+    if (choice === "approve" && request.approvedBy?.includes(approver))
+      return show(409, "You have already approved this request.");
     const decision = decisionOf(request, choice === "approve", Number(revision));
-    return session.decide(requestId, { ...decision, reason: reason || undefined, note: noteOf(claims) }).then(
+    return decideAs(session, requestId, { ...decision, reason: reason || undefined, note: noteOf(claims) }).then(
       ({ alreadyDecided }) =>
         alreadyDecided
           ? show(409, `The request was already ${alreadyDecided}.`)
           : show(200, "Your decision is recorded.", true),
-      (error) => show(statusOf(error) ?? 500, refusalOf(error, caller)),
+      (error) => show(statusOf(error) ?? 500, refusalOf(error)),
     );
   }
 
@@ -168,7 +171,7 @@ function pages(key: Uint8Array, { store, ready, onError }: ChannelHost): Connect
       } catch (error) {
         const status = statusOf(error) ?? 500;
         if (status === 404) return unavailable();
-        if (status < 500) return noticePage(status, "This is not allowed", refusalOf(error, claims.caller));
+        if (status < 500) return noticePage(status, "This is not allowed", refusalOf(error));
         onError(error);
         return noticePage(status, "Something went wrong", "Open the link again in a moment to see where it stands.");
       }

@@ -5,7 +5,8 @@ import { auditEntry, type CallOutcome } from "../../core/journal/audit.ts";
 import type { EventOf, JournalEvent, Request, StoredDecision } from "../../core/journal/events.ts";
 import { inboxChange } from "../../core/journal/indexes.ts";
 import type { Store } from "../../core/journal/store.ts";
-import { outcomeAfter } from "../../core/runtime/audit.ts";
+import { isBudgetRequest } from "../../core/limits/budget-request.ts";
+import { outcomeAfter } from "../../core/thread/call-outcome.ts";
 import { isFileData } from "../../core/thread/files.ts";
 import type { Decision } from "../../index.ts";
 import { canonical, type Json } from "../../util/json.ts";
@@ -54,12 +55,20 @@ const KINDS: Partial<Record<Request["kind"], Wording>> = {
   },
 };
 
+/** Only code can raise a budget. */
+const BUDGET: Wording = {
+  title: "A run has reached a budget",
+  approve: ["Try again", "Tried again"],
+  deny: ["Cancel the run", "Cancelled"],
+};
+
 const OUTCOMES: Record<CallOutcome, string> = {
   pending: "The call has not finished yet.",
   succeeded: "The call succeeded.",
   failed: "The call failed.",
   "in-doubt": "The call was interrupted, and may have taken effect.",
   "not-run": "The call was not made.",
+  repeat: "The same had been done before, so it was not done again.",
 };
 
 /** Whether a request is decided with one of two buttons. */
@@ -76,7 +85,7 @@ export const eventsOfRun = (store: Store, runId: string): Promise<JournalEvent[]
 /** A request as its run's events leave it, unless they do not have it or it is not for approvers. */
 export function viewOf(events: readonly JournalEvent[], requestId: string): RequestView | undefined {
   const { request, closedBy } = historyOf(events, requestId);
-  const wording = request && KINDS[request.kind];
+  const wording = request && (isBudgetRequest(request) ? BUDGET : KINDS[request.kind]);
   if (!request || !wording) return undefined;
   const { agent, userId, threadId } = events[0] as EventOf<"run-created">;
   const { kind, tool, runId, expiresAt, revision = 0 } = request;

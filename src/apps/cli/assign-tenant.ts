@@ -3,7 +3,7 @@ import type { SqliteStore } from "../../adapters/stores/sqlite.ts";
 import { isHeld, systemHost } from "../../core/engine/lease.ts";
 import { leaseIdOf } from "../../core/journal/indexes.ts";
 import { allRuns, type Store } from "../../core/journal/store.ts";
-import { checkTenantId } from "../../core/runtime/start-options.ts";
+import { checkTenantId } from "../../core/journal/tenants.ts";
 import { openMemory } from "../../features/memory/index.ts";
 import { StepwellError } from "../../util/errors.ts";
 import { EXIT, type Flags } from "./flags.ts";

@@ -1,4 +1,3 @@
-import { once } from "node:events";
 import { type DecisionRecord, listDecisions } from "../../core/runtime/audit.ts";
 import { toMillis } from "../../util/duration.ts";
 import { formatRows, formatTable } from "../../util/files/table.ts";
@@ -52,7 +51,7 @@ export function audit(_: string[], flags: Flags): Promise<number> {
     for (let after: string | undefined; ; ) {
       const page = await listDecisions(store, { ...filter, after, limit: PAGE });
       if (page.length === 0) return EXIT.done;
-      await write(linesOf(page));
+      if (!(await write(linesOf(page)))) return EXIT.done;
       after = page.at(-1)?.id;
     }
   });
@@ -68,8 +67,9 @@ function readSince(text: string): number {
   );
 }
 
-/** A file gets users' text as it is, and a terminal gets it without control characters. */
-async function write(text: string): Promise<void> {
+/** A file gets users' text as it is, and a terminal gets it without control characters. False once the reader has gone. */
+function write(text: string): Promise<boolean> {
   const { stdout } = process;
-  if (!stdout.write(stdout.isTTY ? sanitize(text.replaceAll("\r\n", "\n")) : text)) await once(stdout, "drain");
+  const shown = stdout.isTTY ? sanitize(text.replaceAll("\r\n", "\n")) : text;
+  return new Promise((resolve) => stdout.write(shown, (error) => resolve(!error)));
 }

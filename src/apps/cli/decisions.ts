@@ -5,7 +5,7 @@ import type { Decision, Request, Runtime } from "../../index.ts";
 import { messageOf, StepwellError } from "../../util/errors.ts";
 import { describeTime } from "../../util/format.ts";
 import { isObject, parseJson } from "../../util/json.ts";
-import { type Flags, nextCommand, usage } from "./flags.ts";
+import { type Flags, nextCommand, quote, usage } from "./flags.ts";
 import { discardTypeahead, Prompt } from "./prompt.ts";
 import { oneLine, paint, sanitize, say } from "./terminal.ts";
 
@@ -20,9 +20,10 @@ export function currentUser(): string | undefined {
 
 /** A request and the commands that decide it. */
 export function describeRequest(request: Request, flags: Flags, stream: NodeJS.WriteStream = process.stderr): string[] {
-  const { id } = request;
+  const { id, revision } = request;
+  const role = request.role === undefined ? "" : ` --role ${oneLine(quote(request.role), 300)}`;
   const commands = {
-    approval: [`approve ${id}`, `deny ${id}`],
+    approval: [`approve ${id}${revision ? ` --revision ${revision}` : ""}${role}`, `deny ${id}${role}`],
     limit: [`approve ${id}`, `answer ${id} <new total>`, `deny ${id}`],
     in_doubt: [`answer ${id} yes`, `answer ${id} no`],
     question: [`answer ${id} <answer>`],
@@ -54,7 +55,8 @@ function heading(request: Request, stream: NodeJS.WriteStream): string[] {
     wanted && `Answer with: ${wanted}`,
     approvers &&
       `${approvedBy.length} of ${approvers} approvals${approvedBy.length > 0 ? `: ${approvedBy.join(", ")}` : ""}`,
-    role && `Needs the role ${role}. Give it with --role.`,
+    role && `Needs the role ${role}.`,
+    request.revision && `The arguments have been edited by ${approvedBy[0]}.`,
     kind === "blocked" && "Approving tries the run again, and denying cancels it.",
     kind === "escalation" && "Approving takes the conversation over, and denying leaves it to the agent.",
   ].flatMap((text) => (text ? `  ${sanitize(text)}` : []));

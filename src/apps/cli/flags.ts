@@ -22,6 +22,7 @@ export interface Flags {
   format?: string;
   by?: string;
   role?: string;
+  revision?: string;
   note?: string;
   reason?: string;
   input?: string;

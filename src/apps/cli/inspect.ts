@@ -51,7 +51,9 @@ async function rowOf(store: Store, run: RunSummary): Promise<string[]> {
   return [
     run.id,
     await shownStatus(store, run),
-    oneLine(run.agent, 20) + (fork ? " (fork)" : isCopy ? " (copy)" : ""),
+    (run.tenantId === undefined ? "" : `${oneLine(run.tenantId, 20)}/`) +
+      oneLine(run.agent, 20) +
+      (fork ? " (fork)" : isCopy ? " (copy)" : ""),
     `${describeTime(Date.now() - run.createdAt)} ago`,
     ...used,
     label === undefined ? run.title : `(${oneLine(label, 120)})${header.operator ? ` ${run.title}` : ""}`.trim(),

@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { isOtelWanted, otel } from "../../adapters/otel/otel.ts";
-import { defaultModel } from "../../adapters/providers/names.ts";
+import { defaultModel, runtimeModel } from "../../adapters/providers/names.ts";
 import { isPostgres, withoutSecrets } from "../../adapters/stores/location.ts";
 import { isMissing, openStore } from "../../adapters/stores/open.ts";
 import { requireDefinition } from "../../core/call/definition.ts";
@@ -11,6 +11,7 @@ import type { Observer } from "../../core/runtime/context.ts";
 import { EVAL } from "../../features/evals/name.ts";
 import { type Mcp, type McpOptions, mcp } from "../../features/mcp/client.ts";
 import { map } from "../../features/patterns/map.ts";
+import type { RuntimeOptions } from "../../index.ts";
 import {
   createRuntime,
   type Middleware,
@@ -23,7 +24,7 @@ import {
 import { messageOf, StepwellError } from "../../util/errors.ts";
 import { batchName } from "../../util/format.ts";
 import { toRunnable } from "../../wiring/runnable.ts";
-import { assistant, loadAgents } from "./agent-file.ts";
+import { assistant, exportsOf, loadAgents } from "./agent-file.ts";
 import { type Flags, priceOf, usage } from "./flags.ts";
 import { offerEngine } from "./pull.ts";
 import { labelOf } from "./run-labels.ts";
@@ -56,6 +57,8 @@ export interface Loaded {
   observers: Observer[];
   /** The model that `--model` names. */
   model: Model | undefined;
+  /** The `model` and the `budgets` of the file's `server` export, with `--model` in the first. Every command runs under them. */
+  accounting: Pick<RuntimeOptions, "model" | "budgets">;
   launch: Launch;
   /** Calls back with the events of every run that this process executes. Returns a function that stops that. */
   watchEvents(listener: (event: RunEvent) => void): () => void;
@@ -156,7 +159,7 @@ async function useRuntime<T>(
   const runtime = await createRuntime({
     store,
     agents: [...rest.agents, ...batches],
-    model: rest.model,
+    ...rest.accounting,
     observers,
     onError,
     onEvent(event) {
@@ -202,17 +205,36 @@ async function prepare(launch: Launch, { store, name, isOffline }: Flags, mayBeM
   const chosen = given ?? (file === undefined && !isOffline ? fallback?.name : undefined);
   const override = chosen === undefined ? undefined : model(chosen, { baseUrl, price: priceOf(launch.price) });
   if (launch.price && !override) throw usage("--price goes with --model or --base-url.");
-  const used = override ?? own ?? (fallback && model(fallback.name));
+  const exported = ((file && exportsOf(file)?.server) || {}) as RuntimeOptions;
+  const choose = runtimeModel(exported.model);
+  const accounting: Loaded["accounting"] = {
+    model:
+      typeof choose === "function"
+        ? (request) => choose({ ...request, model: override ?? request.model })
+        : (override ?? choose),
+    budgets: exported.budgets,
+  };
+  // A function decides for each request.
+  const used =
+    typeof choose === "function" ? undefined : (override ?? choose ?? own ?? (fallback && model(fallback.name)));
   if (used && !isOffline) {
-    const why = fallback
-      ? ` (${fallback.because ? `${fallback.because} is set` : "no API key is set"})`
-      : baseUrl
-        ? ` at ${new URL(baseUrl).host}`
-        : "";
+    const why =
+      fallback && !choose
+        ? ` (${fallback.because ? `${fallback.because} is set` : "no API key is set"})`
+        : baseUrl
+          ? ` at ${new URL(baseUrl).host}`
+          : "";
     say(paint("dim", oneLine(`${agent.name} · ${used.name}${why}`, 300)));
     if ((await used.load()).provider === "local") await offerEngine(used.name);
   }
-  return { agents, agent, model: override, servers, launch: { ...launch, file: file && resolve(file), model: chosen } };
+  return {
+    agents,
+    accounting,
+    agent,
+    model: override,
+    servers,
+    launch: { ...launch, file: file && resolve(file), model: chosen },
+  };
 }
 
 function withMcpTools(agents: Runnable[], servers: Middleware): Runnable[] {

@@ -1,6 +1,6 @@
 import { Command, CommanderError } from "commander";
 import { DEFAULT_FILE } from "../../adapters/stores/location.ts";
-import { checkTenantId } from "../../core/runtime/start-options.ts";
+import { checkTenantId } from "../../core/journal/tenants.ts";
 import { messageOf, StepwellError } from "../../util/errors.ts";
 import { VERSION } from "../../util/files/package.ts";
 import { chat } from "./chat.ts";
@@ -37,6 +37,7 @@ const OPTIONS = {
   json: ["--json", "print JSON"],
   by: ["--by <name>", "who decides (default: your user name)"],
   role: ["--role <role>", "the role in which you decide, for a request that needs one"],
+  revision: ["--revision <n>", "of a request that has been edited: the one that you have read"],
   operator: ["--by <name>", "the operator (default: your user name)"],
   note: ["--note <text>", "a private remark for the journal; the model and the user are not told"],
   reason: ["--reason <text>", "why; the model is told"],
@@ -150,7 +151,7 @@ const COMMANDS: [usage: string, summary: string, options: Option[], action: Acti
   [
     "approve <request>",
     "approve a call, or double a limit, and continue the run",
-    ["input", "note", "by", "role", ...RESUME_OPTIONS],
+    ["input", "revision", "note", "by", "role", ...RESUME_OPTIONS],
     approve,
   ],
   [
@@ -162,7 +163,7 @@ const COMMANDS: [usage: string, summary: string, options: Option[], action: Acti
   [
     "answer <request> <answer...>",
     "answer a question, settle a call in doubt (yes or no), or set a new limit",
-    ["note", "by", ...RESUME_OPTIONS],
+    ["note", "by", "role", ...RESUME_OPTIONS],
     answer,
   ],
   [

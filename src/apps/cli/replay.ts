@@ -46,7 +46,12 @@ export function replay([target = ""]: string[], flags: Flags): Promise<number> {
   const isFile = statSync(target, { throwIfNoEntry: false })?.isFile() || /[./\\]/.test(target);
   return withExistingStore(flags, async (store) => {
     const recording = isFile ? await readRecording(target) : await record(store, await resolveId(store, "run", target));
-    const header = { ...headerOf(recording), hasDeps: undefined, launch: launchOf(recording, isFile) };
+    const header = {
+      ...headerOf(recording),
+      hasDeps: undefined,
+      needs: undefined,
+      launch: launchOf(recording, isFile),
+    };
     return withAgentsOf(
       header as RunHeader,
       store,

@@ -23,7 +23,11 @@ export function approve([prefix = ""]: string[], flags: Flags): Promise<number> 
     throw usage(`--input takes JSON, as in --input '{"amount": 20}'.`);
   return settle(prefix, flags, (request) => {
     if (["question", "in_doubt", "client_tool"].includes(request.kind)) throw needsAnswer(request, flags);
-    return { approve: true, input };
+    if (Number(flags.revision ?? 0) !== (request.revision ?? 0))
+      throw usage(
+        `${request.revision ? `${oneLine(request.approvedBy?.[0], 100)} has edited the request` : "The request has no such revision"}. Read it again with: ${nextCommand("inbox", flags)}`,
+      );
+    return { approve: true, input, revision: request.revision ?? 0 };
   });
 }
 

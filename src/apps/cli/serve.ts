@@ -70,7 +70,7 @@ function optionsOf(
   loaded: Loaded,
   linesOf: (run: Run) => string[],
 ): ServerOptions {
-  const { store, agents, model, launch } = loaded;
+  const { store, agents, accounting, launch } = loaded;
   const { concurrency, drain, webhook, json } = flags;
   const own = ((file && exportsOf(file)?.server) || {}) as Partial<ServerOptions>;
   const onRest = (run: Run) => json || linesOf(run).map((line) => say(line));
@@ -89,7 +89,7 @@ function optionsOf(
     ...{
       store,
       agents,
-      model,
+      ...accounting,
       observers: [{ onRest }, ...loaded.observers, ...(own.observers ?? [])],
       launch,
     },

@@ -20,8 +20,8 @@ import type {
 import type { ServerEvent } from "../server/events.ts";
 import type { RunsDropped, RunUpdate } from "../server/protocols/history.ts";
 import type { UiMessage } from "../server/protocols/run-messages.ts";
+import type { InboxItem } from "../server/requests.ts";
 import type { AgentInfo } from "../server/routes/inspect.ts";
-import type { InboxItem } from "../server/session.ts";
 import { ChatSync, type FollowedChat } from "./follow-chat.ts";
 
 export { hasUnsentApproval } from "./follow-chat.ts";

@@ -1,5 +1,5 @@
 import type { TenantFilter } from "../../core/journal/tenants.ts";
-import { checkTenantId } from "../../core/runtime/start-options.ts";
+import { checkTenantId } from "../../core/journal/tenants.ts";
 import type { Awaitable } from "../../core/tool/tool.ts";
 import type { ListedRun, Request as RunRequest } from "../../index.ts";
 import { StepwellError } from "../../util/errors.ts";

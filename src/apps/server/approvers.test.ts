@@ -4,7 +4,13 @@ import { collect, spy } from "../../../test/support/helpers.ts";
 import { serve } from "../../../test/support/server.ts";
 
 const MANAGER = { approves: "others", roles: ["finance"] };
-const RIGHTS = { amy: MANAGER, bob: MANAGER, cy: { approves: "others" }, ann: { approves: "own" } };
+const RIGHTS = {
+  amy: MANAGER,
+  bob: MANAGER,
+  cy: { approves: "others" },
+  ann: { approves: "own" },
+  root: { ...MANAGER, admin: true },
+};
 
 async function served(needsApproval, options = {}) {
   const refund = spy(() => "paid", { needsApproval });
@@ -55,4 +61,22 @@ test("canDecide narrows the right and the inbox, and denies if it throws", async
   await as("amy").decide(request.id, YES);
   await refused(as("amy").decide((await ask("ann")).id, YES), 403);
   expect(errors.splice(0)).toMatchObject([{ name: "TypeError" }]);
+});
+
+test("an admin cannot approve what they have asked for in another's name", async () => {
+  const { as } = await served(true);
+  const { requests, threadId } = await as("root").run("desk", "do refund", { userId: "nobody", wait: true });
+  await refused(as("root").decide(requests[0].id, YES), 403);
+  await as("amy").decide(requests[0].id, YES);
+  expect(await as("root").decisions()).toMatchObject([{ threadId, by: "amy", userId: "nobody", requestedBy: "root" }]);
+});
+
+test("an edit does not get past canDecide, and an approver who comes second is told who was first", async () => {
+  const { as, ask, refund } = await served(true, { canDecide: ({ request }) => request.input.amount <= 1000 });
+  const { id } = await ask("ann", '{"amount":600}');
+  await refused(as("cy").decide(id, { ...YES, input: { amount: 4900 } }), 403);
+  await as("amy").decide(id, { approve: false });
+  await expect(as("cy").decide(id, YES)).rejects.toThrow("denied by amy");
+  await expect(as("ann").decide(id, YES)).rejects.toThrow(/^The request is no longer open/);
+  expect(refund.inputs).toEqual([]);
 });

@@ -23,7 +23,6 @@ const SETUP = /^(model_invalid|price_unknown|agent_missing|key_missing|engine_mi
 /** The message of an error that is meant for the client. */
 export function messageForCaller({ code, message }: Pick<Failure, "code" | "message">, isAdmin = false): string {
   if (code.startsWith("store_")) return "The store cannot be used just now.";
-  if (!isAdmin && code === "decision_conflict") return "The request is no longer open. Nothing was changed.";
   return !isAdmin && SETUP.test(code) ? "The server is not set up for this." : message;
 }
 

@@ -55,6 +55,7 @@ export class Service {
   readonly undelivered = new Set<string>();
   /** The runs that requests have started, keyed by run id once the id is known. */
   readonly #executing = new Map<unknown, Promise<unknown>>();
+  readonly #byTenant = new Map<string | undefined, number>();
   readonly #draining = new AbortController();
   readonly #closed = new AbortController();
   #readers = 0;
@@ -100,14 +101,29 @@ export class Service {
 
   /**
    * Starts executing a run, and resolves to its id as soon as it is stored. An error before that goes to the caller. A
-   * run whose id is `known` counts once against the capacity, however many requests execute it.
+   * run whose id is `known` counts once against the capacity, however many requests execute it. A tenant gets no more
+   * new runs than are left for the others.
    */
-  async execute(begin: (onStart: (runId: string) => void) => Promise<Run>, known?: string): Promise<string> {
+  async execute(
+    begin: (onStart: (runId: string) => void) => Promise<Run>,
+    { known, tenantId }: { known?: string; tenantId?: string },
+  ): Promise<string> {
     const { capacity, hub, onError } = this.parts;
     const key = known ?? Symbol();
     if (this.isDraining) throw closing();
     if (this.#executing.size >= capacity.runs && !this.#executing.has(key))
       throw new StepwellError("too_many_runs", `The server executes at most ${capacity.runs} runs at once.`);
+    const own = this.#byTenant.get(tenantId) ?? 0;
+    if (tenantId !== undefined && own >= capacity.runs - this.#executing.size)
+      throw new StepwellError(
+        "too_many_runs",
+        `The tenant has ${own} runs in progress, which is its share of the server.`,
+      );
+    this.#byTenant.set(tenantId, own + 1);
+    const leave = () => {
+      const left = Number(this.#byTenant.get(tenantId)) - 1;
+      return left > 0 ? this.#byTenant.set(tenantId, left) : this.#byTenant.delete(tenantId);
+    };
     return new Promise((resolve, reject) => {
       let stored: string | undefined;
       const onStart = (runId: string) => {
@@ -126,7 +142,8 @@ export class Service {
           resolve(id);
           // A run that has gone into the background is still executing.
           return this.#untilLeft(id);
-        }, onFailure);
+        }, onFailure)
+        .finally(leave);
       this.#count(key, executing);
     });
   }
@@ -170,13 +187,16 @@ export class Service {
     if (this.#executing.has(runId) && (await isActive())) return;
     const bell = new Bell();
     let settled: Promise<Run> | undefined;
-    await this.execute((onStart) => {
-      const resumed = runtime.resume(runId, { retry, onStart });
-      return resumed.finally(() => {
-        settled = resumed;
-        bell.ring();
-      });
-    }, runId);
+    await this.execute(
+      (onStart) => {
+        const resumed = runtime.resume(runId, { retry, onStart });
+        return resumed.finally(() => {
+          settled = resumed;
+          bell.ring();
+        });
+      },
+      { known: runId },
+    );
     const forget = hub.watch(runId, bell.ring);
     this.#resumers++;
     try {

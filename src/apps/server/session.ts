@@ -1,30 +1,19 @@
 import { type Definition, requireDefinition } from "../../core/call/definition.ts";
-import { isOver } from "../../core/journal/events.ts";
 import type { RunSummary, StoredThread } from "../../core/journal/indexes.ts";
 import type { RunQuery, Store } from "../../core/journal/store.ts";
-import { findRequest, findRun } from "../../core/journal/store.ts";
+import { findRun } from "../../core/journal/store.ts";
 import type { TenantFilter } from "../../core/journal/tenants.ts";
 import type { Message } from "../../core/model/messages.ts";
-import type { Decided } from "../../core/runtime/decide.ts";
 import { takeoverOf } from "../../core/runtime/takeover.ts";
 import { Position } from "../../core/runtime/watch/position.ts";
 import { loadRun } from "../../core/thread/checkpoint.ts";
 import { droppedRuns } from "../../core/thread/dropped-runs.ts";
 import { type ListedRun, toListed } from "../../core/thread/run.ts";
-import type {
-  Decision,
-  ForkOptions,
-  Request,
-  Run,
-  Runnable,
-  RunOptions,
-  SignalOptions,
-  SignalResult,
-} from "../../index.ts";
+import type { ForkOptions, Run, Runnable, RunOptions, SignalOptions, SignalResult } from "../../index.ts";
 import { StepwellError } from "../../util/errors.ts";
 import { didYouMean } from "../../util/suggest.ts";
-import { type Caller, isApprover, isOwner, mayApprove, mayOperate, maySee, ownerOf, requireAdmin } from "./access.ts";
-import { safeEvent, safeHistory, safeRequest, safeRun } from "./end-user.ts";
+import { type Caller, isApprover, isOwner, mayOperate, maySee, ownerOf, requireAdmin } from "./access.ts";
+import { safeEvent, safeHistory, safeRun } from "./end-user.ts";
 import { notFound, withoutStack } from "./errors.ts";
 import type { ServerEvent } from "./events.ts";
 import { GuardedOutput, guardedMessage } from "./guarded-output.ts";
@@ -32,9 +21,6 @@ import { acceptInput } from "./input.ts";
 import { type Visibility, visibilityOf } from "./origin.ts";
 import { stuckCheck } from "./queue.ts";
 import type { Reading, Service } from "./service.ts";
-
-/** A request, with the details of its run that an approver needs. */
-export type InboxItem = Request & { run: Pick<RunSummary, "agent" | "title" | "tenantId" | "userId" | "threadId"> };
 
 /** A run in a list. It has an `origin` if its thread is a fork or the trial of an eval. */
 type RunItem = ListedRun & { origin?: StoredThread["origin"] };
@@ -51,7 +37,7 @@ const LINGER = 1000;
 
 /**
  * The operations on runs for one caller. Every route and protocol goes through this class, which checks owners and
- * rights.
+ * rights, or through `requests.ts`.
  */
 export class Session {
   readonly service: Service;
@@ -171,7 +157,12 @@ export class Session {
     const tenantId = thread ? thread.tenantId : (this.tenantId ?? undefined);
     const userId = this.userOf(named) ?? thread?.owner ?? (tenantId === caller.tenantId ? caller.userId : undefined);
     const isOwn = caller.userId === undefined || isOwner(caller, { tenantId, userId });
-    return { tenantId, userId, data: data ?? (isOwn ? caller.data : undefined) };
+    return {
+      tenantId,
+      userId,
+      requestedBy: isOwn ? undefined : caller.userId,
+      data: data ?? (isOwn ? caller.data : undefined),
+    };
   }
 
   /** Starts a run, and resolves to its id. */
@@ -180,25 +171,28 @@ export class Session {
     const owner = await this.ownerFor(options);
     const given = acceptInput(agent, input);
     const { runtime, launch } = this.service.parts;
-    const runId = await this.service.execute((onStart) =>
-      runtime.run(agent, given, { ...options, ...owner, launch, onStart }),
+    const runId = await this.service.execute(
+      (onStart) => runtime.run(agent, given, { ...options, ...owner, launch, onStart }),
+      owner,
     );
     this.service.parts.threads.wake(options.threadId);
     return runId;
   }
 
   async fork(runId: string, { turn, input, ...changes }: Fork): Promise<string> {
-    const agent = this.agent((await this.summary(runId)).agent);
+    const source = await this.summary(runId);
+    const agent = this.agent(source.agent);
     for (const [name, value] of Object.entries(changes))
       if (value !== undefined) requireAdmin(this.caller, `give a fork ${name}`);
     const options = {
       ...changes,
       byOwner: !this.caller.admin,
+      requestedBy: isOwner(this.caller, source) ? undefined : this.caller.userId,
       turn,
       input: input === undefined ? undefined : acceptInput(agent, input),
     };
     const { runtime, launch } = this.service.parts;
-    return this.service.execute((onStart) => runtime.fork(runId, { ...options, launch, onStart }));
+    return this.service.execute((onStart) => runtime.fork(runId, { ...options, launch, onStart }), source);
   }
 
   async resume(runId: string): Promise<string> {
@@ -261,77 +255,6 @@ export class Session {
     return this.run(runId);
   }
 
-  /** An approver sees everyone's requests, but for questions, which are put to the user. */
-  async inbox({ limit, after }: { limit: number; after?: string }): Promise<InboxItem[]> {
-    const { store } = this;
-    const userId = isApprover(this.caller) ? undefined : this.userOf(undefined);
-    const page = await store.requests({ limit, after, open: true, userId });
-    const items: InboxItem[] = [];
-    for (const request of page) {
-      const run = await this.#runOf(request);
-      if (run && !maySee(this.caller, run) && !(await this.#canDecide(request, run))) continue;
-      if (request.kind === "client_tool" && this.caller.userId === undefined) continue;
-      if (run && (isApprover(this.caller) || (await this.#about(run.threadId)).visibility === "listed"))
-        items.push({
-          ...(this.caller.admin || isApprover(this.caller) ? request : safeRequest(request)),
-          run: {
-            agent: run.agent,
-            title: run.title,
-            tenantId: run.tenantId,
-            userId: run.userId,
-            threadId: run.threadId,
-          },
-        });
-    }
-    const isShort = page.length === limit && items.length < limit;
-    return isShort ? [...items, ...(await this.inbox({ limit, after: page.at(-1)?.id }))].slice(0, limit) : items;
-  }
-
-  /**
-   * A request and its run, if the caller may decide it. The run's user may answer a question or a call on the client. Other
-   * decisions need the right to approve.
-   */
-  async decidable(requestId: string): Promise<{ request: Request; run: RunSummary }> {
-    const request = await findRequest(this.store, requestId);
-    const run = request && (await this.#runOf(request));
-    if (!request || !run) throw notFound("request", requestId);
-    // Whoever can see one of these may decide it.
-    const isOwn = isForUser(request) || request.kind === "escalation";
-    if (!isOwn && !mayApprove(this.caller, run))
-      throw new StepwellError("not_allowed", "Deciding this takes the right to approve.");
-
-    if (!isForUser(request) && !(await this.#canDecide(request, run)))
-      throw new StepwellError("not_allowed", "You may not decide this request.");
-    return { request, run };
-  }
-
-  /** Records a decision and resumes the run. */
-  async decide(requestId: string, decision: Decision & { key?: string }): Promise<Decided> {
-    const { runtime, hub } = this.service.parts;
-    const { userId, admin } = this.caller;
-    const { run } = await this.decidable(requestId);
-    // Only the app itself, which has no userId, can speak for someone else.
-    const { by, roles } = userId === undefined && admin ? decision : { by: userId, roles: this.caller.roles };
-    const decided = await runtime.decide(requestId, { ...decision, by, roles, tenantId: run.tenantId });
-    hub.wake(run.id);
-    this.service.parts.threads.wake(run.threadId);
-    // If this server cannot resume the run now, a worker will.
-    if (!isOver(run.status) && !this.service.parts.isScheduled)
-      this.service.resume(run.id, { retry: false }).catch(() => {});
-    return admin || isApprover(this.caller) ? decided : { ...safeRequest(decided), alreadyDecided: undefined };
-  }
-
-  /** A hook that throws denies. */
-  async #canDecide(request: Request, run: RunSummary): Promise<boolean> {
-    const { canDecide, onError } = this.service.parts;
-    try {
-      return !canDecide || (await canDecide({ caller: this.caller, request, run: toListed(run) })) === true;
-    } catch (error) {
-      onError(error);
-      return false;
-    }
-  }
-
   /** Sends a signal, and resumes the run that gets it. No user and no approver has this right as such. */
   async signal(name: string, payload: unknown, options: SignalOptions): Promise<SignalResult> {
     const { runtime, hub, isScheduled } = this.service.parts;
@@ -356,21 +279,13 @@ export class Session {
     return this.caller.admin ? withoutStack(run) : safeRun(run);
   }
 
-  /** The run of a request, if the caller may see the request. */
-  async #runOf({ runId, kind }: Request): Promise<RunSummary | undefined> {
-    // The error of a blocked run is for those who run the agent, not for its user.
-    if (kind === "blocked" && !this.caller.admin && !isApprover(this.caller)) return undefined;
-    const run = await findRun(this.store, runId);
-    if (kind === "escalation") return mayOperate(this.caller, run ?? {}) ? run : undefined;
-    // A caller without a userId is the app itself, which may relay its user's client.
-    if (kind === "client_tool" && this.caller.userId !== undefined && !isOwner(this.caller, run ?? {}))
-      return undefined;
-    if (!run || (isApprover(this.caller) && kind !== "question")) return run;
-    return maySee(this.caller, run) && (await this.#mayReach(run.threadId)) ? run : undefined;
+  /** What the caller gets of a thread, if it is theirs. */
+  async visibilityOf(threadId: string): Promise<Visibility> {
+    return this.caller.admin ? "listed" : (await this.#about(threadId)).visibility;
   }
 
   async #mayReach(threadId: string): Promise<boolean> {
-    return this.caller.admin === true || (await this.#about(threadId)).visibility !== "hidden";
+    return (await this.visibilityOf(threadId)) !== "hidden";
   }
 
   /** A thread's origin, and what the caller gets of the thread if it is theirs. It is read once for each request. */
@@ -385,6 +300,3 @@ export class Session {
     return about;
   }
 }
-
-/** Whether a request is put to the run's user, who needs no right to answer it. */
-const isForUser = ({ kind }: Request) => kind === "question" || kind === "client_tool";

@@ -1,6 +1,6 @@
 import { expect, onTestFinished, test } from "vitest";
 import { desk } from "../../../test/support/desk.ts";
-import { spy, tempDir } from "../../../test/support/helpers.ts";
+import { gate, spy, tempDir } from "../../../test/support/helpers.ts";
 import { serve } from "../../../test/support/server.ts";
 import { sharedStore } from "../../../test/support/stores.ts";
 import { evaluate } from "../../features/evals/index.ts";
@@ -267,4 +267,17 @@ test("spending is the tenant's own, and a caller's data reaches their own runs",
   expect(await as({ userId: "ann", admin: true, tenantId: null })("GET", "runs")).toMatchObject({
     error: { code: "internal" },
   });
+});
+
+test("one tenant cannot take all of a server's capacity", async () => {
+  const done = gate();
+  const slow = workflow({ name: "slow", run: (_, ctx) => ctx.step("work", () => done) });
+  const { send } = await serve({ agents: [slow], authenticate, capacity: { runs: 4 } });
+  const statuses = [];
+  for (const tenantId of ["acme", "acme", "acme", "globex"])
+    statuses.push(
+      (await send("POST", "/v1/runs", {}, { "x-caller": JSON.stringify({ tenantId, userId: "ann" }) })).status,
+    );
+  done.release();
+  expect(statuses).toEqual([202, 202, 429, 202]);
 });

@@ -139,10 +139,13 @@ export async function awaitApproval(
   const isNewDoubt =
     (verdict.type === "ask" && verdict.again === MAY_REPEAT && !wasTold) ||
     (isUsed && !request.question.includes(USED_WITHOUT_TENANT));
-  // Nor does it cover an edit for which the tool wants other approvers.
+  // Nor does it count if the tool wants other approvers now, after an edit or a deploy.
   const needed =
-    decision.input !== undefined &&
-    (await execution.hold(approvalFor(entry.tool, checked.value, () => call.context())));
+    !call.hasStarted &&
+    (await execution.hold(
+      // For these very arguments it has answered before.
+      approvalFor(entry.tool, checked.value, () => call.context()).catch((error) => isEdited && Promise.reject(error)),
+    ));
   const stricter = typeof needed === "object" && !satisfies(request, needed) ? needed : undefined;
   if (!scope.lookUp(`${key}/again`) && (!(isChanged || isNewDoubt || stricter) || call.hasStarted)) {
     call.approvedBy = approversOf(decision);
@@ -155,7 +158,7 @@ export async function awaitApproval(
     again: verdict.type === "ask" ? verdict.again : undefined,
     reasons: [
       isUsed ? USED_WITHOUT_TENANT : [],
-      stricter ? "The edited arguments need a further approval." : [],
+      stricter ? `${isEdited ? "The edited arguments need" : "It now needs"} a further approval.` : [],
     ].flat(),
     rule: stricter ?? ruleOf(request),
   });

@@ -31,6 +31,3 @@ export function currentRunIn(threadId: string | undefined): string | undefined {
   const run = current?.getStore()?.run;
   return run && run.header.threadId === threadId ? run.id : undefined;
 }
-
-/** The tenant of the run whose step calls this. */
-export const currentTenant = (): string | undefined => current?.getStore()?.run?.header.tenantId;

@@ -7,7 +7,7 @@ import { UNDO } from "../journal/events.ts";
 import { never } from "./execution.ts";
 import { afterCrash, afterThrow } from "./in-doubt.ts";
 import type { Holders } from "./once.ts";
-import { awaitHolder, isConfirmed, releaseFor } from "./once.ts";
+import { awaitHolder, isConfirmed, releaseFor, withoutTenant } from "./once.ts";
 import { renameKey, unlessRenamed } from "./renames.ts";
 import { backoffAfter } from "./retries.ts";
 import type { Once, Postponement, StepOptions, StepResult, StepScope } from "./step.ts";
@@ -82,6 +82,10 @@ async function attemptOnce(
   for (let holders: Holders = new Map(); ; ) {
     const attempts = (step.scope.lookUp(step.key)?.attempts ?? 0) + 1;
     const requests = once.keys.map((each) => ({ ...each, attempts, from: holders.get(each.key) }));
+    // Work that was begun before its run had a tenant keeps its key, by which the other system knows it.
+    const { onceKey } = step;
+    const twin = holders.size === 0 && onceKey && requests.find(({ key }) => withoutTenant(key) === onceKey);
+    if (twin) requests.push({ ...twin, key: onceKey });
     const claim = (requests.find(({ key }) => key === step.onceKey) ?? requests[0]) as ClaimRequest;
     const aliasClaims = requests.length > 1 ? requests.filter((each) => each !== claim) : undefined;
     step.onceKey = claim.key;

@@ -53,12 +53,13 @@ export async function isFulfilled(store: Store, keys: Once["keys"]): Promise<boo
   return (await Promise.all(keys.map(({ key }) => store.claim(key)))).some((claim) => claim?.done);
 }
 
+/** What a tenant's key would be without the tenant. */
+export const withoutTenant = (key: string): string => key.slice(TENANT_PART);
+
 /** Whether a tenant's keys are free, and another step holds one of them without a tenant. That may have been the same work, from before there were tenants. */
 export async function isUsedWithoutTenant(store: Store, keys: Once["keys"]): Promise<boolean> {
   const holdsAny = async (keys: string[]) => (await Promise.all(keys.map((key) => store.claim(key)))).some(Boolean);
-  return (
-    (await holdsAny(keys.map(({ key }) => key.slice(TENANT_PART)))) && !(await holdsAny(keys.map(({ key }) => key)))
-  );
+  return (await holdsAny(keys.map(({ key }) => withoutTenant(key)))) && !(await holdsAny(keys.map(({ key }) => key)));
 }
 
 /** Whether a step still holds a key, and another step has found out that its work was done. */

@@ -239,7 +239,7 @@ export class Scope implements StepScope {
     }
 
     const { id: requestId, expiresAt, kind, onExpiry } = request;
-    const mark = kind === "signal" && { isSignal: true as const };
+    const mark = kind === "signal" ? { isSignal: true as const } : given && { feigned: true as const };
     const settle = async (decision: StoredDecision) => {
       // A person may be deciding at this very moment, and whoever reaches the store first wins.
       await execution.useStore(() =>

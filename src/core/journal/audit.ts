@@ -3,10 +3,11 @@
 import { canonical, type Json } from "../../util/json.ts";
 import { hash } from "../../util/text.ts";
 import type { EventOf, JournalEvent, Request, RunHeader, SignalWait, StoredDecision } from "./events.ts";
+import { type DataSubject, subjectKey } from "./indexes.ts";
 import type { TenantFilter } from "./tenants.ts";
 
 /** What became of the call or the step that a decision was about. */
-export type CallOutcome = "pending" | "succeeded" | "failed" | "in-doubt" | "not-run";
+export type CallOutcome = "pending" | "succeeded" | "failed" | "in-doubt" | "not-run" | "repeat";
 
 /** A decision as the trail keeps it. */
 export interface AuditEntry {
@@ -23,11 +24,13 @@ export interface AuditEntry {
   };
   /** What goes then. */
   details?: Pick<Request, "path" | "description"> &
-    Pick<RunHeader, "threadId" | "userId"> & {
+    Pick<RunHeader, "threadId" | "userId" | "requestedBy"> & {
       input?: Json;
       question: string;
       decision: Pick<StoredDecision, "input" | "output" | "answer" | "reason" | "note">;
     };
+  /** Its run's, with each of which its details go too. */
+  sources?: string[];
   /** Stored just before the run is deleted. Until then it is read from the journal. */
   outcome?: CallOutcome;
 }
@@ -53,16 +56,21 @@ type DecisionEvent = EventOf<"approved" | "decided" | "settled">;
 
 /** Whether an event may be an entry. An expiry is one only if it approves, since a call then runs that nobody has seen. */
 export const isDecision = (event: JournalEvent): event is DecisionEvent =>
-  (event.type === "approved" || event.type === "settled" || (event.type === "decided" && !event.isSignal)) &&
+  (event.type === "approved" ||
+    event.type === "settled" ||
+    (event.type === "decided" && !event.isSignal && !event.feigned)) &&
   !(event.decision.expired && !event.decision.approve);
 
 /** The id of the request that such an event decides. */
 export const decidedId = (event: DecisionEvent): string =>
   event.type === "approved" ? event.request.id : event.requestId;
 
+/** The id of the entry for the event at a position in a run's journal. */
+export const entryId = (requestId: string, position: number): string => hash(`${requestId} ${position}`, 24);
+
 /** The entry for the event at a position in a run's journal. `request` is as it stood before. A browser's result is no decision. */
 export function auditEntry(
-  { tenantId, agent, threadId, userId }: RunHeader,
+  { tenantId, agent, threadId, userId, requestedBy, sources }: RunHeader,
   request: Request | SignalWait | undefined,
   { decision: given, at }: DecisionEvent,
   position: number,
@@ -74,15 +82,25 @@ export function auditEntry(
   const edit = canonical(given.input) === canonical(input) ? undefined : given.input;
   const isEdit = edit === undefined ? undefined : true;
   return {
-    id: hash(`${requestId} ${position}`, 24),
+    id: entryId(requestId, position),
     tenantId,
+    sources,
     facts: {
       ...{ requestId, runId, agent, kind, tool, approvers, role, by, at, isEdit },
       decision: { approve, happened, limits, expired },
     },
     details: {
-      ...{ threadId, userId, path, description, question, input },
+      ...{ threadId, userId, requestedBy, path, description, question, input },
       decision: { input: edit, output, answer, reason, note },
     },
   };
+}
+
+/** The `sources` that a deletion takes the details of, each with the tenants of the entries for which it counts. With none, it counts for all. */
+export function sourcesErasedBy(subject: DataSubject): [source: string, tenants?: (string | null)[]][] {
+  const { tenantId = null, threadId, userId } = subject;
+  if (threadId !== undefined) return [[subjectKey(subject), [tenantId, null]]];
+  // A run that was assigned to its tenant later still names the user as one who has none.
+  const plain: ReturnType<typeof sourcesErasedBy> = userId === undefined ? [] : [[subjectKey({ userId }), [tenantId]]];
+  return tenantId === null ? plain : [[subjectKey(subject)], ...plain];
 }

@@ -164,6 +164,10 @@ export interface RunHeader {
   untrusted?: true;
   /** It was started with `deps`, so a process that has none should not continue it. */
   hasDeps?: true;
+  /** Its runtime had these as functions. A process that lacks one would use the platform's key, or pass a budget. */
+  needs?: ("model" | "budgets")[];
+  /** Who has started it in the name of its user, or of none. */
+  requestedBy?: string;
   /** Its caller streams, so a worker that executes it streams too. */
   isStreamed?: true;
   /** What a front end needs to load the same code again. */
@@ -333,6 +337,8 @@ export type NewEvent =
       /** It ends a wait for a signal, and `consumes` the signal with that id unless the wait has expired. */
       isSignal?: true;
       consumes?: string;
+      /** An interceptor has decided it, and no person. */
+      feigned?: true;
     }
   // The decision on a request of a pause or an end. Later runs may exist by then, so a thread's state must not depend on it.
   | { type: "settled"; path: string; requestId: string; decision: StoredDecision; fulfils?: string }

@@ -10,7 +10,7 @@ export type Timing =
 
 /** What each run of a schedule is started with. */
 export interface ScheduledMessage
-  extends Pick<RunHeader, "input" | "screened" | "data" | "untrusted" | "hasDeps" | "launch">,
+  extends Pick<RunHeader, "input" | "screened" | "data" | "untrusted" | "hasDeps" | "needs" | "requestedBy" | "launch">,
     Pick<JournalEvent, "secrets"> {
   ifBusy?: string;
   /** The agent took the stored form of the input when it was scheduled, so a refusal now means that the agent has changed. */

@@ -1,5 +1,6 @@
 // How stored data names its tenant.
 
+import { invalidOption } from "../../util/errors.ts";
 import { hash } from "../../util/text.ts";
 
 /** Something that may belong to a tenant. */
@@ -17,3 +18,12 @@ export const isOfTenant = ({ tenantId }: OfTenant, filter: TenantFilter): boolea
 /** What follows the hash of a user's id or of a signal's name. It is appended, so that old hashes can be given a tenant. */
 export const tenantSuffix = (tenantId: string | undefined): string =>
   tenantId === undefined ? "" : `.${hash(JSON.stringify(tenantId), 24)}`;
+
+const MAX_TENANT_ID = 200;
+
+/** Refuses what is no tenant's id. An empty text or `null` must not pass for "no tenant". */
+export function checkTenantId(id: unknown): void {
+  if (id === undefined || (typeof id === "string" && id !== "" && id.length <= MAX_TENANT_ID && id.isWellFormed()))
+    return;
+  throw invalidOption(`tenantId must be text of 1 to ${MAX_TENANT_ID} characters.`, id);
+}

@@ -96,7 +96,7 @@ export class Account {
     const budgets = await this.budgets();
     const now = this.accounting.host.now();
     const balances = await this.balances(budgets.map((budget) => periodOf(budget, this.payer, now)));
-    return budgets.map((budget, index) => {
+    return budgets.map(({ isUsers: _, ...budget }, index) => {
       const { spent, reservations, endsAt } = balances[index] as PeriodBalance;
       return { ...budget, used: spent, reserved: sumOf(reservations), resetsAt: endsAt };
     });

@@ -34,7 +34,11 @@ export interface BudgetUsage extends Required<Budget> {
 }
 
 /** A budget that has been checked. */
-export type CheckedBudget = Required<Budget> & { key: string };
+export type CheckedBudget = Required<Budget> & {
+  key: string;
+  /** It is a user's, whose id is also that of the tenant. */
+  isUsers?: true;
+};
 
 const MAX_BUDGETS = 20;
 const MAX_KEY = 2000;
@@ -46,7 +50,7 @@ export function readBudgets(given: unknown, { tenantId, userId }: Payer): Checke
     throw invalidOption(
       `The budgets function must return a list of at most ${MAX_BUDGETS} of { key, usd, per }. Return [] for a run that has no budget.`,
     );
-  return (given as unknown as Budget[]).map((budget) => {
+  const budgets = (given as unknown as Budget[]).map((budget): CheckedBudget => {
     checkOptions(budget, ["key", "usd", "per", "timeZone", "scope"], "a budget");
     const { key, usd, per, timeZone = "UTC", scope = key === tenantId || key === userId ? "tenant" : "store" } = budget;
     if (typeof key !== "string" || key === "" || key.length > MAX_KEY)
@@ -60,6 +64,13 @@ export function readBudgets(given: unknown, { tenantId, userId }: Payer): Checke
     calendarOf(timeZone);
     return { key, usd, per, timeZone, scope };
   });
+  // For user 1 of tenant 1, `key: tenantId` and `key: userId` look alike. The lower of the two is the user's.
+  const isBoth = ({ key }: CheckedBudget) => key === tenantId && key === userId;
+  return budgets.map((budget) =>
+    isBoth(budget) && budgets.some((other) => isBoth(other) && other.per === budget.per && other.usd > budget.usd)
+      ? { ...budget, isUsers: true }
+      : budget,
+  );
 }
 
 /**
@@ -67,9 +78,9 @@ export function readBudgets(given: unknown, { tenantId, userId }: Payer): Checke
  * keeps what was spent.
  */
 export function periodOf(budget: CheckedBudget, { tenantId }: Payer, now: number): BudgetPeriod & Pick<Budget, "per"> {
-  const { key, usd, per, timeZone, scope } = budget;
+  const { key, usd, per, timeZone, scope, isUsers } = budget;
   const { name, endsAt } = calendarOf(timeZone).periodAt(per, now);
-  return { id: hash(JSON.stringify([scope === "tenant" ? tenantId : null, key, name]), 32), usd, per, endsAt };
+  return { id: hash(JSON.stringify([scope === "tenant" ? tenantId : null, key, name, isUsers]), 32), usd, per, endsAt };
 }
 
 /** The days and months of one time zone. */

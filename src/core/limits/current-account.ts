@@ -52,6 +52,15 @@ export function nestedAccount(given: Partial<Payer>): Account | undefined {
   return new Account(account.accounting, isOwn ? { tenantId, userId, data } : account.payer, true);
 }
 
+/** The tenant of the run whose code calls this. */
+export function currentTenant(): string | undefined {
+  const { account, isOver } = shared.storage?.getStore() ?? {};
+  if (!isOver || account?.payer.tenantId === undefined) return account?.payer.tenantId;
+  const message =
+    "This was called from a tenant's run that has since paused or ended, so whose it is is not known. Give it a tenantId, or null for none.";
+  throw new StepwellError("enclosing_run_over", message);
+}
+
 /** Whether a run that is started here could reach a budget. */
 export const hasBudgets = (): boolean => shared.storage?.getStore()?.account.accounting.budgetsFor !== undefined;
 

@@ -25,7 +25,9 @@ export async function approvalFor(
   context: () => ToolContext,
 ): Promise<boolean | ApprovalRule> {
   const needed = typeof needsApproval === "function" ? await needsApproval(input, context()) : needsApproval;
-  return typeof needed === "object" && needed !== null ? checkRule(needed) : Boolean(needed);
+  // Any other value is a yes or a no, as the result of `text.match()` is.
+  const isRule = typeof needed === "object" && needed !== null && Object.getPrototypeOf(needed) === Object.prototype;
+  return isRule ? checkRule(needed) : Boolean(needed);
 }
 
 /** The rule of a request, unless it is a plain approval. */

@@ -167,7 +167,7 @@ async function underLease(
   if (mayRetry) await refuseIfOvertaken(context, run);
   const definition = caller.definition ?? context.agents.get(run.agent);
   if (definition && !isNew && (await lacksDeps(context, runId, caller.deps)))
-    return { ...(await runOf(context, runId)), error: toFailure(depsMissing(runId)) };
+    return { ...(await runOf(context, runId)), error: toFailure(await depsMissing(context, runId)) };
   caller.hasExecuted = definition !== undefined;
   const isJustCreated = isNew && lease === job.lease;
   if (definition)

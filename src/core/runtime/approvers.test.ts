@@ -160,3 +160,41 @@ test("a workflow takes a rule, and reads who has approved it and its own call", 
   }
   expect(JSON.parse(paused.text)).toEqual([["amy"], ["bob", "cy"]]);
 });
+
+test("the user of a thread is the requester of a run in it that names no user", async () => {
+  const { runtime, subject } = await asked(1);
+  const { requests } = await runtime.run(subject, 'do refund {"amount":9000}', { threadId: "t", requestedBy: "ops" });
+  for (const by of ["ann", "ops"]) await refused(runtime.decide(requests[0].id, finance(by)), "not_allowed");
+});
+
+test("a rule that is deployed while a request is open holds for that call", async () => {
+  let needed = true;
+  const { runtime, run, decide, refund } = await asked(9000, { needsApproval: () => needed });
+  needed = { approvers: 2 };
+  await decide({ approve: true, by: "ann" });
+  expect([(await runtime.resume(run.id)).requests, refund.inputs]).toMatchObject([[{ approvers: 2 }], []]);
+});
+
+test("a value that is no rule is a yes, and an error after the approval does not undo it", async () => {
+  const needsApproval = vi.fn(() => JSON.parse("{")).mockReturnValueOnce("rm -r".match(/rm/));
+  const { runtime, run, decide } = await asked(1, { needsApproval });
+  await decide({ approve: true });
+  expect((await runtime.resume(run.id)).text).toContain("paid 1");
+});
+
+test("to have a call under a rule run again, one needs its role and must not be the requester", async () => {
+  const here = world();
+  const refund = spy(() => first.kill(), { needsApproval: { role: "finance" } });
+  const agents = [desk({ refund })];
+  const first = await here.boot({ agents });
+  const run = await first.run("desk", "do refund", ANN);
+  await first.decide(run.requests[0].id, finance("amy"));
+  await first.resume(run.id).catch(() => {});
+  const second = await here.boot({ agents });
+  const [doubt] = (await second.resume(run.id)).requests;
+  for (const who of [{ by: "bo" }, { by: "ann", roles: ["finance"] }])
+    await refused(second.decide(doubt.id, { happened: false, ...who }), "not_allowed");
+  await second.decide(doubt.id, { happened: false, by: "amy", roles: ["finance"] });
+  await second.resume(run.id);
+  expect(refund.inputs).toHaveLength(2);
+});

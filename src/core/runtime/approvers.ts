@@ -3,19 +3,22 @@
 import { StepwellError } from "../../util/errors.ts";
 import { canonical } from "../../util/json.ts";
 import type { NewEvent, Request, StoredDecision } from "../journal/events.ts";
+import type { RunState } from "../journal/state.ts";
+import { subjectOf } from "../thread/call-outcome.ts";
 
-/** Refuses a decision by someone who does not count under a request's rule. `requester` is the run's user. */
+/** Refuses a decision by someone who does not count under a request's rule. `requesters` are the run's user and whoever has started it. */
 export function checkApprover(
   { role }: Request,
-  { approve, by }: StoredDecision,
+  { approve, happened, by }: StoredDecision,
   roles: readonly string[],
-  requester: string | undefined,
+  requesters: readonly (string | undefined)[],
 ): void {
   const refuse = (code: string, why: string) => new StepwellError(code, `${why} The request is still open.`);
   if (!by?.trim()) throw refuse("invalid_decision", "This request counts its approvers, so a decision needs by.");
   if (role !== undefined && !roles.includes(role))
     throw refuse("not_allowed", `Deciding this takes the role "${role}".`);
-  if (approve && by === requester) throw refuse("not_allowed", "Nobody can approve their own request.");
+  if ((approve || happened === false) && requesters.includes(by))
+    throw refuse("not_allowed", "Nobody can approve their own request.");
 }
 
 /**
@@ -45,3 +48,9 @@ export function countApproval(
     { type: "approved", path, decision, request: { ...request, ...changes, approvedBy, approvals: approvedBy.length } },
   ];
 }
+
+/** The last approval under a rule of the call that a doubt is about. To say that the call did not happen makes it run again. */
+export const ruledApprovalOf = ({ steps }: RunState, doubt: Request): Request | undefined =>
+  [...steps.values()]
+    .flatMap(({ request }) => (request?.kind === "approval" && request.approvers !== undefined ? request : []))
+    .findLast((request) => subjectOf(request) === subjectOf(doubt));

@@ -19,7 +19,7 @@ describe.each(STORES)("in %s", (_, newStore) => {
     const edit = { to: "marker-to", amount: 45 };
     for (const decision of [{ by: "amy" }, { by: "amy" }, { by: "ann" }, { by: "bo", input: edit, note: "Half" }])
       await decide(decision);
-    expect((await runtime.decisions()).map(({ outcome }) => outcome)).toEqual(["pending", "pending"]);
+    expect((await runtime.decisions()).map(({ outcome }) => outcome)).toEqual(["not-run", "pending"]);
     for (const decision of [{ by: "cy" }, { by: "di" }, { by: "ed", approve: false }]) await decide(decision);
     await runtime.resume(run.id);
 
@@ -33,7 +33,7 @@ describe.each(STORES)("in %s", (_, newStore) => {
     };
     const rows = await runtime.decisions({ tenantId: "acme" });
     expect(rows).toMatchObject([
-      { ...common, by: "amy", input: { amount: 90 }, description: "Refund marker-to" },
+      { ...common, by: "amy", outcome: "not-run", input: { amount: 90 }, description: "Refund marker-to" },
       { ...common, by: "bo", input: { amount: 90 }, isEdit: true },
       { ...common, by: "cy", input: edit },
     ]);
@@ -135,7 +135,7 @@ test("an expiry is listed only if it has approved, and a fork does not repeat a 
     here.skip(3_600_001);
     await runtime.resume(runs.at(-1).id);
   }
-  await runtime.fork(runs[1].id, { turn: 2 });
+  for (const turn of [1, 2]) await runtime.fork(runs[1].id, { turn });
   expect(await runtime.decisions()).toMatchObject([
     { runId: runs[1].id, decision: { approve: true, expired: true }, outcome: "succeeded" },
   ]);
@@ -147,3 +147,26 @@ test("the decisions in a store of version 1 are in the trail", async () => {
     { threadId: "decided", input: { order: "G" }, decision: { approve: true }, outcome: "pending" },
   ]);
 });
+
+test("a call that got an earlier one's result is no second payment in the trail", async () => {
+  const [runtime, subject] = [await open(), desk({ once: () => "1001" })];
+  for (const run of [await runtime.run(subject, "Refund", ann), await runtime.run(subject, "Refund", ann)])
+    await settle(runtime, run, { approve: true, by: "amy" });
+  await runtime.fork((await runtime.runs()).at(-1).id, { turn: 1 });
+  expect((await runtime.decisions()).map(({ outcome }) => outcome)).toEqual(["succeeded", "repeat"]);
+});
+
+test.each(STORES)(
+  "in %s, the text of a pruned run that was derived from a user goes with that user",
+  async (_, newStore) => {
+    const runtime = await open({ store: newStore() });
+    for (const tenantId of ["acme", undefined])
+      await settle(runtime, await runtime.run(desk(), "Digest", { tenantId, derivedFrom: [ann] }), { approve: true });
+    await runtime.prune({ olderThan: 0 });
+    const erased = async () => (await runtime.decisions()).map(({ isErased }) => isErased);
+    for (const tenantId of ["globex", undefined]) await runtime.deleteUser("ann", { tenantId });
+    expect(await erased()).toEqual([undefined, undefined]);
+    await runtime.deleteUser("ann", { tenantId: "acme" });
+    expect(await erased()).toEqual([true, true]);
+  },
+);

@@ -182,3 +182,31 @@ test("periods that are over are removed, and the present ones stay", async () =>
   skip(-10 * 86_400_000);
   await vi.waitFor(async () => expect(await runtime.budgets()).toMatchObject([{ used: 0 }, { used: 2 }]));
 });
+
+test("a process without the functions executes neither a run nor a tick that began under them", async () => {
+  const subject = spender();
+  const { runtime, join, plan, skip } = await start(0, { agents: [subject] });
+  const { id, requests } = await runtime.run(subject, "Go", acme);
+  await runtime.schedule(subject, "Tick", { ...acme, at: new Date(NOON) });
+  const bare = await join({ budgets: undefined });
+  await bare.decide(requests[0].id, { approve: true });
+  skip(1);
+  expect([(await bare.resume(id)).error, await bare.recover(), subject.requests]).toMatchObject([
+    { code: "deps_missing", message: expect.stringContaining("budgets function") },
+    [],
+    [],
+  ]);
+  plan.usd = 5;
+  expect((await runtime.recover()).map(({ status }) => status)).toEqual(["done", "done"]);
+});
+
+test("user 1 of tenant 1 does not pay for their colleagues", async () => {
+  const budgets = ({ tenantId, userId }) => [
+    { key: userId, usd: 1.5, per: "day" },
+    { key: tenantId, usd: 10, per: "day" },
+  ];
+  const [{ runtime }, subject] = [await start(0, { budgets }), spender()];
+  for (const userId of ["2", "3", "1"])
+    expect((await runtime.run(subject, "Go", { tenantId: "1", userId })).status).toBe("done");
+  expect((await runtime.budgets({ tenantId: "1", userId: "1" })).map(({ used }) => used)).toEqual([1, 3]);
+});

@@ -1,6 +1,7 @@
 import type { Definition, Interceptor } from "../call/definition.ts";
 import type { Execution } from "../engine/execution.ts";
 import type { Host } from "../engine/lease.ts";
+import type { RunHeader } from "../journal/events.ts";
 import type { RunSummary } from "../journal/indexes.ts";
 import type { JournalOptions } from "../journal/journal.ts";
 import { Journal, runNotFound } from "../journal/journal.ts";
@@ -172,3 +173,14 @@ export class AdmissionQueue {
     return before;
   }
 }
+
+/** The `needs` of a run that this runtime starts. */
+export function needsOf({ accounting: { chooseModel, budgetsFor } }: RuntimeContext): RunHeader["needs"] {
+  return chooseModel || budgetsFor
+    ? [...(chooseModel ? ["model" as const] : []), ...(budgetsFor ? ["budgets" as const] : [])]
+    : undefined;
+}
+
+/** Whether this runtime lacks a function that a run was started under. */
+export const lacksFunction = (context: RuntimeContext, { needs = [] }: Pick<RunHeader, "needs">): boolean =>
+  !context.interceptor && needs.some((name) => !needsOf(context)?.includes(name));

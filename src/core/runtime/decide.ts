@@ -11,6 +11,7 @@ import type { NewEvent, Request, StoredDecision } from "../journal/events.ts";
 import { isOver } from "../journal/events.ts";
 import { foldRun, Journal } from "../journal/journal.ts";
 import { findRequest } from "../journal/store.ts";
+import { checkTenantId } from "../journal/tenants.ts";
 import { isBudgetRequest } from "../limits/budget-request.ts";
 import type { Limits } from "../limits/limits.ts";
 import { toCaps, UNLIMITED } from "../limits/limits.ts";
@@ -20,14 +21,13 @@ import { StoredRun } from "../thread/run.ts";
 import { describeDecision } from "../thread/view.ts";
 import { checkInput } from "../tool/input.ts";
 import { validatorFor } from "../tool/schema.ts";
-import { checkApprover, countApproval } from "./approvers.ts";
+import { checkApprover, countApproval, ruledApprovalOf } from "./approvers.ts";
 import { cancel } from "./cancel.ts";
 import { problemWithResult } from "./client-requests.ts";
 import type { RuntimeContext } from "./context.ts";
 import { openJournal, refreshExecution, summaryOf } from "./context.ts";
 import { expectWorker } from "./hand-over.ts";
 import { screenAnswer } from "./screen-answer.ts";
-import { checkTenantId } from "./start-options.ts";
 import { handBack, takeOver, takeoverOf } from "./takeover.ts";
 import { tenantStore } from "./tenant-store.ts";
 
@@ -81,7 +81,9 @@ export async function decide(context: RuntimeContext, requestId: string, given: 
   const { store, host } = context;
   const loaded = await loadRun(store, runId);
   // A checkpoint leaves out the requests that have been decided.
-  const state = loaded.steps.has(path) ? loaded : await foldRun(store, new StoredRun(runId), isFileData);
+  const mayRunAgain = decision.happened === false && decision.by !== undefined;
+  const state =
+    loaded.steps.has(path) && !mayRunAgain ? loaded : await foldRun(store, new StoredRun(runId), isFileData);
   const journal = new Journal(state, { store, now: () => host.now() });
   const claimed =
     decision.happened === false && state.requests.has(requestId)
@@ -89,7 +91,11 @@ export async function decide(context: RuntimeContext, requestId: string, given: 
       : undefined;
   if (claimed && (await isConfirmed(store, claimed, runId, stepInDoubt(path))))
     throw conflict(requestId, "is about a write that another call with its once key has found to be done");
-  if (request.approvers !== undefined) checkApprover(request, decision, given.roles ?? [], state.header.userId);
+  const ruled = mayRunAgain ? ruledApprovalOf(state, request) : request;
+  if (ruled?.approvers !== undefined) {
+    const { userId, requestedBy, threadId } = state.header;
+    checkApprover(ruled, decision, given.roles ?? [], [userId ?? (await store.thread(threadId))?.owner, requestedBy]);
+  }
   let refusal: string | undefined;
   let alreadyDecided: string | undefined;
   // Flushed, so that a power cut cannot take back what a person was told is settled.

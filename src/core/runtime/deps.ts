@@ -1,4 +1,4 @@
-// A run's `deps` are never stored. This is what follows from that.
+// A run's `deps`, and its runtime's `model` and `budgets` functions, are never stored. This is what follows from that.
 
 import { StepwellError, toFailure } from "../../util/errors.ts";
 import { isHeld } from "../engine/lease.ts";
@@ -10,7 +10,7 @@ import type { Fence } from "../journal/store.ts";
 import { readHeader } from "../journal/store.ts";
 import { loadRun } from "../thread/checkpoint.ts";
 import type { RuntimeContext } from "./context.ts";
-import { notifyOfStop, openJournal } from "./context.ts";
+import { lacksFunction, notifyOfStop, openJournal } from "./context.ts";
 import { type Pause, withBlock } from "./stop.ts";
 import { tryThread } from "./threads.ts";
 
@@ -19,19 +19,21 @@ const REPORT_AFTER = 30_000;
 /** How many listed runs a worker remembers. Forgetting one only costs a look at its journal. */
 const MAX_REPORTED = 10_000;
 
-/** Whether a run was started with `deps`, and neither this runtime nor its caller has any. A replay or a dry run needs none. */
+/** Whether a run was started with `deps` or a function that neither this runtime nor its caller has. A replay or a dry run needs none. */
 export async function lacksDeps(context: RuntimeContext, runId: string, given?: unknown): Promise<boolean> {
-  if (given !== undefined || context.deps || context.interceptor) return false;
-  return (await readHeader(context.store, runId, () => true)).hasDeps === true;
+  if (context.interceptor) return false;
+  const header = await readHeader(context.store, runId, () => true);
+  return (header.hasDeps === true && given === undefined && !context.deps) || lacksFunction(context, header);
 }
 
 /** The error for such a run. */
-export const depsMissing = (runId: string): StepwellError =>
-  new StepwellError(
-    "deps_missing",
-    `Run ${runId} was started with deps, and cannot go on without them. Give them to resume(), or give the runtime a deps function.`,
-    { value: runId },
-  );
+export async function depsMissing(context: RuntimeContext, runId: string): Promise<StepwellError> {
+  const header = await readHeader(context.store, runId, () => true);
+  const message = lacksFunction(context, header)
+    ? `Run ${runId} was started under its runtime's ${header.needs?.join(" and ")} function, and cannot go on without. Resume it in a process that has the same.`
+    : `Run ${runId} was started with deps, and cannot go on without them. Give them to resume(), or give the runtime a deps function.`;
+  return new StepwellError("deps_missing", message, { value: runId });
+}
 
 /** Whether a run has been due for a while, and nobody is executing it. */
 async function isUnclaimed({ store, host }: RuntimeContext, run: RunSummary): Promise<boolean> {
@@ -59,7 +61,7 @@ export async function leaveForDeps(context: RuntimeContext, run: RunSummary): Pr
 /** The run stays due, so a worker that has `deps` still picks it up. */
 async function list(context: RuntimeContext, { id, updatedAt }: RunSummary, fence: Fence): Promise<void> {
   const journal = await openJournal(context, id, { fence });
-  const error = depsMissing(id);
+  const error = await depsMissing(context, id);
   let isNew = false;
   await journal.transact((run) => {
     isNew = !isOver(run.status) && !isListed(run);

@@ -21,17 +21,24 @@ export class FairQueue {
     return this.#waiting.size === 0;
   }
 
-  /** Replaces what is waiting with the runs that are due now. A run is handed out again only if it has changed. */
-  async load(due: AsyncIterable<RunSummary>): Promise<void> {
-    const [waiting, taken] = [new Map<Tenant, RunSummary[]>(), new Map<string, number>()];
+  /**
+   * Replaces what is waiting with the runs that are due now. If it `repeats`, a run is handed out again once it has changed,
+   * or its tenant has no other: another process may have held it at its turn.
+   */
+  async load(due: AsyncIterable<RunSummary>, repeats: boolean): Promise<void> {
+    const [fresh, tried] = [new Map<Tenant, RunSummary[]>(), new Map<Tenant, RunSummary[]>()];
+    const taken = repeats ? new Map<string, number>() : this.#taken;
     this.hasMore = false;
     for await (const run of due) {
-      const runs = waiting.get(run.tenantId) ?? [];
-      if (this.#taken.get(run.id) === run.updatedAt) taken.set(run.id, run.updatedAt);
-      else if (runs.length === MAX_KEPT) this.hasMore = true;
-      else if (runs.push(run) === 1) waiting.set(run.tenantId, runs);
+      const isTried = repeats ? this.#taken.get(run.id) === run.updatedAt : this.#taken.has(run.id);
+      if (isTried) taken.set(run.id, run.updatedAt);
+      const lists = isTried ? tried : fresh;
+      const runs = lists.get(run.tenantId) ?? [];
+      if (runs.length === MAX_KEPT) this.hasMore ||= !isTried;
+      else if (runs.push(run) === 1) lists.set(run.tenantId, runs);
     }
-    [this.#waiting, this.#taken] = [waiting, taken];
+    // The sweep ends when only such runs are left.
+    [this.#waiting, this.#taken] = [new Map([...(repeats && fresh.size > 0 ? tried : []), ...fresh]), taken];
   }
 
   /** The next run of the tenant that has the fewest `executing`, and of those the one whose last turn is the longest ago. */

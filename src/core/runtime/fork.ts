@@ -15,8 +15,9 @@ import type { Run } from "../thread/run.ts";
 import { RunView, readRuns } from "../thread/view.ts";
 import { advance } from "./advance.ts";
 import type { CallOptions, RuntimeContext } from "./context.ts";
-import { preflight } from "./context.ts";
+import { lacksFunction, needsOf, preflight } from "./context.ts";
 import { copyOf, importRuns } from "./copy.ts";
+import { depsMissing } from "./deps.ts";
 import { deleteThread } from "./retention.ts";
 import type { Recipient, ScreenedFields } from "./screen.ts";
 import { screen } from "./screen.ts";
@@ -25,7 +26,7 @@ import { RESUME_OPTIONS } from "./start-options.ts";
 import { tryThread } from "./threads.ts";
 
 /** Where a fork branches off, and what is different in it. */
-export interface ForkOptions extends ResumeOptions, Pick<StartOptions, "launch"> {
+export interface ForkOptions extends ResumeOptions, Pick<StartOptions, "launch" | "requestedBy"> {
   /** The first turn to take again: a number, or a sub-agent's by its path. Default 1, or the turn that reads `results`. */
   turn?: number | string;
   /** In place of those of that turn's agent. */
@@ -54,6 +55,7 @@ const OPTIONS = [
   "agent",
   "liveWrites",
   "launch",
+  "requestedBy",
   ...RESUME_OPTIONS,
 ];
 
@@ -75,6 +77,8 @@ export async function fork(
     throw invalidOption(
       `Run ${source.id} is that of ${header.kind === "agent" ? "an agent" : `a ${header.kind}`}, and its fork must be too.`,
     );
+  // Whoever names a model has chosen whose key pays.
+  if (options.model === undefined && lacksFunction(context, header)) throw await depsMissing(context, source.id);
   const branch = branchAt(view, options.turn, Object.keys(results));
   const isStart = branch.path === "turn/1";
   if (options.input !== undefined && branch.scope !== undefined)
@@ -102,6 +106,8 @@ export async function fork(
     inputHash: undefined,
     isCopy: undefined,
     hasDeps: caller.deps !== undefined || context.deps !== undefined || undefined,
+    needs: needsOf(context),
+    requestedBy: options.requestedBy ?? header.requestedBy,
     launch: options.launch,
     sources,
     fork: {

@@ -40,7 +40,7 @@ export async function handOver(context: RuntimeContext, runId: string, caller: C
     if (run.status === "queued" || run.background || isLeft || context.closing || caller.signal?.aborted)
       stopped.abort();
     await streamed;
-    return isLeft ? { ...run, error: toFailure(depsMissing(runId)) } : run;
+    return isLeft ? { ...run, error: toFailure(await depsMissing(context, runId)) } : run;
   } finally {
     stopped.abort();
   }

@@ -10,6 +10,7 @@ import type { Request, RunStatus } from "../journal/events.ts";
 import { indexedAs } from "../journal/indexes.ts";
 import type { RunQuery } from "../journal/store.ts";
 import type { OfTenant } from "../journal/tenants.ts";
+import { checkTenantId } from "../journal/tenants.ts";
 import type { BudgetUsage, Payer } from "../limits/budgets.ts";
 import type { Message } from "../model/messages.ts";
 import type { RunEvent } from "../thread/events.ts";
@@ -45,7 +46,7 @@ import { type SignalOptions, type SignalResult, sendSignal } from "./signals.ts"
 import { seed, start } from "./start.ts";
 import { startDetached } from "./start-detached.ts";
 import type { ResumeOptions, StartOptions } from "./start-options.ts";
-import { checkTenantId, RESUME_OPTIONS } from "./start-options.ts";
+import { RESUME_OPTIONS } from "./start-options.ts";
 import type { OperatorOptions, PostOptions, Takeover } from "./takeover.ts";
 import { handBack, post, takeOver, takeoverOf } from "./takeover.ts";
 import { sweep, untilIdle, work } from "./worker.ts";
@@ -234,7 +235,9 @@ export class Runtime {
     const recovered = await this.#task(async (context) => {
       const [runs, errors, active] = [[] as Run[], [] as unknown[], new Map<unknown, Promise<void>>()];
       const onError = (error: unknown) => void errors.push(error);
-      await sweep(context, { concurrency: 10, active, onRun: (run) => runs.push(run), onError }).catch(onError);
+      await sweep(context, { concurrency: 10, isSingle: true, active, onRun: (run) => runs.push(run), onError }).catch(
+        onError,
+      );
       await untilIdle({ active });
       if (errors.length > 0 && runs.length === 0) throw errors[0];
       errors.forEach(context.onError);

@@ -8,7 +8,7 @@ import type { Request, StoredDecision } from "../journal/events.ts";
 import { readHeader } from "../journal/store.ts";
 import { messagesOf, textsOf } from "../thread/input.ts";
 import type { RuntimeContext } from "./context.ts";
-import { summaryOf } from "./context.ts";
+import { lacksFunction, summaryOf } from "./context.ts";
 import { maskedHashOf } from "./input-hash.ts";
 import { screen } from "./screen.ts";
 
@@ -27,6 +27,8 @@ export async function screenAnswer(
   const hooks = context.agents.get(agent)?.screen;
   if (!hooks) return decision;
   const header = await readHeader(context.store, runId);
+  // A judge would be asked with the wrong key here, so the run checks the answer.
+  if (lacksFunction(context, header)) return decision;
   // Without the run's deps the hooks can still redact, but only the run can tell what they would block or ask about.
   const lacksDeps = header.hasDeps && !context.deps;
   const { fields, error } = await screen(

@@ -37,21 +37,12 @@ export function servicesFor(
       }),
 
     async createReport(path, limits) {
-      const { threadId, agent, kind, tenantId, userId, data, hasDeps, isStreamed, launch, sources } = run.header;
+      const { threadId, agent, kind, tenantId, userId, requestedBy, data, ...rest } = run.header;
+      const { hasDeps, needs, isStreamed, launch, sources } = rest;
       const key = `report ${run.id} ${path}`;
       const header = {
-        threadId,
-        agent,
-        kind,
-        tenantId,
-        userId,
-        data,
-        hasDeps,
-        isStreamed,
-        launch,
-        sources,
-        key,
-        limits,
+        ...{ threadId, agent, kind, tenantId, userId, requestedBy, data, key },
+        ...{ hasDeps, needs, isStreamed, launch, sources, limits },
       };
       const created = {
         type: "run-created",

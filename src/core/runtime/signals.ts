@@ -9,9 +9,9 @@ import { checkSignalName, MAX_NAME } from "../call/signal.ts";
 import { subjectKey } from "../journal/indexes.ts";
 import { type SignalMatch, signalHash } from "../journal/signals.ts";
 import type { OfTenant } from "../journal/tenants.ts";
+import { checkTenantId } from "../journal/tenants.ts";
 import { openJournal, type RuntimeContext, refreshExecution } from "./context.ts";
 import { expectWorker } from "./hand-over.ts";
-import { checkTenantId } from "./start-options.ts";
 
 /** How to send a signal. */
 export interface SignalOptions {

@@ -2,6 +2,7 @@ import { invalidOption } from "../../util/errors.ts";
 import type { JsonObject } from "../../util/json.ts";
 import { isObject } from "../../util/json.ts";
 import { checkOptions } from "../../util/options.ts";
+import { checkTenantId } from "../journal/tenants.ts";
 
 /** What becomes of a message whose thread has a run that is not over. */
 export type IfBusy = "queue" | "background" | "steer" | "supersede" | "reject";
@@ -14,6 +15,8 @@ export interface StartOptions {
   tenantId?: string;
   /** Whose run it is. A thread belongs to the first user who is named on it. */
   userId?: string;
+  /** Who starts it in the user's name, such as a support agent. An approval rule counts neither of them. */
+  requestedBy?: string;
   /** Makes the start idempotent: the same key, agent, tenant and user find the same run. With other input it is `key_conflict`. */
   key?: string;
   /** JSON that tools and instructions can read. It is stored. */
@@ -47,14 +50,7 @@ export interface ResumeOptions<Deps = unknown> {
 /** The names of those options. */
 export const RESUME_OPTIONS = ["deps", "signal", "onStart"];
 
-const [MAX_ID, MAX_TENANT_ID] = [500, 200];
-
-/** Refuses what is no tenant's id. An empty text or `null` must not pass for "no tenant". */
-export function checkTenantId(id: unknown): void {
-  if (id === undefined || (typeof id === "string" && id !== "" && id.length <= MAX_TENANT_ID && id.isWellFormed()))
-    return;
-  throw invalidOption(`tenantId must be text of 1 to ${MAX_TENANT_ID} characters.`, id);
-}
+const MAX_ID = 500;
 
 /** Refuses options with which no run could start. */
 export function checkStartOptions(options: StartOptions): StartOptions {
@@ -64,6 +60,7 @@ export function checkStartOptions(options: StartOptions): StartOptions {
       "threadId",
       "tenantId",
       "userId",
+      "requestedBy",
       "key",
       "data",
       "untrusted",
@@ -75,7 +72,7 @@ export function checkStartOptions(options: StartOptions): StartOptions {
     "a run",
   );
   checkTenantId(options.tenantId);
-  for (const name of ["threadId", "userId", "key"] as const) {
+  for (const name of ["threadId", "userId", "requestedBy", "key"] as const) {
     const value = options[name];
     if (
       value === undefined ||

@@ -20,7 +20,16 @@ import { advance } from "./advance.ts";
 import { moveToBackground } from "./background.ts";
 import { cancel, endAsCancelled } from "./cancel.ts";
 import type { CallOptions, RuntimeContext } from "./context.ts";
-import { isDue, isStreaming, notifyOfStop, openJournal, preflight, refreshExecution, runOf } from "./context.ts";
+import {
+  isDue,
+  isStreaming,
+  needsOf,
+  notifyOfStop,
+  openJournal,
+  preflight,
+  refreshExecution,
+  runOf,
+} from "./context.ts";
 import { inputHashOf, maskedHashOf } from "./input-hash.ts";
 import { checkOwner, sourcesFor, threadForbidden } from "./ownership.ts";
 import type { Recipient } from "./screen.ts";
@@ -75,6 +84,8 @@ export async function start(
     data: toJson(options.data),
     untrusted: options.untrusted ? (true as const) : undefined,
     hasDeps,
+    needs: needsOf(context),
+    requestedBy: options.requestedBy,
     isStreamed: isStreaming(caller) || undefined,
     launch: options.launch,
     sources: options.derivedFrom?.length ? await sourcesFor(context.store, options) : undefined,
@@ -117,7 +128,8 @@ async function submit(context: RuntimeContext, submission: Submission, caller: C
   const isOwner = needsOwner && (await checkOwner(store, header));
   if (ifBusy === "reject" && busy.length > 0) throw threadBusy(threadId);
   // Only a run of their own makes a user the owner, and until then anyone could take the thread with their words in it.
-  if (ifBusy === "steer" && isOwner) {
+  // Nor may a run hide that someone else has asked for a part of it.
+  if (ifBusy === "steer" && isOwner && header.requestedBy === undefined) {
     const steered = await steer(context, busy, submission, caller);
     if (steered) {
       onStored?.();

@@ -183,6 +183,14 @@ describe.each(STORES)("in %s", (_, newStore) => {
     expect((await runtime.run(waiter, "", globex)).status).toBe("paused");
   });
 
+  test("a deletion without a tenant leaves a tenant's signal that names the same thread", async () => {
+    const runtime = await start();
+    await runtime.run(echo, "Hi", { threadId: "t" });
+    await runtime.signal("bank:1001", "Kept", { ...acme, threadId: "t" });
+    await runtime.deleteThread("t");
+    expect((await runtime.run(waiter, "", acme)).output).toBe("Kept");
+  });
+
   test("one tenant's backlog does not keep another's run waiting", async () => {
     const [order, full] = [[], gate()];
     const job = workflow({ name: "job", run: (_, ctx) => ctx.step("work", () => void order.push(ctx.tenantId)) });
@@ -236,6 +244,22 @@ describe.each(["the runtime's store", "a store of its own"])("memory in %s", (wh
       ["ann"],
     ]);
     expect(await memory.list({ ...globex, userId: "ann", key: "note" })).toMatchObject([globex]);
+    await memory.close();
+  });
+
+  test("is the run's tenant's in a workflow's body and in an input hook too", async () => {
+    const { memory, runtime } = await setUp();
+    const note = (text) => memory.remember({ userId: "ann", text }).then(() => undefined);
+    const inner = workflow({ name: "inner", run: () => note("Body") });
+    const outer = workflow({ name: "outer", run: (_, ctx) => ctx.step("start", () => runtime.run(inner, "", globex)) });
+    await runtime.run(outer, "", acme);
+    await runtime.run(
+      caller([], { name: "hooked", middleware: [{ name: "notes", onInput: () => note("Hook") }] }),
+      "Hi",
+      acme,
+    );
+    const textsOf = async (owner) => (await memory.list({ ...owner, userId: "ann" })).map(({ text }) => text);
+    expect([await textsOf(acme), await textsOf(globex), await textsOf({})]).toEqual([["Hook"], ["Body"], []]);
     await memory.close();
   });
 

@@ -35,26 +35,32 @@ export interface SweepOptions {
   /** The work in progress: on a thread or a run in the background, by the id of its lease, and on what those have left behind. */
   active: Map<unknown, Promise<void>>;
   onError(error: unknown): void;
+  /** It takes each run that is due at its start once, and so always ends. */
+  isSingle?: boolean;
   signal?: AbortSignal;
   threadId?: string;
 }
 
 /** Creates the runs of due schedules, and starts work on every thread that has a run which is due and that no live worker holds. */
 export async function sweep(context: RuntimeContext, options: SweepOptions): Promise<void> {
-  const { active, concurrency, signal, threadId } = options;
+  const { active, concurrency, signal, threadId, isSingle = false } = options;
   const queue = new FairQueue();
+  let dueBy: number | undefined;
   const isFree = (run: RunSummary) =>
     !active.has(leaseIdOf(run)) && !context.threadQueues.has(leaseIdOf(run)) && context.agents.has(run.agent);
   async function* due() {
-    for await (const run of allRuns(context.store, { dueBy: context.host.now(), threadId })) if (isFree(run)) yield run;
+    for await (const run of allRuns(context.store, { dueBy, threadId })) if (isFree(run)) yield run;
   }
   const { throttled } = context.accounting;
   const [slotFreed, watched] = [new Bell(), new WeakSet<object>()];
   do {
     const began = performance.now();
-    await sweepSignals(context, options.onError);
-    await startDueTicks(context, signal, threadId);
-    await queue.load(due());
+    if (!isSingle || dueBy === undefined) {
+      await sweepSignals(context, options.onError);
+      await startDueTicks(context, signal, threadId);
+      dueBy = context.host.now();
+    }
+    await queue.load(due(), !isSingle);
     // Behind a backlog it looks again from time to time, since another tenant's run may have become due.
     const staleAt = performance.now() + Math.max(BACKLOG_INTERVAL, 10 * (performance.now() - began));
     while (!queue.isEmpty) {
@@ -64,7 +70,7 @@ export async function sweep(context: RuntimeContext, options: SweepOptions): Pro
       );
       // The slots of a tenant that waits in a throttle are open to the tenants that do not.
       const isRoomy = active.size - executing.filter((tenant) => throttled.has(tenant)).length < concurrency;
-      if (isRoomy && performance.now() > staleAt) break;
+      if (isRoomy && !isSingle && performance.now() > staleAt) break;
       const run = queue.take(executing, (tenant) => (throttled.has(tenant) ? active.size < concurrency : isRoomy));
       if (run && isFree(run))
         tenantOfWork.set(track(options, leaseIdOf(run), workThread(context, run, options)), run.tenantId);

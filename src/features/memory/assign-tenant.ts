@@ -10,7 +10,7 @@ const PAGE = 500;
 const namesOf = (entry: Entry): string[] =>
   entry.relation ? [relationNameOf(entry, entry.relation)] : [nameOf(entry), nameOf(entry, entry.at)];
 
-/** Moves them in their order, and counts them. If the tenant has an entry with the same key, that one stays. */
+/** Moves them in their order, and counts them. Of two entries with the same key, the one that was saved last stays. */
 export function* assignTenant(entries: EntryTable, tenantId: string): Work<number> {
   const ofNone = memoriesOf(undefined);
   let count = 0;
@@ -24,7 +24,8 @@ export function* assignTenant(entries: EntryTable, tenantId: string): Work<numbe
       const [old] = yield* all<{ name: string; distilled: number }>(sql, n);
       const moved = { ...entry, tenantId };
       const name = namesOf(moved)[Math.max(0, namesOf(entry).indexOf(String(old?.name)))] as string;
-      if ((yield* entries.rows([["name = ?", name]])).length > 0) continue;
+      const [twin] = yield* entries.rows([["name = ?", name]]);
+      if (twin && twin.entry.savedAt >= entry.savedAt) continue;
       const saved = yield* entries.put(name, moved, { id: entry.id, origins, madeBy, version: entry.version });
       yield* all("UPDATE memories SET distilled = ? WHERE n = ?", old?.distilled ?? 0, saved.n);
       count++;

@@ -15,7 +15,7 @@ export interface Owner {
 
 /** Whose memory a call is about. */
 export interface OwnerOptions {
-  /** Default: in a tool or a step, the tenant of its run, and elsewhere none. `null` is none everywhere. */
+  /** Default: in a run's code, the tenant of that run, and elsewhere none. `null` is none everywhere. */
   tenantId?: string | null;
   userId: string;
 }

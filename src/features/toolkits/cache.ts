@@ -2,6 +2,7 @@ import {
   afterEachWrite,
   all,
   cacheOwner,
+  clearCached,
   type Dialect,
   eraseCached,
   isFileLike,
@@ -46,7 +47,7 @@ const invalidators = new WeakMap<object, unknown>();
 type Owner = { tenantId?: string; userId?: string; threadId: string };
 
 const subjectOf = ({ tenantId, userId, threadId }: Owner) =>
-  userId === undefined ? { threadId } : { tenantId, userId };
+  userId === undefined ? { tenantId, threadId } : { tenantId, userId };
 
 /** Middleware that answers a repeated read with its earlier result. Results are kept for one user or, in a run without one, for one thread. */
 export function cacheResults(options: CacheOptions): Middleware {
@@ -76,8 +77,7 @@ export function cacheResults(options: CacheOptions): Middleware {
 
   // A write by any agent or step could have changed anything, so it clears all of its owner's results.
   async function invalidate(run: Owner): Promise<void> {
-    if (opened || options.store !== undefined)
-      await write(() => all("DELETE FROM cached WHERE owner LIKE ?", `${subjectKey(subjectOf(run))}%`));
+    if (opened || options.store !== undefined) await write(() => clearCached(subjectOf(run)));
   }
   invalidators.set(find, invalidate);
   afterEachWrite(invalidate);

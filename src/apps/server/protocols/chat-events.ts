@@ -1,6 +1,7 @@
 import { familyOf } from "../../../core/call/definition.ts";
 import { isOver } from "../../../core/journal/events.ts";
 import type { RunSummary } from "../../../core/journal/indexes.ts";
+import { isBudgetRequest } from "../../../core/limits/budget-request.ts";
 import type { Numbered } from "../../../core/runtime/watch/position.ts";
 import { type ProgressEvent, progressKey } from "../../../core/runtime/watch/progress.ts";
 import type { Request, Run } from "../../../index.ts";
@@ -297,6 +298,9 @@ export function problemOf({ status, error, requests }: Run): string | undefined 
   if (status === "queued") return "It waits behind an earlier message, and goes on by itself when that is done.";
   if (error || isOver(status)) return error?.message ?? `The run is ${status}.`;
   if (requests.some(({ kind }) => ["approval", "question", "client_tool"].includes(kind))) return undefined;
+  const budget = requests.find(isBudgetRequest);
+  if (budget)
+    return `A spending limit is reached.${budget.expiresAt ? ` It goes on by itself at ${new Date(budget.expiresAt).toUTCString()}.` : ""}`;
   return requests[0] && `It waits for a person: ${requests[0].question}`;
 }
 

@@ -6,6 +6,7 @@ import { maySee } from "../access.ts";
 import { notFound } from "../errors.ts";
 import { eventsOf } from "../events.ts";
 import { acceptInput, textIn } from "../input.ts";
+import { decideAs } from "../requests.ts";
 import type { Session } from "../session.ts";
 import { type ClientResult, deliverResult, endClientCalls, findClientCalls, isOnClient } from "./client-calls.ts";
 import { type ChatMessage, type Earlier, findEarlier, inputOf, readWithoutFiles } from "./repeats.ts";
@@ -137,7 +138,7 @@ export async function decide(
   const own = new Set(stored.flatMap((event) => (event.type === "asked" ? event.request.id : [])));
   const [unknownId] = decisions.find(([id]) => !own.has(id)) ?? [];
   if (unknownId !== undefined) throw notFound("request", unknownId);
-  for (const [id, decision] of decisions) await session.decide(id, decision);
+  for (const [id, decision] of decisions) await decideAs(session, id, decision);
   return {
     runId,
     seen: countSeen(

@@ -7,6 +7,7 @@ import { loadThread } from "../../../core/thread/checkpoint.ts";
 import type { Decision, Request, Run } from "../../../index.ts";
 import { codeOf } from "../../../util/errors.ts";
 import { clip } from "../../../util/text.ts";
+import { decideAs } from "../requests.ts";
 import type { Session } from "../session.ts";
 import { readWithoutFiles } from "./repeats.ts";
 
@@ -109,5 +110,7 @@ export async function endClientCallsAhead(session: Session, { threadId, status }
 
 /** Another tab may have answered first, or the call may have expired. The client then reads what came of it. */
 async function decideIfOpen(session: Session, { id }: Request, decision: Decision): Promise<void> {
-  await session.decide(id, decision).catch((error) => codeOf(error) === "decision_conflict" || Promise.reject(error));
+  await decideAs(session, id, decision).catch(
+    (error) => codeOf(error) === "decision_conflict" || Promise.reject(error),
+  );
 }

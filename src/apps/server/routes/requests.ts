@@ -1,5 +1,6 @@
 import { z } from "zod";
 import type { Decision } from "../../../index.ts";
+import { decideAs, inboxOf } from "../requests.ts";
 import { PAGE, route } from "../route.ts";
 import { REQUEST } from "./schemas.ts";
 
@@ -24,13 +25,13 @@ export const REQUEST_ROUTES = [
     summary: "List the open requests, the oldest first.",
     query: PAGE,
     returns: z.array(REQUEST),
-    handle: ({ session, query }) => session.inbox(query),
+    handle: ({ session, query }) => inboxOf(session, query),
   }),
   route({
     at: "POST /v1/requests/:id",
     summary: "Decide a request, and continue its run.",
     body: DECISION,
     returns: REQUEST,
-    handle: ({ session, id, body }) => session.decide(id, body),
+    handle: ({ session, id, body }) => decideAs(session, id, body),
   }),
 ];

@@ -34,13 +34,12 @@ export function RequestCard({ request, me, owner, about, isClosed, onDecided }: 
   const { id, kind, question, tool, input, schema, expiresAt } = request;
   const [mode, setMode] = useState<"edit" | "deny" | "decided" | undefined>();
   const [decided, setDecided] = useState<Request & { alreadyDecided?: string }>();
-  const { approvers, role, approvals = 0, description } = decided ?? request;
+  const { approvers, role, approvals = 0, approvedBy = [], revision, description } = decided ?? request;
   const { isBusy, error, act } = useAction();
-  const mayDecide =
-    kind === "question" ||
-    kind === "client_tool" ||
-    me.approves === "all" ||
-    me.approves === (owner?.userId === me.userId && owner?.tenantId === me.tenantId ? "own" : "others");
+  const isOwn = owner?.userId === me.userId && owner?.tenantId === me.tenantId;
+  const hasRight = me.approves === "all" || me.approves === (isOwn ? "own" : "others");
+  const hasRole = role === undefined || me.roles?.includes(role);
+  const mayDecide = kind === "question" || kind === "client_tool" || (hasRight && hasRole);
   const outcome = mode === "decided" && decided ? outcomeOf(decided) : isClosed && "This has been settled elsewhere.";
   const isObjectAnswer = schema?.type === "object";
   const answer = isObjectAnswer
@@ -125,6 +124,12 @@ export function RequestCard({ request, me, owner, about, isClosed, onDecided }: 
         <h2>{displayText(title)}</h2>
         {about && <p class="soft">{about}</p>}
       </div>
+      {approvedBy.length > 0 && (
+        <p class={revision ? "notice" : "soft"}>
+          {revision ? `The arguments were edited by ${displayText(approvedBy[0])}. ` : ""}Approved by{" "}
+          {displayText(approvedBy.join(", "))}.
+        </p>
+      )}
       {rest && <p class="notice">{displayText(rest)}</p>}
       {kind === "in_doubt" && (
         <p>The agent was cut off while it did this. Please look in the other system before you answer.</p>
@@ -153,11 +158,13 @@ export function RequestCard({ request, me, owner, about, isClosed, onDecided }: 
 
 function outcomeOf({
   kind,
+  limit,
   approvers = 1,
   approvals = approvers,
   alreadyDecided,
 }: Request & { alreadyDecided?: string }) {
   if (alreadyDecided) return `Someone was first: ${displayText(alreadyDecided)}.`;
+  if (limit?.name === "budget") return "Recorded. The run goes on only if the budget has room.";
   if (approvals < approvers) return "Recorded. It waits for another approver.";
   return ["in_doubt", "blocked", "escalation"].includes(kind) ? "Recorded." : "Recorded. The run goes on.";
 }

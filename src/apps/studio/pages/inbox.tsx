@@ -1,5 +1,5 @@
 import { useRef } from "preact/hooks";
-import type { InboxItem } from "../../server/session.ts";
+import type { InboxItem } from "../../server/requests.ts";
 import { linkTo, type Me } from "../api.ts";
 import { RequestCard } from "../components/request-card.tsx";
 import { Await, Empty } from "../components/states.tsx";

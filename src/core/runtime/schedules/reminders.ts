@@ -34,7 +34,7 @@ export function remindersFor(
   { attempt, isTainted, deps }: ReminderSetter,
 ): Reminders {
   const { store, host } = context;
-  const { threadId, tenantId, userId, data, launch, hasDeps } = run.header;
+  const { threadId, tenantId, userId, data, launch, hasDeps, needs, requestedBy } = run.header;
   const own = { threadId, tenantId: tenantId ?? null, setBy: true } as const;
   let count = 0;
 
@@ -57,7 +57,7 @@ export function remindersFor(
     // An agent reads any text. A workflow may have a schema that takes none.
     if (definition.kind === "workflow") await definition.accept(text, host.id);
     const addressee = { agent: definition.name, threadId, tenantId, userId };
-    const given = { input: text, data, launch, hasDeps, untrusted: isTainted() || undefined };
+    const given = { input: text, data, launch, hasDeps, needs, requestedBy, untrusted: isTainted() || undefined };
     const message = await screened(context, definition, addressee, given, { deps, signal: attempt.signal });
     attempt.signal.throwIfAborted();
     const fields = { id, generation: "0", ...addressee, timing: { at }, message, nextAt: at, dueAt: at };

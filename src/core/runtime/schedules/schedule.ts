@@ -8,10 +8,11 @@ import { checkOptions, pageSize } from "../../../util/options.ts";
 import type { Definition } from "../../call/definition.ts";
 import type { ScheduledMessage, ScheduleQuery, StoredSchedule } from "../../journal/schedules.ts";
 import type { Store } from "../../journal/store.ts";
+import { checkTenantId } from "../../journal/tenants.ts";
 import type { RuntimeContext } from "../context.ts";
-import { preflight } from "../context.ts";
+import { needsOf, preflight } from "../context.ts";
 import { checkOwner } from "../ownership.ts";
-import { checkStartOptions, checkTenantId, type StartOptions } from "../start-options.ts";
+import { checkStartOptions, type StartOptions } from "../start-options.ts";
 import { screened } from "./message.ts";
 import { saveSchedule } from "./rows.ts";
 import { readTiming, type TimingOptions, tickAfter } from "./timing.ts";
@@ -19,7 +20,10 @@ import { readTiming, type TimingOptions, tickAfter } from "./timing.ts";
 /** When a schedule is due, and how its runs are started. Without a `threadId`, each run has a thread of its own. */
 export interface ScheduleOptions
   extends TimingOptions,
-    Pick<StartOptions, "threadId" | "tenantId" | "userId" | "data" | "untrusted" | "ifBusy" | "launch"> {
+    Pick<
+      StartOptions,
+      "threadId" | "tenantId" | "userId" | "requestedBy" | "data" | "untrusted" | "ifBusy" | "launch"
+    > {
   /** Scheduling an id that its tenant has replaces that schedule. By default it gets a new one. */
   id?: string;
 }
@@ -66,6 +70,7 @@ const OPTIONS = [
   "threadId",
   "tenantId",
   "userId",
+  "requestedBy",
   "data",
   "untrusted",
   "ifBusy",
@@ -96,6 +101,8 @@ export async function schedule(
     data: toJson(data),
     untrusted: untrusted ? true : undefined,
     hasDeps: context.deps && true,
+    needs: needsOf(context),
+    requestedBy: options.requestedBy,
     ifBusy,
     launch,
   });

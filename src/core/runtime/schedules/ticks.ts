@@ -103,10 +103,19 @@ async function startRun(context: RuntimeContext, definition: Definition, row: St
     launch,
     ifBusy: message.ifBusy as IfBusy | undefined,
   };
-  const header = { input, screened: verdicts, secrets, schedule: { id, at, setBy, depth } };
-  const hasDeps = message.hasDeps && { hasDeps: message.hasDeps };
+  const { hasDeps, needs, requestedBy } = message;
+  // What the process that made the schedule had counts too, since any worker may start the run.
+  const header = {
+    input,
+    screened: verdicts,
+    secrets,
+    requestedBy,
+    schedule: { id, at, setBy, depth },
+    ...(hasDeps && { hasDeps }),
+    ...(needs && { needs }),
+  };
   const caller = { notifications: [], leavesToWorker: true };
-  const run = await start(context, definition, input, options, caller, { header: { ...header, ...hasDeps }, swap });
+  const run = await start(context, definition, input, options, caller, { header, swap });
   // If the key had a run already, no commit has moved the schedule on.
   if (run.id !== offered) await context.store.swapSchedule(swap(run.id));
 }

@@ -1,0 +1,124 @@
+// Which requests a caller sees, and which they may decide.
+
+import { isOver } from "../../core/journal/events.ts";
+import type { RunSummary } from "../../core/journal/indexes.ts";
+import { findRequest, findRun, readHeader } from "../../core/journal/store.ts";
+import type { Decided } from "../../core/runtime/decide.ts";
+import { toListed } from "../../core/thread/run.ts";
+import type { Decision, Request } from "../../index.ts";
+import { codeOf, StepwellError } from "../../util/errors.ts";
+import { toJson } from "../../util/json.ts";
+import { isApprover, isOwner, mayApprove, mayOperate, maySee } from "./access.ts";
+import { safeRequest } from "./end-user.ts";
+import { notFound } from "./errors.ts";
+import type { Session } from "./session.ts";
+
+/** A request, with the details of its run that an approver needs. */
+export type InboxItem = Request & { run: Pick<RunSummary, "agent" | "title" | "tenantId" | "userId" | "threadId"> };
+
+/** Whether a request is put to the run's user, who needs no right to answer it. */
+const isForUser = ({ kind }: Request) => kind === "question" || kind === "client_tool";
+
+/** Whether a caller is told who has decided. */
+const seesApprovers = ({ caller }: Session) => caller.admin === true || isApprover(caller);
+
+/** A page of the caller's inbox. An approver sees everyone's requests, but for questions, which are put to the user. */
+export async function inboxOf(
+  session: Session,
+  { limit, after }: { limit: number; after?: string },
+): Promise<InboxItem[]> {
+  const { store, caller } = session;
+  const ofUser = isApprover(caller) ? undefined : session.userOf(undefined);
+  const page = await store.requests({ limit, after, open: true, userId: ofUser });
+  const items: InboxItem[] = [];
+  for (const request of page) {
+    const run = await runOf(session, request);
+    if (!run || (!maySee(caller, run) && !(await canDecide(session, request, run)))) continue;
+    if (request.kind === "client_tool" && caller.userId === undefined) continue;
+    if (!isApprover(caller) && (await session.visibilityOf(run.threadId)) !== "listed") continue;
+    const { agent, title, tenantId, userId, threadId } = run;
+    items.push({
+      ...(seesApprovers(session) ? request : safeRequest(request)),
+      run: { agent, title, tenantId, userId, threadId },
+    });
+  }
+  const isShort = page.length === limit && items.length < limit;
+  return isShort ? [...items, ...(await inboxOf(session, { limit, after: page.at(-1)?.id }))].slice(0, limit) : items;
+}
+
+/**
+ * A request and its run, if the caller may decide it. The run's user may answer a question or a call on the client. Other
+ * decisions need the right to approve.
+ */
+export async function decidable(session: Session, requestId: string): Promise<{ request: Request; run: RunSummary }> {
+  const request = await findRequest(session.store, requestId);
+  const run = request && (await runOf(session, request));
+  if (!request || !run) throw notFound("request", requestId);
+  // Whoever can see one of these may decide it.
+  const isOpenToReaders = isForUser(request) || request.kind === "escalation";
+  if (!isOpenToReaders && !(await hasRight(session, run)))
+    throw new StepwellError("not_allowed", "Deciding this takes the right to approve.");
+  if (!isForUser(request) && !(await canDecide(session, request, run)))
+    throw new StepwellError("not_allowed", "You may not decide this request.");
+  return { request, run };
+}
+
+/** A run is also the own of an admin who has started it in another's name, and of the user in whose thread it is. */
+async function hasRight({ caller, store }: Session, run: RunSummary): Promise<boolean> {
+  if (caller.approves !== "others" || caller.userId === undefined) return mayApprove(caller, run);
+  const userId = run.userId ?? (await store.thread(run.threadId))?.owner;
+  const { requestedBy } = await readHeader(store, run.id, () => true);
+  return mayApprove(caller, { ...run, userId }) && requestedBy !== caller.userId;
+}
+
+/** Records a decision and resumes the run. */
+export async function decideAs(
+  session: Session,
+  requestId: string,
+  decision: Decision & { key?: string },
+): Promise<Decided> {
+  const { service, caller } = session;
+  const { runtime, hub, threads, isScheduled } = service.parts;
+  const { request, run } = await decidable(session, requestId);
+  // An edit must not get past a limit on what this person may approve.
+  const edit = "input" in decision ? toJson(decision.input) : undefined;
+  if (edit !== undefined && !(await canDecide(session, { ...request, input: edit }, run)))
+    throw new StepwellError("not_allowed", "You may not approve the call with these arguments.");
+  // Only the app itself, which has no userId, can speak for someone else.
+  const { by, roles } =
+    caller.userId === undefined && caller.admin ? decision : { by: caller.userId, roles: caller.roles };
+  const decided = await runtime.decide(requestId, { ...decision, by, roles, tenantId: run.tenantId }).catch((error) => {
+    if (codeOf(error) !== "decision_conflict" || seesApprovers(session)) throw error;
+    throw new StepwellError("decision_conflict", "The request is no longer open. Nothing was changed.");
+  });
+  hub.wake(run.id);
+  threads.wake(run.threadId);
+  // If this server cannot resume the run now, a worker will.
+  if (!isOver(run.status) && !isScheduled) service.resume(run.id, { retry: false }).catch(() => {});
+  return seesApprovers(session) ? decided : { ...safeRequest(decided), alreadyDecided: undefined };
+}
+
+/** A hook that throws denies. */
+async function canDecide({ service: { parts }, caller }: Session, request: Request, run: RunSummary): Promise<boolean> {
+  const { canDecide: hook, onError } = parts;
+  try {
+    return !hook || (await hook({ caller, request, run: toListed(run) })) === true;
+  } catch (error) {
+    onError(error);
+    return false;
+  }
+}
+
+/** The run of a request, if the caller may see the request. */
+async function runOf(session: Session, { runId, kind }: Request): Promise<RunSummary | undefined> {
+  const { caller, store } = session;
+  // The error of a blocked run is for those who run the agent, not for its user.
+  if (kind === "blocked" && !seesApprovers(session)) return undefined;
+  const run = await findRun(store, runId);
+  if (!run) return undefined;
+  if (kind === "escalation") return mayOperate(caller, run) ? run : undefined;
+  // A caller without a userId is the app itself, which may relay its user's client.
+  if (kind === "client_tool" && caller.userId !== undefined && !isOwner(caller, run)) return undefined;
+  if (isApprover(caller) && kind !== "question") return run;
+  return maySee(caller, run) && (await session.visibilityOf(run.threadId)) !== "hidden" ? run : undefined;
+}
