@@ -4,6 +4,10 @@ export function dollars(usd: number | null): string {
   return usd === 0 ? "$0" : `$${usd.toFixed(Math.min(8, Math.max(usd < 1 ? 4 : 2, 1 - Math.floor(Math.log10(usd)))))}`;
 }
 
+/** What something has cost, as far as that is known. */
+export const describeCost = ({ usd, knownUsd }: { usd: number | null; knownUsd: number }): string =>
+  usd !== null ? dollars(usd) : knownUsd > 0 ? `over ${dollars(knownUsd)}` : "unknown";
+
 /** A span of time in its largest unit. */
 export function describeTime(ms: number): string {
   if (ms < 1000) return `${Math.round(ms)} ms`;

@@ -194,6 +194,18 @@ test("on a phone, with a token: edit one request, deny one, and settle a call in
     .toEqual(["It is paid 2.5.", expect.stringContaining("Too old."), expect.stringMatching(/^It is /)]);
 });
 
+test("the second click of a double click decides nothing", async () => {
+  const { url, client } = await serve({ agents: [desk({ needsApproval: true })] });
+  for (const userId of ["ann", "bob"]) await client.run("desk", "Refund", { userId, wait: true });
+  const page = await visit(`${url}/#/inbox`);
+  const { x, y } = await page.getByRole("button", { name: "Approve" }).last().boundingBox();
+  await page.mouse.move(x + 5, y + 5);
+  for (const action of ["down", "up"]) await page.mouse[action]({ clickCount: 2 });
+  await page.press("Approve");
+  await page.see("Recorded.");
+  expect(await client.inbox()).toMatchObject([{ run: { userId: "bob" } }]);
+});
+
 test("text stays text, and nothing is loaded from elsewhere", async () => {
   const other = await listen((_, response) => response.end());
   const evil = `<img src="${other.url}/a" onerror="document.title='x'"><script>document.title='x'</script>\n\n![b](${other.url}/b) [c](javascript:alert(1)) ${">".repeat(9000)}`;

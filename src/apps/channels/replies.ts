@@ -3,6 +3,7 @@
 import type { JournalEvent, Request } from "../../core/journal/events.ts";
 import type { RunSummary, StoredThread } from "../../core/journal/indexes.ts";
 import { findRun } from "../../core/journal/store.ts";
+import { isBudgetRequest } from "../../core/limits/budget-request.ts";
 import { safeFailure } from "../../util/safe-error.ts";
 import { clip } from "../../util/text.ts";
 import { eventsOf } from "../server/events.ts";
@@ -14,6 +15,7 @@ type Reply = [key: string, text: string];
 
 /** How many messages one text may take. */
 const MAX_PIECES = 30;
+const AT_BUDGET = "A spending limit is reached. The reply will follow here when that allows it.";
 const WAITING = "This is waiting for a person's decision. The reply will follow here.";
 
 /** Posts the replies of a run that have not been posted, if its thread is one of this channel's. */
@@ -89,7 +91,7 @@ function repliesOf(stored: readonly JournalEvent[], open: readonly Request[]): R
     }
   }
   if (!hasAnswered && open.some(({ kind }) => kind !== "question" && kind !== "client_tool"))
-    replies.push(["waiting", WAITING]);
+    replies.push(["waiting", open.every(isBudgetRequest) ? AT_BUDGET : WAITING]);
   return [
     ...replies,
     ...open.flatMap(({ id, kind, question }): Reply[] => (kind === "question" ? [[id, question]] : [])),

@@ -9,7 +9,7 @@ import { requestsForPeople } from "../../core/runtime/client-requests.ts";
 import { loadRun } from "../../core/thread/checkpoint.ts";
 import { toListed } from "../../core/thread/run.ts";
 import { type RecordedRun, RunView, readRuns } from "../../core/thread/view.ts";
-import { describeTime, dollars } from "../../util/format.ts";
+import { describeCost, describeTime } from "../../util/format.ts";
 import { withReports } from "./background.ts";
 import { describeRequest } from "./decisions.ts";
 import { count, EXIT, type Flags, nextCommand } from "./flags.ts";
@@ -39,7 +39,7 @@ export function runs(_: string[], flags: Flags): Promise<number> {
 }
 
 async function rowOf(store: Store, run: RunSummary): Promise<string[]> {
-  const { inputTokens, outputTokens, usd } = run.usage;
+  const { inputTokens, outputTokens } = run.usage;
   const header = await readHeader(store, run.id);
   const { fork, isCopy } = header;
   const label = labelOf(header);
@@ -47,7 +47,7 @@ async function rowOf(store: Store, run: RunSummary): Promise<string[]> {
   const used =
     run.status === "running"
       ? ["", ""]
-      : [(inputTokens + outputTokens).toLocaleString("en-US"), usd === null ? "unknown" : dollars(usd)];
+      : [(inputTokens + outputTokens).toLocaleString("en-US"), describeCost(run.usage)];
   return [
     run.id,
     await shownStatus(store, run),

@@ -1,7 +1,7 @@
 import type { ListedRun } from "../../index.ts";
 import { describeTime } from "../../util/format.ts";
 
-export { counted, describeTime, dollars } from "../../util/format.ts";
+export { counted, describeCost, describeTime, dollars } from "../../util/format.ts";
 
 export const number = (value: number): string => Math.round(value).toLocaleString("en-US");
 

@@ -3,7 +3,7 @@
 import type { RunSummary } from "./indexes.ts";
 import type { OfTenant, TenantFilter } from "./tenants.ts";
 
-/** The figures of a total. `usd` leaves out the runs whose cost is unknown, which are `unpriced`. */
+/** The figures of a total. `usd` is what is known, and `unpriced` counts the runs that have cost more by an unknown amount. */
 export const FIGURES = ["runs", "inputTokens", "outputTokens", "usd", "unpriced"] as const;
 
 /** What one agent has spent on one model in one day, which is in UTC and is that of each run's start. */
@@ -23,8 +23,8 @@ export const dayOf = (time: number): string => new Date(time).toISOString().slic
 
 function figuresOf(run: RunSummary | undefined, model: string): number[] {
   if (!run?.models || !Object.hasOwn(run.models, model)) return [0, 0, 0, 0, 0];
-  const [input = 0, output = 0, usd] = run.models[model] ?? [];
-  return [1, input, output, usd ?? 0, Number(usd === null)];
+  const [input = 0, output = 0, usd, known = 0] = run.models[model] ?? [];
+  return [1, input, output, usd ?? known, Number(usd === null)];
 }
 
 /** What a change of a run's summary adds to the totals, in the order of the models, so that no two writers deadlock. */

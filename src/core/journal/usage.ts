@@ -45,12 +45,19 @@ export function addUsage(total: Usage, spent: Spending): Usage {
   };
 }
 
-/** By model, the tokens in and out, and the dollars, which are `null` if any are unknown. */
-export type ByModel = Record<string, [inputTokens: number, outputTokens: number, usd: number | null]>;
+/** By model, the tokens in and out, and the dollars. If any of those are unknown they are `null`, and `knownUsd` has the rest. */
+export type ByModel = Record<
+  string,
+  [inputTokens: number, outputTokens: number, usd: number | null, knownUsd?: number]
+>;
 
 /** Such totals with one more request in them. */
 export function addByModel(totals: ByModel | undefined, model: string, spent: Spending): ByModel {
-  const [input, output, usd] = (totals && Object.hasOwn(totals, model) && totals[model]) || [0, 0, 0];
-  const dollars = usd === null || spent.usd === undefined ? null : usd + spent.usd;
-  return { ...totals, [model]: [input + (spent.inputTokens ?? 0), output + (spent.outputTokens ?? 0), dollars] };
+  const [input, output, usd, known = usd ?? 0] = (totals && Object.hasOwn(totals, model) && totals[model]) || [0, 0, 0];
+  const [tokens, sum] = [
+    [input + (spent.inputTokens ?? 0), output + (spent.outputTokens ?? 0)] as const,
+    known + (spent.usd ?? 0),
+  ];
+  if (usd !== null && spent.usd !== undefined) return { ...totals, [model]: [...tokens, sum] };
+  return { ...totals, [model]: sum > 0 ? [...tokens, null, sum] : [...tokens, null] };
 }

@@ -147,7 +147,7 @@ function shortfallOf(short: PeriodBalance[], needed: number): Shortfall {
     endsAt,
   } = short.reduce((last, each) => (each.endsAt > last.endsAt ? each : last));
   const [whole, spent, next] = [max, used, needed].map((usd) => amountOf("usd", usd));
-  const reason = `The budget of ${whole} a ${per} is reached: ${spent} used, and the next request may take ${next}. It begins anew at ${new Date(endsAt).toISOString()}.`;
+  const reason = `The budget of ${whole} a ${per} is reached: ${spent} used, and the next request may take ${next}. It starts again on ${new Date(endsAt).toUTCString()}.`;
   return { type: "budget", reason, max, used, until: endsAt };
 }
 

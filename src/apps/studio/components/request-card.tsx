@@ -108,6 +108,12 @@ export function RequestCard({ request, me, owner, about, isClosed, onDecided }: 
     <form
       class="card request stack"
       aria-label={`${KINDS[kind]}: ${title}`}
+      // The first click of a double click can move another card's button under the pointer.
+      onClickCapture={(event) => {
+        if (event.detail < 2 || !(event.target as Element).closest("button")) return;
+        event.preventDefault();
+        event.stopPropagation();
+      }}
       onSubmit={(event) => {
         event.preventDefault();
         const form = event.currentTarget;

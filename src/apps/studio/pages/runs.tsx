@@ -3,7 +3,7 @@ import type { RunStatus } from "../../../core/journal/events.ts";
 import type { ListedRun } from "../../../index.ts";
 import { api, linkTo, type Me } from "../api.ts";
 import { Await, Empty, Status, Table } from "../components/states.tsx";
-import { ago, dollars, number, ownerLabel, titleOf } from "../format.ts";
+import { ago, describeCost, number, ownerLabel, titleOf } from "../format.ts";
 import { useLoad } from "../hooks.ts";
 
 const STATUSES = ["running", "paused", "queued", "done", "failed", "cancelled"];
@@ -77,9 +77,7 @@ export function RunsPage({ me }: { me: Me }) {
                   <td class="soft">{ownerLabel({ tenantId, userId }, me)}</td>
                   <td class="number soft">{ago(createdAt)}</td>
                   <td class="number">{status !== "running" && number(usage.inputTokens + usage.outputTokens)}</td>
-                  <td class="number">
-                    {status !== "running" && (usage.usd === null ? "unknown" : dollars(usage.usd))}
-                  </td>
+                  <td class="number">{status !== "running" && describeCost(usage)}</td>
                 </tr>
               ))}
             </Table>

@@ -3,7 +3,7 @@ import type { SpendingRow } from "../../../core/journal/spending.ts";
 import { api } from "../api.ts";
 import { StackedBars } from "../components/stacked-bars.tsx";
 import { Await, Empty, Figures, Table } from "../components/states.tsx";
-import { dollars, number } from "../format.ts";
+import { describeCost, dollars, number } from "../format.ts";
 import { useLoad } from "../hooks.ts";
 
 const DAY = 86_400_000;
@@ -13,7 +13,7 @@ const total = (rows: SpendingRow[], of: (row: SpendingRow) => number) => rows.re
 const tokensOf = ({ inputTokens, outputTokens }: SpendingRow) => inputTokens + outputTokens;
 const costOf = (rows: SpendingRow[]) => {
   const [usd, isPartial] = [total(rows, (row) => row.usd), rows.some(({ unpriced }) => unpriced > 0)];
-  return isPartial ? (usd > 0 ? `over ${dollars(usd)}` : "unknown") : dollars(usd);
+  return describeCost({ usd: isPartial ? null : usd, knownUsd: usd });
 };
 
 export function SpendingPage() {

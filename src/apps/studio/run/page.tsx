@@ -5,7 +5,7 @@ import { api, linkTo, type Me } from "../api.ts";
 import { Markdown } from "../components/markdown.tsx";
 import { RequestCard } from "../components/request-card.tsx";
 import { Await, Failure, Figures, Status } from "../components/states.tsx";
-import { describeTime, displayText, dollars, number, ownerLabel } from "../format.ts";
+import { describeCost, describeTime, displayText, number, ownerLabel } from "../format.ts";
 import { useAction, useLoad } from "../hooks.ts";
 import { ContextPlot } from "./context-plot.tsx";
 import { DiagramView } from "./diagram.tsx";
@@ -118,7 +118,7 @@ function RunView({ run, trace, reports, me, reload }: Props) {
           "Tokens in": number(usage.inputTokens),
           "Tokens out": number(usage.outputTokens),
           "Cache hits": usage.inputTokens > 0 && `${Math.round((100 * usage.cacheReadTokens) / usage.inputTokens)}%`,
-          Cost: usage.usd === null ? "unknown" : dollars(usage.usd),
+          Cost: describeCost(usage),
         }}
       />
       <div class="pair">

@@ -4,7 +4,7 @@ import type { SentRequest } from "../../../core/thread/values.ts";
 import type { Span } from "../../../core/thread/view.ts";
 import { api } from "../api.ts";
 import { Await, Failure, Figures } from "../components/states.tsx";
-import { counted, describeTime, displayText, dollars, number } from "../format.ts";
+import { counted, describeCost, describeTime, displayText, number } from "../format.ts";
 import { useLoad } from "../hooks.ts";
 import { ForkForm } from "./fork-form.tsx";
 
@@ -49,7 +49,7 @@ export function SpanPanel({ runId, span }: { runId: string; span: Span }) {
           In: usage && number(usage.inputTokens),
           Cached: usage && number(usage.cacheReadTokens),
           Out: usage && number(usage.outputTokens),
-          Cost: usage && (usage.usd === null ? "unknown" : dollars(usage.usd)),
+          Cost: usage && describeCost(usage),
         }}
       />
       <Failure error={error ? new Error(error.message) : whole.error} />
