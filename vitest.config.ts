@@ -11,7 +11,7 @@ const ON_EVERY_STORE = [
   "src/features/memory/*.test.ts",
   "src/core/runtime/schedules/*.test.ts",
   "src/core/*/{approvals,effects,limits,saga,workflow}.test.ts",
-  "src/apps/server/{server,access,resume,follow-thread,tenants,approvers}.test.ts",
+  "src/apps/server/{server,access,resume,follow-thread,tenants,approvers,lists}.test.ts",
   "src/apps/channels/**/*.test.ts",
   "src/features/toolkits/cache.test.ts",
   "src/core/workflow/middleware.test.ts",
@@ -44,6 +44,19 @@ const throughStandIn = (name, spec) => ({
   },
 });
 
+/** Studio in Chromium, on one kind of store. */
+const inBrowser = (name, env) => ({
+  test: {
+    name,
+    include: ["test/studio/*.test.ts"],
+    globalSetup: "test/support/filled-store.ts",
+    env,
+    testTimeout: 120_000,
+    hookTimeout: 120_000,
+    expect: { poll: { timeout: 30_000 } },
+  },
+});
+
 export default defineConfig({
   test: {
     // Most tests wait more than they compute.
@@ -62,6 +75,8 @@ export default defineConfig({
         throughStandIn(name, "v4"),
       ]),
       throughStandIn("ollama", "v4"),
+      inBrowser("studio", {}),
+      inBrowser("studio:postgres", { TEST_STORE: "postgres" }),
       { test: { name: "cluster", include: ["test/cluster/*.test.ts"], fileParallelism: false, testTimeout: 120_000 } },
       {
         test: {

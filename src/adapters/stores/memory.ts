@@ -218,7 +218,10 @@ export class MemoryStore implements Store {
     return page(
       query.newestFirst ? rows.reverse() : rows,
       query,
-      (row) => matches(row, query) && (query.dueBy === undefined || row.status === "background" || isHead(row)),
+      (row) =>
+        matches(row, query) &&
+        (query.origin === undefined || this.#threads.get(row.threadId)?.origin === query.origin) &&
+        (query.dueBy === undefined || row.status === "background" || isHead(row)),
     );
   }
 
@@ -263,7 +266,7 @@ export class MemoryStore implements Store {
   async requests(query: RequestQuery): Promise<Request[]> {
     const all = [...this.#requests.values()].map(({ request }) => request);
     return page(
-      all,
+      query.newestFirst ? all.reverse() : all,
       query,
       ({ id, runId }) =>
         isOfTenant(this.#runs.get(runId)?.summary ?? {}, query.tenantId) &&
@@ -370,6 +373,7 @@ function matches(row: RunSummary, query: RunQuery): boolean {
     isOfTenant(row, query.tenantId) &&
     (["agent", "userId", "key"] as const).every((name) => query[name] === undefined || query[name] === row[name]) &&
     (!search || wordsOf(row).some((words) => words.includes(lower(search)))) &&
+    (query.ids?.includes(row.id) ?? true) &&
     (query.status?.includes(row.status) ?? true) &&
     (query.dueBy === undefined || (row.dueAt !== undefined && row.dueAt <= query.dueBy))
   );

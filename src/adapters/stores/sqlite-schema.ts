@@ -71,6 +71,7 @@ CREATE INDEX runs_tenant ON runs (tenant) WHERE tenant <> '';
 CREATE INDEX runs_tenant_user ON runs (tenant, user) WHERE tenant <> '';
 CREATE INDEX requests_tenant ON requests (tenant) WHERE open = 1 AND tenant <> '';
 CREATE INDEX threads_due ON threads (due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX threads_origin ON threads (origin) WHERE origin <> 'live';
 CREATE INDEX threads_idle ON threads (updated_at) WHERE head IS NULL;
 DROP INDEX runs_due;
 CREATE INDEX runs_background ON runs (due_at) WHERE status = 'background' AND due_at IS NOT NULL;

@@ -254,15 +254,24 @@ export class SqliteStore implements Store {
 
   async runs(query: RunQuery): Promise<RunSummary[]> {
     // Only a process that writes asks for these.
-    if (query.dueBy !== undefined || query.derivedFrom) await this.#write(() => {});
+    if (query.dueBy !== undefined || query.derivedFrom || query.origin) await this.#write(() => {});
     const fromHead = isFromHead(query) && (await this.#use(() => this.#hasThreads()));
     // As it stands in JSON, where a NUL is no trouble.
     const pattern = query.search && `%${json(query.search).slice(1, -1).replace(/[%_^]/g, "^$&")}%`;
-    const isNarrow = [query.threadId, query.key, query.idPrefix, query.derivedFrom].some((each) => each !== undefined);
+    const isNarrow = [query.threadId, query.key, query.idPrefix, query.ids, query.derivedFrom].some(
+      (each) => each !== undefined,
+    );
     return this.#page("runs", "summary", query, isNarrow, [
       // SQLite has no statistics, so a `+` keeps it off the index of a column when another narrows the search more.
       [`${query.key === undefined ? "" : "+"}thread = ?`, json(query.threadId)],
+      ["id IN (SELECT value FROM json_each(?))", json(query.ids)],
       ["agent = ?", json(query.agent)],
+      [
+        query.origin === "live"
+          ? "(SELECT origin FROM threads WHERE id = thread) = ?"
+          : "+thread IN (SELECT id FROM threads WHERE origin = ? AND origin <> 'live')",
+        query.origin,
+      ],
       [`id IN (SELECT run FROM run_sources WHERE source = ?)`, query.derivedFrom && subjectKey(query.derivedFrom)],
       [
         query.tenantId ? "user = ?" : `${query.threadId === undefined ? "" : "+"}user = ? AND user <> '""'`,

@@ -5,7 +5,7 @@ import { UNFINISHED } from "../../core/journal/events.ts";
 import { leaseIdOf, type RunSummary } from "../../core/journal/indexes.ts";
 import type { Store } from "../../core/journal/store.ts";
 import { findRun, readHeader } from "../../core/journal/store.ts";
-import { requestsForPeople } from "../../core/runtime/client-requests.ts";
+import { requestsForPeople } from "../../core/runtime/inbox.ts";
 import { loadRun } from "../../core/thread/checkpoint.ts";
 import { toListed } from "../../core/thread/run.ts";
 import { type RecordedRun, RunView, readRuns } from "../../core/thread/view.ts";

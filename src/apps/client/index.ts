@@ -2,6 +2,7 @@
 
 import { EventSourceParserStream } from "eventsource-parser/stream";
 import type { RunStatus } from "../../core/journal/events.ts";
+import type { InboxFilter } from "../../core/runtime/inbox.ts";
 import type { Entry } from "../../features/memory/index.ts";
 import type {
   Decision,
@@ -22,10 +23,12 @@ import type { RunsDropped, RunUpdate } from "../server/protocols/history.ts";
 import type { UiMessage } from "../server/protocols/run-messages.ts";
 import type { InboxItem } from "../server/requests.ts";
 import type { AgentInfo } from "../server/routes/inspect.ts";
+import type { RunItem } from "../server/session.ts";
+import type { ThreadItem } from "../server/thread-list.ts";
 import { ChatSync, type FollowedChat } from "./follow-chat.ts";
 
 export { hasUnsentApproval } from "./follow-chat.ts";
-export type { AgentInfo, FollowedChat, InboxItem, ServerEvent };
+export type { AgentInfo, FollowedChat, InboxItem, ServerEvent, ThreadItem };
 
 /** An event of a thread's stream that belongs to no run: the first of each connection, and the last of all. */
 type ThreadEvent = { type: "connected" | "deleted" };
@@ -56,6 +59,8 @@ export class ApiError extends Error {
 
 type ErrorBody = { error?: { code?: string; message?: string } };
 type Page = { limit?: number; after?: string };
+type InboxQuery = Pick<InboxFilter, "search" | "kind" | "agent" | "newestFirst">;
+type ListQuery = Page & { agent?: string; userId?: string; origin?: "live" | "fork" | "eval"; search?: string };
 type RequestOptions = { query?: object; body?: unknown; signal?: AbortSignal };
 type FollowOptions = { last?: number; signal?: AbortSignal };
 type WaitOptions = { wait?: boolean; signal?: AbortSignal };
@@ -200,9 +205,8 @@ export function createClient({ url, token, tenantId, fetch: send = (url, init) =
     /** Cancels the newest reply of a thread that is queued or being written. */
     stopChat: (threadId: string) => request<{ stopped: boolean }>("POST", `chat/${part(threadId)}/stop`),
     get: <Output = unknown>(runId: string) => request<Run<Output>>("GET", `runs/${part(runId)}`),
-    runs: (
-      query: Page & { agent?: string; threadId?: string; userId?: string; status?: RunStatus; search?: string } = {},
-    ) => request<(ListedRun & { dropped?: true })[]>("GET", "runs", { query }),
+    runs: (query: ListQuery & { threadId?: string; status?: RunStatus } = {}) =>
+      request<(RunItem & { dropped?: true })[]>("GET", "runs", { query }),
     cancel: (runId: string) => request<Run>("POST", `runs/${part(runId)}/cancel`),
     resume: (runId: string, { wait, signal }: WaitOptions = {}) =>
       request<Run>("POST", `runs/${part(runId)}/resume`, { query: { wait }, signal }),
@@ -210,7 +214,10 @@ export function createClient({ url, token, tenantId, fetch: send = (url, init) =
       runId: string,
       { wait, signal, ...body }: WaitOptions & Omit<ForkOptions, "agent" | "deps" | "model"> & { model?: string } = {},
     ) => request<Run>("POST", `runs/${part(runId)}/fork`, { query: { wait }, body, signal }),
-    inbox: (query: Page = {}) => request<InboxItem[]>("GET", "requests", { query }),
+    inbox: (query: Page & InboxQuery = {}) => request<InboxItem[]>("GET", "requests", { query }),
+    /** How many requests the pages of `inbox()` hold. */
+    inboxCount: async (query: InboxQuery = {}) =>
+      (await request<{ count: number }>("GET", "requests/count", { query })).count,
     /** Decides a request, and so continues its run. */
     decide: (requestId: string, body: Decision) =>
       request<Request & { alreadyDecided?: string }>("POST", `requests/${part(requestId)}`, { body }),
@@ -220,8 +227,7 @@ export function createClient({ url, token, tenantId, fetch: send = (url, init) =
     /** Sends a signal, and so continues the run that waits for it. */
     signal: (name: string, payload?: unknown, options: Omit<SignalOptions, "tenantId"> = {}) =>
       request<SignalResult>("POST", "signals", { body: { name, payload, ...options } }),
-    threads: (query: Page & { agent?: string; userId?: string } = {}) =>
-      request<{ id: string; latestRun: ListedRun }[]>("GET", "threads", { query }),
+    threads: (query: ListQuery = {}) => request<ThreadItem[]>("GET", "threads", { query }),
     thread: (threadId: string) =>
       request<{ id: string; runs: (ListedRun & { dropped?: true })[]; messages: Message[] }>(
         "GET",

@@ -4,6 +4,7 @@ import { isOver } from "../../core/journal/events.ts";
 import type { RunSummary } from "../../core/journal/indexes.ts";
 import { findRequest, findRun, readHeader } from "../../core/journal/store.ts";
 import type { Decided } from "../../core/runtime/decide.ts";
+import { type InboxFilter, openRequests } from "../../core/runtime/inbox.ts";
 import { toListed } from "../../core/thread/run.ts";
 import type { Decision, Request } from "../../index.ts";
 import { codeOf, StepwellError } from "../../util/errors.ts";
@@ -22,28 +23,40 @@ const isForUser = ({ kind }: Request) => kind === "question" || kind === "client
 /** Whether a caller is told who has decided. */
 const seesApprovers = ({ caller }: Session) => caller.admin === true || isApprover(caller);
 
-/** A page of the caller's inbox. An approver sees everyone's requests, but for questions, which are put to the user. */
-export async function inboxOf(
-  session: Session,
-  { limit, after }: { limit: number; after?: string },
-): Promise<InboxItem[]> {
+type InboxQuery = Omit<InboxFilter, "tenantId" | "limit">;
+
+/** The caller's inbox. An approver sees everyone's requests, but for questions, which are put to the user. */
+async function* listed(session: Session, query: InboxQuery): AsyncGenerator<InboxItem> {
   const { store, caller } = session;
   const ofUser = isApprover(caller) ? undefined : session.userOf(undefined);
-  const page = await store.requests({ limit, after, open: true, userId: ofUser });
-  const items: InboxItem[] = [];
-  for (const request of page) {
-    const run = await runOf(session, request);
-    if (!run || (!maySee(caller, run) && !(await canDecide(session, request, run)))) continue;
+  for await (const { request, run } of openRequests(store, { ...query, userId: ofUser })) {
+    if (!(await maySeeRequest(session, request, run))) continue;
+    if (!maySee(caller, run) && !(await canDecide(session, request, run))) continue;
     if (request.kind === "client_tool" && caller.userId === undefined) continue;
     if (!isApprover(caller) && (await session.visibilityOf(run.threadId)) !== "listed") continue;
     const { agent, title, tenantId, userId, threadId } = run;
-    items.push({
+    yield {
       ...(seesApprovers(session) ? request : safeRequest(request)),
       run: { agent, title, tenantId, userId, threadId },
-    });
+    };
   }
-  const isShort = page.length === limit && items.length < limit;
-  return isShort ? [...items, ...(await inboxOf(session, { limit, after: page.at(-1)?.id }))].slice(0, limit) : items;
+}
+
+/** A page of the caller's inbox. */
+export async function inboxOf(
+  session: Session,
+  { limit, ...query }: InboxQuery & { limit: number },
+): Promise<InboxItem[]> {
+  const items: InboxItem[] = [];
+  for await (const item of listed(session, query)) if (items.push(item) === limit) break;
+  return items;
+}
+
+/** How many requests the pages of the caller's inbox hold. */
+export async function countInbox(session: Session, query: InboxQuery): Promise<number> {
+  let count = 0;
+  for await (const _ of listed(session, query)) count++;
+  return count;
 }
 
 /**
@@ -110,15 +123,18 @@ async function canDecide({ service: { parts }, caller }: Session, request: Reque
 }
 
 /** The run of a request, if the caller may see the request. */
-async function runOf(session: Session, { runId, kind }: Request): Promise<RunSummary | undefined> {
-  const { caller, store } = session;
+async function runOf(session: Session, request: Request): Promise<RunSummary | undefined> {
+  const run = await findRun(session.store, request.runId);
+  return run && (await maySeeRequest(session, request, run)) ? run : undefined;
+}
+
+async function maySeeRequest(session: Session, { kind }: Request, run: RunSummary): Promise<boolean> {
+  const { caller } = session;
   // The error of a blocked run is for those who run the agent, not for its user.
-  if (kind === "blocked" && !seesApprovers(session)) return undefined;
-  const run = await findRun(store, runId);
-  if (!run) return undefined;
-  if (kind === "escalation") return mayOperate(caller, run) ? run : undefined;
+  if (kind === "blocked" && !seesApprovers(session)) return false;
+  if (kind === "escalation") return mayOperate(caller, run);
   // A caller without a userId is the app itself, which may relay its user's client.
-  if (kind === "client_tool" && caller.userId !== undefined && !isOwner(caller, run)) return undefined;
-  if (isApprover(caller) && kind !== "question") return run;
-  return maySee(caller, run) && (await session.visibilityOf(run.threadId)) !== "hidden" ? run : undefined;
+  if (kind === "client_tool" && caller.userId !== undefined && !isOwner(caller, run)) return false;
+  if (isApprover(caller) && kind !== "question") return true;
+  return maySee(caller, run) && (await session.visibilityOf(run.threadId)) !== "hidden";
 }

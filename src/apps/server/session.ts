@@ -23,7 +23,7 @@ import { stuckCheck } from "./queue.ts";
 import type { Reading, Service } from "./service.ts";
 
 /** A run in a list. It has an `origin` if its thread is a fork or the trial of an eval. */
-type RunItem = ListedRun & { origin?: StoredThread["origin"] };
+export type RunItem = ListedRun & { origin?: StoredThread["origin"] };
 
 type Start = Pick<RunOptions, "threadId" | "userId" | "key" | "data" | "ifBusy" | "untrusted"> & {
   agent?: string;

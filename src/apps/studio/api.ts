@@ -6,17 +6,18 @@ export type Me = Caller & { hasMemory: boolean };
 
 const TOKEN = "stepwell-token";
 
-/** The server that has served this page. A token is kept for this tab alone. */
-export const api = createClient({ url: location.pathname, token: sessionStorage.getItem(TOKEN) ?? undefined });
+/** Whether a header can carry a text. `fetch` refuses anything else with the same error as for a server that is down. */
+export const isToken = (text: string): boolean => /^[\x20-\x7e]+$/.test(text);
 
-export const hasToken = (): boolean => sessionStorage.getItem(TOKEN) !== null;
+/** The token of this tab, if someone has signed in with one. */
+export const token = [sessionStorage.getItem(TOKEN) ?? ""].find(isToken);
 
-/** Keeps a token or forgets it, and starts over. */
-export function signIn(token: string | undefined): void {
-  if (token) sessionStorage.setItem(TOKEN, token);
+/** The server that has served this page. */
+export const api = createClient({ url: location.pathname, token });
+
+/** Keeps a token or forgets it. The page loads again at the same address, so nothing of the last caller's data stays. */
+export function signIn(next: string | undefined): void {
+  if (next) sessionStorage.setItem(TOKEN, next);
   else sessionStorage.removeItem(TOKEN);
   location.reload();
 }
-
-/** The link to a page. */
-export const linkTo = (...parts: string[]): string => `#/${parts.map(encodeURIComponent).join("/")}`;

@@ -1,67 +1,62 @@
+import "./app.css";
+import type { ComponentChildren } from "preact";
 import { useEffect, useState } from "preact/hooks";
-import { ApiError } from "../client/index.ts";
-import { api, hasToken, linkTo, type Me, signIn } from "./api.ts";
-import { Failure } from "./components/states.tsx";
-import { useLoad, useRoute } from "./hooks.ts";
+import { linkTo, useAddress } from "./address.ts";
+import { api, type Me, signIn, token } from "./api.ts";
+import { Logo } from "./components/logo.tsx";
+import { Empty, Failure } from "./components/states.tsx";
+import { isSignedOut, useData, useMe } from "./data.ts";
 import { ChatPage } from "./pages/chat.tsx";
 import { EvalsPage } from "./pages/evals.tsx";
 import { InboxPage } from "./pages/inbox.tsx";
 import { MemoryPage } from "./pages/memory.tsx";
 import { RunsPage } from "./pages/runs.tsx";
+import { SignInPage } from "./pages/sign-in.tsx";
 import { SpendingPage } from "./pages/spending.tsx";
 import { RunPage } from "./run/page.tsx";
 
-const INBOX_PAGE = 100;
+interface Page {
+  label: string;
+  /** Whether a caller can use it. Default: everyone. */
+  isFor?(me: Me): boolean | undefined;
+  /** `path` is the address after the page's name. */
+  render(me: Me, path: string[]): ComponentChildren;
+}
+
+const isAdmin = (me: Me) => me.admin;
+
+/** The pages by their names in the address, in the order of the navigation. */
+const PAGES: Record<string, Page> = {
+  runs: {
+    label: "Runs",
+    isFor: isAdmin,
+    render: (me, [id]) => (id ? <RunPage key={id} id={id} me={me} /> : <RunsPage me={me} />),
+  },
+
+  inbox: { label: "Inbox", render: (me) => <InboxPage me={me} /> },
+
+  chat: {
+    label: "Chat",
+    render: (me, [agent, threadId]) => <ChatPage agentName={agent} threadId={threadId} me={me} />,
+  },
+
+  memory: { label: "Memory", isFor: (me) => me.hasMemory, render: (me) => <MemoryPage me={me} /> },
+
+  evals: { label: "Evals", isFor: isAdmin, render: () => <EvalsPage /> },
+
+  spending: { label: "Spending", isFor: isAdmin, render: () => <SpendingPage /> },
+};
+
 const THEME = "stepwell-theme";
 
 export function App() {
-  const me = useLoad(() => api.request<Me>("GET", "me"), []);
-  if (me.value) return <Shell me={me.value} />;
-  if (!me.error) return null;
+  const me = useMe();
+  const isOut = isSignedOut(me.error);
+  if (me.value && !isOut) return <Shell me={me.value} />;
   return (
     <main class="gate">
-      {me.error instanceof ApiError && me.error.status === 401 ? (
-        <SignIn />
-      ) : (
-        <Failure error={me.error} retry={me.reload} />
-      )}
+      {isOut ? <SignInPage hasEnded={me.value !== undefined} /> : <Failure error={me.error} retry={me.reload} />}
     </main>
-  );
-}
-
-function Logo() {
-  return (
-    <svg viewBox="0 0 24 24" width="22" height="22" aria-hidden="true">
-      <path d="M2 5h4v5h3v5h6v-5h3V5h4v15H2z" fill="currentColor" />
-    </svg>
-  );
-}
-
-function SignIn() {
-  return (
-    <form
-      class="card stack"
-      onSubmit={(event) => {
-        event.preventDefault();
-        signIn(String(new FormData(event.currentTarget).get("token")).trim());
-      }}
-    >
-      <h1 class="brand">
-        <Logo /> Stepwell
-      </h1>
-      <label>
-        Access token
-        <input name="token" type="password" autoComplete="current-password" required />
-      </label>
-      {hasToken() && (
-        <p role="alert" class="bad">
-          That token was not accepted.
-        </p>
-      )}
-      <button type="submit" class="primary">
-        Sign in
-      </button>
-    </form>
   );
 }
 
@@ -81,20 +76,13 @@ function ThemeSwitch() {
 }
 
 function Shell({ me }: { me: Me }) {
-  const [given, id, detail] = useRoute();
-  const inbox = useLoad(() => api.inbox({ limit: INBOX_PAGE }), [], 2000);
-  const pages = {
-    runs: "Runs",
-    inbox: "Inbox",
-    chat: "Chat",
-    ...(me.hasMemory && { memory: "Memory" }),
-    ...(me.admin && { evals: "Evals", spending: "Spending" }),
-  };
-  const home = me.admin ? "runs" : me.approves ? "inbox" : "chat";
-  const page = (given && Object.hasOwn(pages, given) ? given : home) as keyof typeof pages;
-  const waiting = inbox.value?.length ?? 0;
+  const [given, ...path] = useAddress().path;
+  const pages = new Map(Object.entries(PAGES).filter(([, { isFor }]) => !isFor || isFor(me)));
+  const name = given || (me.admin ? "runs" : me.approves ? "inbox" : "chat");
+  const page = pages.get(name);
+  const waiting = useData(["requests", "count"], async () => (await api.inbox()).length, { every: 3000 }).value ?? 0;
   useEffect(() => {
-    document.title = `${waiting > 0 ? `(${waiting}) ` : ""}${pages[page]} · Stepwell`;
+    document.title = `${waiting > 0 ? `(${waiting}) ` : ""}${page?.label ?? "No such page"} · Stepwell`;
   }, [page, waiting]);
 
   return (
@@ -104,16 +92,16 @@ function Shell({ me }: { me: Me }) {
           <Logo /> Stepwell
         </a>
         <nav aria-label="Pages">
-          {Object.entries(pages).map(([name, label]) => (
-            <a key={name} href={linkTo(name)} aria-current={name === page ? "page" : undefined}>
+          {[...pages].map(([each, { label }]) => (
+            <a key={each} href={linkTo(each)} aria-current={each === name ? "page" : undefined}>
               {label}
-              {name === "inbox" && waiting > 0 && <span class="count">{waiting === INBOX_PAGE ? "99+" : waiting}</span>}
+              {each === "inbox" && waiting > 0 && <span class="count">{waiting}</span>}
             </a>
           ))}
         </nav>
         <div class="account">
           <ThemeSwitch />
-          {hasToken() && (
+          {token && (
             <button type="button" class="quiet" onClick={() => signIn(undefined)}>
               Sign out
             </button>
@@ -121,12 +109,11 @@ function Shell({ me }: { me: Me }) {
         </div>
       </header>
       <main>
-        {page === "runs" && (id ? <RunPage key={id} id={id} me={me} /> : <RunsPage me={me} />)}
-        {page === "inbox" && <InboxPage inbox={inbox} me={me} />}
-        {page === "chat" && <ChatPage agentName={id} threadId={detail} me={me} />}
-        {page === "memory" && <MemoryPage me={me} />}
-        {page === "evals" && <EvalsPage />}
-        {page === "spending" && <SpendingPage />}
+        {page ? (
+          page.render(me, path)
+        ) : (
+          <Empty title="No such page">There is no page at this address, or your rights do not include it.</Empty>
+        )}
       </main>
     </div>
   );

@@ -1,6 +1,12 @@
+import "./base.css";
+import { QueryClientProvider } from "@tanstack/preact-query";
 import { render } from "preact";
 import { App } from "./app.tsx";
-import "./base.css";
-import "./pages.css";
+import { queries } from "./data.ts";
 
-render(<App />, document.getElementById("app") as HTMLElement);
+render(
+  <QueryClientProvider client={queries}>
+    <App />
+  </QueryClientProvider>,
+  document.getElementById("app") as HTMLElement,
+);

@@ -31,7 +31,7 @@ export interface Store {
   blobs(hashes: readonly string[]): Promise<Map<string, string>>;
   /** Runs, oldest first unless `newestFirst`. */
   runs(query: RunQuery): Promise<RunSummary[]>;
-  /** Requests, oldest first. */
+  /** Requests, oldest first unless `newestFirst`. */
   requests(query: RequestQuery): Promise<Request[]>;
   schedules(query: ScheduleQuery): Promise<StoredSchedule[]>;
   swapSchedule(swap: ScheduleSwap, limits?: ScheduleLimits): Promise<SwapResult>;
@@ -183,11 +183,14 @@ export interface Lease {
 export interface RunQuery {
   tenantId?: TenantFilter;
   idPrefix?: string;
+  ids?: readonly string[];
   threadId?: string;
   agent?: string;
   userId?: string;
   key?: string;
   status?: readonly IndexedStatus[];
+  /** That of its thread. */
+  origin?: StoredThread["origin"];
   /** Text in its title, its agent or one of its ids. The case of A to Z does not count. */
   search?: string;
   /** Only runs that have this subject among their `sources`. */
@@ -211,6 +214,7 @@ export interface RequestQuery {
   threadId?: string;
   /** The id of the last request of the previous page. */
   after?: string;
+  newestFirst?: boolean;
   limit?: number;
 }
 

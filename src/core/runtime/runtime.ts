@@ -21,13 +21,13 @@ import { readMessages } from "../thread/view.ts";
 import { advance } from "./advance.ts";
 import { type DecisionFilter, type DecisionRecord, listDecisions } from "./audit.ts";
 import { cancel } from "./cancel.ts";
-import { requestsForPeople } from "./client-requests.ts";
 import type { CallOptions, RuntimeContext } from "./context.ts";
 import { accountOf, isDue, runOf, summaryOf } from "./context.ts";
 import type { Decided, Decision } from "./decide.ts";
 import { decide } from "./decide.ts";
 import type { ForkOptions } from "./fork.ts";
 import { fork } from "./fork.ts";
+import { type InboxFilter, REQUEST_KINDS, requestsForPeople } from "./inbox.ts";
 import type { LiveRun } from "./live.ts";
 import { live } from "./live.ts";
 import { resumeInBackground, withFollowUps } from "./resume.ts";
@@ -78,17 +78,6 @@ export interface WorkOptions {
 export interface RunFilter extends Pick<RunQuery, "threadId" | "agent" | "userId" | "search" | "after" | "limit"> {
   tenantId?: string;
   status?: RunStatus | readonly RunStatus[];
-}
-
-/** Which open requests to list. Every given condition must hold. */
-export interface InboxFilter {
-  tenantId?: string;
-  /** Words that must all be in the request's question, tool or arguments, or in its run's input, agent or ids. */
-  search?: string;
-  /** The id of the last one of the page before. */
-  after?: string;
-  /** Default 100. */
-  limit?: number;
 }
 
 const DEFAULT_PAGE = 100;
@@ -178,11 +167,13 @@ export class Runtime {
     return (await this.#task(({ store }) => store.runs({ ...query, status, limit, newestFirst: true }))).map(toListed);
   }
 
-  /** A page of the open requests of all runs, or of one tenant's, the oldest first. */
+  /** A page of the open requests of all runs, or of one tenant's, the oldest first unless `newestFirst`. */
   async inbox(filter: InboxFilter = {}): Promise<Request[]> {
-    checkOptions(filter, ["tenantId", "search", "limit", "after"], "inbox()");
+    checkOptions(filter, ["tenantId", "search", "kind", "agent", "newestFirst", "limit", "after"], "inbox()");
     checkTenantId(filter.tenantId);
     if (typeof (filter.search ?? "") !== "string") throw invalidOption("A search is text.", filter.search);
+    if (filter.kind !== undefined && !REQUEST_KINDS.includes(filter.kind))
+      throw invalidOption(`A request's kind is one of ${REQUEST_KINDS.join(", ")}.`, filter.kind);
     return this.#task(({ store }) =>
       requestsForPeople(store, { ...filter, limit: pageSize(filter.limit ?? DEFAULT_PAGE) }),
     );

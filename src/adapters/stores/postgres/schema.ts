@@ -31,6 +31,7 @@ CREATE INDEX runs_tenant ON runs (tenant, n) WHERE tenant <> '';
 CREATE INDEX runs_tenant_user ON runs (tenant, owner, n) WHERE tenant <> '';
 CREATE INDEX requests_tenant ON requests (tenant, n) WHERE open AND tenant <> '';
 CREATE INDEX ON threads (due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX ON threads (origin) WHERE origin <> 'live';
 CREATE INDEX ON threads (updated_at) WHERE head IS NULL;
 DROP INDEX runs_due_at_idx;
 CREATE INDEX runs_background ON runs (due_at) WHERE status = 'background' AND due_at IS NOT NULL;

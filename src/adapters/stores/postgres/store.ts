@@ -233,11 +233,13 @@ export class PostgresStore implements Store {
 
   async runs(query: RunQuery): Promise<RunSummary[]> {
     // Only a process that writes asks for these.
-    if (query.dueBy !== undefined || query.derivedFrom) await this.migrate();
+    if (query.dueBy !== undefined || query.derivedFrom || query.origin) await this.migrate();
     const threads = `${this.db.schema}.threads`;
     return this.#page("runs", "summary", query, [
       ["thread = ?", digest(query.threadId)],
+      ["id = ANY(?)", query.ids?.map(asId)],
       ["agent = ?", json(query.agent)],
+      [`thread IN (SELECT thread FROM ${threads} WHERE origin = ?)`, query.origin],
       [
         `n = ANY(ARRAY(SELECT n FROM ${this.db.schema}.run_sources JOIN ${this.db.schema}.runs ON id = run WHERE source = ?))`,
         query.derivedFrom && subjectKey(query.derivedFrom),

@@ -1,7 +1,8 @@
 import { z } from "zod";
+import { REQUEST_KINDS } from "../../../core/runtime/inbox.ts";
 import type { Decision } from "../../../index.ts";
-import { decideAs, inboxOf } from "../requests.ts";
-import { PAGE, route } from "../route.ts";
+import { countInbox, decideAs, inboxOf } from "../requests.ts";
+import { FLAG, NAME, PAGE, route } from "../route.ts";
 import { REQUEST } from "./schemas.ts";
 
 /** A decision of any kind. The runtime checks it against the kind of its request. */
@@ -19,13 +20,27 @@ export const DECISION = z.strictObject({
   revision: z.int().optional().describe("The request's, or 0. An approval is refused if it has been edited since."),
 }) as z.ZodType<Decision>;
 
+const FILTER = z.strictObject({
+  search: NAME.optional().describe("Words of the question, the tool, the arguments, the agent, the user or the title."),
+  kind: z.enum(REQUEST_KINDS).optional(),
+  agent: NAME.optional(),
+  newestFirst: FLAG,
+});
+
 export const REQUEST_ROUTES = [
   route({
     at: "GET /v1/requests",
-    summary: "List the open requests, the oldest first.",
-    query: PAGE,
+    summary: "List the open requests, the oldest first unless `newestFirst`.",
+    query: PAGE.extend(FILTER.shape),
     returns: z.array(REQUEST),
     handle: ({ session, query }) => inboxOf(session, query),
+  }),
+  route({
+    at: "GET /v1/requests/count",
+    summary: "Count the open requests that the list has for the caller.",
+    query: FILTER,
+    returns: z.object({ count: z.int() }),
+    handle: async ({ session, query }) => ({ count: await countInbox(session, query) }),
   }),
   route({
     at: "POST /v1/requests/:id",

@@ -50,6 +50,7 @@ export const RUN_ROUTES = [
       threadId: NAME.optional(),
       userId: NAME.optional(),
       status: STATUS.optional(),
+      origin: z.enum(["live", "fork", "eval"]).optional().describe("Live use, forks, or the trials of evals."),
       search: NAME.optional(),
     }),
     returns: z.array(SUMMARY),

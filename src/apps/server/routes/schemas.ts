@@ -1,5 +1,6 @@
 // The response schemas for the OpenAPI document. Responses may have more fields.
 import { z } from "zod";
+import { REQUEST_KINDS } from "../../../core/runtime/inbox.ts";
 
 const [text, number, any] = [z.string(), z.number(), z.unknown().optional()];
 
@@ -15,7 +16,7 @@ const USAGE = z.looseObject({
 export const REQUEST = z.looseObject({
   id: text,
   runId: text,
-  kind: z.enum(["approval", "in_doubt", "question", "limit", "blocked", "client_tool", "escalation"]),
+  kind: z.enum(REQUEST_KINDS),
   question: text,
   description: text.optional(),
   approvers: number.optional(),

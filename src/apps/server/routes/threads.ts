@@ -1,10 +1,10 @@
 import { z } from "zod";
-import type { RunQuery } from "../../../core/journal/store.ts";
 import { notFound } from "../errors.ts";
 import { followThread, THREAD_STREAM } from "../follow-thread.ts";
 import { requireNoOperatorMessage } from "../rewind.ts";
 import { NAME, PAGE, route } from "../route.ts";
 import type { Session } from "../session.ts";
+import { listThreads } from "../thread-list.ts";
 import { SUMMARY } from "./schemas.ts";
 
 async function existing(session: Session, id: string): Promise<string> {
@@ -12,36 +12,26 @@ async function existing(session: Session, id: string): Promise<string> {
   throw notFound("thread", id);
 }
 
-/** Every run that the caller may list, read `limit` at a time. */
-async function* listedRuns(session: Session, query: RunQuery & { limit: number }) {
-  for (let { after } = query; ; ) {
-    const page = await session.runs({ ...query, after });
-    yield* page;
-    if (page.length < query.limit) return;
-    after = page.at(-1)?.id;
-  }
-}
-
 export const THREAD_ROUTES = [
   route({
     at: "GET /v1/threads",
     summary: "List threads with their latest runs, the newest first. As threads move, `after` is the id of such a run.",
-    query: PAGE.extend({ agent: NAME.optional(), userId: NAME.optional() }),
-    returns: z.array(z.looseObject({ id: z.string(), latestRun: SUMMARY })),
-    async handle({ session, query: { limit, after, ...given } }) {
-      const query = { ...given, userId: session.userOf(given.userId), newestFirst: true };
-      const latestOf = async (threadId: string) => (await session.runs({ ...query, threadId, limit: 1 }))[0];
-      const threads = [];
-      const seen = new Set<string>();
-      for await (const run of listedRuns(session, { ...query, after, limit: Math.max(limit, 50) })) {
-        if (seen.has(run.threadId)) continue;
-        seen.add(run.threadId);
-        // An earlier page may have listed the thread.
-        const isLatest = after === undefined || (await latestOf(run.threadId))?.id === run.id;
-        if (isLatest && threads.push({ id: run.threadId, latestRun: run }) === limit) break;
-      }
-      return threads;
-    },
+    query: PAGE.extend({
+      agent: NAME.optional(),
+      userId: NAME.optional(),
+      origin: z.enum(["live", "fork", "eval"]).optional(),
+      search: NAME.optional().describe("As for runs. `latestRun` is then the newest run that has the words."),
+    }),
+    returns: z.array(
+      z.looseObject({
+        id: z.string(),
+        tenantId: z.string().optional(),
+        owner: z.string().optional().describe("The first user who was named on it."),
+        title: z.string().describe("The start of its first input."),
+        latestRun: SUMMARY,
+      }),
+    ),
+    handle: ({ session, query }) => listThreads(session, query),
   }),
   route({
     at: "GET /v1/threads/:id",

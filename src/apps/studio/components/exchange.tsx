@@ -1,7 +1,8 @@
 import type { ListedRun } from "../../../index.ts";
-import { api, linkTo, type Me } from "../api.ts";
+import { linkTo } from "../address.ts";
+import { api, type Me } from "../api.ts";
+import { useAction } from "../data.ts";
 import { displayText } from "../format.ts";
-import { useAction } from "../hooks.ts";
 import { Markdown } from "./markdown.tsx";
 import { RequestCard } from "./request-card.tsx";
 import { Failure } from "./states.tsx";

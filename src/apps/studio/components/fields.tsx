@@ -1,3 +1,4 @@
+import "./fields.css";
 import { losesDigits, parseLossless } from "../../../util/long-numbers.ts";
 import { displayText, humanize } from "../format.ts";
 

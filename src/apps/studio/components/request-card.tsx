@@ -1,9 +1,10 @@
+import "./request-card.css";
 import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
 import type { Decision, Request } from "../../../index.ts";
 import { api, type Me } from "../api.ts";
+import { useAction } from "../data.ts";
 import { describeTime, displayText, humanize } from "../format.ts";
-import { useAction } from "../hooks.ts";
 import { Controls, type Field, Fields, fieldsOf, schemaOf, valuesOf } from "./fields.tsx";
 import { Failure } from "./states.tsx";
 

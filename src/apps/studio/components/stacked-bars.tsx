@@ -1,3 +1,4 @@
+import "./stacked-bars.css";
 /** One bar: a value for each series. One that `isMarked` has a dashed line before it. */
 export interface Bar {
   label: string;

@@ -1,5 +1,6 @@
 import type { ComponentChildren } from "preact";
-import type { Loaded } from "../hooks.ts";
+import { useLayoutEffect, useRef } from "preact/hooks";
+import type { Loaded } from "../data.ts";
 
 export const Status = ({ of }: { of: string }) => <span class={`status ${of}`}>{of}</span>;
 
@@ -50,21 +51,29 @@ export function Figures({ of }: { of: Record<string, string | false | undefined>
   );
 }
 
-/** A table that scrolls by itself on a narrow screen. The columns from `numbersFrom` on are set to the right. */
+/** A table. On a phone its rows are stacked or, with `scrolls`, it scrolls sideways. The columns from `numbersFrom` on are set to the right. */
 export function Table({
   label,
   head,
   numbersFrom = 99,
+  scrolls,
   children,
 }: {
   label: string;
   head: string[];
   numbersFrom?: number;
+  scrolls?: boolean;
   children: ComponentChildren;
 }) {
+  const body = useRef<HTMLTableSectionElement>(null);
+  useLayoutEffect(() => {
+    for (const { cells } of body.current?.rows ?? [])
+      for (const cell of cells)
+        if (head[cell.cellIndex] && cell.colSpan === 1) cell.dataset.label = head[cell.cellIndex];
+  });
   return (
     // biome-ignore lint/a11y/noNoninteractiveTabindex: what scrolls has to be within reach of the keyboard
-    <section class="card table" aria-label={label} tabIndex={0}>
+    <section class={scrolls ? "card table" : "card table stacked"} aria-label={label} tabIndex={0}>
       <table>
         <thead>
           <tr>
@@ -75,7 +84,7 @@ export function Table({
             ))}
           </tr>
         </thead>
-        <tbody>{children}</tbody>
+        <tbody ref={body}>{children}</tbody>
       </table>
     </section>
   );

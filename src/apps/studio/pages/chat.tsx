@@ -1,13 +1,15 @@
+import "./chat.css";
 import { useEffect, useRef, useState } from "preact/hooks";
 import { parseLossless } from "../../../util/long-numbers.ts";
 import type { AgentInfo } from "../../server/routes/inspect.ts";
-import { api, linkTo, type Me } from "../api.ts";
+import { linkTo } from "../address.ts";
+import { api, type Me } from "../api.ts";
 import { Exchange } from "../components/exchange.tsx";
 import { Controls, fieldsOf, schemaOf, valuesOf } from "../components/fields.tsx";
 import { Await, Empty, Failure } from "../components/states.tsx";
 import { Transcript } from "../components/transcript.ts";
+import { useAction, useData } from "../data.ts";
 import { ago, titleOf } from "../format.ts";
-import { useAction, useLoad } from "../hooks.ts";
 
 const newDraft = () => crypto.getRandomValues(new Uint32Array(3)).join("");
 /** How many of a thread's latest runs are shown. */
@@ -15,16 +17,18 @@ const SHOWN = 200;
 const hasThread = (run: Transcript | undefined) => run !== undefined && !run.isOver && !run.hasLeftThread;
 
 export function ChatPage({ agentName, threadId, me }: { agentName?: string; threadId?: string; me: Me }) {
-  const agents = useLoad(api.agents, []);
+  const agents = useData(["agents"], api.agents);
   const named = (wanted: string | undefined) => agents.value?.find(({ name }) => name === wanted);
   // A link from an operator's run names no agent, so the thread's own runs say which it is.
   const isUnknown = threadId !== undefined && agents.value !== undefined && !named(agentName);
-  const earlier = useLoad(async () => (isUnknown ? api.runs({ threadId, limit: SHOWN }) : []), [isUnknown, threadId]);
+  const earlier = useData(["thread-agent", threadId], () => api.runs({ threadId, limit: SHOWN }), {
+    enabled: isUnknown,
+  });
   const agent = named(agentName) ?? named(earlier.value?.find((run) => named(run.agent))?.agent) ?? agents.value?.[0];
-  const threads = useLoad(
+  const threads = useData(
+    ["threads", agent?.name, threadId],
     async () => (agent ? (await api.threads({ agent: agent.name, limit: 12 })).map(({ latestRun }) => latestRun) : []),
-    [agent?.name, threadId],
-    5000,
+    { every: 5000 },
   );
   return (
     <Await loaded={agents}>
@@ -69,10 +73,10 @@ export function ChatPage({ agentName, threadId, me }: { agentName?: string; thre
 }
 
 function Thread({ agent, threadId, me }: { agent: AgentInfo; threadId: string | undefined; me: Me }) {
-  const runs = useLoad(
+  const runs = useData(
+    ["thread", threadId],
     async () => (threadId ? (await api.runs({ threadId, limit: SHOWN })).filter((run) => !run.dropped).reverse() : []),
-    [],
-    threadId ? 5000 : undefined,
+    { every: threadId ? 5000 : undefined },
   );
   const { transcripts, error: streamError } = useTranscripts(threadId, runs.reload);
   const { isBusy, error, act } = useAction();

@@ -1,18 +1,22 @@
+import "./evals.css";
 import { useState } from "preact/hooks";
 import { EVAL } from "../../../features/evals/name.ts";
 import type { Digest } from "../../../features/evals/report.ts";
 import { describeErrors, tablesOf } from "../../../features/evals/reports/tables.ts";
 import type { ListedRun } from "../../../index.ts";
 import { counted } from "../../../util/format.ts";
-import { api, linkTo } from "../api.ts";
+import { linkTo } from "../address.ts";
+import { api } from "../api.ts";
 import { Await, Empty, Status, Table } from "../components/states.tsx";
+import { useData } from "../data.ts";
 import { ago, displayText } from "../format.ts";
-import { useLoad } from "../hooks.ts";
 
 const MAX_CASES = 300;
 
 export function EvalsPage() {
-  const evals = useLoad(() => api.request<ListedRun[]>("GET", "evals", { query: { limit: 20 } }), [], 5000);
+  const evals = useData(["evals"], () => api.request<ListedRun[]>("GET", "evals", { query: { limit: 20 } }), {
+    every: 5000,
+  });
   const [picked, setPicked] = useState<string[]>();
   const ids =
     picked ??
@@ -83,7 +87,7 @@ async function merged(ids: string[]): Promise<Digest> {
 
 function SideBySide({ ids }: { ids: string[] }) {
   return (
-    <Await loaded={useLoad(() => merged(ids), [ids.join()])}>
+    <Await loaded={useData(["digest", ids], () => merged(ids))}>
       {(digest) => (
         <div class="even stack">
           <Errors {...digest} />

@@ -1,12 +1,14 @@
 import { useRef } from "preact/hooks";
 import type { InboxItem } from "../../server/requests.ts";
-import { linkTo, type Me } from "../api.ts";
+import { linkTo } from "../address.ts";
+import { api, type Me } from "../api.ts";
 import { RequestCard } from "../components/request-card.tsx";
 import { Await, Empty } from "../components/states.tsx";
+import { useData } from "../data.ts";
 import { ago, displayText, ownerLabel } from "../format.ts";
-import type { Loaded } from "../hooks.ts";
 
-export function InboxPage({ inbox, me }: { inbox: Loaded<InboxItem[]>; me: Me }) {
+export function InboxPage({ me }: { me: Me }) {
+  const inbox = useData(["requests"], () => api.inbox(), { every: 2000 });
   // A card that vanished would slide the next one's button under the finger, so each keeps its place while the page is open.
   const seen = useRef(new Map<string, InboxItem>());
   for (const item of inbox.value ?? []) seen.current.set(item.id, item);

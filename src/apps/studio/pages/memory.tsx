@@ -2,15 +2,15 @@ import { useState } from "preact/hooks";
 import type { Entry } from "../../../features/memory/index.ts";
 import { api, type Me } from "../api.ts";
 import { Await, Empty, Failure, Status, Table } from "../components/states.tsx";
+import { useAction, useData } from "../data.ts";
 import { ago, displayText, humanize, ownerLabel } from "../format.ts";
-import { useAction, useLoad } from "../hooks.ts";
 
 const KINDS = { semantic: "fact", episodic: "episode", procedural: "rule" };
 const PAGE = 200;
 
 export function MemoryPage({ me }: { me: Me }) {
   const [[search, setSearch], [userId, setUserId]] = [useState(""), useState("")];
-  const entries = useLoad(() => api.memory({ search, userId, limit: PAGE }), [search, userId]);
+  const entries = useData(["memory", search, userId], () => api.memory({ search, userId, limit: PAGE }));
   const { isBusy, error, act } = useAction();
   const forget = (entry: Entry) =>
     confirm(`Forget this for good?\n\n${entry.text.slice(0, 300)}`) &&

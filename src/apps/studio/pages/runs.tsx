@@ -1,10 +1,11 @@
 import { useState } from "preact/hooks";
 import type { RunStatus } from "../../../core/journal/events.ts";
 import type { ListedRun } from "../../../index.ts";
-import { api, linkTo, type Me } from "../api.ts";
+import { linkTo } from "../address.ts";
+import { api, type Me } from "../api.ts";
 import { Await, Empty, Status, Table } from "../components/states.tsx";
+import { useData } from "../data.ts";
 import { ago, describeCost, number, ownerLabel, titleOf } from "../format.ts";
-import { useLoad } from "../hooks.ts";
 
 const STATUSES = ["running", "paused", "queued", "done", "failed", "cancelled"];
 const PAGE = 50;
@@ -13,8 +14,10 @@ export function RunsPage({ me }: { me: Me }) {
   const [filter, setFilter] = useState<{ search?: string; status?: RunStatus; agent?: string }>({});
   /** The last run of each page before this one. */
   const [cursors, setCursors] = useState<string[]>([]);
-  const agents = useLoad(api.agents, []);
-  const runs = useLoad(() => api.runs({ ...filter, after: cursors.at(-1), limit: PAGE }), [filter, cursors], 2000);
+  const agents = useData(["agents"], api.agents);
+  const runs = useData(["runs", filter, cursors], () => api.runs({ ...filter, after: cursors.at(-1), limit: PAGE }), {
+    every: 2000,
+  });
   const change = ({ currentTarget: { name, value } }: { currentTarget: HTMLInputElement | HTMLSelectElement }) => {
     setFilter({ ...filter, [name]: value.trim() });
     setCursors([]);

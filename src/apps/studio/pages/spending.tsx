@@ -3,8 +3,8 @@ import type { SpendingRow } from "../../../core/journal/spending.ts";
 import { api } from "../api.ts";
 import { StackedBars } from "../components/stacked-bars.tsx";
 import { Await, Empty, Figures, Table } from "../components/states.tsx";
+import { useData } from "../data.ts";
 import { describeCost, dollars, number } from "../format.ts";
-import { useLoad } from "../hooks.ts";
 
 const DAY = 86_400_000;
 const MAX_SERIES = 5;
@@ -18,7 +18,7 @@ const costOf = (rows: SpendingRow[]) => {
 
 export function SpendingPage() {
   const [[days, setDays], [by, setBy]] = [useState(30), useState<"agent" | "model">("agent")];
-  const spent = useLoad(() => api.request<SpendingRow[]>("GET", "spending", { query: { days } }), [days]);
+  const spent = useData(["spending", days], () => api.request<SpendingRow[]>("GET", "spending", { query: { days } }));
   return (
     <div class="stack">
       <div class="title">

@@ -1,11 +1,12 @@
 import type { SentRequest } from "../../../core/thread/values.ts";
 import type { Span } from "../../../core/thread/view.ts";
 import { parseLossless } from "../../../util/long-numbers.ts";
-import { api, linkTo } from "../api.ts";
+import { linkTo } from "../address.ts";
+import { api } from "../api.ts";
 import { Controls, type Field, valuesOf } from "../components/fields.tsx";
 import { Failure } from "../components/states.tsx";
+import { useAction } from "../data.ts";
 import { displayText } from "../format.ts";
-import { useAction } from "../hooks.ts";
 
 /** Forks a run from a turn. Only edited fields are sent. */
 export function ForkForm({

@@ -1,12 +1,14 @@
+import "./page.css";
 import { useState } from "preact/hooks";
 import type { ListedRun, Run } from "../../../index.ts";
 import type { Trace } from "../../server/routes/inspect.ts";
-import { api, linkTo, type Me } from "../api.ts";
+import { linkTo } from "../address.ts";
+import { api, type Me } from "../api.ts";
 import { Markdown } from "../components/markdown.tsx";
 import { RequestCard } from "../components/request-card.tsx";
 import { Await, Failure, Figures, Status } from "../components/states.tsx";
+import { useAction, useData } from "../data.ts";
 import { describeCost, describeTime, displayText, number, ownerLabel } from "../format.ts";
-import { useAction, useLoad } from "../hooks.ts";
 import { ContextPlot } from "./context-plot.tsx";
 import { DiagramView } from "./diagram.tsx";
 import { SpanPanel } from "./span-panel.tsx";
@@ -14,7 +16,8 @@ import { Waterfall } from "./waterfall.tsx";
 
 export function RunPage({ id, me }: { id: string; me: Me }) {
   const [every, setEvery] = useState<number>();
-  const loaded = useLoad(
+  const loaded = useData(
+    ["run", id],
     async () => {
       const [run, trace] = await Promise.all([
         api.get(id),
@@ -25,8 +28,7 @@ export function RunPage({ id, me }: { id: string; me: Me }) {
       const others = mayHaveReports ? await api.runs({ threadId: run.threadId, agent: run.agent, limit: 200 }) : [];
       return { run, trace, reports: others.filter(({ reportFor }) => reportFor === id).reverse() };
     },
-    [id],
-    every,
+    { every },
   );
   return <Await loaded={loaded}>{(value) => <RunView {...value} me={me} reload={loaded.reload} />}</Await>;
 }

@@ -4,8 +4,8 @@ import type { SentRequest } from "../../../core/thread/values.ts";
 import type { Span } from "../../../core/thread/view.ts";
 import { api } from "../api.ts";
 import { Await, Failure, Figures } from "../components/states.tsx";
+import { useData } from "../data.ts";
 import { counted, describeCost, describeTime, displayText, number } from "../format.ts";
-import { useLoad } from "../hooks.ts";
 import { ForkForm } from "./fork-form.tsx";
 
 /** The latest messages of a prompt are shown at first. */
@@ -24,8 +24,10 @@ export function SpanPanel({ runId, span }: { runId: string; span: Span }) {
   const { path, kind, name, start, end, model, usage, error } = span;
   const [isForking, setForking] = useState(false);
   const get = <T,>(what: string) => api.request<T>("GET", `runs/${runId}/${what}`, { query: { path } });
-  const whole = useLoad(() => get<Span>("span"), [end]);
-  const prompt = useLoad(async () => (kind === "model" || usage ? get<SentRequest>("prompt") : undefined), []);
+  const whole = useData(["span", runId, path, end], () => get<Span>("span"));
+  const prompt = useData(["prompt", runId, path], () => get<SentRequest>("prompt"), {
+    enabled: kind === "model" || usage !== undefined,
+  });
   const { input, output } = whole.value ?? span;
   return (
     // biome-ignore lint/a11y/noNoninteractiveTabindex: what scrolls has to be within reach of the keyboard

@@ -1,55 +1,15 @@
-// Studio in real Chromium. With SHOTS=<folder> it also saves what each page looks like.
-import { readFileSync } from "node:fs";
-import { createRequire } from "node:module";
-import { join } from "node:path";
-import { chromium } from "playwright-core";
-import { afterAll, beforeAll, expect, onTestFinished, test, vi } from "vitest";
+import { expect, test, vi } from "vitest";
 import { MemoryStore } from "../../src/adapters/stores/memory.ts";
 import { evaluate } from "../../src/features/evals/index.ts";
 import { openMemory } from "../../src/features/memory/index.ts";
 import { replay, scriptedModel } from "../../src/features/testing/index.ts";
 import { escalate, reminders } from "../../src/features/toolkits/index.ts";
 import { agent, model } from "../../src/index.ts";
+import { visit } from "../support/browser.ts";
 import { desk as busyDesk, replies } from "../support/desk.ts";
 import { call, httpError, listen, spy } from "../support/helpers.ts";
 import { desk, dictated, serve } from "../support/server.ts";
 import { showcase } from "../support/showcase.ts";
-
-const AXE = readFileSync(createRequire(import.meta.url).resolve("axe-core/axe.min.js"), "utf8");
-let browser;
-beforeAll(async () => {
-  browser = await chromium.launch({
-    executablePath: "/usr/bin/chromium",
-    args: ["--no-sandbox", "--disable-background-networking"],
-  });
-});
-afterAll(() => browser.close());
-
-/** A page whose test fails on any error in its console, but for those that are `expected`. */
-async function visit(url, { expected = /^$/, ...options } = {}) {
-  const page = await browser.newPage({ viewport: { width: 1360, height: 900 }, ...options });
-  const errors = [];
-  page.on("pageerror", (error) => errors.push(error.message));
-  page.on(
-    "console",
-    (message) => message.type() === "error" && !expected.test(message.text()) && errors.push(message.text()),
-  );
-  page.setDefaultTimeout(20_000);
-  onTestFinished(() => page.close().then(() => expect(errors).toEqual([])));
-  await page.goto(url);
-  return Object.assign(page, {
-    see: (text) => page.getByText(text).first().waitFor(),
-    press: (name) => page.getByRole("button", { name, exact: true }).first().click(),
-    /** Holds the page to axe, and to the width of the screen. */
-    async audit(name) {
-      if (process.env.SHOTS) await page.screenshot({ path: join(process.env.SHOTS, `${name}.png`), fullPage: true });
-      const { violations } = await page.evaluate(`${AXE}; axe.run()`);
-      const serious = violations.filter(({ impact }) => impact === "serious" || impact === "critical");
-      expect(serious.map(({ id, nodes }) => `${name}: ${id} ${nodes[0].html}`)).toEqual([]);
-      expect(await page.evaluate("document.documentElement.scrollWidth <= innerWidth")).toBe(true);
-    },
-  });
-}
 
 test("chat, reload in the middle of the stream, approve, open the trace, fork and save as a test", async () => {
   const [writing, refund] = [dictated(), spy(({ amount }) => `paid ${amount}`, { needsApproval: true })];
