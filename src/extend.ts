@@ -51,10 +51,10 @@ export { isModel, type LanguageModel } from "./core/model/model.ts";
 export { listingOf, type Tariff } from "./core/model/price.ts";
 export { valuesAt } from "./core/policy/rules.ts";
 export { copyOf, importRuns, withoutClaims } from "./core/runtime/copy.ts";
-export { answerTo } from "./core/runtime/decide.ts";
 export { keptIn } from "./core/runtime/delete-hooks.ts";
 export { withoutWrites } from "./core/runtime/fork-interceptor.ts";
 export { tenantStore } from "./core/runtime/tenant-store.ts";
+export { answerTo } from "./core/runtime/typed-answer.ts";
 // Tools and schemas.
 export { isFileLike } from "./core/thread/files.ts";
 export { CALL_REASONS, describeIncomplete, isIncomplete } from "./core/thread/outcome.ts";
@@ -77,11 +77,12 @@ export {
   toolNameOf,
 } from "./core/thread/records.ts";
 export { toCallResult } from "./core/thread/results.ts";
+export type { Span } from "./core/thread/spans.ts";
 export { StandingWrites } from "./core/thread/standing-writes.ts";
 export { foldThread, isCut } from "./core/thread/state.ts";
 export { abridge } from "./core/thread/tokens.ts";
 export type { Block, Breakdown, Config, SentRequest, Setup } from "./core/thread/values.ts";
-export { type CallView, type RecordedRun, RunView, readRuns, recordPages, type Span } from "./core/thread/view.ts";
+export { type CallView, type RecordedRun, RunView, readRuns, recordPages } from "./core/thread/view.ts";
 export { Catalogue } from "./core/tool/catalogue.ts";
 export { type Parsed, validatorFor } from "./core/tool/schema.ts";
 export type { Asking, Awaitable } from "./core/tool/tool.ts";

@@ -35,6 +35,9 @@ const OUTAGES = new Set([
 export const PERMANENT_ERRORS =
   /^(refused|repetition|too_many_errors|empty_answer|output_truncated|invalid_output|call_rejected|call_in_text|blocked|invalid_plan|invalid_result|incomplete|context_overflow)$/;
 
+/** Whether resuming a run that has this error can come to anything else. A workflow that has undone its steps stays failed. */
+export const isResumable = ({ code, undone }: Failure): boolean => !undone && !PERMANENT_ERRORS.test(code);
+
 /** Every error that Stepwell raises. `code` is stable; the message names the cause and what to do next. */
 export class StepwellError extends Error {
   static {

@@ -143,3 +143,10 @@ function decoded(text: string): string {
 
 /** Whether work that ended with this error, or with none, is known to have been done. */
 export const tookEffect = (error: Failure | undefined): boolean => !error || error.code === "result_unencodable";
+
+/** The keys and values of some JSON, without its escapes, and without the objects that `skips` picks. */
+export function textsIn(value: unknown, skips?: (object: Record<string, unknown>) => boolean): string[] {
+  if (Array.isArray(value)) return value.flatMap((item) => textsIn(item, skips));
+  if (isObject(value)) return skips?.(value) ? [] : textsIn(Object.entries(value), skips);
+  return value === undefined || value === null ? [] : [String(value)];
+}

@@ -1,5 +1,3 @@
-import { hash as digest } from "node:crypto";
-
 /** Created on first use, because that takes some milliseconds. */
 let graphemes: Intl.Segmenter | undefined;
 
@@ -24,9 +22,6 @@ export const decodeUtf = (bytes: Uint8Array): string =>
 
 /** Like {@link decodeUtf}, with every line ending turned into `\n`. */
 export const decodeText = (bytes: Uint8Array): string => decodeUtf(bytes).replace(/\r\n?/g, "\n");
-
-/** The first `length` hexadecimal digits of a text's SHA-256. */
-export const hash = (text: string, length = 64): string => digest("sha256", text).slice(0, length);
 
 /** The source of a regular expression that matches exactly `text`. */
 export const escapeRegExp = (text: string): string => text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");

@@ -1,6 +1,6 @@
 import { scriptedModel } from "../../src/features/testing/index.ts";
 import { agent, tool, workflow } from "../../src/index.ts";
-import { hash } from "../../src/util/text.ts";
+import { hash } from "../../src/util/hash.ts";
 import { call, calls, httpError } from "./helpers.ts";
 
 export const photo = (n) => ({

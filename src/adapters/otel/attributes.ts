@@ -1,8 +1,8 @@
 import type { Attributes } from "@opentelemetry/api";
 import type { Usage } from "../../core/journal/usage.ts";
 import type { Message, ReplyPart } from "../../core/model/messages.ts";
+import type { Span } from "../../core/thread/spans.ts";
 import type { SentRequest } from "../../core/thread/values.ts";
-import type { Span } from "../../core/thread/view.ts";
 import { asText } from "../../util/json.ts";
 import { clip } from "../../util/text.ts";
 import { loggedToolName } from "./logs.ts";

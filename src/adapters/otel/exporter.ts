@@ -5,8 +5,8 @@ import type { Store } from "../../core/journal/store.ts";
 import { loadFiles } from "../../core/thread/loader.ts";
 import { isModelRequest } from "../../core/thread/records.ts";
 import type { Run } from "../../core/thread/run.ts";
+import type { Span } from "../../core/thread/spans.ts";
 import type { SentRequest } from "../../core/thread/values.ts";
-import type { Span } from "../../core/thread/view.ts";
 import { inputText, RunView, readRuns } from "../../core/thread/view.ts";
 import { blank, markedSecrets } from "../../util/secrets.ts";
 import { contentOf, describe, MAX_CONTENT } from "./attributes.ts";
@@ -108,6 +108,7 @@ export async function openExporter(options: OtelOptions): Promise<Otel> {
     emit(
       {
         path: "",
+        status: run.error ? "failed" : "done",
         kind,
         name: run.agent,
         start: run.createdAt,

@@ -1,4 +1,4 @@
-import { hash } from "../../util/text.ts";
+import { hash } from "../../util/hash.ts";
 
 /** A run's trace follows from its id, so that every process that executes the run adds to the same one. */
 export const traceIdOf = (runId: string): string => hash(`trace ${runId}`, 32);

@@ -73,17 +73,17 @@ export function* eraseFromAudit(subject: DataSubject): Work<void> {
 
 type Row = Pick<AuditEntry, "id"> & { tenant: string; facts: string; details: string | null; outcome: string | null };
 
-function* list({ tenantId, threadId, since, after, limit = UNLIMITED }: AuditQuery): Work<AuditEntry[]> {
+function* list({ tenantId, threadId, since, after, newestFirst, limit = UNLIMITED }: AuditQuery): Work<AuditEntry[]> {
   const conditions: [string, Value | undefined][] = [
     // With a thread, the index of threads is the narrower one.
     [threadId === undefined ? "tenant = ?" : "tenant || '' = ?", tenantColumn(tenantId)],
     ["thread = ?", threadId === undefined ? undefined : subjectKey({ threadId })],
     ["at >= ?", since],
-    ["n > (SELECT n FROM decisions WHERE id = ?)", after],
+    [`n ${newestFirst ? "<" : ">"} (SELECT n FROM decisions WHERE id = ?)`, after],
   ];
   const given = conditions.filter((condition): condition is [string, Value] => condition[1] !== undefined);
   const where = given.map(([sql]) => sql).join(" AND ") || "true";
-  const sql = `SELECT id, tenant, facts, details, outcome FROM decisions WHERE ${where} ORDER BY n LIMIT ?`;
+  const sql = `SELECT id, tenant, facts, details, outcome FROM decisions WHERE ${where} ORDER BY n ${newestFirst ? "DESC" : ""} LIMIT ?`;
   return (yield* all<Row>(sql, ...given.map(([, value]) => value), limit)).map((row) => ({
     id: row.id,
     tenantId: row.tenant ? JSON.parse(row.tenant) : undefined,

@@ -1,6 +1,6 @@
 import type { JournalEvent } from "../../core/journal/events.ts";
 import type { Deferral } from "../../core/journal/store.ts";
-import { hash } from "../../util/text.ts";
+import { hash } from "../../util/hash.ts";
 
 /** Strings at least this long are stored once, by hash. */
 const LARGE = 8192;

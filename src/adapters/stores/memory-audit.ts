@@ -31,8 +31,9 @@ export class MemoryAudit implements Audit {
         entry.details = undefined;
   }
 
-  async list({ tenantId, threadId, since = -Infinity, after, limit }: AuditQuery): Promise<AuditEntry[]> {
+  async list({ tenantId, threadId, since = -Infinity, after, newestFirst, limit }: AuditQuery): Promise<AuditEntry[]> {
     const entries = this.#rows.map(({ entry }) => entry);
+    if (newestFirst) entries.reverse();
     const start = after === undefined ? 0 : entries.findIndex(({ id }) => id === after) + 1 || entries.length;
     const isWanted = (entry: AuditEntry) =>
       isOfTenant(entry, tenantId) &&

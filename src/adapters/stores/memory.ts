@@ -9,14 +9,13 @@ import {
   fulfilledBy,
   inboxChange,
   isIndexed,
-  lower,
   releasesOf,
   subjectKey,
   summarise,
   winsClaim,
-  wordsOf,
 } from "../../core/journal/indexes.ts";
 import { announcementsIn, LOCAL_AGE } from "../../core/journal/outbox.ts";
+import { hasTerms, termsAddedBy, termsWanted } from "../../core/journal/search.ts";
 import { signalChanges } from "../../core/journal/signals.ts";
 import { type SpendingQuery, type SpendingRow, SpendingTotals, spendingChanges } from "../../core/journal/spending.ts";
 import type {
@@ -51,6 +50,8 @@ interface MemoryRun {
   events: string[];
   requestIds: string[];
   sources?: string[];
+  /** Its search terms, as of this many events. */
+  terms?: { length: number; all: string[] };
 }
 
 interface MemoryThread extends Omit<StoredThread, "isIdle"> {
@@ -215,11 +216,13 @@ export class MemoryStore implements Store {
     const source = query.derivedFrom && subjectKey(query.derivedFrom);
     const rows = runs.flatMap(({ summary, sources }) => (!source || sources?.includes(source) ? summary : []));
     const isHead = ({ id, threadId }: RunSummary) => this.#threads.get(threadId)?.head === this.#runs.get(id)?.n;
+    const wanted = query.search?.trim() ? termsWanted(query.search, !query.skipsErrors) : undefined;
     return page(
       query.newestFirst ? rows.reverse() : rows,
       query,
       (row) =>
         matches(row, query) &&
+        (!wanted || hasTerms(this.#termsOf(row.id), wanted)) &&
         (query.origin === undefined || this.#threads.get(row.threadId)?.origin === query.origin) &&
         (query.dueBy === undefined || row.status === "background" || isHead(row)),
     );
@@ -263,6 +266,14 @@ export class MemoryStore implements Store {
     checkpoints?.set(name, { body, parts });
   }
 
+  /** They are worked out when a search first needs them, so runs that nobody searches pay nothing. */
+  #termsOf(runId: string): string[] {
+    const run = this.#runs.get(runId) as MemoryRun;
+    const { length } = run.events;
+    if (run.terms?.length !== length) run.terms = { length, all: termsAddedBy(runId, JSON.parse(`[${run.events}]`)) };
+    return run.terms.all;
+  }
+
   async requests(query: RequestQuery): Promise<Request[]> {
     const all = [...this.#requests.values()].map(({ request }) => request);
     return page(
@@ -285,10 +296,10 @@ export class MemoryStore implements Store {
   }
 
   async spending({ tenantId, since }: SpendingQuery): Promise<SpendingRow[]> {
-    const totals = new SpendingTotals();
-    for (const { tenantId: own, ...row } of this.#spending.values())
-      if (row.day >= since && isOfTenant({ tenantId: own }, tenantId)) totals.add(row);
-    return [...totals].sort(([a], [b]) => (a < b ? -1 : 1)).map(([, row]) => row);
+    return [...this.#spending.values()]
+      .filter((row) => row.day >= since && isOfTenant(row, tenantId))
+      .sort((a, b) => a.day.localeCompare(b.day))
+      .map((row) => ({ ...row }));
   }
 
   async claim(key: string): Promise<Claim | undefined> {
@@ -368,11 +379,10 @@ const copy = <T>(value: T): T => JSON.parse(JSON.stringify(value));
 const keyOf = ({ agent, tenantId, userId, key }: RunSummary) => JSON.stringify([agent, tenantId, userId ?? "", key]);
 
 function matches(row: RunSummary, query: RunQuery): boolean {
-  const { search } = query;
   return (
     isOfTenant(row, query.tenantId) &&
     (["agent", "userId", "key"] as const).every((name) => query[name] === undefined || query[name] === row[name]) &&
-    (!search || wordsOf(row).some((words) => words.includes(lower(search)))) &&
+    row.agent.endsWith(query.agentSuffix ?? "") &&
     (query.ids?.includes(row.id) ?? true) &&
     (query.status?.includes(row.status) ?? true) &&
     (query.dueBy === undefined || (row.dueAt !== undefined && row.dueAt <= query.dueBy))

@@ -1,27 +1,22 @@
 // The table `spending` of the SQL stores.
 
 import type { RunSummary } from "../../core/journal/indexes.ts";
-import {
-  type SpendingChange,
-  type SpendingQuery,
-  type SpendingRow,
-  SpendingTotals,
-  spendingChanges,
-} from "../../core/journal/spending.ts";
+import { type SpendingQuery, type SpendingRow, SpendingTotals, spendingChanges } from "../../core/journal/spending.ts";
+import { spenderKey, spenderOf } from "../../core/journal/usage.ts";
 import { all, type Dialect, TYPES, type Value, type Work } from "./sql.ts";
 import { tenantColumn } from "./tenant-column.ts";
 
 const json = JSON.stringify;
-const KEY = "tenant, day, agent, model, shard";
+const KEY = "tenant, day, agent, model, origin, shard";
 const FIGURES = ["runs", "input", "output", "usd", "unpriced"];
 
 /**
- * Creates the table. `agent` and `model` are JSON. PostgreSQL locks a row until its commit is flushed, so there a total is
+ * Creates the table. `agent` and `model`, which is a `spenderKey`, are JSON. PostgreSQL locks a row until its commit is flushed, so there a total is
  * spread over several rows by `shard`, and runs that end together seldom wait for each other.
  */
 export const spendingTable = (dialect: Dialect): string => `
 CREATE TABLE spending (
-  tenant TEXT, day TEXT, agent TEXT, model TEXT, shard INTEGER, ${FIGURES.map((name) => `${name} ${TYPES[dialect].real} NOT NULL`).join(", ")},
+  tenant TEXT, day TEXT, agent TEXT, model TEXT, origin TEXT, shard INTEGER, ${FIGURES.map((name) => `${name} ${TYPES[dialect].real} NOT NULL`).join(", ")},
   PRIMARY KEY (${KEY})
 )${dialect === "sqlite" ? " WITHOUT ROWID" : ""};
 CREATE INDEX spending_day ON spending (day);`;
@@ -31,12 +26,13 @@ export const addingTo = (table: string, rows: string): string => `INSERT INTO ${
   ON CONFLICT (${KEY}) DO UPDATE SET ${FIGURES.map((name) => `${name} = total.${name} + excluded.${name}`).join(", ")}`;
 
 /** A change as a row of the table. */
-export const spendingRow = (change: SpendingChange, shard = 0): Record<string, Value> => ({
+export const spendingRow = (change: SpendingRow, shard = 0): Record<string, Value> => ({
   ...{
     tenant: tenantColumn(change.tenantId ?? null),
     day: change.day,
     agent: json(change.agent),
-    model: json(change.model),
+    model: json(spenderKey(change.model, change.subAgent)),
+    origin: change.origin,
     shard,
   },
   ...{
@@ -48,7 +44,7 @@ export const spendingRow = (change: SpendingChange, shard = 0): Record<string, V
   },
 });
 
-const ADD = addingTo("spending", "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)");
+const ADD = addingTo("spending", "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)");
 
 /** Adds rows of the table to the totals. */
 export function* addSpending(rows: Iterable<Record<string, Value>>): Work<void> {
@@ -66,7 +62,7 @@ export function totalsOf(runs: Iterable<{ summary: string }>): Record<string, Va
 /** Moves the totals that have no tenant to one. */
 export function* assignSpending(tenant: string): Work<void> {
   yield* all(
-    addingTo("spending", `SELECT ?, day, agent, model, shard, ${FIGURES} FROM spending WHERE tenant = ''`),
+    addingTo("spending", `SELECT ?, day, agent, model, origin, shard, ${FIGURES} FROM spending WHERE tenant = ''`),
     tenant,
   );
   yield* all("DELETE FROM spending WHERE tenant = ''");
@@ -75,11 +71,16 @@ export function* assignSpending(tenant: string): Work<void> {
 /** See `Store.spending`. `table` is its name. */
 export function* listSpending({ tenantId, since }: SpendingQuery, table = "spending"): Work<SpendingRow[]> {
   const tenant = tenantColumn(tenantId);
-  const rows = yield* all<SpendingRow>(
-    `SELECT day, agent, model, sum(runs) AS runs, sum(input) AS "inputTokens", sum(output) AS "outputTokens", sum(usd) AS usd,
+  const rows = yield* all<SpendingRow & { tenant: string }>(
+    `SELECT tenant, day, agent, model, origin, sum(runs) AS runs, sum(input) AS "inputTokens", sum(output) AS "outputTokens", sum(usd) AS usd,
      sum(unpriced) AS unpriced FROM ${table} WHERE ${tenant === undefined ? "" : "tenant = ? AND"} day >= ?
-     GROUP BY day, agent, model ORDER BY day, agent, model`,
+     GROUP BY day, tenant, agent, model, origin ORDER BY day, tenant, agent, model, origin`,
     ...(tenant === undefined ? [since] : [tenant, since]),
   );
-  return rows.map((row) => ({ ...row, agent: JSON.parse(row.agent), model: JSON.parse(row.model) }));
+  return rows.map(({ tenant, ...row }) => ({
+    ...row,
+    tenantId: tenant === "" ? undefined : JSON.parse(tenant),
+    agent: JSON.parse(row.agent),
+    ...spenderOf(JSON.parse(row.model)),
+  }));
 }

@@ -24,6 +24,7 @@ import { unpack } from "./blobs.ts";
 import { sqlBudgets } from "./budgets-sql.ts";
 import { placeOf } from "./location.ts";
 import { listSchedules, swapSchedule } from "./schedules-sql.ts";
+import { matchOf } from "./search-sql.ts";
 import { SqlSignals } from "./signals-sql.ts";
 import { listSpending } from "./spending-sql.ts";
 import { all, type Work } from "./sql.ts";
@@ -130,6 +131,7 @@ export class SqliteStore implements Store {
           db.run(`DELETE FROM ${table} WHERE run IN ${runs}`, thread);
         for (const table of ["steered", "checkpoints", "checkpoint_parts", "checkpoint_terms"])
           db.run(`DELETE FROM ${table} WHERE thread = ${THREAD}`, thread);
+        db.run("DELETE FROM run_terms WHERE rowid IN (SELECT n FROM runs WHERE thread = ?)", thread);
         db.run("DELETE FROM threads WHERE id = ?", thread);
         db.run("DELETE FROM runs WHERE thread = ?", thread);
         return true;
@@ -254,10 +256,8 @@ export class SqliteStore implements Store {
 
   async runs(query: RunQuery): Promise<RunSummary[]> {
     // Only a process that writes asks for these.
-    if (query.dueBy !== undefined || query.derivedFrom || query.origin) await this.#write(() => {});
+    if (query.dueBy !== undefined || query.derivedFrom || query.origin || query.search) await this.#write(() => {});
     const fromHead = isFromHead(query) && (await this.#use(() => this.#hasThreads()));
-    // As it stands in JSON, where a NUL is no trouble.
-    const pattern = query.search && `%${json(query.search).slice(1, -1).replace(/[%_^]/g, "^$&")}%`;
     const isNarrow = [query.threadId, query.key, query.idPrefix, query.ids, query.derivedFrom].some(
       (each) => each !== undefined,
     );
@@ -279,13 +279,14 @@ export class SqliteStore implements Store {
       ],
       ["key = ?", json(query.key)],
       ["status IN (SELECT value FROM json_each(?))", json(query.status)],
-      // The first test is the quick one, and the second leaves out the names of the fields.
-      ["summary LIKE ? ESCAPE '^'", pattern || undefined],
-      ["(id || thread || agent || user || (summary -> '$.title')) LIKE ? ESCAPE '^'", pattern || undefined],
+      ["instr(agent, ?) > 0", json(query.agentSuffix)?.slice(1)],
+      [`${isNarrow ? "+" : ""}n IN (SELECT rowid FROM run_terms WHERE run_terms MATCH ?)`, matchOf("sqlite", query)],
       // The subquery makes SQLite search the few due runs, where it would otherwise walk all runs in order.
+      // Without INDEXED BY, newer versions build a temporary index of all runs each time.
       [
         `n IN (WITH given AS (SELECT ? AS due) SELECT head FROM given CROSS JOIN threads WHERE due_at <= due
-         UNION ALL SELECT n FROM given CROSS JOIN runs WHERE status = 'background' AND due_at <= due)`,
+         UNION ALL SELECT n FROM given CROSS JOIN runs INDEXED BY runs_background
+         WHERE status = 'background' AND due_at <= due)`,
         query.dueBy,
       ],
       ["n >= (SELECT head FROM threads WHERE id = ?)", fromHead ? json(query.threadId) : undefined],

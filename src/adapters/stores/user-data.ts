@@ -4,7 +4,7 @@ import { type DataSubject, type DroppedRuns, type RunSummary, subjectKey } from 
 import { LOCAL_AGE, type Topic } from "../../core/journal/outbox.ts";
 import { RECENT } from "../../core/journal/store.ts";
 import { tenantSuffix } from "../../core/journal/tenants.ts";
-import { hash } from "../../util/text.ts";
+import { hash } from "../../util/hash.ts";
 import { eraseFromAudit } from "./audit-sql.ts";
 import { eraseFromChannels, pruneFromChannels } from "./channel-tables.ts";
 import { expire } from "./outbox-sql.ts";

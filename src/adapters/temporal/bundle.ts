@@ -3,7 +3,7 @@ import { join } from "node:path";
 import type { Logger } from "@temporalio/worker";
 import { ownFile, resolveFile } from "../../util/files/package.ts";
 import { saveFile } from "../../util/files/save.ts";
-import { hash } from "../../util/text.ts";
+import { hash } from "../../util/hash.ts";
 import { cacheFolder } from "../local/host.ts";
 
 /**

@@ -2,7 +2,7 @@ import { isOver } from "../../core/journal/events.ts";
 import type { RunSummary } from "../../core/journal/indexes.ts";
 import type { RunChange } from "../../core/journal/outbox.ts";
 import type { Scheduler, SchedulerConnection } from "../../core/runtime/scheduler.ts";
-import { hash } from "../../util/text.ts";
+import { hash } from "../../util/hash.ts";
 import { explain } from "./errors.ts";
 import type { TemporalOptions } from "./options.ts";
 import { importSdk } from "./sdk.ts";

@@ -6,9 +6,10 @@ import type { RunSummary } from "../../core/journal/indexes.ts";
 import { findRequest } from "../../core/journal/store.ts";
 import { toListed } from "../../core/thread/run.ts";
 import { messageOf, StepwellError } from "../../util/errors.ts";
-import { hash } from "../../util/text.ts";
+import { hash } from "../../util/hash.ts";
+import { eventsOfRun } from "../server/request-state.ts";
 import { type ChatContext, messageIdOf } from "./context.ts";
-import { eventsOfRun, isForApprovers, type RequestView, viewOf, within } from "./request-view.ts";
+import { isForApprovers, type RequestView, viewOf, within } from "./request-view.ts";
 import type { Post } from "./tables.ts";
 
 const BLANK = "This request has been deleted.";

@@ -4,13 +4,14 @@ import { LRUCache } from "lru-cache";
 import { codeOf } from "../../util/errors.ts";
 import { rateLimiter } from "../server/access.ts";
 import { submitMessage } from "../server/protocols/chat.ts";
+import { eventsOfRun } from "../server/request-state.ts";
 import { decidable, decideAs } from "../server/requests.ts";
 import type { Service } from "../server/service.ts";
 import { type NamedCaller, readNamedCaller, refusalOf, sessionOf } from "./callers.ts";
 import { cardOf, updateCards } from "./cards.ts";
 import type { ChatContext } from "./context.ts";
 import type { Person, Place } from "./platform.ts";
-import { decisionOf, eventsOfRun, isForApprovers } from "./request-view.ts";
+import { decisionOf, isForApprovers } from "./request-view.ts";
 
 /** A message that a person has written. */
 export interface Written {

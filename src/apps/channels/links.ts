@@ -11,13 +11,14 @@ import { isHttpUrl } from "../../util/text.ts";
 import type { Caller } from "../server/access.ts";
 import type { Channel, ChannelHost, Connection } from "../server/channel.ts";
 import { statusOf } from "../server/errors.ts";
+import { eventsOfRun } from "../server/request-state.ts";
 import { decidable, decideAs } from "../server/requests.ts";
 import { readBody } from "../server/route.ts";
 import { type NamedCaller, readNamedCaller, refusalOf, sessionOf } from "./callers.ts";
 import { noticePage, requestPage } from "./link-page.ts";
 import { locksIn } from "./lock.ts";
 import { checkName } from "./names.ts";
-import { decisionOf, eventsOfRun, isForApprovers, viewOf } from "./request-view.ts";
+import { decisionOf, isForApprovers, viewOf } from "./request-view.ts";
 
 /** The options of {@link approvalLinks}. */
 export interface LinkOptions {

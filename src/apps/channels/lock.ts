@@ -2,7 +2,7 @@ import { setTimeout as delay } from "node:timers/promises";
 import { acquireLease, systemHost } from "../../core/engine/lease.ts";
 import { leaseIdOf } from "../../core/journal/indexes.ts";
 import type { Store } from "../../core/journal/store.ts";
-import { hash } from "../../util/text.ts";
+import { hash } from "../../util/hash.ts";
 
 /** How long a silent process on another machine keeps a lock, and the longest pause between two tries, in milliseconds. */
 const TIMES = { lease: 20_000, poll: 250 };

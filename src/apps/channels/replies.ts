@@ -7,9 +7,9 @@ import { isBudgetRequest } from "../../core/limits/budget-request.ts";
 import { safeFailure } from "../../util/safe-error.ts";
 import { clip } from "../../util/text.ts";
 import { eventsOf } from "../server/events.ts";
+import { eventsOfRun } from "../server/request-state.ts";
 import { type ChatContext, messageIdOf } from "./context.ts";
 import type { Place } from "./platform.ts";
-import { eventsOfRun } from "./request-view.ts";
 
 type Reply = [key: string, text: string];
 

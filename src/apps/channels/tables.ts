@@ -9,7 +9,7 @@ import { tenantColumn } from "../../adapters/stores/tenant-column.ts";
 import { type DataSubject, type StoredThread, subjectKey } from "../../core/journal/indexes.ts";
 import type { Store } from "../../core/journal/store.ts";
 import { StepwellError } from "../../util/errors.ts";
-import { hash } from "../../util/text.ts";
+import { hash } from "../../util/hash.ts";
 import type { Place } from "./platform.ts";
 
 /** A reply or a card that has been posted or, if it has no `message`, may have been. */

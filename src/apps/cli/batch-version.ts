@@ -3,8 +3,8 @@ import { configOf } from "../../core/agent/agent.ts";
 import { agentOf } from "../../core/agent/define.ts";
 import { type Definition, familyOf, requireDefinition } from "../../core/call/definition.ts";
 import type { Runnable } from "../../index.ts";
+import { hash } from "../../util/hash.ts";
 import { canonical } from "../../util/json.ts";
-import { hash } from "../../util/text.ts";
 import type { Launch } from "./launch.ts";
 
 /** A hash that changes with the agent's file, its model, and the instructions, settings and tools that it imports. */

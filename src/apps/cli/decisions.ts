@@ -1,6 +1,6 @@
 import { userInfo } from "node:os";
 import type { JSONSchema7 } from "@ai-sdk/provider";
-import { answerTo } from "../../core/runtime/decide.ts";
+import { answerTo } from "../../core/runtime/typed-answer.ts";
 import type { Decision, Request, Runtime } from "../../index.ts";
 import { messageOf, StepwellError } from "../../util/errors.ts";
 import { describeTime } from "../../util/format.ts";

@@ -2,7 +2,7 @@ import { addUsage } from "../../core/journal/usage.ts";
 import { loadRun } from "../../core/thread/checkpoint.ts";
 import { describeIncomplete } from "../../core/thread/outcome.ts";
 import type { LiveRun, Run } from "../../index.ts";
-import { PERMANENT_ERRORS } from "../../util/errors.ts";
+import { isResumable } from "../../util/errors.ts";
 import { describeTime } from "../../util/format.ts";
 import { isScreen } from "../../util/progress.ts";
 import { awaitReports, withReports } from "./background.ts";
@@ -146,8 +146,7 @@ export function nextSteps(run: Run, flags: Flags): string[] {
     );
   }
   if (error) lines.push(`${paint("red", "error:")} ${oneLine(error.message, 1000)}`);
-  if (error && status !== "cancelled" && !error.undone && !PERMANENT_ERRORS.test(error.code))
-    lines.push(`To go on: ${resume}`);
+  if (error && status !== "cancelled" && isResumable(error)) lines.push(`To go on: ${resume}`);
   if (outcome === "incomplete" && stopReason !== "items-failed")
     lines.push(paint("yellow", oneLine(describeIncomplete("The run", stopReason), 300)));
   if (status === "queued") lines.push(`It waits for an earlier run of its thread. See: ${nextCommand("inbox", flags)}`);

@@ -1,13 +1,13 @@
 import { withoutSecrets } from "../../adapters/stores/location.ts";
 import { requestAt } from "../../core/context/requests.ts";
-import { isHeld, systemHost } from "../../core/engine/lease.ts";
 import { UNFINISHED } from "../../core/journal/events.ts";
-import { leaseIdOf, type RunSummary } from "../../core/journal/indexes.ts";
+import type { RunSummary } from "../../core/journal/indexes.ts";
 import type { Store } from "../../core/journal/store.ts";
 import { findRun, readHeader } from "../../core/journal/store.ts";
 import { requestsForPeople } from "../../core/runtime/inbox.ts";
 import { loadRun } from "../../core/thread/checkpoint.ts";
 import { toListed } from "../../core/thread/run.ts";
+import { displayStatusOf } from "../../core/thread/status.ts";
 import { type RecordedRun, RunView, readRuns } from "../../core/thread/view.ts";
 import { describeCost, describeTime } from "../../util/format.ts";
 import { withReports } from "./background.ts";
@@ -50,7 +50,7 @@ async function rowOf(store: Store, run: RunSummary): Promise<string[]> {
       : [(inputTokens + outputTokens).toLocaleString("en-US"), describeCost(run.usage)];
   return [
     run.id,
-    await shownStatus(store, run),
+    await displayStatusOf(store, run),
     (run.tenantId === undefined ? "" : `${oneLine(run.tenantId, 20)}/`) +
       oneLine(run.agent, 20) +
       (fork ? " (fork)" : isCopy ? " (copy)" : ""),
@@ -58,14 +58,6 @@ async function rowOf(store: Store, run: RunSummary): Promise<string[]> {
     ...used,
     label === undefined ? run.title : `(${oneLine(label, 120)})${header.operator ? ` ${run.title}` : ""}`.trim(),
   ];
-}
-
-/** A run that says it is running, and has no worker, has been killed. */
-async function shownStatus(store: Store, run: RunSummary): Promise<string> {
-  // The run list does not say whether a run in the background is executing.
-  const { status } = run.status === "background" ? await loadRun(store, run.id) : run;
-  const isKilled = status === "running" && !isHeld(await store.lease(leaseIdOf(run)), systemHost());
-  return isKilled ? "interrupted" : toListed(run).status;
 }
 
 /** `stepwell show`. */
@@ -81,13 +73,19 @@ export function show([prefix = ""]: string[], flags: Flags): Promise<number> {
     const thread = await readRuns(store, run.id);
     const view = new RunView(thread.at(-1) as RecordedRun);
     const diagnosis = (await import("../../features/evals/diagnose.ts")).diagnose(thread);
+    const status = await displayStatusOf(store, (await findRun(store, run.id)) as RunSummary);
     if (flags.json) {
       printJson({ ...run, diagnosis, events: view.events });
       return EXIT.done;
     }
-    const status = await shownStatus(store, (await findRun(store, run.id)) as RunSummary);
     const tenant = run.tenantId === undefined ? [] : [`tenant ${oneLine(run.tenantId, 40)}`];
-    const facts = [`run ${run.id}`, ...tenant, `thread ${oneLine(run.threadId, 40)}`, describeUsage(run.usage)];
+    const facts = [
+      `run ${run.id}`,
+      ...tenant,
+      `thread ${oneLine(run.threadId, 40)}`,
+      describeUsage(run.usage),
+      describeTime(view.duration),
+    ];
     print(
       `${paint("bold", oneLine(run.agent, 60), stdout)} · ${paint(STATUS_STYLES[status] ?? "yellow", status, stdout)} · ${facts.join(" · ")}`,
     );

@@ -1,10 +1,17 @@
 import { existsSync, statSync } from "node:fs";
-import { isAbsolute, relative, resolve } from "node:path";
 import { requireDefinition } from "../../core/call/definition.ts";
 import type { RunHeader } from "../../core/journal/events.ts";
 import type { Store } from "../../core/journal/store.ts";
 import { RunView } from "../../core/thread/view.ts";
-import { headerOf, type Recording, readRecording, record, subjectOf, toFile } from "../../features/replay/recording.ts";
+import {
+  headerOf,
+  pathsWithin,
+  type Recording,
+  readRecording,
+  record,
+  subjectOf,
+  toFile,
+} from "../../features/replay/recording.ts";
 import { replayed } from "../../features/replay/replay.ts";
 import { saveFile } from "../../util/files/save.ts";
 import { counted, describeTime } from "../../util/format.ts";
@@ -12,24 +19,9 @@ import { checkOverwrite, EXIT, type Flags, nextCommand, quote } from "./flags.ts
 import { type Launch, resolveId, withAgentsOf, withExistingStore } from "./launch.ts";
 import { oneLine, paint, print, printDiff, printJson, say } from "./terminal.ts";
 
-/** The paths of a launch from one folder, without those that lie outside it. */
-function pathsWithin(folder: string, { file, mcp }: Partial<Launch>): Pick<Launch, "file" | "mcp"> {
-  const within = (path: unknown) => {
-    const inner = typeof path === "string" ? relative(folder, resolve(folder, path)) : "..";
-    return inner.startsWith("..") || isAbsolute(inner) ? undefined : inner.replaceAll("\\", "/");
-  };
-  return { file: within(file), mcp: within(mcp) };
-}
-
 /** `stepwell show --export`. Without a file's name it prints, unless that would go to the screen. */
 export async function exportRun(store: Store, runId: string, flags: Flags): Promise<number> {
-  const recording = await record(store, runId);
-  const launch = headerOf(recording).launch as Launch | undefined;
-  const paths = launch && pathsWithin(launch.cwd, launch);
-  const text = toFile(
-    recording,
-    launch && (paths?.file || !launch.file) ? { ...paths, allowWrites: launch.allowWrites } : undefined,
-  );
+  const text = toFile(await record(store, runId));
   const file = typeof flags.export === "string" ? flags.export : process.stdout.isTTY ? `run-${runId}.json` : undefined;
   if (file === undefined) process.stdout.write(text);
   else {

@@ -3,7 +3,7 @@ import type { Usage } from "../../core/journal/usage.ts";
 import type { LiveEvent } from "../../core/thread/events.ts";
 import type { Breakdown } from "../../core/thread/values.ts";
 import type { Run } from "../../index.ts";
-import { dollars } from "../../util/format.ts";
+import { describeCost, dollars } from "../../util/format.ts";
 import { asText } from "../../util/json.ts";
 import { clip } from "../../util/text.ts";
 
@@ -56,11 +56,18 @@ export function printDiff(diff: string, margin = ""): void {
 export const printJson = (value: unknown): void => print(JSON.stringify(value, undefined, 2));
 
 /** Tokens and cost, in words. */
-export function describeUsage({ inputTokens, outputTokens, cacheReadTokens, usd, unreported }: Usage): string {
+export function describeUsage({
+  inputTokens,
+  outputTokens,
+  cacheReadTokens,
+  usd,
+  knownUsd,
+  unreported,
+}: Usage): string {
   if (inputTokens + outputTokens === 0) return unreported > 0 ? "usage unknown" : "no tokens";
   const number = (value: number) => value.toLocaleString("en-US");
   const cached = cacheReadTokens > 0 ? ` (${number(cacheReadTokens)} cached)` : "";
-  return `${number(inputTokens)} in${cached}, ${number(outputTokens)} out · ${dollars(usd)}`;
+  return `${number(inputTokens)} in${cached}, ${number(outputTokens)} out · ${knownUsd > 0 ? describeCost({ usd, knownUsd }) : dollars(usd)}`;
 }
 
 /** What a prompt is made of, in words. */

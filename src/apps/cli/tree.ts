@@ -1,7 +1,8 @@
 import type { JournalEvent } from "../../core/journal/events.ts";
 import { type LiveEvent, project } from "../../core/thread/events.ts";
 import { isAction } from "../../core/thread/records.ts";
-import { describeDecision, inputText, type RunView } from "../../core/thread/view.ts";
+import { describeDecision, type Span } from "../../core/thread/spans.ts";
+import { inputText, type RunView } from "../../core/thread/view.ts";
 import { describeTime } from "../../util/format.ts";
 import { asText } from "../../util/json.ts";
 import { labelOf } from "./run-labels.ts";
@@ -22,26 +23,24 @@ interface Node {
   /** Printed after the text, and never cut. */
   facts: string[];
   children: Node[];
-  /** When its running attempt began. The tree times each attempt, whereas a span covers them all. */
-  startedAt?: number;
+  /** The step that it stands for. */
+  span?: Span;
 }
 
 const { stdout } = process;
 
 /** A run's journal as the lines of a tree, with its answer in full below. */
-export function drawTree({ events, run }: RunView): string[] {
-  const tree = new Tree();
+export function drawTree({ events, run, spans }: RunView): string[] {
+  const tree = new Tree(spans);
   for (const event of events) tree.apply(event);
   const answer = run.status === "done" && run.text ? ["", sanitize(run.text)] : [];
   return [...draw(tree.root.children, ""), ...answer];
 }
 
 function draw(nodes: Node[], margin: string): string[] {
-  return nodes.flatMap(({ text, style, facts, children, startedAt }, index) => {
+  return nodes.flatMap(({ text, style, facts, children, span }, index) => {
     const isLast = index === nodes.length - 1;
-    const after = [...facts, ...(startedAt === undefined ? [] : ["unfinished"])]
-      .map((fact) => ` · ${oneLine(fact, 100)}`)
-      .join("");
+    const after = [...facts, ...(span ? factsOf(span) : [])].map((fact) => ` · ${oneLine(fact, 100)}`).join("");
     const shown = oneLine(text, Math.max(30, widthOf(stdout) - margin.length - after.length - 4));
     const line =
       paint("dim", `${margin}${isLast ? "└─" : "├─"} `, stdout) +
@@ -56,6 +55,12 @@ class Tree {
   /** By path, and by the id of a call or a request. */
   readonly #nodes = new Map<string, Node>();
 
+  readonly #spans: Map<string, Span>;
+
+  constructor(spans: readonly Span[]) {
+    this.#spans = new Map(spans.map((span) => [span.path, span]));
+  }
+
   apply(event: JournalEvent): void {
     if (event.type === "run-created" && event.input !== undefined && !labelOf(event))
       this.#add(this.root, `input: ${inputText(event.input, event.kind)}`);
@@ -69,10 +74,8 @@ class Tree {
   #show(event: LiveEvent, at: number): void {
     const parent = this.#nodes.get(event.scope ?? "") ?? this.root;
     const own = this.#nodes.get(("toolCallId" in event && event.toolCallId) || event.path);
-    const begin = (node: Node) => {
-      if (node.startedAt !== undefined) node.facts.push("tried again");
-      this.#nodes.set(event.path, Object.assign(node, { startedAt: at }));
-    };
+    const begin = (node: Node) =>
+      this.#nodes.set(event.path, Object.assign(node, { span: this.#spans.get(event.path) }));
     switch (event.type) {
       case "start-step": {
         const turn = own ?? this.#add(parent, `turn ${event.turn}`, "bold");
@@ -87,7 +90,6 @@ class Tree {
         const node = own ?? this.#add(parent, "", "yellow");
         node.text = `≡ ${describeCompaction(event)}`;
         node.facts.push(event.path);
-        end(node, at);
         if (event.how === "summary") this.#add(node, event.summary?.replace(/^.*\n/, "") ?? "", "dim");
         break;
       }
@@ -96,7 +98,6 @@ class Tree {
         break;
       case "finish-step":
         if (event.route) own?.facts.push(event.route.reason);
-        end(own, at);
         if (event.text.trim()) own?.children.splice(1, 0, { text: event.text, facts: [], children: [] });
         if (event.reasoning.trim())
           own?.children.splice(1, 0, { text: `∴ ${event.reasoning}`, style: "dim", facts: [], children: [] });
@@ -128,7 +129,6 @@ class Tree {
       case "tool-error":
       case "work-end": {
         const node = own ?? this.#add(parent, event.path, "cyan");
-        end(node, at);
         if (event.type === "tool-result")
           this.#add(node, `← ${event.repeat ? "(done before) " : ""}${asText(event.output ?? undefined)}`, "dim");
         else if (event.error) this.#add(node, `✗ ${event.error.message}`, "red");
@@ -148,7 +148,6 @@ class Tree {
         break;
       case "notice":
       case "warning":
-        if (event.type === "warning") end(own, at);
         this.#add(parent, `! ${event.type === "notice" ? event.text : event.message}`, "yellow");
         break;
     }
@@ -161,8 +160,14 @@ class Tree {
   }
 }
 
-function end(node: Node | undefined, at: number): void {
-  if (node?.startedAt === undefined) return;
-  node.facts.push(describeTime(at - node.startedAt));
-  node.startedAt = undefined;
+/** A failure needs no word here, since its error has a line of its own. */
+function factsOf({ status, attempts, duration, isCopied, isStubbed }: Span): string[] {
+  const facts = [
+    attempts && "tried again",
+    isCopied && "copied",
+    isStubbed && "not run",
+    status !== "done" && status !== "failed" && status,
+    duration !== undefined && describeTime(duration),
+  ];
+  return facts.filter((fact) => typeof fact === "string");
 }

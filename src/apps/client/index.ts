@@ -21,6 +21,7 @@ import type {
 import type { ServerEvent } from "../server/events.ts";
 import type { RunsDropped, RunUpdate } from "../server/protocols/history.ts";
 import type { UiMessage } from "../server/protocols/run-messages.ts";
+import type { RequestDetails } from "../server/request-details.ts";
 import type { InboxItem } from "../server/requests.ts";
 import type { AgentInfo } from "../server/routes/inspect.ts";
 import type { RunItem } from "../server/session.ts";
@@ -58,8 +59,9 @@ export class ApiError extends Error {
 }
 
 type ErrorBody = { error?: { code?: string; message?: string } };
-type Page = { limit?: number; after?: string };
-type InboxQuery = Pick<InboxFilter, "search" | "kind" | "agent" | "newestFirst">;
+/** A `tenantId` is for an admin of every tenant. */
+type Page = { tenantId?: string; limit?: number; after?: string };
+type InboxQuery = Pick<InboxFilter, "tenantId" | "search" | "kind" | "agent" | "newestFirst">;
 type ListQuery = Page & { agent?: string; userId?: string; origin?: "live" | "fork" | "eval"; search?: string };
 type RequestOptions = { query?: object; body?: unknown; signal?: AbortSignal };
 type FollowOptions = { last?: number; signal?: AbortSignal };
@@ -93,8 +95,8 @@ export function createClient({ url, token, tenantId, fetch: send = (url, init) =
     path: string,
     { query = {}, body, signal }: RequestOptions = {},
   ): Promise<Response> {
-    const given = Object.entries({ tenantId, ...query }).flatMap(([name, value]) =>
-      value === undefined || value === "" ? [] : `${name}=${part(value)}`,
+    const given = Object.entries({ ...query, tenantId: (query as Page).tenantId ?? tenantId }).flatMap(
+      ([name, value]) => (value === undefined || value === "" ? [] : `${name}=${part(value)}`),
     );
     const headers = {
       ...(token && { authorization: `Bearer ${token}` }),
@@ -218,11 +220,13 @@ export function createClient({ url, token, tenantId, fetch: send = (url, init) =
     /** How many requests the pages of `inbox()` hold. */
     inboxCount: async (query: InboxQuery = {}) =>
       (await request<{ count: number }>("GET", "requests/count", { query })).count,
+    /** Where a request stands, open or not, and what has become of its call. */
+    requestState: (requestId: string) => request<RequestDetails>("GET", `requests/${part(requestId)}`),
     /** Decides a request, and so continues its run. */
     decide: (requestId: string, body: Decision) =>
       request<Request & { alreadyDecided?: string }>("POST", `requests/${part(requestId)}`, { body }),
-    /** A page of the audit trail, the oldest first. For admins. */
-    decisions: (query: Page & { since?: string | number } = {}) =>
+    /** A page of the audit trail, the oldest first unless `newestFirst`. For admins. */
+    decisions: (query: Page & { since?: string | number; search?: string; newestFirst?: boolean } = {}) =>
       request<DecisionRecord[]>("GET", "decisions", { query }),
     /** Sends a signal, and so continues the run that waits for it. */
     signal: (name: string, payload?: unknown, options: Omit<SignalOptions, "tenantId"> = {}) =>
@@ -249,10 +253,12 @@ export function createClient({ url, token, tenantId, fetch: send = (url, init) =
     /** Adds a schedule, or replaces the one with its `id`. For admins. */
     schedule: (agent: string, input: unknown, options: Omit<ScheduleOptions, "tenantId" | "launch">) =>
       request<Schedule>("POST", "schedules", { body: { agent, input, ...options } }),
-    schedules: (query: Page & { agent?: string; threadId?: string; userId?: string } = {}) =>
+    schedules: (query: Page & { agent?: string; threadId?: string; userId?: string; search?: string } = {}) =>
       request<Schedule[]>("GET", "schedules", { query }),
     unschedule: (id: string) => request<{ deleted: boolean }>("DELETE", `schedules/${part(id)}`),
-    memory: (query: Page & { userId?: string; search?: string } = {}) => request<Entry[]>("GET", "memory", { query }),
+    memory: (
+      query: Page & { userId?: string; kind?: Entry["kind"]; pending?: boolean; words?: string; search?: string } = {},
+    ) => request<Entry[]>("GET", "memory", { query }),
     forget: (id: string, owner: { tenantId?: string; userId?: string } = {}) =>
       request<{ deleted: boolean }>("DELETE", `memory/${part(id)}`, {
         query: { tenantId: owner.tenantId ?? tenantId, userId: owner.userId },

@@ -11,6 +11,7 @@ import { AG_UI_ROUTES } from "./protocols/ag-ui.ts";
 import { OPENAI_ROUTES } from "./protocols/openai.ts";
 import { UI_STREAM_ROUTES } from "./protocols/ui-stream.ts";
 import { type Route, readJson, route, validate } from "./route.ts";
+import { CONVERSATION_ROUTES } from "./routes/conversation.ts";
 import { DECISION_ROUTES } from "./routes/decisions.ts";
 import { INSPECT_ROUTES } from "./routes/inspect.ts";
 import { MEMORY_ROUTES } from "./routes/memory.ts";
@@ -18,6 +19,7 @@ import { REQUEST_ROUTES } from "./routes/requests.ts";
 import { RUN_ROUTES } from "./routes/runs.ts";
 import { SCHEDULE_ROUTES } from "./routes/schedules.ts";
 import { SIGNAL_ROUTES } from "./routes/signals.ts";
+import { SPENDING_ROUTES } from "./routes/spending.ts";
 import { TAKEOVER_ROUTES } from "./routes/takeover.ts";
 import { THREAD_ROUTES } from "./routes/threads.ts";
 import type { Service } from "./service.ts";
@@ -28,7 +30,7 @@ import { studioPage } from "./studio.ts";
 /** Every route and protocol. */
 export const ROUTES: Route[] = [
   ...[RUN_ROUTES, REQUEST_ROUTES, SIGNAL_ROUTES, SCHEDULE_ROUTES, THREAD_ROUTES, TAKEOVER_ROUTES].flat(),
-  ...[DECISION_ROUTES, MEMORY_ROUTES, INSPECT_ROUTES].flat(),
+  ...[DECISION_ROUTES, MEMORY_ROUTES, INSPECT_ROUTES, CONVERSATION_ROUTES, SPENDING_ROUTES].flat(),
   ...[UI_STREAM_ROUTES, AG_UI_ROUTES, OPENAI_ROUTES, A2A_ROUTES].flat(),
   route({ at: "GET /v1/openapi.json", summary: "This document.", handle: () => openApi(ROUTES) }),
 ];

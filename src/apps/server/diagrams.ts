@@ -1,17 +1,17 @@
 import { z } from "zod";
-import type { RunView, Span } from "../../core/thread/view.ts";
+import type { Span, SpanStatus } from "../../core/thread/spans.ts";
+import type { RunView } from "../../core/thread/view.ts";
 
 /** A plan or a graph, with how far a run has come in it. */
 export interface Diagram {
   title: string;
   /** `path` is that of the node's latest span, if it has run. */
-  nodes: { id: string; label: string; state: "waiting" | "running" | "done" | "failed"; path?: string }[];
+  nodes: { id: string; label: string; state: SpanStatus | "not reached"; path?: string }[];
   edges: [from: string, to: string][];
 }
 
 function nodeOf(id: string, label: string, span: Span | undefined): Diagram["nodes"][number] {
-  const state = !span ? "waiting" : span.error ? "failed" : span.end === undefined ? "running" : "done";
-  return { id, label, state, path: span?.path };
+  return { id, label, state: span?.status ?? "not reached", path: span?.path };
 }
 
 /** The memo in which the plan pattern stores a plan that has passed its check. */

@@ -21,7 +21,12 @@ export type InboxItem = Request & { run: Pick<RunSummary, "agent" | "title" | "t
 const isForUser = ({ kind }: Request) => kind === "question" || kind === "client_tool";
 
 /** Whether a caller is told who has decided. */
-const seesApprovers = ({ caller }: Session) => caller.admin === true || isApprover(caller);
+export const seesApprovers = ({ caller }: Session): boolean => caller.admin === true || isApprover(caller);
+
+/** What an approver is told of a request's run. */
+export const aboutRun = ({ agent, title, tenantId, userId, threadId }: RunSummary): InboxItem["run"] => ({
+  ...{ agent, title, tenantId, userId, threadId },
+});
 
 type InboxQuery = Omit<InboxFilter, "tenantId" | "limit">;
 
@@ -34,11 +39,7 @@ async function* listed(session: Session, query: InboxQuery): AsyncGenerator<Inbo
     if (!maySee(caller, run) && !(await canDecide(session, request, run))) continue;
     if (request.kind === "client_tool" && caller.userId === undefined) continue;
     if (!isApprover(caller) && (await session.visibilityOf(run.threadId)) !== "listed") continue;
-    const { agent, title, tenantId, userId, threadId } = run;
-    yield {
-      ...(seesApprovers(session) ? request : safeRequest(request)),
-      run: { agent, title, tenantId, userId, threadId },
-    };
+    yield { ...(seesApprovers(session) ? request : safeRequest(request)), run: aboutRun(run) };
   }
 }
 
@@ -57,6 +58,15 @@ export async function countInbox(session: Session, query: InboxQuery): Promise<n
   let count = 0;
   for await (const _ of listed(session, query)) count++;
   return count;
+}
+
+/** A request and its run, if the caller's inbox has it or has had it. */
+export async function readable(session: Session, requestId: string): Promise<{ request: Request; run: RunSummary }> {
+  const request = await findRequest(session.store, requestId);
+  const run = request && (await runOf(session, request));
+  if (request && run && (maySee(session.caller, run) || (await canDecide(session, request, run))))
+    return { request, run };
+  throw notFound("request", requestId);
 }
 
 /**

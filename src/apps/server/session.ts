@@ -9,6 +9,7 @@ import { Position } from "../../core/runtime/watch/position.ts";
 import { loadRun } from "../../core/thread/checkpoint.ts";
 import { droppedRuns } from "../../core/thread/dropped-runs.ts";
 import { type ListedRun, toListed } from "../../core/thread/run.ts";
+import { type DisplayStatus, displayStatusOf } from "../../core/thread/status.ts";
 import type { ForkOptions, Run, Runnable, RunOptions, SignalOptions, SignalResult } from "../../index.ts";
 import { StepwellError } from "../../util/errors.ts";
 import { didYouMean } from "../../util/suggest.ts";
@@ -23,7 +24,7 @@ import { stuckCheck } from "./queue.ts";
 import type { Reading, Service } from "./service.ts";
 
 /** A run in a list. It has an `origin` if its thread is a fork or the trial of an eval. */
-export type RunItem = ListedRun & { origin?: StoredThread["origin"] };
+export type RunItem = ListedRun & { origin?: StoredThread["origin"]; displayStatus: DisplayStatus };
 
 type Start = Pick<RunOptions, "threadId" | "userId" | "key" | "data" | "ifBusy" | "untrusted"> & {
   agent?: string;
@@ -47,7 +48,7 @@ export class Session {
   readonly store: Store;
   readonly #threads = new Map<string, { origin: RunItem["origin"]; visibility: Visibility }>();
 
-  /** Another user's thread that the caller may read, as its operator. */
+  /** Another user's thread that the caller may read, as its operator or to decide a request in it. */
   readonly #operated: string | undefined;
 
   constructor(service: Service, caller: Caller, tenantId: TenantFilter, operated?: string) {
@@ -121,11 +122,13 @@ export class Session {
     const userId = threadId !== undefined && threadId === this.#operated ? undefined : this.userOf(query.userId);
     const items: RunItem[] = [];
     for (let { after } = query; ; ) {
-      const page = await this.store.runs({ ...query, userId, after });
+      const page = await this.store.runs({ ...query, userId, after, skipsErrors: !this.caller.admin });
       for (const run of page) {
         const { origin, visibility } = await this.#about(run.threadId);
         if (visibility === "hidden" || (visibility === "unlisted" && threadId === undefined)) continue;
-        if (items.push({ ...toListed(run), ...(origin !== "live" && { origin }) }) === limit) return items;
+        const displayStatus = await displayStatusOf(this.store, run);
+        if (items.push({ ...toListed(run), displayStatus, ...(origin !== "live" && { origin }) }) === limit)
+          return items;
       }
       if (page.length === 0 || page.length < limit) return items;
       after = page.at(-1)?.id;
@@ -165,11 +168,11 @@ export class Session {
     };
   }
 
-  /** Starts a run, and resolves to its id. */
-  async start({ agent: name, input, ...options }: Start): Promise<string> {
+  /** Starts a run, and resolves to its id. An input that `isStored` comes from the journal, and not from a client. */
+  async start({ agent: name, input, ...options }: Start, { isStored = false } = {}): Promise<string> {
     const agent = this.agent(name);
     const owner = await this.ownerFor(options);
-    const given = acceptInput(agent, input);
+    const given = isStored ? input : acceptInput(agent, input);
     const { runtime, launch } = this.service.parts;
     const runId = await this.service.execute(
       (onStart) => runtime.run(agent, given, { ...options, ...owner, launch, onStart }),

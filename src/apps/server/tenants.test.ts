@@ -110,6 +110,7 @@ function bodiesFor({ ids, done }) {
       ...eachThread((threadId) => ({ input: "Hi", threadId, cron: "@yearly" })),
     ],
     "POST /v1/threads/:id/rewind": ids.runs.map((before) => ({ before })),
+    "POST /v1/threads/:id/regenerate": ids.runs.map((runId) => ({ runId, key: "again" })),
     "POST /v1/threads/:id/takeover": [{}],
     "POST /v1/threads/:id/messages": [{ text: "Hi" }],
     "POST /v1/threads/:id/hand-back": [{}],
@@ -156,6 +157,7 @@ async function callAll(subject, caller, routes) {
     if (body) expect(bodies[at], `the bodies for ${at}`).toBeDefined();
     const queries = [
       "",
+      ...(query?.shape?.runId ? subject.ids.runs.map((id) => `?runId=${id}`) : []),
       ...Object.entries(QUERIES).flatMap(([name, value]) =>
         name === "tenantId" || query?.shape?.[name] ? `?${name}=${value}` : [],
       ),

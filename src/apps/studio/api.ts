@@ -1,8 +1,8 @@
 import { createClient } from "../client/index.ts";
-import type { Caller } from "../server/access.ts";
+import type { Caller, Owner } from "../server/access.ts";
 
 /** The caller, as `/v1/me` gives them. */
-export type Me = Caller & { hasMemory: boolean };
+export type Me = Caller & { hasMemory: boolean; maxBodyBytes: number };
 
 const TOKEN = "stepwell-token";
 
@@ -21,3 +21,15 @@ export function signIn(next: string | undefined): void {
   else sessionStorage.removeItem(TOKEN);
   location.reload();
 }
+
+/** Whether something is the caller's own. */
+export const isOwner = (me: Me, { tenantId, userId }: Owner): boolean =>
+  userId === me.userId && tenantId === me.tenantId;
+
+/** The path of one of a thread's routes. */
+export const threadPath = (threadId: string, route: string): string =>
+  `threads/${encodeURIComponent(threadId)}/${route}`;
+
+/** A random id. `crypto.randomUUID` is missing where a page is served without TLS. */
+export const newKey = (): string =>
+  [...crypto.getRandomValues(new Uint8Array(12))].map((byte) => byte.toString(16).padStart(2, "0")).join("");

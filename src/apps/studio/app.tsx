@@ -3,14 +3,17 @@ import type { ComponentChildren } from "preact";
 import { useEffect, useState } from "preact/hooks";
 import { linkTo, useAddress } from "./address.ts";
 import { api, type Me, signIn, token } from "./api.ts";
+import { ChatPage } from "./chat/page.tsx";
 import { Logo } from "./components/logo.tsx";
 import { Empty, Failure } from "./components/states.tsx";
 import { isSignedOut, useData, useMe } from "./data.ts";
-import { ChatPage } from "./pages/chat.tsx";
+import { AuditPage } from "./pages/audit.tsx";
+import { BudgetsPage } from "./pages/budgets.tsx";
 import { EvalsPage } from "./pages/evals.tsx";
 import { InboxPage } from "./pages/inbox.tsx";
 import { MemoryPage } from "./pages/memory.tsx";
 import { RunsPage } from "./pages/runs.tsx";
+import { SchedulesPage } from "./pages/schedules.tsx";
 import { SignInPage } from "./pages/sign-in.tsx";
 import { SpendingPage } from "./pages/spending.tsx";
 import { RunPage } from "./run/page.tsx";
@@ -32,19 +35,17 @@ const PAGES: Record<string, Page> = {
     isFor: isAdmin,
     render: (me, [id]) => (id ? <RunPage key={id} id={id} me={me} /> : <RunsPage me={me} />),
   },
-
   inbox: { label: "Inbox", render: (me) => <InboxPage me={me} /> },
-
   chat: {
     label: "Chat",
     render: (me, [agent, threadId]) => <ChatPage agentName={agent} threadId={threadId} me={me} />,
   },
-
   memory: { label: "Memory", isFor: (me) => me.hasMemory, render: (me) => <MemoryPage me={me} /> },
-
+  schedules: { label: "Schedules", isFor: isAdmin, render: (me) => <SchedulesPage me={me} /> },
   evals: { label: "Evals", isFor: isAdmin, render: () => <EvalsPage /> },
-
-  spending: { label: "Spending", isFor: isAdmin, render: () => <SpendingPage /> },
+  spending: { label: "Spending", isFor: isAdmin, render: (me) => <SpendingPage me={me} /> },
+  budgets: { label: "Budgets", isFor: isAdmin, render: (me) => <BudgetsPage me={me} /> },
+  audit: { label: "Audit trail", isFor: isAdmin, render: (me) => <AuditPage me={me} /> },
 };
 
 const THEME = "stepwell-theme";
@@ -80,7 +81,7 @@ function Shell({ me }: { me: Me }) {
   const pages = new Map(Object.entries(PAGES).filter(([, { isFor }]) => !isFor || isFor(me)));
   const name = given || (me.admin ? "runs" : me.approves ? "inbox" : "chat");
   const page = pages.get(name);
-  const waiting = useData(["requests", "count"], async () => (await api.inbox()).length, { every: 3000 }).value ?? 0;
+  const waiting = useData(["inbox-count", {}], () => api.inboxCount(), { every: 3000 }).value ?? 0;
   useEffect(() => {
     document.title = `${waiting > 0 ? `(${waiting}) ` : ""}${page?.label ?? "No such page"} · Stepwell`;
   }, [page, waiting]);

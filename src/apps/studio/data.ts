@@ -1,23 +1,24 @@
-// Loading, errors, polling, reconnection and the end of a session, for every page.
+// Loading, errors, polling and the end of a session, for every page.
 
 import { QueryCache, QueryClient, type QueryKey, useQuery } from "@tanstack/preact-query";
 import { useEffect, useRef, useState } from "preact/hooks";
 import { ApiError } from "../client/index.ts";
+import type { AgentInfo } from "../server/routes/inspect.ts";
 import { api, type Me } from "./api.ts";
 
 /** How soon a load that could not reach the server, or a broken live connection, is tried again, in milliseconds. */
-const RETRY = 2000;
+export const RETRY = 2000;
 const ME = ["me"];
 
 /** Whether the server does not know the caller. */
 export const isSignedOut = (error: unknown): boolean => error instanceof ApiError && error.status === 401;
 
 /** Whether the same request may succeed later. */
-const isTemporary = (error: Error): boolean =>
+export const isTemporary = (error: Error): boolean =>
   !(error instanceof ApiError) || error.status >= 500 || error.status === 429;
 
 /** After a 401 the caller is loaded again. If that fails too, the app shows the sign-in form. */
-function checkSession(error: unknown): void {
+export function checkSession(error: unknown): void {
   if (isSignedOut(error)) void queries.refetchQueries({ queryKey: ME }, { cancelRefetch: false });
 }
 
@@ -40,21 +41,26 @@ export interface DataOptions<T> {
   /** The milliseconds between loads while the tab is in view. A function gives `false` to stop. */
   every?: number | false | ((value: T | undefined) => number | false);
   enabled?: boolean;
+  /** Whether a value needs no loading again, by polling or when the tab comes back into view. */
+  isCurrent?(value: T): boolean;
 }
 
 /** Loads what `key` names. The key holds everything that `load` depends on. `load` must not resolve to `undefined`. */
-export function useData<T>(key: QueryKey, load: () => Promise<T>, { every, enabled }: DataOptions<T> = {}): Loaded<T> {
+export function useData<T>(key: QueryKey, load: () => Promise<T>, options: DataOptions<T> = {}): Loaded<T> {
+  const { every = false, enabled, isCurrent } = options;
+  const needsNoLoad = (value: T | undefined) => value !== undefined && isCurrent?.(value) === true;
   const { data, error, isFetching, refetch } = useQuery({
     queryKey: key,
     queryFn: () => load(),
     enabled,
-    refetchInterval: ({ state }) =>
-      state.error && isTemporary(state.error)
-        ? RETRY
-        : typeof every === "function"
-          ? every(state.data)
-          : (every ?? false),
+    staleTime: ({ state }) => (needsNoLoad(state.data) ? Infinity : 0),
+    refetchInterval({ state }) {
+      if (state.error) return isTemporary(state.error) && RETRY;
+      return !needsNoLoad(state.data) && (typeof every === "function" ? every(state.data) : every);
+    },
   });
+  const isOutdated = data !== undefined && isCurrent?.(data) === false;
+  useEffect(() => void (isOutdated && refetch({ cancelRefetch: false })), [isOutdated]);
   // The library clears the error while it tries again, which would make the message flicker.
   const failed = useRef<{ key: string; error?: Error }>({ key: "" });
   const name = JSON.stringify(key);
@@ -65,8 +71,15 @@ export function useData<T>(key: QueryKey, load: () => Promise<T>, { every, enabl
 /** The caller and their rights. */
 export const useMe = (): Loaded<Me> => useData(ME, () => api.request<Me>("GET", "me"));
 
+/** The server's agents. */
+export const useAgents = (): Loaded<AgentInfo[]> => useData(["agents"], api.agents);
+
+/** Loads what `key` names unless the tab has it, so that `useData` has it at once. That also reports an error. */
+export const preload = (key: QueryKey, load: () => Promise<unknown>): Promise<unknown> =>
+  queries.ensureQueryData({ queryKey: key, queryFn: load }).catch(() => {});
+
 /** Loads again what is on the screen, or only what has a key that starts with `key`. */
-export const refresh = (key?: QueryKey): Promise<void> => queries.invalidateQueries({ queryKey: key });
+const refresh = (key?: QueryKey): Promise<void> => queries.invalidateQueries({ queryKey: key });
 
 /** The state of a button's action. */
 export interface Action {
@@ -76,8 +89,8 @@ export interface Action {
   act(work: () => Promise<unknown>): Promise<boolean>;
 }
 
-/** Runs a button's action, and tracks whether it is busy or has failed. */
-export function useAction(): Action {
+/** Runs a button's action, and tracks whether it is busy or has failed. It is busy until the screen shows the result, unless told otherwise. */
+export function useAction({ awaitsRefresh = true } = {}): Action {
   const [state, setState] = useState<{ isBusy: boolean; error?: Error }>({ isBusy: false });
   const isUnderWay = useRef(false);
   async function act(work: () => Promise<unknown>): Promise<boolean> {
@@ -88,78 +101,11 @@ export function useAction(): Action {
       () => undefined,
       (thrown: Error) => thrown,
     );
+    const refreshed = refresh();
+    if (awaitsRefresh && !error) await refreshed;
     isUnderWay.current = false;
     setState({ isBusy: false, error });
-    void refresh();
     return error === undefined;
   }
   return { ...state, act };
-}
-
-/**
- * A browser opens at most six connections to a server for all of its tabs, so a stream in each tab would block the rest.
- * The tab that was used last tells the others to close theirs.
- */
-const tabs = new BroadcastChannel("stepwell-live");
-
-function useIsLastUsedTab(isWanted: boolean): boolean {
-  const [isLast, setIsLast] = useState(false);
-  useEffect(() => {
-    if (!isWanted) return;
-    const listening = new AbortController();
-    let claimedAt = 0;
-    function claim(): void {
-      setIsLast(!document.hidden);
-      if (document.hidden) return;
-      claimedAt = Date.now();
-      tabs.postMessage(claimedAt);
-    }
-    claim();
-    for (const type of ["visibilitychange", "focus", "pointerdown", "keydown"])
-      addEventListener(type, claim, { signal: listening.signal });
-    tabs.addEventListener("message", ({ data }) => data >= claimedAt && setIsLast(false), { signal: listening.signal });
-    return () => listening.abort();
-  }, [isWanted]);
-  return isWanted && isLast;
-}
-
-/**
- * Follows the stream that `key` names, on the tab's one live connection, and opens it again after an error. Gives whether it
- * is being followed. Only the tab that was used last has a connection, so a page must also be right by polling alone.
- */
-export function useLive<Event>(
-  key: QueryKey,
-  open: ((signal: AbortSignal) => AsyncIterable<Event>) | undefined,
-  onEvent: (event: Event) => void,
-): boolean {
-  const isLast = useIsLastUsedTab(open !== undefined);
-  const [isLive, setIsLive] = useState(false);
-  const latest = useRef({ open, onEvent });
-  latest.current = { open, onEvent };
-  useEffect(() => {
-    if (!isLast) return;
-    const stop = new AbortController();
-    let timer = 0;
-    async function follow(): Promise<void> {
-      try {
-        for await (const event of latest.current.open?.(stop.signal) ?? []) {
-          if (stop.signal.aborted) return;
-          setIsLive(true);
-          latest.current.onEvent(event);
-        }
-      } catch (error) {
-        if (stop.signal.aborted) return;
-        checkSession(error);
-        if (isTemporary(error as Error)) timer = window.setTimeout(follow, RETRY);
-      }
-      setIsLive(false);
-    }
-    void follow();
-    return () => {
-      stop.abort();
-      clearTimeout(timer);
-      setIsLive(false);
-    };
-  }, [isLast, JSON.stringify(key)]);
-  return isLive;
 }

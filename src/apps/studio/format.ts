@@ -8,6 +8,9 @@ export const number = (value: number): string => Math.round(value).toLocaleStrin
 export const ago = (at: number): string =>
   Date.now() - at < 60_000 ? "just now" : `${describeTime(Math.max(120_000, Date.now() - at))} ago`;
 
+export const dateTime = (at: number): string =>
+  new Date(at).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
+
 /** Turns an identifier into a label: `orderId` becomes "Order id". */
 export const humanize = (name: string): string =>
   name
@@ -31,3 +34,10 @@ export const ownerLabel = (
   { tenantId, userId }: { tenantId?: string; userId?: string },
   me: { tenantId?: string },
 ): string => displayText([userId, tenantId !== me.tenantId && tenantId && `(${tenantId})`].filter(Boolean).join(" "));
+
+/** What the copy of an eval's trial is called, by the trial's outcome. */
+export const TRIAL_OUTCOMES = {
+  fail: "failed trial",
+  error: "trial with an error",
+  waiting: "trial scored by a person",
+};

@@ -1,7 +1,7 @@
 import type { Outcome } from "../../util/errors.ts";
 import { StepwellError } from "../../util/errors.ts";
+import { hash } from "../../util/hash.ts";
 import { canonical } from "../../util/json.ts";
-import { hash } from "../../util/text.ts";
 import type { Caller } from "../call/call.ts";
 import type { Frame, OwnFrame } from "../call/definition.ts";
 import type { ModelContext, Turn } from "../call/middleware.ts";
@@ -379,6 +379,7 @@ export class AgentRun implements Caller, PromptOwner {
       note(frame.scope, "setup", "setup", {
         fingerprint,
         ...Object.fromEntries(changes),
+        ...(instructions !== transcript.setup.instructions && { ownLength: (texts[0] ?? "").length }),
         ...(isNew && { config }),
         ...(client.servedWindow && { window: client.servedWindow }),
       });

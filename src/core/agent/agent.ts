@@ -1,6 +1,6 @@
+import { hash } from "../../util/hash.ts";
 import type { JsonObject } from "../../util/json.ts";
 import { canonical, toComparable } from "../../util/json.ts";
-import { hash } from "../../util/text.ts";
 import type { RunnableOptions, ToolOwner } from "../call/definition.ts";
 import type { Middleware, StopCondition } from "../call/middleware.ts";
 import { FOR_SUB_AGENTS, type Inherited, NOTHING_INHERITED } from "../call/middleware.ts";

@@ -1,9 +1,9 @@
 // The first phase of a turn: one request to the model.
 
 import { StepwellError, toError, toFailure } from "../../util/errors.ts";
+import { hash } from "../../util/hash.ts";
 import type { JsonObject } from "../../util/json.ts";
 import { isObject, parseJson } from "../../util/json.ts";
-import { hash } from "../../util/text.ts";
 import type { PromptSize } from "../context/estimator.ts";
 import { fitPrompt } from "../context/fit.ts";
 import { repairPrompt } from "../context/repair.ts";

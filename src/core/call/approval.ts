@@ -1,8 +1,9 @@
 import { toMillis } from "../../util/duration.ts";
 import { StepwellError, toFailure, warn } from "../../util/errors.ts";
+import { hash } from "../../util/hash.ts";
 import type { Json, JsonObject } from "../../util/json.ts";
 import { canonical, encode, toComparable, toJson } from "../../util/json.ts";
-import { clip, hash } from "../../util/text.ts";
+import { clip } from "../../util/text.ts";
 import type { Scope } from "../engine/scope.ts";
 import type { Question } from "../engine/step.ts";
 import type { ApprovalRule, Request, StoredDecision } from "../journal/events.ts";

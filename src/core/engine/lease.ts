@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { readFileSync, readlinkSync } from "node:fs";
 import { hostname } from "node:os";
-import { hash } from "../../util/text.ts";
+import { hash } from "../../util/hash.ts";
 import type { Worker } from "../journal/events.ts";
 import type { Fence, Lease, Store } from "../journal/store.ts";
 

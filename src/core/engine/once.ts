@@ -2,8 +2,8 @@
 
 import { setTimeout as delay } from "node:timers/promises";
 import { invalidOption, StepwellError, toFailure } from "../../util/errors.ts";
+import { hash } from "../../util/hash.ts";
 import { canonical, encode, toComparable, tookEffect } from "../../util/json.ts";
-import { hash } from "../../util/text.ts";
 import type { Claim, ClaimRequest, Release, StoredDecision } from "../journal/events.ts";
 import { isOver, isWithin } from "../journal/events.ts";
 import { foldRun } from "../journal/journal.ts";

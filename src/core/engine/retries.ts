@@ -3,7 +3,7 @@
 
 import { after, type Duration, toMillis } from "../../util/duration.ts";
 import { type Failure, invalidOption, PERMANENT_ERRORS } from "../../util/errors.ts";
-import { hash } from "../../util/text.ts";
+import { hash } from "../../util/hash.ts";
 import type { Effect } from "../journal/events.ts";
 import type { Retries, Step, StepScope } from "./step.ts";
 

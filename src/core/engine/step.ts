@@ -1,8 +1,8 @@
 import { after } from "../../util/duration.ts";
 import type { Failure, Outcome } from "../../util/errors.ts";
 import { StepwellError } from "../../util/errors.ts";
+import { hash } from "../../util/hash.ts";
 import type { Json } from "../../util/json.ts";
-import { hash } from "../../util/text.ts";
 import type { Claim, Effect, Label, Place, Release, Request, SignalWait, StoredDecision } from "../journal/events.ts";
 import type { StepState } from "../journal/state.ts";
 import { asStepOf } from "./current-step.ts";

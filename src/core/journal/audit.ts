@@ -1,7 +1,7 @@
 // The audit trail. An entry is stored in the same transaction as its decision, and outlives the run.
 
+import { hash } from "../../util/hash.ts";
 import { canonical, type Json } from "../../util/json.ts";
-import { hash } from "../../util/text.ts";
 import type { EventOf, JournalEvent, Request, RunHeader, SignalWait, StoredDecision } from "./events.ts";
 import { type DataSubject, subjectKey } from "./indexes.ts";
 import type { TenantFilter } from "./tenants.ts";
@@ -35,13 +35,14 @@ export interface AuditEntry {
   outcome?: CallOutcome;
 }
 
-/** Which entries to list, the oldest first. Every given condition must hold. */
+/** Which entries to list, the oldest first unless `newestFirst`. Every given condition must hold. */
 export interface AuditQuery {
   tenantId?: TenantFilter;
   threadId?: string;
   since?: number;
   /** The id of the last entry of the previous page. */
   after?: string;
+  newestFirst?: boolean;
   limit?: number;
 }
 

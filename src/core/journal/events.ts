@@ -127,6 +127,18 @@ export interface Screening {
   questions?: InputQuestion[];
 }
 
+/** An eval's trial that has not passed, as it stood when its runs were copied. */
+export interface Trial {
+  /** The eval's own run. */
+  evalRunId: string;
+  case: string;
+  variant: string;
+  outcome: "fail" | "error" | "waiting";
+  reason?: string;
+  /** The scorers that it has not passed. */
+  scorers: { name: string; reason?: string }[];
+}
+
 /** The tick of a schedule that has started a run. */
 export interface Tick {
   /** The schedule's. */
@@ -179,6 +191,8 @@ export interface RunHeader {
   rewind?: Rewind;
   /** It is the copy of a run that took place elsewhere, and cannot go on. */
   isCopy?: true;
+  /** Of the copy of an eval's trial. */
+  trial?: Trial;
   /** It was sent with `ifBusy: "background"`, so a run that only waits makes way for it. */
   movesWaiting?: true;
   /** The run whose background calls it reports. When it ends, the store sends the signal `runEndedSignal(id)`, with its own id. */

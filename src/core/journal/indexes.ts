@@ -1,6 +1,7 @@
+import { hash } from "../../util/hash.ts";
 import { asText, isObject } from "../../util/json.ts";
-import { clip, hash } from "../../util/text.ts";
-import type { ClaimRequest, EventOf, IndexedStatus, Request, RunHeader, Tick } from "./events.ts";
+import { clip } from "../../util/text.ts";
+import type { ClaimRequest, EventOf, IndexedStatus, Request, RunHeader, Tick, Trial } from "./events.ts";
 import { type Claim, isOver, type JournalEvent, type Release } from "./events.ts";
 import { type OfTenant, tenantSuffix } from "./tenants.ts";
 import { type ByModel, NO_USAGE, type Usage } from "./usage.ts";
@@ -18,9 +19,16 @@ export interface RunSummary {
   reportFor?: string;
   /** Set if a schedule has started it. */
   schedule?: Tick;
+  /** Set if it is a copy that a fork or an eval has made. It has done nothing in this store. */
+  isCopy?: true;
+  /** The run that it is a fork of. */
+  forkOf?: string;
+  /** Of the copy of an eval's trial: what the trial came to. */
+  trial?: Trial["outcome"];
   /** The start of the input. */
   title: string;
   status: IndexedStatus;
+  stopReason?: string;
   /** It has left its thread to later runs. This stays when it is over. */
   isBackground?: true;
   createdAt: number;
@@ -68,6 +76,7 @@ export function summarise(id: string, row: RunSummary | undefined, event: Journa
       key,
       ...(event.reportFor && !event.isCopy && !event.fork && { reportFor: event.reportFor }),
       ...(event.schedule && { schedule: event.schedule }),
+      ...provenanceOf(event),
       title,
       status,
       createdAt: at,
@@ -94,7 +103,7 @@ export function summarise(id: string, row: RunSummary | undefined, event: Journa
         ...spent,
       };
     case "run-ended":
-      return { ...row, updatedAt: at, status: event.status, dueAt: undefined, ...spent };
+      return { ...row, updatedAt: at, status: event.status, stopReason: event.stopReason, dueAt: undefined, ...spent };
     case "decided":
     case "settled":
     case "call-cancelled":
@@ -104,6 +113,13 @@ export function summarise(id: string, row: RunSummary | undefined, event: Journa
       return row;
   }
 }
+
+/** What a run's row says of where the run comes from. */
+export const provenanceOf = ({ isCopy, fork, trial }: RunHeader): Pick<RunSummary, "isCopy" | "forkOf" | "trial"> => ({
+  ...(isCopy && { isCopy }),
+  ...(fork && { forkOf: fork.runId }),
+  ...(trial && { trial: trial.outcome }),
+});
 
 /** No thread has such an id, since those are well-formed text. */
 const OWN_LEASE = "\ud800";
@@ -217,13 +233,6 @@ export function releasesOf(event: JournalEvent): Release[] {
   const release = "release" in event ? event.release : undefined;
   return release ? [release.key, ...(release.aliases ?? [])].map((key) => ({ key, path: release.path })) : [];
 }
-
-/** Text in the form in which runs are searched. */
-export const lower = (text: string): string => text.replace(/[A-Z]+/g, (letters) => letters.toLowerCase());
-
-/** What is searched of a run. */
-export const wordsOf = ({ id, threadId, agent, userId = "", title }: RunSummary): string[] =>
-  [id, threadId, agent, userId, title].map(lower);
 
 /** The words of an input: for a list of parts or messages, its last text. */
 function titleOf(input: unknown): string {

@@ -1,6 +1,6 @@
 // Signals and the waits for them, as a store keeps them. Waits are an index over the journal, and signals are data of their own.
 
-import { hash } from "../../util/text.ts";
+import { hash } from "../../util/hash.ts";
 import type { JournalEvent } from "./events.ts";
 import { type RunSummary, subjectKey } from "./indexes.ts";
 import { tenantSuffix } from "./tenants.ts";

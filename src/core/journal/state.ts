@@ -6,7 +6,7 @@ import type { Effect, EventOf, JournalEvent, Place, Request, RunStatus, SignalWa
 import { FORMAT, UNDO } from "./events.ts";
 import { leaseIdOf, withBlockedRequest } from "./indexes.ts";
 import type { ByModel, Usage } from "./usage.ts";
-import { addByModel, addUsage, NO_USAGE } from "./usage.ts";
+import { addByModel, addUsage, NO_USAGE, spenderKey } from "./usage.ts";
 
 /** What the journal knows about the step, scope, sleep or request at one path. */
 export interface StepState {
@@ -107,7 +107,7 @@ export class RunState {
       case "spent":
         if (event.inherited) break;
         this.usage = addUsage(this.usage, event.usage);
-        this.models = addByModel(this.models, event.model, event.usage);
+        this.models = addByModel(this.models, spenderKey(event.model, this.#childAt(event.scope)), event.usage);
         break;
       case "run-created":
         if (event.format !== FORMAT) throw this.#unknown(`format ${event.format}`);
@@ -201,6 +201,13 @@ export class RunState {
       };
       if (contents) this.steps.set(path, { ...step, contents });
     }
+  }
+
+  /** The name of the innermost agent or workflow, other than the run's own, that a scope is in. */
+  #childAt(scope: string | undefined): string | undefined {
+    const step = scope === undefined ? undefined : this.steps.get(scope);
+    const name = step?.meta?.name ?? (step?.meta?.runs && step.meta.tool);
+    return typeof name === "string" ? name : step && this.#childAt(step.contents?.parent);
   }
 
   #stepAt({ path, scope }: Place): StepState {

@@ -191,8 +191,12 @@ export interface RunQuery {
   status?: readonly IndexedStatus[];
   /** That of its thread. */
   origin?: StoredThread["origin"];
-  /** Text in its title, its agent or one of its ids. The case of A to Z does not count. */
+  /** What its agent's name ends in. */
+  agentSuffix?: string;
+  /** Words that must all be in its inputs, its answer, its errors, its agent or its ids. */
   search?: string;
+  /** The search leaves errors out, for a caller who may not read them. */
+  skipsErrors?: boolean;
   /** Only runs that have this subject among their `sources`. */
   derivedFrom?: DataSubject;
   /** Only runs that are due by then, and that wait behind no other run of their thread. */

@@ -1,7 +1,7 @@
 // How stored data names its tenant.
 
 import { invalidOption } from "../../util/errors.ts";
-import { hash } from "../../util/text.ts";
+import { hash } from "../../util/hash.ts";
 
 /** Something that may belong to a tenant. */
 export interface OfTenant {

@@ -45,7 +45,17 @@ export function addUsage(total: Usage, spent: Spending): Usage {
   };
 }
 
-/** By model, the tokens in and out, and the dollars. If any of those are unknown they are `null`, and `knownUsd` has the rest. */
+/** The key in `ByModel` of a model, and of the sub-agent that has used it, if one has. */
+export const spenderKey = (model: string, subAgent: string | undefined): string =>
+  subAgent === undefined ? model : `${model}\n${subAgent}`;
+
+/** The inverse of `spenderKey`. */
+export function spenderOf(key: string): { model: string; subAgent?: string } {
+  const [model = "", subAgent] = key.split(/\n(.*)/s);
+  return { model, subAgent };
+}
+
+/** By `spenderKey`, the tokens in and out, and the dollars. If any of those are unknown they are `null`, and `knownUsd` has the rest. */
 export type ByModel = Record<
   string,
   [inputTokens: number, outputTokens: number, usd: number | null, knownUsd?: number]

@@ -1,9 +1,9 @@
 // Budgets by day or month, as users give them, and the period that each is in.
 
 import { invalidOption } from "../../util/errors.ts";
+import { hash } from "../../util/hash.ts";
 import { isObject } from "../../util/json.ts";
 import { checkOptions } from "../../util/options.ts";
-import { hash } from "../../util/text.ts";
 import type { BudgetPeriod } from "../journal/budgets.ts";
 import type { RunContext } from "../tool/tool.ts";
 

@@ -2,8 +2,8 @@
 
 import { randomUUID } from "node:crypto";
 import { toMillis } from "../../util/duration.ts";
+import { hash } from "../../util/hash.ts";
 import { Bell, onAbort } from "../../util/signals.ts";
-import { hash } from "../../util/text.ts";
 import type { SlotClaim, Throttles } from "../journal/throttles.ts";
 import type { Throttle } from "../model/model.ts";
 import type { Account } from "./account.ts";

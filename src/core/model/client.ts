@@ -1,9 +1,9 @@
 import { setTimeout as delay } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import type { LanguageModelV3CallOptions as CallOptions, LanguageModelV3 } from "@ai-sdk/provider";
+import { hash } from "../../util/hash.ts";
 import { patientHeader } from "../../util/http/patient-fetch.ts";
 import { type JsonObject, parseJson } from "../../util/json.ts";
-import { hash } from "../../util/text.ts";
 import type { Effect } from "../journal/events.ts";
 import type { Spending } from "../journal/usage.ts";
 import { Attempt, type Timeouts, timeoutsOf } from "./attempt.ts";

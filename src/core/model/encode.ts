@@ -1,6 +1,6 @@
 import type { LanguageModelV3CallOptions as CallOptions } from "@ai-sdk/provider";
 import { StepwellError } from "../../util/errors.ts";
-import { hash } from "../../util/text.ts";
+import { hash } from "../../util/hash.ts";
 import { withCacheMarks } from "./cache-marks.ts";
 import {
   callsOf,

@@ -1,4 +1,4 @@
-import { hash } from "../../util/text.ts";
+import { hash } from "../../util/hash.ts";
 import type { ReplyPart } from "./messages.ts";
 
 /**

@@ -1,7 +1,7 @@
 // A taint rule on one member of a team would be no use if the member could hand what it has read to another. So once
 // that member has run, its rule holds for the whole thread, unless the run's own agent or workflow has one.
 
-import { hash } from "../../util/text.ts";
+import { hash } from "../../util/hash.ts";
 import type { Scope } from "../engine/scope.ts";
 import type { SharedRule } from "../thread/effects.ts";
 import { note } from "../thread/records.ts";

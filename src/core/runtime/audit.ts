@@ -3,6 +3,8 @@
 import { invalidOption } from "../../util/errors.ts";
 import { type Json, toJson } from "../../util/json.ts";
 import { checkOptions, pageSize } from "../../util/options.ts";
+import { filteredPage } from "../../util/pages.ts";
+import { hasWords } from "../../util/search/fold.ts";
 import type { AuditEntry, CallOutcome } from "../journal/audit.ts";
 import type { Request, StoredDecision } from "../journal/events.ts";
 import { type StoredThread, subjectKey } from "../journal/indexes.ts";
@@ -41,25 +43,37 @@ export interface DecisionFilter {
   tenantId?: string;
   /** A Date, ISO 8601 text, or milliseconds since 1970. */
   since?: Date | string | number;
+  /** Words that must all be in its approver, user, agent, tool, question, arguments, reason or ids. */
+  search?: string;
+  newestFirst?: boolean;
   /** The id of the last one of the page before. */
   after?: string;
   /** Default 100. */
   limit?: number;
 }
 
-/** A page of the audit trail, the oldest first. */
+/** A page of the audit trail, the oldest first unless `newestFirst`. */
 export async function listDecisions(store: Store, filter: DecisionFilter): Promise<DecisionRecord[]> {
-  checkOptions(filter, ["tenantId", "since", "after", "limit"], "decisions()");
-  const { tenantId, after, limit = 100 } = filter;
+  checkOptions(filter, ["tenantId", "since", "search", "newestFirst", "after", "limit"], "decisions()");
+  const { tenantId, search, newestFirst, after, limit = 100 } = filter;
   checkTenantId(tenantId);
   const since = filter.since === undefined ? undefined : new Date(filter.since).getTime();
   if (Number.isNaN(since))
     throw invalidOption("since is a Date, an ISO date or milliseconds since 1970.", filter.since);
-  const entries = await withOutcomes(store, await store.audit.list({ tenantId, since, after, limit: pageSize(limit) }));
+  if (typeof (search ?? "") !== "string") throw invalidOption("A search is text.", search);
+  const load = (page: { after?: string; limit: number }) => store.audit.list({ tenantId, since, newestFirst, ...page });
+  const page = { after, limit: pageSize(limit) };
+  const found = search ? filteredPage(load, (entry) => hasWords(textsOf(entry), search), page) : load(page);
+  const entries = await withOutcomes(store, await found);
   return entries.map(({ facts, details, sources: _sources, ...entry }) => {
     const { path: _, ...shown } = details ?? { isErased: true, path: undefined };
     return toJson({ ...entry, ...facts, ...shown, decision: { ...facts.decision, ...details?.decision } });
   }) as unknown as DecisionRecord[];
+}
+
+function textsOf({ facts: { by, agent, tool, runId, requestId }, details }: AuditEntry): unknown[] {
+  const { userId, question, input, decision = {} } = details ?? {};
+  return [by, agent, tool, runId, requestId, userId, question, input, Object.values(decision)];
 }
 
 /** Stores the outcomes of a thread's decisions, before its journal goes. */

@@ -27,6 +27,7 @@ export function copyOf(events: readonly JournalEvent[], to: Destination): Journa
           key: undefined,
           inputHash: undefined,
           isCopy: true,
+          trial: undefined,
           sources: to.sources,
         };
       case "asked": {

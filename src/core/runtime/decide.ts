@@ -1,6 +1,6 @@
 import { StepwellError } from "../../util/errors.ts";
 import type { Json } from "../../util/json.ts";
-import { canonical, isObject, parseJson, toJson } from "../../util/json.ts";
+import { canonical, isObject, toJson } from "../../util/json.ts";
 import { didYouMean } from "../../util/suggest.ts";
 import { clip } from "../../util/text.ts";
 import { approversOf, descriptionOf, redescribed } from "../call/approval.ts";
@@ -18,7 +18,7 @@ import { toCaps, UNLIMITED } from "../limits/limits.ts";
 import { loadRun } from "../thread/checkpoint.ts";
 import { isFileData } from "../thread/files.ts";
 import { StoredRun } from "../thread/run.ts";
-import { describeDecision } from "../thread/view.ts";
+import { describeDecision } from "../thread/spans.ts";
 import { checkInput } from "../tool/input.ts";
 import { validatorFor } from "../tool/schema.ts";
 import { checkApprover, countApproval, ruledApprovalOf } from "./approvers.ts";
@@ -180,12 +180,6 @@ async function unblock(context: RuntimeContext, request: Request, decision: Stor
   if (decision.approve) expectWorker(context, runId);
   else await cancel(context, runId);
   return request;
-}
-
-/** What a person has typed, as the answer to a question that may want another type. */
-export function answerTo({ schema }: Request, text: string): unknown {
-  if (schema?.type === "boolean" && /^(y|yes|n|no)$/i.test(text.trim())) return /^y/i.test(text.trim());
-  return !schema || schema.type === "string" ? text : (parseJson(text) ?? text);
 }
 
 /** Refuses edited arguments that do not fit. Without the tool's code it knows only the JSON Schema, and the run checks the rest. Returns the tool's sentence about them, if it can tell. */

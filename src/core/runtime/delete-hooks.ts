@@ -1,4 +1,4 @@
-import { hash } from "../../util/text.ts";
+import { hash } from "../../util/hash.ts";
 import type { Middleware } from "../call/middleware.ts";
 import type { DataSubject, DroppedRuns } from "../journal/indexes.ts";
 import type { OutboxMessage } from "../journal/outbox.ts";

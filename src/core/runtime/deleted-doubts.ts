@@ -1,6 +1,6 @@
 // A write in doubt outlives the deletion of its thread, as a run of its own that holds nothing of the user.
 
-import { hash } from "../../util/text.ts";
+import { hash } from "../../util/hash.ts";
 import { doubtKey, stepInDoubt } from "../engine/in-doubt.ts";
 import { idempotencyKeyOf } from "../engine/step.ts";
 import type { ClaimRequest, EventOf, JournalEvent, Request } from "../journal/events.ts";

@@ -105,6 +105,7 @@ export async function fork(
     key: undefined,
     inputHash: undefined,
     isCopy: undefined,
+    trial: undefined,
     hasDeps: caller.deps !== undefined || context.deps !== undefined || undefined,
     needs: needsOf(context),
     requestedBy: options.requestedBy ?? header.requestedBy,

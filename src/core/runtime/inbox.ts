@@ -1,6 +1,6 @@
 // Lists and searches the open requests.
 
-import { isObject } from "../../util/json.ts";
+import { textsIn } from "../../util/json.ts";
 import { foldText } from "../../util/search/fold.ts";
 import type { Request } from "../journal/events.ts";
 import type { RunSummary } from "../journal/indexes.ts";
@@ -55,7 +55,7 @@ export async function* openRequests(
     const runs = new Map(found.map((run) => [run.id, run]));
     for (const request of ofKind) {
       const run = runs.get(request.runId);
-      if (run && hasWords(request, run, words)) yield { request, run };
+      if (run && matches(request, run, words)) yield { request, run };
     }
     if (page.length < PAGE) return;
     after = page.at(-1)?.id;
@@ -74,18 +74,11 @@ export async function requestsForPeople(
 }
 
 /** It reads only what everyone who sees the request is shown, and so not who has approved. */
-function hasWords({ id, question, description, tool, input }: Request, run: RunSummary, words: string[]): boolean {
+function matches({ id, question, description, tool, input }: Request, run: RunSummary, words: string[]): boolean {
   if (words.length === 0) return true;
   const text = foldText(textsIn([question, description, tool, input, run.agent, run.userId, run.title]).join("\n"));
   const ids = [id, run.id, run.threadId].map(foldText);
   const isId = (word: string) =>
     ids.some((each) => (word.length < MIN_ID_PREFIX ? each === word : each.startsWith(word)));
   return words.every((word) => text.includes(word) || isId(word));
-}
-
-/** The keys and values of some JSON, without its escapes. */
-function textsIn(value: unknown): string[] {
-  if (Array.isArray(value)) return value.flatMap(textsIn);
-  if (isObject(value)) return Object.entries(value).flatMap(textsIn);
-  return value === undefined ? [] : [String(value)];
 }

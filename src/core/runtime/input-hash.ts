@@ -1,7 +1,7 @@
 // Tells a repeat of a message from other input under the same `key`, without keeping a hash of what a guard has removed.
 
+import { hash } from "../../util/hash.ts";
 import { canonical, toComparable } from "../../util/json.ts";
-import { hash } from "../../util/text.ts";
 import type { RunHeader } from "../journal/events.ts";
 
 type Stored = Pick<RunHeader, "input" | "inputHash" | "screened">;

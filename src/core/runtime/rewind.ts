@@ -1,8 +1,8 @@
 // A rewind takes the later runs of a thread out of its conversation. It is stored as a run that is done.
 
 import { invalidOption, StepwellError } from "../../util/errors.ts";
+import { hash } from "../../util/hash.ts";
 import { checkOptions } from "../../util/options.ts";
-import { hash } from "../../util/text.ts";
 import type { HeldLease } from "../engine/lease.ts";
 import type { DroppedWrite, JournalEvent, Rewind } from "../journal/events.ts";
 import { FORMAT, isOver, REWIND } from "../journal/events.ts";

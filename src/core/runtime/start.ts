@@ -1,9 +1,9 @@
 import { setTimeout as delay } from "node:timers/promises";
 import type { Failure } from "../../util/errors.ts";
 import { StepwellError } from "../../util/errors.ts";
+import { hash } from "../../util/hash.ts";
 import type { Json } from "../../util/json.ts";
 import { toJson } from "../../util/json.ts";
-import { hash } from "../../util/text.ts";
 import type { Definition } from "../call/definition.ts";
 import type { JournalEvent, NewEvent, RunHeader } from "../journal/events.ts";
 import { FORMAT, isOver, UNFINISHED } from "../journal/events.ts";

@@ -8,7 +8,7 @@ import { MemoryStore } from "../../adapters/stores/memory.ts";
 import { openStore } from "../../adapters/stores/open.ts";
 import { scriptedModel } from "../../features/testing/index.ts";
 import { agent, tool, workflow } from "../../index.ts";
-import { hash } from "../../util/text.ts";
+import { hash } from "../../util/hash.ts";
 import { Checkpointer } from "./checkpoint.ts";
 
 async function newStore() {

@@ -3,7 +3,7 @@
 
 import { codeOf } from "../../util/errors.ts";
 import { VERSION } from "../../util/files/package.ts";
-import { hash } from "../../util/text.ts";
+import { hash } from "../../util/hash.ts";
 import type { RunSummary } from "../journal/indexes.ts";
 import type { Journal } from "../journal/journal.ts";
 import { foldRun, runNotFound } from "../journal/journal.ts";

@@ -1,10 +1,10 @@
 // What a thread's steps have let in and done, as far as the policy checks need to know.
 
 import type { Failure } from "../../util/errors.ts";
+import { hash } from "../../util/hash.ts";
 import type { Json } from "../../util/json.ts";
 import { canonical, tookEffect } from "../../util/json.ts";
 import { without } from "../../util/maps.ts";
-import { hash } from "../../util/text.ts";
 import { stepInDoubt } from "../engine/in-doubt.ts";
 import type { Label, Place, Request } from "../journal/events.ts";
 import { isWithin, UNDO } from "../journal/events.ts";

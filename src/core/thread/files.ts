@@ -1,6 +1,6 @@
 import { StepwellError } from "../../util/errors.ts";
+import { hash } from "../../util/hash.ts";
 import { isObject, toBase64 } from "../../util/json.ts";
-import { hash } from "../../util/text.ts";
 import type { Deferral } from "../journal/store.ts";
 import { sniffType, textTypeOf } from "../model/media-types.ts";
 import type { FilePart, Message } from "../model/messages.ts";

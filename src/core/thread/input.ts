@@ -141,8 +141,9 @@ async function toUserPart(part: Loose): Promise<TextPart | FilePart> {
     const text = asTextPart(file);
     return text ? { ...text, file: { mediaType: file.mediaType, filename: file.filename } } : file;
   }
+  const { providerOptions, file } = part as Partial<TextPart>;
   if (part.type === "text" && typeof part.text === "string")
-    return { type: "text", text: part.text, providerOptions: part.providerOptions as TextPart["providerOptions"] };
+    return { type: "text", text: part.text, ...(providerOptions && { providerOptions }), ...(file && { file }) };
   throw invalid(
     'A part of a user message is { type: "text", text }, { type: "image", image } or { type: "file", data, mediaType }.',
     part,

@@ -51,10 +51,11 @@ export interface RecordedSteps {
   models: Map<string | undefined, { name: string; origin?: string; window?: number }>;
 }
 
-/** Sorts a run's records into steps. `requests` is a `RequestLog` that has seen the thread's earlier runs. */
+/** Sorts a run's records into steps. `requests` is a `RequestLog` that has seen the thread's earlier runs. Those before the position `from` are left out. */
 export function recordedSteps(
   { records, events }: RunView,
   requests: { apply(event: JournalEvent): SentRequest | undefined },
+  from = 0,
 ): RecordedSteps {
   const all: RecordedSteps = {
     byPath: new Map(),
@@ -93,6 +94,7 @@ export function recordedSteps(
     const step = "path" in record ? byPath.get(record.path) : undefined;
     const { at } = record;
     if (record.type === "noted" && record.kind === "setup") windows.set(record.scope, record.value.window);
+    if (position < from) continue;
     switch (record.type) {
       case "started": {
         const { path, kind, scope, claim, claimed: onceKey = claim?.key } = record;

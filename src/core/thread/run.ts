@@ -62,7 +62,7 @@ export interface Routing {
 
 /** A run in a list. `title` is the start of its input, and `usage` is as of its last pause or its end. */
 export type ListedRun = Omit<RunSummary, "kind" | "dueAt" | "models" | "executions" | "isBackground" | "status"> &
-  Pick<Run, "status">;
+  Pick<Run, "status" | "outcome">;
 
 /** A row of the store's index, without what only the runtime needs. */
 export const toListed = ({
@@ -72,7 +72,10 @@ export const toListed = ({
   executions: _executions,
   isBackground: _isBackground,
   ...run
-}: RunSummary): ListedRun => ({ ...run, status: run.status === "background" ? "paused" : run.status });
+}: RunSummary): ListedRun => {
+  const status = run.status === "background" ? "paused" : run.status;
+  return { ...run, status, ...(isOver(status) && { outcome: outcomeOf(status, run.stopReason) }) };
+};
 
 /** A run's state, with what the engine does not know of: which models took its turns. */
 export class StoredRun extends RunState {

@@ -1,6 +1,6 @@
 import { type Failure, isDenial } from "../../util/errors.ts";
+import { hash } from "../../util/hash.ts";
 import { canonical } from "../../util/json.ts";
-import { hash } from "../../util/text.ts";
 import type { TurnRecord } from "./turn.ts";
 
 /** What has become of a run's calls of one tool. */

@@ -1,7 +1,7 @@
 import type { Outcome } from "../../util/errors.ts";
+import { hash } from "../../util/hash.ts";
 import type { Json } from "../../util/json.ts";
 import { canonical } from "../../util/json.ts";
-import { hash } from "../../util/text.ts";
 import type { FilePart, Reply, TextPart, ToolCallPart } from "../model/messages.ts";
 import { fileHash } from "./files.ts";
 import { resultValue } from "./results.ts";

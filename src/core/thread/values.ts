@@ -227,6 +227,8 @@ export interface SetupNote extends Partial<Setup> {
   config?: Config;
   /** The model's window, if its server was asked for it. */
   window?: number;
+  /** With `instructions`: how many of their first characters are the agent's own. Middleware has added the rest. */
+  ownLength?: number;
 }
 
 /** The messages that follow a refusal out of the prompt, as indexes of the transcript. */

@@ -3,10 +3,8 @@
 import type { Failure } from "../../util/errors.ts";
 import type { Json, JsonObject } from "../../util/json.ts";
 import { asText } from "../../util/json.ts";
-import type { EventOf, JournalEvent, StoredDecision } from "../journal/events.ts";
+import type { EventOf, JournalEvent } from "../journal/events.ts";
 import type { Store } from "../journal/store.ts";
-import type { Usage } from "../journal/usage.ts";
-import { addUsage, NO_USAGE } from "../journal/usage.ts";
 import { encodeOutput } from "../model/encode.ts";
 import type { Message } from "../model/messages.ts";
 import { textOf } from "../model/messages.ts";
@@ -14,39 +12,16 @@ import { commitsOf, loadWholeThread } from "./checkpoint.ts";
 import { messagesOf } from "./input.ts";
 import { loadFiles } from "./loader.ts";
 import type { Call, Ended, Noted, Notes, Started, StepKind, ThreadRecord } from "./records.ts";
-import { asRecord, Decoder, isInternal } from "./records.ts";
+import { asRecord, Decoder } from "./records.ts";
 import { resultValue } from "./results.ts";
 import type { Run } from "./run.ts";
 import { StoredRun } from "./run.ts";
-import type { Breakdown } from "./values.ts";
+import { type Span, SpanFold } from "./spans.ts";
 
 /** A run's journal, apart from any store. */
 export interface RecordedRun {
   id: string;
   events: JournalEvent[];
-}
-
-/** A period of time in a run: a request to a model, a call, a step, a scope, a sleep, or a wait for a person or a signal. */
-export interface Span {
-  path: string;
-  /** The path of the span that it is inside of. Absent at the top of the run. */
-  scope?: string;
-  kind: StepKind | "request";
-  name: string;
-  /** For a call or a child run that is an agent or a workflow: which of the two, and its name. */
-  child?: { kind: "agent" | "workflow"; name: string };
-  start: number;
-  end?: number;
-  /** The position in the journal of the event that ended it. */
-  endedBy?: number;
-  toolCallId?: string;
-  model?: string;
-  usage?: Usage;
-  context?: Breakdown;
-  finishReason?: string;
-  input?: unknown;
-  output?: unknown;
-  error?: Failure;
 }
 
 /** A call that was asked for, whether or not it ran. */
@@ -70,6 +45,7 @@ export class RunView {
   readonly events: readonly JournalEvent[];
   /** The events with their types, and with each result paired with its call. */
   readonly records: readonly ThreadRecord[];
+  #folded: SpanFold | undefined;
 
   constructor({ id, events }: { id: string; events: readonly JournalEvent[] }) {
     const decoder = new Decoder();
@@ -136,81 +112,17 @@ export class RunView {
 
   /** Its spans, in the order in which they began. Internal steps are left out unless they have failed. */
   get spans(): Span[] {
-    const spans = new Map<string, Span>();
-    const open = (record: Started | Ended) =>
-      spans.get(record.path) ?? (spans.set(record.path, spanOf(record)).get(record.path) as Span);
-    for (const [position, record] of this.records.entries()) {
-      const span = "path" in record ? spans.get(record.path) : undefined;
-      const ending = { end: record.at, endedBy: position };
-      if (record.type === "started") {
-        Object.assign(open(record), inputOf(record), { end: undefined, endedBy: undefined, error: undefined });
-      } else if (record.type === "ended") {
-        Object.assign(open(record), ending, outputOf(record));
-      } else if (record.type === "spent" && span) {
-        span.model = record.model;
-        span.usage = record.inherited ? undefined : addUsage(span.usage ?? NO_USAGE, record.usage);
-      } else if (record.type === "asked" && record.request.kind !== "signal") {
-        const { path, scope, request, at: start } = record;
-        spans.set(path, { path, scope, kind: "request", name: request.question, start, input: request.input });
-      } else if (span && (record.type === "decided" || record.type === "withdrawn")) {
-        Object.assign(span, ending, {
-          output: record.type === "decided" ? describeDecision(record.decision) : "withdrawn",
-        });
-      } else if (record.type === "run-ended" && record.status === "cancelled") {
-        for (const each of spans.values()) if (each.end === undefined) Object.assign(each, ending);
-      }
-    }
-    return [...spans.values()].filter((span) => span.error || !isInternal(span));
+    return this.#fold.spans;
   }
-}
 
-function spanOf(record: Started | Ended): Span {
-  const { path, scope, kind, at: start } = record;
-  const span: Span = { path, scope, kind, name: path.slice(scope ? scope.length + 1 : 0), start };
-  switch (record.kind) {
-    case "model":
-      return { ...span, name: `turn ${record.meta.turn}` };
-    case "signal":
-      return { ...span, input: record.meta.name };
-    case "compaction":
-      return { ...span, name: `compaction (${record.meta.how})` };
-    case "agent":
-    case "workflow":
-      return { ...span, child: { kind: record.kind, name: record.meta.name } };
-    case "call": {
-      const { id, tool, runs, name = tool } = record.meta;
-      return {
-        ...span,
-        name: tool,
-        child: runs && { kind: runs, name },
-        toolCallId: id,
-        input: record.call?.part.input,
-      };
-    }
-    default:
-      return span;
+  /** For how many milliseconds it has been executed. Pauses, and the time between a failure and a retry, do not count. */
+  get duration(): number {
+    return this.#fold.duration;
   }
-}
 
-function inputOf(record: Started): Partial<Span> {
-  if (record.kind === "model") return { context: record.input };
-  return record.kind === "compaction" || record.input === undefined ? {} : { input: record.input };
-}
-
-function outputOf(record: Ended): Partial<Span> {
-  if (record.error) return { error: record.error };
-  switch (record.kind) {
-    case "model":
-      return { output: textOf(record.value.content), finishReason: record.value.finishReason };
-    case "call":
-      return { output: resultValue(record.value) };
-    case "compaction":
-      return { output: record.value.summary };
-    case "agent":
-    case "workflow":
-      return { output: record.value.output ?? record.value.text };
-    default:
-      return { output: record.value };
+  get #fold(): SpanFold {
+    this.#folded ??= new SpanFold(this.records, this.events);
+    return this.#folded;
   }
 }
 
@@ -259,17 +171,6 @@ export const inputText = (input: Json | undefined, kind = "agent"): string =>
     : messagesOf(input)
         .map(({ content }) => textOf(content))
         .join("\n");
-
-/** What a person made of a request, in words. */
-export function describeDecision(decision: StoredDecision): string {
-  const { approve, input, happened, answer, limits, reason, note, approvedBy, by, expired } = decision;
-  const who = approvedBy?.join(" and ") ?? by;
-  let what = approve ? `approved${input === undefined ? "" : ` as ${asText(input)}`}` : "denied";
-  if (happened !== undefined) what = happened ? "happened" : "did not happen";
-  if (answer !== undefined) what = `answered ${asText(answer)}`;
-  if (limits) what = `raised to ${asText(limits)}`;
-  return `${what}${expired ? " on expiry" : ""}${who ? ` by ${who}` : ""}${reason ? `: ${reason}` : ""}${note ? ` (note: ${note})` : ""}`;
-}
 
 const PAGE = 2000;
 

@@ -1,8 +1,8 @@
 import type { Outcome } from "../../util/errors.ts";
 import { StepwellError, toError, toFailure } from "../../util/errors.ts";
+import { hash } from "../../util/hash.ts";
 import type { JsonObject } from "../../util/json.ts";
 import { isObject, toJson } from "../../util/json.ts";
-import { hash } from "../../util/text.ts";
 import { PendingCall } from "../call/call.ts";
 import type { OwnFrame, ToolOwner } from "../call/definition.ts";
 import { LockQueue } from "../call/definition.ts";

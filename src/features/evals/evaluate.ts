@@ -60,6 +60,8 @@ export interface EvaluateOptions {
   launch?: JsonObject;
 }
 
+type Trial = NonNullable<RunView["header"]["trial"]>;
+
 const WRITES = "-writes";
 const INTERRUPTED =
   "It was cut short after it had begun to write, and so is not played again. Start the eval afresh to score it.";
@@ -95,9 +97,14 @@ export async function evaluate(given: Suite, options: EvaluateOptions = {}): Pro
   const saving = new Set<Promise<unknown>>();
 
   /** The copy of a trial is deleted with the eval, and with what its case was made of. */
-  async function save(item: CheckedCase, thread: RecordedRun[], evalThread: string): Promise<string | undefined> {
+  async function save(
+    item: CheckedCase,
+    thread: RecordedRun[],
+    evalThread: string,
+    trial: Trial,
+  ): Promise<string | undefined> {
     const sources = sourcesOf([{ threadId: evalThread }, ...(await sourcesOfCases([item]))]);
-    const { runId, threadId } = await saveThread(store, thread, { tenantId, launch: options.launch }, sources);
+    const { runId, threadId } = await saveThread(store, thread, { tenantId, launch: options.launch, trial }, sources);
     if (await store.thread(evalThread)) return runId;
     const own = await createRuntime({ store });
     await own.deleteThread(threadId).finally(() => own.close());
@@ -124,7 +131,12 @@ export async function evaluate(given: Suite, options: EvaluateOptions = {}): Pro
       signal.throwIfAborted();
       isNew = true;
       if (result.outcome === "pass") return result;
-      const saved = save(item, thread, ctx.threadId);
+      const scorers = Object.entries(result.scores).flatMap(([name, { pass, reason }]) =>
+        pass ? [] : { name, reason },
+      );
+      const { outcome, reason } = result;
+      const verdict = { evalRunId: ctx.runId, case: item.id, variant: name, outcome, reason, scorers };
+      const saved = save(item, thread, ctx.threadId, verdict);
       saving.add(saved);
       return { ...result, runId: await saved.finally(() => saving.delete(saved)) };
     };
@@ -240,13 +252,14 @@ async function askPeople(
 async function saveThread(
   store: Store,
   thread: RecordedRun[],
-  header: Pick<EvaluateOptions, "tenantId" | "launch">,
+  { trial, ...shared }: Pick<EvaluateOptions, "tenantId" | "launch"> & { trial: Trial },
   sources: string[],
 ): Promise<{ threadId: string; runId: string | undefined }> {
   const { id: newId } = systemHost();
   const threadId = newId();
-  const copies = thread.map(({ events: original }) => {
+  const copies = thread.map(({ events: original }, index) => {
     const runId = newId();
+    const header = index === thread.length - 1 ? { ...shared, trial } : shared;
     const events = copyOf(original, { runId, threadId, newId, isPaidFor: false, sources });
     return {
       id: runId,

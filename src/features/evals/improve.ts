@@ -1,8 +1,9 @@
 import { agentOf, definitionOf } from "../../extend.ts";
 import { agent, createRuntime } from "../../index.ts";
 import { invalidOption, StepwellError, withoutAdvice } from "../../util/errors.ts";
+import { hash } from "../../util/hash.ts";
 import { checkOptions } from "../../util/options.ts";
-import { clip, hash } from "../../util/text.ts";
+import { clip } from "../../util/text.ts";
 import { diffOf } from "../replay/diff.ts";
 import { type EvaluateOptions, evaluate } from "./evaluate.ts";
 import { planOf } from "./plan.ts";

@@ -9,9 +9,9 @@ import {
 } from "../../extend.ts";
 import { type ModelSource, model as modelOf } from "../../index.ts";
 import { invalidOption } from "../../util/errors.ts";
+import { hash } from "../../util/hash.ts";
 import { canonical, isObject } from "../../util/json.ts";
 import { didYouMean } from "../../util/suggest.ts";
-import { hash } from "../../util/text.ts";
 import type { CheckedCase } from "./cases/case.ts";
 import { CHECKS } from "./cases/fields.ts";
 import { spaced } from "./sample.ts";

@@ -1,7 +1,8 @@
 import type { Middleware } from "../../index.ts";
 import { invalidOption } from "../../util/errors.ts";
+import { hash } from "../../util/hash.ts";
 import { checkOptions } from "../../util/options.ts";
-import { escapeRegExp, hash } from "../../util/text.ts";
+import { escapeRegExp } from "../../util/text.ts";
 import { patternCheck } from "./detectors.ts";
 import { guard } from "./guard.ts";
 import { prompts } from "./prompts.ts";

@@ -3,8 +3,8 @@
 import { findRun, isOver, recordPages, requireDefinition, StandingWrites } from "../../extend.ts";
 import type { LiveRun, Runnable, RunOptions, Runtime, Store } from "../../index.ts";
 import { PERMANENT_ERRORS, StepwellError } from "../../util/errors.ts";
+import { hash } from "../../util/hash.ts";
 import { canonical } from "../../util/json.ts";
-import { hash } from "../../util/text.ts";
 import { MAY_REPEAT, toolOfWorkflow } from "./tool-workflows.ts";
 
 /** Marks the runs that a host has started, which are the only ones that it may look at. */

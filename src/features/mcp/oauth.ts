@@ -13,8 +13,8 @@ import {
   type OAuthDiscoveryState,
 } from "@modelcontextprotocol/client";
 import { saveFile } from "../../util/files/save.ts";
+import { hash } from "../../util/hash.ts";
 import { isObject, parseJson } from "../../util/json.ts";
-import { hash } from "../../util/text.ts";
 import type { OAuthOptions } from "./config.ts";
 
 type Client = Awaited<ReturnType<OAuthClientProvider["clientInformation"]>>;

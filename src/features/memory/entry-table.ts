@@ -11,7 +11,7 @@ import {
   type Work,
 } from "../../extend.ts";
 import { StepwellError } from "../../index.ts";
-import { hash } from "../../util/text.ts";
+import { hash } from "../../util/hash.ts";
 import { type Entry, type Kind, normalizeName, type Owner, ownerKey } from "./entry.ts";
 import { tagsAt } from "./periods.ts";
 import { spaceOf, TextIndex } from "./text-index.ts";

@@ -1,8 +1,8 @@
 // The episodes from which recall or consolidation could bring a deleted fact or rule back.
 
 import { all, type Work } from "../../extend.ts";
+import { hash } from "../../util/hash.ts";
 import { isCommon, termsOf } from "../../util/search/terms.ts";
-import { hash } from "../../util/text.ts";
 import { EPISODES_AT_ONCE } from "./consolidate.ts";
 import { type Entry, ownerKey } from "./entry.ts";
 import { type EntryTable, type Origin, ofUser, type Row } from "./entry-table.ts";

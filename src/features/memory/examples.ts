@@ -1,8 +1,9 @@
 import type { Answer } from "../../extend.ts";
 import type { Middleware, RunContext } from "../../index.ts";
+import { hash } from "../../util/hash.ts";
 import { asText } from "../../util/json.ts";
 import { checkOptions, withPrompts } from "../../util/options.ts";
-import { clip, hash } from "../../util/text.ts";
+import { clip } from "../../util/text.ts";
 import type { MemoryAccess } from "./entry.ts";
 import { examplePrompts } from "./prompts.ts";
 

@@ -21,6 +21,7 @@ import { invalidOption } from "../../util/errors.ts";
 import { checkOptions, pageSize } from "../../util/options.ts";
 import { checkReranker, type Reranker } from "../../util/search/reranker.ts";
 import { assignTenant } from "./assign-tenant.ts";
+import { type BrowseOptions, browse } from "./browse.ts";
 import { type ConsolidateOptions, consolidate } from "./consolidate.ts";
 import type {
   ForgetOptions,
@@ -174,6 +175,14 @@ export class Memory implements MemoryAccess {
       ["n < (SELECT n FROM memories WHERE id = ?)", after && String(after)],
     ];
     return this.#entries.select(where, pageSize(options.limit ?? Infinity));
+  }
+
+  /** A page of the entries of many users, the last saved first, for a screen on which people review them. */
+  async browse(options: BrowseOptions = {}): Promise<Entry[]> {
+    checkOptions(options, ["tenantId", "userId", "kind", "pending", "search", "limit", "after"], "browse()");
+    checkKind(options.kind);
+    checkTenantId(options.tenantId ?? undefined);
+    return browse(this.#entries, { ...options, limit: pageSize(options.limit ?? 100) });
   }
 
   /** The users of whom anything is remembered, of one tenant or of none. */

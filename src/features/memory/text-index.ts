@@ -1,9 +1,9 @@
 import { all, type Dialect, type Part, type Work } from "../../extend.ts";
+import { hash } from "../../util/hash.ts";
 import { type EmbeddingModel, warnIfDown } from "../../util/search/embedder.ts";
 import { baseOf, queryTerms } from "../../util/search/query.ts";
 import { relevance, wordScores } from "../../util/search/rank.ts";
 import { termsOf } from "../../util/search/terms.ts";
-import { hash } from "../../util/text.ts";
 import { type Extent, Postings } from "./postings.ts";
 import { Vectors } from "./vectors.ts";
 

@@ -1,3 +1,4 @@
+import { isAbsolute, relative, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import {
   findRun,
@@ -46,8 +47,26 @@ export async function record(store: Store, runId: string): Promise<Recording> {
   return recording;
 }
 
-/** A recording as a file that can be shared: one event a line, with no secrets and nothing of this machine but `launch`. */
-export function toFile({ runs, ...rest }: Recording, launch?: object): string {
+/** The paths of the command line's `launch` from one folder, without those that lie outside it. */
+export function pathsWithin(folder: string, { file, mcp }: Record<string, unknown>): { file?: string; mcp?: string } {
+  const within = (path: unknown) => {
+    const inner = typeof path === "string" ? relative(folder, resolve(folder, path)) : "..";
+    return inner.startsWith("..") || isAbsolute(inner) ? undefined : inner.replaceAll("\\", "/");
+  };
+  return { file: within(file), mcp: within(mcp) };
+}
+
+/** What `stepwell replay` needs to find the code, if that lies in the folder from which the run was started. */
+function sharedLaunch(launch: JsonObject | undefined): object | undefined {
+  if (typeof launch?.cwd !== "string") return undefined;
+  const paths = pathsWithin(launch.cwd, launch);
+  return paths.file || !launch.file ? { ...paths, allowWrites: launch.allowWrites } : undefined;
+}
+
+/** A recording as a file that can be shared: one event a line, with no secrets, and no path outside the project. */
+export function toFile(recording: Recording): string {
+  const { runs, ...rest } = recording;
+  const launch = sharedLaunch(headerOf(recording).launch);
   const shared = (event: JournalEvent): JournalEvent => {
     if (event.type === "run-created") return { ...event, launch: launch as JsonObject };
     if (event.type === "run-started") return { ...event, worker: { machine: "", pid: 0 } };

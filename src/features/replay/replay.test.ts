@@ -18,7 +18,7 @@ async function recorded(make, script, { input = "Refund order 12", act = (_, run
   const subject = make(scriptedModel(script));
   const runtime = await open({ store, agents: [subject] });
   const run = await act(runtime, await runtime.run(subject, input, { threadId: "t" }), subject);
-  return { run, recording: JSON.parse(toFile(await record(store, run.id), undefined)) };
+  return { run, recording: JSON.parse(toFile(await record(store, run.id))) };
 }
 
 const divergence = (recording, subject, options) =>
@@ -362,7 +362,7 @@ describe("a recording's file", () => {
   test("is read with a byte order mark and Windows line ends, and so is a run in a store", async () => {
     const [file, store] = ["run.json", "runs.db"].map((name) => join(tempDir(), name));
     const { recording } = await recorded(desk(), SCRIPT);
-    writeFileSync(file, `\ufeff${toFile(recording, undefined).replaceAll("\n", "\r\n")}`);
+    writeFileSync(file, `\ufeff${toFile(recording).replaceAll("\n", "\r\n")}`);
     expect((await replay(file, desk()(silent()))).status).toBe("done");
     const { id } = await (await open({ store })).run(desk()(scriptedModel(SCRIPT)), "Go");
     expect((await replay({ store, runId: id }, desk()(silent()))).status).toBe("done");
@@ -401,7 +401,7 @@ test("signals are replayed, rejected ones and timeouts too, and another name is 
   const { id } = await runtime.run(flow("bank"), "Go");
   for (const payload of ["five", 5]) await runtime.signal("bank", payload);
   await runtime.resume(id);
-  const recording = JSON.parse(toFile(await record(store, id), undefined));
+  const recording = JSON.parse(toFile(await record(store, id)));
   expect((await replay(recording, flow("bank"))).output).toEqual([5, "none"]);
   expect(await divergence(recording, flow("post"))).toMatchObject({ what: "Another signal is awaited." });
 });

@@ -72,7 +72,13 @@ export async function replayed(
   }
 
   const earlier = recording.runs.slice(0, -1);
-  const runs = [...earlier, { id, events: [{ ...header, agent: definition.name }] }];
+  // What a fork has copied was done under other instructions, or has been given other results. So it is not replayed.
+  const from =
+    header.fork && options.model === undefined ? view.events.findIndex(({ type }) => type === "run-started") : 1;
+  const runs = [
+    ...earlier,
+    { id, events: [{ ...header, agent: definition.name }, ...view.events.slice(1, Math.max(1, from))] },
+  ];
   async function resumeWith(
     overrides: Pick<IsolatedRuntimeOptions, "interceptor" | "model" | "now" | "mayLeaveThread">,
     move: readonly JournalEvent[] = [],
@@ -86,7 +92,7 @@ export async function replayed(
 
   let [run, found]: [Run | undefined, Difference | undefined] = [undefined, undefined];
   if (options.model === undefined) {
-    const steps = recordedSteps(view, new RequestLog(foldThread(earlier)));
+    const steps = recordedSteps(view, new RequestLog(foldThread(earlier)), from);
     const replayer = new Replayer(steps, header, wasInterrupted(recorded));
     const mayLeaveThread = view.events.some(({ type }) => type === "backgrounded");
     run = await resumeWith(

@@ -18,9 +18,9 @@ import {
 import type { Middleware } from "../../index.ts";
 import { type Duration, toMillis } from "../../util/duration.ts";
 import { invalidOption, warn } from "../../util/errors.ts";
+import { hash } from "../../util/hash.ts";
 import { canonical, encode, toJson } from "../../util/json.ts";
 import { checkOptions } from "../../util/options.ts";
-import { hash } from "../../util/text.ts";
 
 /** Which results to keep, for how long and where. */
 export interface CacheOptions {

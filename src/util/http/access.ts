@@ -1,6 +1,6 @@
 import { timingSafeEqual } from "node:crypto";
 import { invalidOption } from "../errors.ts";
-import { hash } from "../text.ts";
+import { hash } from "../hash.ts";
 
 /** Whether a host name or an address means this machine alone. */
 export const isLoopback = (host: string): boolean => /^(localhost|127(\.\d{1,3}){3}|\[?::1\]?)$/i.test(host);

@@ -1,8 +1,6 @@
 import { stemmer } from "stemmer";
+import { UNSPACED } from "./fold.ts";
 
-/** Scripts that are written without spaces. Their words are found as single characters and as pairs. */
-const UNSPACED =
-  "\\p{scx=Han}\\p{scx=Hiragana}\\p{scx=Katakana}\\p{sc=Hangul}\\p{sc=Thai}\\p{sc=Lao}\\p{sc=Khmer}\\p{sc=Myanmar}";
 const WORD = new RegExp(
   `((?:(?=[\\p{L}\\p{M}\\p{N}])[${UNSPACED}])+)|(?:(?![${UNSPACED}])[\\p{L}\\p{M}\\p{N}])+(?:[+#]+(?![+#\\p{L}\\p{N}]))?|\\p{Extended_Pictographic}`,
   "gu",

@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { mkdir, readdir, rename, rm, stat, utimes } from "node:fs/promises";
 import { join } from "node:path";
 import type { LlamaContextSequence, Token } from "node-llama-cpp";
-import { hash } from "../../../util/text.ts";
+import { hash } from "../../../util/hash.ts";
 import { cacheFolder } from "../host.ts";
 import { sizeOf } from "../weights/disk.ts";
 

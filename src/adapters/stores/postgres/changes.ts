@@ -1,14 +1,15 @@
 import type { JournalEvent } from "../../../core/journal/events.ts";
 import type { RunSummary } from "../../../core/journal/indexes.ts";
-import { claimsOf, fulfilledBy, inboxChange, releasesOf, wordsOf } from "../../../core/journal/indexes.ts";
+import { claimsOf, fulfilledBy, inboxChange, releasesOf } from "../../../core/journal/indexes.ts";
 import type { RunChange } from "../../../core/journal/outbox.ts";
 import { announcementsIn, HEAD_START } from "../../../core/journal/outbox.ts";
 import { signalChanges } from "../../../core/journal/signals.ts";
 import { spendingChanges } from "../../../core/journal/spending.ts";
 import type { Commit } from "../../../core/journal/store.ts";
-import { hash } from "../../../util/text.ts";
+import { hash } from "../../../util/hash.ts";
 import { auditRow } from "../audit-sql.ts";
 import { tickChange } from "../schedules-sql.ts";
+import { termsText } from "../search-sql.ts";
 import { spendingRow } from "../spending-sql.ts";
 import { tenantColumn } from "../tenant-column.ts";
 import { threadFacts } from "../thread-index.ts";
@@ -38,10 +39,6 @@ export const rowOf = (run: RunSummary) => ({
   key: digest(run.key),
   status: run.status,
   due_at: run.dueAt,
-  // As JSON, no field has a line break in it.
-  words: wordsOf(run)
-    .map((words) => json(words).slice(1, -1))
-    .join("\n"),
   summary: json(run),
 });
 
@@ -54,6 +51,7 @@ export function changesOf(
   const changes = events.flatMap(changesOfEvent);
   if (!run) return changes;
   const [row, shard] = [rowOf(run), Number.parseInt(hash(run.id, 2), 16) % SHARDS];
+  const terms = termsText(run.id, events);
   const change = events.map(runChangeOf).findLast(Boolean);
   const hasStopped = events.some(
     ({ type }) => type === "run-paused" || type === "run-ended" || type === "backgrounded",
@@ -69,6 +67,7 @@ export function changesOf(
     ...(tick ? [tickChange(tick)] : []),
     { do: after === 0 ? "create" : "update", ...row },
     { ...threadChange(run, events), required_owner: json(owner) },
+    ...(terms ? [{ do: "terms", terms }] : []),
     ...announcementsIn(events).map((each) => ({
       do: "publish",
       ...each,

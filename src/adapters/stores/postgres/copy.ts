@@ -22,7 +22,7 @@ export interface Table {
   keepsNumbers?: boolean;
 }
 
-/** The tables of the runs. They are copied as they are, since `once` keys outlive the journals that claimed them. The index of threads is built again, and checkpoints are left behind. */
+/** The tables of the runs. They are copied as they are, since `once` keys outlive the journals that claimed them. The indexes of threads and of search terms are built again, and checkpoints are left behind. */
 export const RUN_TABLES: Table[] = [
   {
     name: "runs",

@@ -1,6 +1,6 @@
 import type { Outbox, OutboxMessage, OutboxQuery, Scheduling, Subscription } from "../../../core/journal/outbox.ts";
 import { SCHEDULER } from "../../../core/journal/outbox.ts";
-import { hash } from "../../../util/text.ts";
+import { hash } from "../../../util/hash.ts";
 import { type MessageRow, messageColumns, selection, subscribe, toMessages } from "../outbox-sql.ts";
 import type { Postgres, Query } from "./connection.ts";
 import { numbered, perform } from "./work.ts";

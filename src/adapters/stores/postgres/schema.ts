@@ -2,6 +2,7 @@ import { SCHEDULER } from "../../../core/journal/outbox.ts";
 import { AUDIT_COLUMNS, auditTable } from "../audit-sql.ts";
 import { budgetTables } from "../budgets-sql.ts";
 import { schedulesTable, tickFunction } from "../schedules-sql.ts";
+import { addingTerms, termsTable } from "../search-sql.ts";
 import { signalFunction, signalTables } from "../signals-sql.ts";
 import { addingTo, addSpending, spendingTable, totalsOf } from "../spending-sql.ts";
 import { THREAD_FACTS_SQL, threadFacts, UNFINISHED_SQL } from "../thread-index.ts";
@@ -23,7 +24,7 @@ CREATE TABLE threads (
   n bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, thread text NOT NULL UNIQUE, id text NOT NULL, owner text,
   origin text NOT NULL, head bigint, due_at float8, updated_at float8 NOT NULL, tenant text NOT NULL DEFAULT ''
 );
-ALTER TABLE runs ADD tenant text NOT NULL DEFAULT '';
+ALTER TABLE runs ADD tenant text NOT NULL DEFAULT '', DROP words;
 ALTER TABLE requests ADD tenant text NOT NULL DEFAULT '';
 DROP INDEX runs_key_agent_coalesce_idx;
 CREATE UNIQUE INDEX runs_key ON runs (key, agent, coalesce(owner, ''), tenant) WHERE key IS NOT NULL;
@@ -50,6 +51,7 @@ CREATE TABLE pruned (
 CREATE TABLE erased (at float8, mark text, PRIMARY KEY (at, mark));
 CREATE INDEX ON pruned (thread);
 ${schedulesTable("postgres")}
+${termsTable("postgres")}
 ${auditTable("postgres")}
 ${spendingTable("postgres")}
 ${budgetTables("postgres")}
@@ -112,6 +114,7 @@ BEGIN
         CASE change->>'do'
         WHEN 'create' THEN PERFORM ${s}.create_run(_run, change);
         WHEN 'thread' THEN PERFORM ${s}.index_thread(_run, change);
+        WHEN 'terms' THEN ${addingTerms(`${s}.`, "_run", "change->>'terms'")};
         WHEN 'tick' THEN PERFORM ${s}.advance_schedule(change);
         WHEN 'open' THEN
           INSERT INTO ${s}.requests (id, run, open, body, tenant)
@@ -149,10 +152,10 @@ CREATE FUNCTION ${s}.create_run(_run text, c json) RETURNS void LANGUAGE plpgsql
 BEGIN
   -- A thread's runs must become visible in the order of their numbers.
   PERFORM pg_advisory_xact_lock(hashtextextended('${s} thread ' || (c->>'thread'), 0));
-  INSERT INTO ${s}.runs (id, thread, agent, tenant, owner, key, status, due_at, words, summary)
+  INSERT INTO ${s}.runs (id, thread, agent, tenant, owner, key, status, due_at, summary)
   VALUES (
     _run, c->>'thread', c->>'agent', c->>'tenant', c->>'owner', c->>'key', c->>'status', (c->>'due_at')::float8,
-    c->>'words', c->>'summary'
+    c->>'summary'
   ) ON CONFLICT DO NOTHING;
   IF NOT FOUND THEN RAISE 'duplicate'; END IF;
 END $$;
@@ -251,7 +254,7 @@ export async function indexThreads(query: Query): Promise<void> {
     }
   }
   await query("CLOSE facts");
-  await perform(query, indexVersion1());
+  await perform(query, indexVersion1("postgres"));
 }
 
 /** The steps that lead to today's tables for runs, in the schema `s`. */

@@ -1,6 +1,6 @@
 import type { Claim, JournalEvent, Request } from "../../../core/journal/events.ts";
 import type { DataSubject, DroppedRuns, RunSummary, StoredThread } from "../../../core/journal/indexes.ts";
-import { isIndexed, lower, subjectKey, summarise } from "../../../core/journal/indexes.ts";
+import { isIndexed, subjectKey, summarise } from "../../../core/journal/indexes.ts";
 import { SCHEDULER } from "../../../core/journal/outbox.ts";
 import type { Signals } from "../../../core/journal/signals.ts";
 import type {
@@ -24,6 +24,7 @@ import { pack, unpack } from "../blobs.ts";
 import { sqlBudgets } from "../budgets-sql.ts";
 import type { Location } from "../location.ts";
 import { selectSchedules, swapSchedule, toSchedules } from "../schedules-sql.ts";
+import { matchOf } from "../search-sql.ts";
 import { listSpending } from "../spending-sql.ts";
 import { all, type Work } from "../sql.ts";
 import { tenantColumn, tenantIs } from "../tenant-column.ts";
@@ -233,7 +234,7 @@ export class PostgresStore implements Store {
 
   async runs(query: RunQuery): Promise<RunSummary[]> {
     // Only a process that writes asks for these.
-    if (query.dueBy !== undefined || query.derivedFrom || query.origin) await this.migrate();
+    if (query.dueBy !== undefined || query.derivedFrom || query.origin || query.search) await this.migrate();
     const threads = `${this.db.schema}.threads`;
     return this.#page("runs", "summary", query, [
       ["thread = ?", digest(query.threadId)],
@@ -247,7 +248,11 @@ export class PostgresStore implements Store {
       ["owner = ?", digest(query.userId)],
       ["key = ?", digest(query.key)],
       ["status = ANY(?)", query.status?.map(asId)],
-      ["strpos(words, ?) > 0", query.search ? json(lower(query.search)).slice(1, -1) : undefined],
+      ["strpos(agent, ?) > 0", json(query.agentSuffix)?.slice(1)],
+      [
+        `n = ANY(ARRAY(SELECT rowid FROM ${this.db.schema}.run_terms WHERE lexemes @@ ?::tsquery))`,
+        matchOf("postgres", query),
+      ],
       // The array makes PostgreSQL search the few due runs, where it might otherwise walk all runs in order.
       [
         `n = ANY(ARRAY(SELECT head FROM ${threads} WHERE due_at <= ?
@@ -350,6 +355,7 @@ export class PostgresStore implements Store {
       await query("DELETE FROM signals WHERE id = ANY($1)", ids);
       for (const table of ["commits", "waits", "requests", "run_sources"])
         await query(`DELETE FROM ${table} WHERE run = ANY($1)`, ids);
+      await query("DELETE FROM run_terms USING runs WHERE rowid = n AND thread = $1", [thread]);
       // A scheduler still has to learn that a run is over.
       await query(`DELETE FROM outbox WHERE run = ANY($1) AND subscriber <> '${SCHEDULER}'`, ids);
       const [record] = await query<{ n: number }>("DELETE FROM threads WHERE thread = $1 RETURNING n", [thread]);

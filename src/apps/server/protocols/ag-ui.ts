@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { findRequest } from "../../../core/journal/store.ts";
-import { answerTo } from "../../../core/runtime/decide.ts";
+import { answerTo } from "../../../core/runtime/typed-answer.ts";
 import type { Decision, Request } from "../../../index.ts";
 import { StepwellError } from "../../../util/errors.ts";
 import { asText, isObject } from "../../../util/json.ts";

@@ -1,6 +1,6 @@
 import type { JournalEvent } from "../../../core/journal/events.ts";
 import { findRequest, findRun } from "../../../core/journal/store.ts";
-import { answerTo } from "../../../core/runtime/decide.ts";
+import { answerTo } from "../../../core/runtime/typed-answer.ts";
 import type { Decision, Request } from "../../../index.ts";
 import { maySee } from "../access.ts";
 import { notFound } from "../errors.ts";

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { listDecisions } from "../../../core/runtime/audit.ts";
-import { PAGE, route } from "../route.ts";
+import { FLAG, NAME, PAGE, route } from "../route.ts";
 
 const text = z.string();
 
@@ -21,9 +21,12 @@ const DECISION_RECORD = z.looseObject({
 export const DECISION_ROUTES = [
   route({
     at: "GET /v1/decisions",
-    summary: "The audit trail, the oldest first: who has decided what, and what became of the call.",
+    summary:
+      "The audit trail, the oldest first unless `newestFirst`: who has decided what, and what became of the call.",
     isForAdmins: true,
     query: PAGE.extend({
+      search: NAME.optional(),
+      newestFirst: FLAG,
       since: z
         .union(
           [

@@ -1,13 +1,11 @@
 import { z } from "zod";
 import type { Entry, Memory } from "../../../features/memory/index.ts";
 import { StepwellError } from "../../../util/errors.ts";
-import { mayApprove } from "../access.ts";
+import { isApprover, mayApprove, maySee } from "../access.ts";
 import { notFound } from "../errors.ts";
-import { NAME, PAGE, route } from "../route.ts";
+import { FLAG, NAME, PAGE, route } from "../route.ts";
 import type { Session } from "../session.ts";
 
-/** An admin who names no user is shown this many users' entries. */
-const MAX_USERS = 200;
 const OWNER = { userId: NAME.optional() };
 
 function memoryOf({ service }: Session): Memory {
@@ -15,44 +13,45 @@ function memoryOf({ service }: Session): Memory {
   throw new StepwellError("memory_missing", "This server has no memory. Give it one, as in createServer({ memory }).");
 }
 
-async function entryOf(session: Session, named: string | undefined, id: string): Promise<Entry> {
-  const userId = session.userOf(named) ?? session.caller.userId;
+/** An entry of the caller's own or, for an admin, anyone's. With `isReview`, an approver gets anyone's rule that waits. */
+async function entryOf(session: Session, named: string | undefined, id: string, isReview = false): Promise<Entry> {
+  const { caller } = session;
+  const isReviewer = isReview && isApprover(caller);
+  const userId = (isReviewer ? named : session.userOf(named)) ?? caller.userId;
   if (userId === undefined) throw new StepwellError("invalid_query", "Name whose entry it is, with userId.");
   const [entry] = await memoryOf(session).list({ tenantId: session.tenantId ?? null, userId, id });
-  if (entry) return entry;
+  if (entry && (entry.pending || maySee(caller, entry))) return entry;
   throw notFound("entry", id);
-}
-
-/** Those with one user id, or all, of whom the caller may read. */
-async function ownersFor(
-  session: Session,
-  userId: string | undefined,
-): Promise<{ tenantId: string | null; userId: string }[]> {
-  const [{ tenantId }, memory] = [session, memoryOf(session)];
-  if (tenantId !== undefined)
-    return (userId === undefined ? await memory.users({ tenantId }) : [userId]).map((userId) => ({ tenantId, userId }));
-  return (await memory.owners()).flatMap((owner) =>
-    (userId ?? owner.userId) === owner.userId ? { tenantId: null, ...owner } : [],
-  );
 }
 
 export const MEMORY_ROUTES = [
   route({
     at: "GET /v1/memory",
-    summary: "List what is remembered, the newest first, or search it. Paging takes a userId.",
-    query: PAGE.extend({ ...OWNER, search: NAME.optional() }),
-    async handle({ session, query: { userId: named, search, limit, after } }) {
-      const memory = memoryOf(session);
-      const found = (await ownersFor(session, session.userOf(named)))
-        .slice(0, MAX_USERS)
-        .map(
-          (owner): Promise<(Entry & { score?: number })[]> =>
-            search ? memory.recall({ ...owner, query: search, limit }) : memory.list({ ...owner, limit, after }),
-        );
-      return (await Promise.all(found))
-        .flat()
-        .sort((a, b) => (b.score ?? b.savedAt) - (a.score ?? a.savedAt))
-        .slice(0, limit);
+    summary: "List what is remembered, the newest first. An approver may list every user's rules that are `pending`.",
+    query: PAGE.extend({
+      ...OWNER,
+      kind: z.enum(["semantic", "episodic", "procedural"]).optional(),
+      pending: FLAG,
+      words: NAME.optional().describe("Only entries that have all of them."),
+      search: NAME.optional().describe("Of one user: what an agent would recall, in one page. Otherwise as `words`."),
+    }),
+    async handle({ session, query: { userId: named, words, search, ...query } }) {
+      const [memory, { tenantId, caller }] = [memoryOf(session), session];
+      const userId = query.pending && isApprover(caller) ? named : session.userOf(named);
+      const browse = (changes: object) =>
+        memory.browse({ ...query, tenantId, userId, search: words ?? search, ...changes });
+      if (search === undefined || userId === undefined || query.pending) return browse({});
+      const { kind, limit } = query;
+      const tenants =
+        tenantId === undefined ? (await memory.owners()).filter((owner) => owner.userId === userId) : [{ tenantId }];
+      const recalled = await Promise.all(
+        tenants.map(({ tenantId = null }) => memory.recall({ tenantId, userId, query: search, kind, limit })),
+      );
+      // No agent recalls a rule that waits for review.
+      return [...(await browse({ pending: true })), ...recalled.flat().sort((a, b) => b.score - a.score)].slice(
+        0,
+        limit,
+      );
     },
   }),
   route({
@@ -72,7 +71,7 @@ export const MEMORY_ROUTES = [
     query: z.strictObject(OWNER),
     body: z.strictObject({ approve: z.boolean(), version: z.int() }),
     async handle({ session, id, query, body }) {
-      const { tenantId, userId } = await entryOf(session, query.userId, id);
+      const { tenantId, userId } = await entryOf(session, query.userId, id, true);
       if (!mayApprove(session.caller, { tenantId, userId }))
         throw new StepwellError("not_allowed", "Reviewing takes the right to approve.");
       await memoryOf(session).review({ tenantId: tenantId ?? null, userId, id, ...body });

@@ -1,6 +1,8 @@
 import { z } from "zod";
 import { REQUEST_KINDS } from "../../../core/runtime/inbox.ts";
 import type { Decision } from "../../../index.ts";
+import { wordsAround } from "../conversation.ts";
+import { requestDetails } from "../request-details.ts";
 import { countInbox, decideAs, inboxOf } from "../requests.ts";
 import { FLAG, NAME, PAGE, route } from "../route.ts";
 import { REQUEST } from "./schemas.ts";
@@ -41,6 +43,25 @@ export const REQUEST_ROUTES = [
     query: FILTER,
     returns: z.object({ count: z.int() }),
     handle: async ({ session, query }) => ({ count: await countInbox(session, query) }),
+  }),
+  route({
+    at: "GET /v1/requests/:id",
+    summary: "Where a request stands, who has decided it, and what has become of its call.",
+    returns: z.looseObject({
+      request: REQUEST,
+      status: z.enum(["open", "approved", "denied", "answered", "settled", "expired", "closed"]),
+      summary: z.string(),
+      outcome: z.enum(["pending", "succeeded", "failed", "in-doubt", "not-run", "repeat"]).optional(),
+      mayDecide: z.boolean(),
+      explanation: z.string().optional().describe("What the model wrote together with the call."),
+    }),
+    handle: ({ session, id }) => requestDetails(session, id),
+  }),
+  route({
+    at: "GET /v1/requests/:id/conversation",
+    summary: "The latest words of the user and the agent in the thread of an open request.",
+    isForStudio: true,
+    handle: ({ session, id, request }) => wordsAround(session, id, request.signal),
   }),
   route({
     at: "POST /v1/requests/:id",

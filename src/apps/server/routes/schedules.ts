@@ -4,7 +4,9 @@
 import { z } from "zod";
 import type { ScheduleQuery } from "../../../core/journal/schedules.ts";
 import { type Schedule, schedulePage } from "../../../core/runtime/schedules/schedule.ts";
+import { filteredPage } from "../../../util/pages.ts";
 import { safeFailure } from "../../../util/safe-error.ts";
+import { hasWords } from "../../../util/search/fold.ts";
 import { notFound } from "../errors.ts";
 import { acceptInput } from "../input.ts";
 import { NAME, PAGE, route } from "../route.ts";
@@ -68,10 +70,19 @@ export const SCHEDULE_ROUTES = [
   route({
     at: "GET /v1/schedules",
     summary: "List schedules and reminders, by id. A caller who is not an admin gets their own reminders.",
-    query: PAGE.extend({ agent: NAME.optional(), threadId: NAME.optional(), userId: NAME.optional() }),
+    query: PAGE.extend({
+      agent: NAME.optional(),
+      threadId: NAME.optional(),
+      userId: NAME.optional(),
+      search: NAME.optional(),
+    }),
     returns: z.array(SCHEDULE),
-    handle: ({ session, query: { agent, ...query } }) =>
-      visible(session, { ...query, agents: agent === undefined ? undefined : [agent] }),
+    handle({ session, query: { agent, search, ...query } }) {
+      const load = (page: Pick<ScheduleQuery, "after" | "limit">) =>
+        visible(session, { ...query, ...page, agents: agent === undefined ? undefined : [agent] });
+      const matches = ({ id, agent, userId, input }: Schedule) => hasWords([id, agent, userId, input], search ?? "");
+      return search === undefined ? load(query) : filteredPage(load, matches, query);
+    },
   }),
   route({
     at: "DELETE /v1/schedules/:id",

@@ -49,6 +49,10 @@ const COMMON = {
 export const SUMMARY = z.looseObject({
   ...COMMON,
   title: text,
+  outcome: z.enum(["succeeded", "incomplete", "failed"]).optional(),
+  displayStatus: z
+    .enum([...STATUS.options, "incomplete", "interrupted"])
+    .describe("As Studio and the command line say it."),
   origin: z.enum(["fork", "eval"]).optional(),
   dropped: z.literal(true).optional(),
 });

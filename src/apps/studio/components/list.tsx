@@ -4,7 +4,7 @@ import type { QueryKey } from "@tanstack/preact-query";
 import { useEffect, useRef } from "preact/hooks";
 import { linkWith, setQuery, useAddress } from "../address.ts";
 import type { Me } from "../api.ts";
-import { type DataOptions, type Loaded, useData } from "../data.ts";
+import { type DataOptions, type Loaded, useAgents, useData } from "../data.ts";
 
 /** How long after the last key a search starts, in milliseconds. */
 const TYPING_PAUSE = 250;
@@ -84,6 +84,16 @@ export function Filter({ name, label, any, choices = [] }: FilterProps) {
       ))}
     </select>
   );
+}
+
+/** The choices of a filter by `origin`. */
+export const ORIGINS = { live: "Live use", fork: "Forks", eval: "Evals" };
+
+/** The query's `agent`, if the server has several. */
+export function AgentFilter() {
+  const names = useAgents().value?.map(({ name }) => name) ?? [];
+  const isShown = useAddress().query.agent !== undefined || names.length > 1;
+  return isShown ? <Filter name="agent" label="Agent" any="Any agent" choices={names} /> : null;
 }
 
 /** The query's `tenantId`, for an admin of every tenant. */

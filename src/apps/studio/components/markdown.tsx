@@ -1,3 +1,4 @@
+import { decodeHTMLStrict } from "entities";
 import { Lexer, type MarkedToken, type Token } from "marked";
 import { type ComponentChildren, h } from "preact";
 import { displayText } from "../format.ts";
@@ -7,7 +8,8 @@ const LIMITS = { characters: 50_000, depth: 20 };
 /** Markdown as elements. No HTML is ever parsed, and no image is loaded: its address could carry what the model has read. */
 export function Markdown({ text }: { text: string }) {
   try {
-    if (text.length <= LIMITS.characters) return <div class="prose">{drawAll(Lexer.lex(displayText(text)), 0)}</div>;
+    if (text.length <= LIMITS.characters)
+      return <div class="prose">{drawAll(Lexer.lex(displayText(text), { gfm: true, breaks: true }), 0)}</div>;
   } catch {
     // The Markdown is nested too deeply to parse, so it is shown as plain text.
   }
@@ -55,15 +57,18 @@ function draw(token: MarkedToken, depth: number): ComponentChildren {
           cells.map((cell) => h(tag, {}, drawAll(cell.tokens, depth))),
         );
       return (
-        <table>
-          <thead>{row(token.header, "th")}</thead>
-          <tbody>{token.rows.map((cells) => row(cells, "td"))}</tbody>
-        </table>
+        // biome-ignore lint/a11y/noNoninteractiveTabindex: what scrolls has to be within reach of the keyboard
+        <div class="table" tabIndex={0}>
+          <table>
+            <thead>{row(token.header, "th")}</thead>
+            <tbody>{token.rows.map((cells) => row(cells, "td"))}</tbody>
+          </table>
+        </div>
       );
     }
     case "link":
       return /^(https?|mailto):/i.test(token.href) ? (
-        <a href={token.href} title={token.href} target="_blank" rel="noopener noreferrer">
+        <a href={decodeHTMLStrict(token.href)} title={token.href} target="_blank" rel="noopener noreferrer">
           {inner()}
         </a>
       ) : (
@@ -72,8 +77,13 @@ function draw(token: MarkedToken, depth: number): ComponentChildren {
     case "image":
       return <span class="soft">[image: {token.text || "not shown"}]</span>;
     case "text":
+      return children ? inner() : displayText(decodeHTMLStrict(token.text));
     case "escape":
-      return children ? inner() : token.text;
+      return token.text;
+    case "checkbox":
+      return token.checked ? "☑ " : "☐ ";
+    case "html":
+      return <span class="plain">{token.raw}</span>;
     case "space":
       return null;
     default:

@@ -1,8 +1,11 @@
 import type { ComponentChildren } from "preact";
 import { useLayoutEffect, useRef } from "preact/hooks";
 import type { Loaded } from "../data.ts";
+import { displayText } from "../format.ts";
 
-export const Status = ({ of }: { of: string }) => <span class={`status ${of}`}>{of}</span>;
+export const Status = ({ of, tone = of }: { of: string; tone?: string }) => (
+  <span class={`status is-${tone}`}>{of}</span>
+);
 
 export function Empty({ title, children }: { title: string; children?: ComponentChildren }) {
   return (
@@ -17,7 +20,7 @@ export function Failure({ error, retry }: { error: Error | undefined; retry?(): 
   if (!error) return null;
   return (
     <p role="alert" class="notice bad">
-      {error instanceof TypeError ? "The server cannot be reached. Is it still running?" : error.message}{" "}
+      {error instanceof TypeError ? "The server cannot be reached. Is it still running?" : displayText(error.message)}{" "}
       {retry && (
         <button type="button" onClick={retry}>
           Try again
@@ -79,7 +82,7 @@ export function Table({
           <tr>
             {head.map((name, index) => (
               <th key={index} scope="col" class={index >= numbersFrom ? "number" : undefined}>
-                {name || <span class="unseen">Value</span>}
+                {name || <span class="unseen">More</span>}
               </th>
             ))}
           </tr>

@@ -1,69 +1,74 @@
 import "./evals.css";
-import { useState } from "preact/hooks";
 import { EVAL } from "../../../features/evals/name.ts";
 import type { Digest } from "../../../features/evals/report.ts";
 import { describeErrors, tablesOf } from "../../../features/evals/reports/tables.ts";
-import type { ListedRun } from "../../../index.ts";
 import { counted } from "../../../util/format.ts";
-import { linkTo } from "../address.ts";
+import type { RunItem } from "../../server/session.ts";
+import { linkTo, setQuery, useAddress } from "../address.ts";
 import { api } from "../api.ts";
+import { Pager, SearchBox, usePaged } from "../components/list.tsx";
 import { Await, Empty, Status, Table } from "../components/states.tsx";
 import { useData } from "../data.ts";
 import { ago, displayText } from "../format.ts";
 
-const MAX_CASES = 300;
+/** How many cases are listed at first, and how many more at each step. */
+const CASES = 100;
 
 export function EvalsPage() {
-  const evals = useData(["evals"], () => api.request<ListedRun[]>("GET", "evals", { query: { limit: 20 } }), {
-    every: 5000,
-  });
-  const [picked, setPicked] = useState<string[]>();
-  const ids =
-    picked ??
-    evals.value
-      ?.filter(({ status }) => status === "done")
-      .slice(0, 1)
-      .map(({ id }) => id) ??
-    [];
-  const toggle = (id: string) => setPicked(ids.includes(id) ? ids.filter((other) => other !== id) : [...ids, id]);
+  const { search, compare } = useAddress().query;
+  const evals = usePaged(
+    ["evals", search],
+    (page) => api.request<RunItem[]>("GET", "evals", { query: { search, ...page } }),
+    { size: 10, every: 5000 },
+  );
+  const latest = evals.value?.find(({ status }) => status === "done");
+  const ids = (compare ?? latest?.id ?? "").split(",").filter(Boolean);
+  // A lone comma says that none is chosen.
+  const toggle = (id: string) =>
+    setQuery({ compare: (ids.includes(id) ? ids.filter((other) => other !== id) : [...ids, id]).join() || "," });
   return (
     <div class="stack">
       <h1>Evals</h1>
+      <div class="filters">
+        <SearchBox hint="Search names, cases and reasons" />
+      </div>
       <Await loaded={evals}>
         {(all) =>
           all.length === 0 ? (
-            <Empty title="No evals yet">
+            <Empty title={search ? "No such evals" : "No evals yet"}>
               Run <code>stepwell eval cases.csv</code> on this store, and its results appear here.
             </Empty>
           ) : (
-            <>
-              <Table label="Evals" head={["Compare", "Status", "Size", "Started"]} numbersFrom={3}>
-                {all.map(({ id, agent, status, title, createdAt }) => (
-                  <tr key={id}>
-                    <td>
-                      <label class="tick">
-                        <input
-                          type="checkbox"
-                          checked={ids.includes(id)}
-                          disabled={status !== "done"}
-                          onChange={() => toggle(id)}
-                        />{" "}
-                        {agent.slice(0, -EVAL.length)} <code class="soft">{id.slice(0, 6)}</code>
-                      </label>
-                    </td>
-                    <td>
-                      <Status of={status} />
-                    </td>
-                    <td class="soft">{title}</td>
-                    <td class="number soft">{ago(createdAt)}</td>
-                  </tr>
-                ))}
-              </Table>
-              {ids.length > 0 && <SideBySide ids={ids} />}
-            </>
+            <Table label="Evals" head={["Compare", "Status", "Size", "Started"]} numbersFrom={3}>
+              {all.map(({ id, agent, status, displayStatus, title, createdAt }) => (
+                <tr key={id}>
+                  <td>
+                    <label class="tick">
+                      <input
+                        type="checkbox"
+                        checked={ids.includes(id)}
+                        disabled={status !== "done"}
+                        onChange={() => toggle(id)}
+                      />{" "}
+                      {displayText(agent.slice(0, -EVAL.length))} <code class="soft">{id.slice(0, 6)}</code>
+                    </label>
+                  </td>
+                  <td>
+                    <Status
+                      of={status === "done" ? "finished" : displayStatus}
+                      tone={status === "done" ? "plain" : displayStatus}
+                    />
+                  </td>
+                  <td class="soft">{title}</td>
+                  <td class="number soft">{ago(createdAt)}</td>
+                </tr>
+              ))}
+            </Table>
           )
         }
       </Await>
+      <Pager of={evals} />
+      {ids.length > 0 && <SideBySide ids={ids} />}
     </div>
   );
 }
@@ -92,7 +97,7 @@ function SideBySide({ ids }: { ids: string[] }) {
         <div class="even stack">
           <Errors {...digest} />
           {tablesOf(digest).map(([head = [], ...rows]) => (
-            <Table key={head[0]} label={String(head[0])} head={head}>
+            <Table key={head[0]} label={String(head[0])} head={head} scrolls>
               {rows.map(([label, ...cells]) => (
                 <tr key={label}>
                   <th scope="row">{label}</th>
@@ -118,40 +123,47 @@ function Errors({ results }: Digest) {
 
 /** The cases that some variant has not passed every time. */
 function Cases({ summaries, results }: Digest) {
-  const ids = [...new Set(results.flatMap((result) => (result.outcome === "pass" ? [] : result.case)))].slice(
-    0,
-    MAX_CASES,
-  );
+  const shown = Number(useAddress().query.cases) || CASES;
+  const ids = [...new Set(results.flatMap((result) => (result.outcome === "pass" ? [] : result.case)))];
   const byCase = Map.groupBy(results, (result) => result.case);
   if (ids.length === 0) return null;
   return (
-    <Table
-      label="Cases with failures or errors"
-      head={["Cases with failures or errors", ...summaries.map(({ variant }) => variant)]}
-    >
-      {ids.map((id) => (
-        <tr key={id}>
-          <th scope="row">{displayText(id)}</th>
-          {summaries.map(({ variant }) => {
-            const all = byCase.get(id)?.filter((result) => result.variant === variant) ?? [];
-            const errors = all.filter(({ outcome }) => outcome === "error");
-            const tries = all.filter(({ outcome }) => outcome !== "error");
-            const failures = tries.filter(({ outcome }) => outcome !== "pass");
-            const [{ reason, runId } = { reason: "", runId: "" }] = [...failures, ...errors];
-            return (
-              <td key={variant}>
-                {tries.length > 0 && (
-                  <b class={failures.length > 0 ? "bad" : "good"}>
-                    {tries.length - failures.length} of {tries.length}
-                  </b>
-                )}{" "}
-                {errors.length > 0 && <span class="status">{counted(errors.length, "error")}</span>}{" "}
-                {runId ? <a href={linkTo("runs", runId)}>{displayText(reason)}</a> : displayText(reason)}
-              </td>
-            );
-          })}
-        </tr>
-      ))}
-    </Table>
+    <>
+      <Table
+        label="Cases with failures or errors"
+        head={["Cases with failures or errors", ...summaries.map(({ variant }) => variant)]}
+      >
+        {ids.slice(0, shown).map((id) => (
+          <tr key={id}>
+            <th scope="row">{displayText(id)}</th>
+            {summaries.map(({ variant }) => {
+              const all = byCase.get(id)?.filter((result) => result.variant === variant) ?? [];
+              const errors = all.filter(({ outcome }) => outcome === "error");
+              const tries = all.filter(({ outcome }) => outcome !== "error");
+              const failures = tries.filter(({ outcome }) => outcome !== "pass");
+              const [{ reason, runId } = { reason: "", runId: "" }] = [...failures, ...errors];
+              return (
+                <td key={variant}>
+                  {tries.length > 0 && (
+                    <b class={failures.length > 0 ? "bad" : "good"}>
+                      {tries.length - failures.length} of {tries.length}
+                    </b>
+                  )}{" "}
+                  {errors.length > 0 && <span class="status">{counted(errors.length, "error")}</span>}{" "}
+                  {runId ? <a href={linkTo("runs", runId)}>{displayText(reason)}</a> : displayText(reason)}
+                </td>
+              );
+            })}
+          </tr>
+        ))}
+      </Table>
+      {ids.length > shown && (
+        <div class="buttons">
+          <button type="button" onClick={() => setQuery({ cases: String(shown + CASES) }, { replace: true })}>
+            Show more of the {counted(ids.length, "case")}
+          </button>
+        </div>
+      )}
+    </>
   );
 }

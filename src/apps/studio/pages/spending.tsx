@@ -1,10 +1,11 @@
-import { useState } from "preact/hooks";
 import type { SpendingRow } from "../../../core/journal/spending.ts";
-import { api } from "../api.ts";
+import { useAddress } from "../address.ts";
+import { api, type Me } from "../api.ts";
+import { Filter, ORIGINS, TenantFilter } from "../components/list.tsx";
 import { StackedBars } from "../components/stacked-bars.tsx";
 import { Await, Empty, Figures, Table } from "../components/states.tsx";
 import { useData } from "../data.ts";
-import { describeCost, dollars, number } from "../format.ts";
+import { describeCost, displayText, dollars, number } from "../format.ts";
 
 const DAY = 86_400_000;
 const MAX_SERIES = 5;
@@ -16,24 +17,35 @@ const costOf = (rows: SpendingRow[]) => {
   return describeCost({ usd: isPartial ? null : usd, knownUsd: usd });
 };
 
-export function SpendingPage() {
-  const [[days, setDays], [by, setBy]] = [useState(30), useState<"agent" | "model">("agent")];
-  const spent = useData(["spending", days], () => api.request<SpendingRow[]>("GET", "spending", { query: { days } }));
+/** The name of a row's group, for each way to group rows. */
+const GROUPS = {
+  agent: ({ agent, subAgent }: SpendingRow) => displayText(subAgent === undefined ? agent : `${agent} › ${subAgent}`),
+  model: ({ model }: SpendingRow) => displayText(model),
+  day: ({ day }: SpendingRow) => day,
+};
+
+export function SpendingPage({ me }: { me: Me }) {
+  const { query } = useAddress();
+  const [days, by] = [Number(query.days ?? 30), query.by === "model" ? ("model" as const) : ("agent" as const)];
+  const filter = {
+    days,
+    tenantId: query.tenantId,
+    origin: query.origin === "all" ? undefined : (query.origin ?? "live"),
+  };
+  const spent = useData(["spending", filter], () => api.request<SpendingRow[]>("GET", "spending", { query: filter }));
   return (
     <div class="stack">
-      <div class="title">
-        <h1>Spending</h1>
-        <select aria-label="Split the days" onChange={({ currentTarget }) => setBy(currentTarget.value as "agent")}>
-          <option value="agent">By agent</option>
-          <option value="model">By model</option>
-        </select>
-        <select aria-label="Period" value={days} onChange={({ currentTarget }) => setDays(Number(currentTarget.value))}>
-          {[7, 30, 90].map((count) => (
-            <option key={count} value={count}>
-              Last {count} days
-            </option>
-          ))}
-        </select>
+      <h1>Spending</h1>
+      <div class="filters">
+        <Filter
+          name="origin"
+          label="Origin"
+          any={ORIGINS.live}
+          choices={{ fork: ORIGINS.fork, eval: "Failed trials of evals", all: "Everything" }}
+        />
+        <Filter name="by" label="Split the days" any="By agent" choices={{ model: "By model" }} />
+        <Filter name="days" label="Period" any="Last 30 days" choices={{ 7: "Last 7 days", 90: "Last 90 days" }} />
+        <TenantFilter me={me} />
       </div>
       <Await loaded={spent}>
         {(rows) =>
@@ -71,7 +83,7 @@ export function SpendingPage() {
 function Days({ rows, days, by }: { rows: SpendingRow[]; days: number; by: "agent" | "model" }) {
   const isPriced = rows.some(({ usd }) => usd > 0);
   const size = isPriced ? (row: SpendingRow) => row.usd : tokensOf;
-  const ranked = [...Map.groupBy(rows, (row) => row[by])]
+  const ranked = [...Map.groupBy(rows, GROUPS[by])]
     .sort(([, a], [, b]) => total(b, size) - total(a, size))
     .map(([name]) => name);
   const series = ranked.length > MAX_SERIES ? [...ranked.slice(0, MAX_SERIES - 1), "others"] : ranked;
@@ -82,7 +94,7 @@ function Days({ rows, days, by }: { rows: SpendingRow[]; days: number; by: "agen
       label: day.slice(5),
       values: series.map((_, at) =>
         total(
-          own.filter((row) => Math.min(ranked.indexOf(row[by]), series.length - 1) === at),
+          own.filter((row) => Math.min(ranked.indexOf(GROUPS[by](row)), series.length - 1) === at),
           size,
         ),
       ),
@@ -99,9 +111,9 @@ function Days({ rows, days, by }: { rows: SpendingRow[]; days: number; by: "agen
 }
 
 function Totals({ rows, by }: { rows: SpendingRow[]; by: "agent" | "model" | "day" }) {
-  const groups = [...Map.groupBy(rows, (row) => row[by])];
+  const groups = [...Map.groupBy(rows, GROUPS[by])];
   return (
-    <Table label={`By ${by}`} head={[`By ${by}`, "Tokens", "Cost"]} numbersFrom={1}>
+    <Table label={`By ${by}`} head={[`By ${by}`, "Tokens", "Cost"]} numbersFrom={1} scrolls>
       {groups.map(([name, own]) => (
         <tr key={name}>
           <th scope="row">{name}</th>

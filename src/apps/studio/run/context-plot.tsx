@@ -1,4 +1,4 @@
-import type { Span } from "../../../core/thread/view.ts";
+import type { Span } from "../../../core/thread/spans.ts";
 import { type Bar, StackedBars } from "../components/stacked-bars.tsx";
 import { number } from "../format.ts";
 

@@ -1,57 +1,40 @@
+import { Graph, layout, type Point } from "@dagrejs/dagre";
+import { useMemo } from "preact/hooks";
 import type { Diagram } from "../../server/diagrams.ts";
 import { displayText } from "../format.ts";
 
-const BOX = { width: 150, height: 46, across: 44, down: 14 };
+const BOX = { width: 150, height: 46 };
 
-/** Each node's column is the longest way to it, leaving out the edges that lead back. */
-function columnsOf({ nodes, edges }: Diagram): Map<string, number> {
-  const [order, seen] = [[] as string[], new Set<string>()];
-  function visit(id: string): void {
-    if (seen.has(id)) return;
-    seen.add(id);
-    for (const [from, to] of edges) if (from === id) visit(to);
-    order.unshift(id);
-  }
-  for (const { id } of nodes) visit(id);
-  const columns = new Map<string, number>();
-  for (const id of order)
-    columns.set(
-      id,
-      Math.max(
-        0,
-        ...edges.flatMap(([from, to]) => (to === id && columns.has(from) ? Number(columns.get(from)) + 1 : [])),
-      ),
-    );
-  return columns;
+/** Where each node's centre goes, and the points that each edge passes through. Nodes are numbered, since any text may name one. */
+function layoutOf({ nodes, edges }: Diagram) {
+  const numbers = new Map(nodes.map(({ id }, index) => [id, String(index)]));
+  const graph = new Graph().setGraph({ rankdir: "LR", ranksep: 44, nodesep: 18, marginx: 2, marginy: 8 });
+  for (const number of numbers.values()) graph.setNode(number, { ...BOX });
+  const pairs = edges.map((ends) => ends.map((id) => numbers.get(id)));
+  for (const [from, to] of pairs) graph.setEdge(from, to, {});
+  layout(graph);
+  const { width = 0, height = 0 } = graph.graph();
+  return {
+    size: { width: `${width}px`, height: `${height}px` },
+    centres: [...numbers.values()].map((number): Point => graph.node(number)),
+    lines: pairs.map(([from, to]): Point[] => graph.edge(from, to).points),
+  };
+}
+
+/** A line through some points, with its corners rounded. */
+function curveThrough(points: Point[]): string {
+  const parts = points.map(({ x, y }, index) => {
+    const next = points[index + 1];
+    if (index === 0 || !next) return `${index === 0 ? "M" : "L"}${x},${y}`;
+    return `Q${x},${y} ${(x + next.x) / 2},${(y + next.y) / 2}`;
+  });
+  return parts.join("");
 }
 
 /** A plan or a graph, from left to right. */
 export function DiagramView({ diagram, onSelect }: { diagram: Diagram; onSelect(path: string): void }) {
-  const columns = columnsOf(diagram);
-  const stacks = Map.groupBy(diagram.nodes, ({ id }) => Number(columns.get(id)));
-  const tallest = Math.max(...[...stacks.values()].map(({ length }) => length), 1);
-  const places = new Map(
-    [...stacks].flatMap(([column, stack]) =>
-      stack.map(
-        ({ id }, row) =>
-          [
-            id,
-            { x: column * (BOX.width + BOX.across), y: (row + (tallest - stack.length) / 2) * (BOX.height + BOX.down) },
-          ] as const,
-      ),
-    ),
-  );
-  const size = {
-    width: `${stacks.size * (BOX.width + BOX.across)}px`,
-    height: `${tallest * (BOX.height + BOX.down) + 16}px`,
-  };
-  function curve([from, to]: [string, string]): string {
-    const [a = { x: 0, y: 0 }, b = a] = [places.get(from), places.get(to)];
-    const [half, middle] = [BOX.height / 2, BOX.width / 2];
-    if (b.x > a.x)
-      return `M${a.x + BOX.width},${a.y + half}C${a.x + BOX.width + 24},${a.y + half} ${b.x - 24},${b.y + half} ${b.x - 2},${b.y + half}m-6,-4l6,4l-6,4`;
-    return `M${a.x + middle + 12},${a.y + BOX.height}c0,32 ${b.x - a.x - 24},${b.y - a.y + 32} ${b.x - a.x - 24},${b.y - a.y + 2}m-4,6l4,-6l4,6`;
-  }
+  const shape = JSON.stringify([diagram.nodes.map(({ id }) => id), diagram.edges]);
+  const { size, centres, lines } = useMemo(() => layoutOf(diagram), [shape]);
   return (
     <figure class="card diagram">
       <figcaption>
@@ -59,15 +42,23 @@ export function DiagramView({ diagram, onSelect }: { diagram: Diagram; onSelect(
       </figcaption>
       <div style={size}>
         <svg style={size} aria-hidden="true">
-          <path d={diagram.edges.map(curve).join("")} />
+          <marker id="arrow" viewBox="-7 -5 8 10" markerWidth="8" markerHeight="10" orient="auto">
+            <path d="M-6,-4L0,0L-6,4" />
+          </marker>
+          {lines.map((points, index) => (
+            <path key={index} class="edge" d={curveThrough(points)} marker-end="url(#arrow)" />
+          ))}
         </svg>
-        {diagram.nodes.map(({ id, label, state, path }) => (
+        {diagram.nodes.map(({ id, label, state, path }, index) => (
           <button
             key={id}
             type="button"
-            class={state}
+            class={`node ${state}`}
             title={label}
-            style={{ left: `${places.get(id)?.x}px`, top: `${places.get(id)?.y}px` }}
+            style={{
+              left: `${Number(centres[index]?.x) - BOX.width / 2}px`,
+              top: `${Number(centres[index]?.y) - BOX.height / 2}px`,
+            }}
             onClick={() => path && onSelect(path)}
           >
             <span class="cut">{displayText(label)}</span>

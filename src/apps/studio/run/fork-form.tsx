@@ -1,9 +1,9 @@
 import type { SentRequest } from "../../../core/thread/values.ts";
-import type { Span } from "../../../core/thread/view.ts";
 import { parseLossless } from "../../../util/long-numbers.ts";
+import type { SpanDetails } from "../../server/trace.ts";
 import { linkTo } from "../address.ts";
 import { api } from "../api.ts";
-import { Controls, type Field, valuesOf } from "../components/fields.tsx";
+import { Controls, type Field, valuesOf } from "../components/form.tsx";
 import { Failure } from "../components/states.tsx";
 import { useAction } from "../data.ts";
 import { displayText } from "../format.ts";
@@ -16,7 +16,7 @@ export function ForkForm({
   onClose,
 }: {
   runId: string;
-  span: Span;
+  span: SpanDetails;
   prompt: SentRequest;
   onClose(): void;
 }) {
@@ -29,7 +29,7 @@ export function ForkForm({
     schema: { type: "string", description },
   });
   const fields = [
-    text("instructions", "In place of the agent's own.", prompt.instructions),
+    text("instructions", "In place of the agent's own. Middleware still adds its part.", span.ownInstructions),
     ...results.map(({ toolName, output }, index) =>
       text(`result ${index + 1}`, `What ${toolName} gave.`, displayText(output.value, 2)),
     ),

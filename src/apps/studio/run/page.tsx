@@ -1,121 +1,84 @@
 import "./page.css";
-import { useState } from "preact/hooks";
-import type { ListedRun, Run } from "../../../index.ts";
-import type { Trace } from "../../server/routes/inspect.ts";
-import { linkTo } from "../address.ts";
+import { describeIncomplete } from "../../../core/thread/outcome.ts";
+import type { Span } from "../../../core/thread/spans.ts";
+import type { Trace } from "../../server/trace.ts";
+import { linkTo, setQuery, useAddress } from "../address.ts";
 import { api, type Me } from "../api.ts";
 import { Markdown } from "../components/markdown.tsx";
-import { RequestCard } from "../components/request-card.tsx";
-import { Await, Failure, Figures, Status } from "../components/states.tsx";
-import { useAction, useData } from "../data.ts";
-import { describeCost, describeTime, displayText, number, ownerLabel } from "../format.ts";
+import { Await, Failure, Figures } from "../components/states.tsx";
+import { WaitsFor } from "../components/waits-for.tsx";
+import { useData } from "../data.ts";
+import { describeCost, describeTime, displayText, number } from "../format.ts";
+import { useThreadChanges } from "../live.ts";
+import { RequestCard } from "../request/card.tsx";
 import { ContextPlot } from "./context-plot.tsx";
 import { DiagramView } from "./diagram.tsx";
+import { Heading } from "./heading.tsx";
+import { Provenance } from "./provenance.tsx";
 import { SpanPanel } from "./span-panel.tsx";
 import { Waterfall } from "./waterfall.tsx";
 
+/** The milliseconds between loads. Someone else may resume a failed run, or settle a call of a cancelled one. */
+const POLL = { queued: 1000, running: 1000, paused: 2500, failed: 3000, cancelled: 10_000, done: 30_000 };
+
 export function RunPage({ id, me }: { id: string; me: Me }) {
-  const [every, setEvery] = useState<number>();
-  const loaded = useData(
-    ["run", id],
-    async () => {
-      const [run, trace] = await Promise.all([
-        api.get(id),
-        api.request<Trace>("GET", `runs/${encodeURIComponent(id)}/trace`),
-      ]);
-      setEvery(({ running: 1000, queued: 1000, paused: 2500 } as Record<string, number>)[run.status]);
-      const mayHaveReports = trace.spans.some(({ kind }) => kind === "call");
-      const others = mayHaveReports ? await api.runs({ threadId: run.threadId, agent: run.agent, limit: 200 }) : [];
-      return { run, trace, reports: others.filter(({ reportFor }) => reportFor === id).reverse() };
-    },
-    { every },
-  );
-  return <Await loaded={loaded}>{(value) => <RunView {...value} me={me} reload={loaded.reload} />}</Await>;
+  const loaded = useData(["run", id], () => api.request<Trace>("GET", `runs/${encodeURIComponent(id)}/trace`), {
+    every: (trace) => POLL[trace?.run.status ?? "done"],
+  });
+  const { outcome, threadId } = loaded.value?.run ?? {};
+  useThreadChanges(outcome ? undefined : threadId);
+  return <Await loaded={loaded}>{(trace) => <RunView trace={trace} me={me} />}</Await>;
 }
 
-interface Props {
-  run: Run;
-  trace: Trace;
-  reports: ListedRun[];
-  me: Me;
-  reload(): void;
+/** The step that a page opens at, and follows until another is chosen: the one that has failed, or else the latest. */
+function focusOf({ spans, run, diagnosis }: Trace): Span | undefined {
+  const at = (path: string | undefined) => spans.find((span) => span.path === path);
+  if (run.error) return at(run.error.path) ?? spans.findLast(({ error }) => error) ?? spans.at(-1);
+  if (!run.outcome) return spans.findLast(({ status }) => status === "running" || status === "waiting") ?? spans.at(-1);
+  return at(diagnosis?.path) ?? spans.findLast(({ kind }) => kind === "model") ?? spans.at(-1);
 }
 
-function RunView({ run, trace, reports, me, reload }: Props) {
-  const { id, agent, status, usage, requests, error, forkOf, threadId, text, createdAt, updatedAt } = run;
-  const { spans, diagrams, diagnosis, input } = trace;
-  const [picked, setPicked] = useState<string>();
-  const [saved, setSaved] = useState<string>();
-  const action = useAction();
-  const selected =
-    spans.find(({ path }) => path === (picked ?? diagnosis?.path)) ??
-    spans.findLast(({ kind }) => kind === "model") ??
-    spans[0];
+function RunView({ trace, me }: { trace: Trace; me: Me }) {
+  const { run, spans, diagrams, diagnosis, input, duration, requests, progress, retry, behind } = trace;
+  const { id, status, usage, error, text, outcome, stopReason, createdAt, updatedAt } = run;
+  const picked = useAddress().query.span;
+  const selected = spans.find(({ path }) => path === picked) ?? focusOf(trace);
+  const select = (span: string) => setQuery({ span }, { replace: picked !== undefined });
   const turns = spans.filter(({ kind }) => kind === "model");
   const scope = turns.some((turn) => turn.scope === selected?.scope) ? selected?.scope : turns[0]?.scope;
-  const isOver = status === "done" || status === "failed" || status === "cancelled";
-  const button = (label: string, work: () => Promise<unknown>) => (
-    <button type="button" disabled={action.isBusy} onClick={() => action.act(work)}>
-      {label}
-    </button>
-  );
-
-  async function saveAsTest(): Promise<void> {
-    const file = new Blob([JSON.stringify(await api.request("GET", `runs/${id}/recording`), undefined, 1)]);
-    const link = Object.assign(document.createElement("a"), {
-      href: URL.createObjectURL(file),
-      download: `run-${id.slice(0, 8)}.json`,
-    });
-    link.click();
-    URL.revokeObjectURL(link.href);
-    setSaved(link.download);
-  }
-
+  const elapsed = updatedAt - createdAt;
   return (
     <div class="stack">
-      <div>
-        <div class="title">
-          <h1>
-            {agent} <Status of={run.outcome === "incomplete" ? run.outcome : status} />
-          </h1>
-          {!isOver && button("Cancel run", () => api.cancel(id).then(reload))}
-          {error && status !== "cancelled" && button("Try again", () => api.resume(id).then(reload))}
-          {button("Save as test", saveAsTest)}
-        </div>
-        <p class="soft">
-          <code>{id}</code> · {new Date(createdAt).toLocaleString()}
-          {ownerLabel(run, me) && ` · ${ownerLabel(run, me)}`} ·{" "}
-          <a href={linkTo("chat", agent, threadId)}>Conversation</a>
-          {forkOf && (
-            <>
-              {" "}
-              · <a href={linkTo("runs", forkOf.runId)}>Forked from {forkOf.path}</a>
-            </>
-          )}
-          {run.reportFor && (
-            <>
-              {" "}
-              · <a href={linkTo("runs", run.reportFor)}>The run that it reports for</a>
-            </>
-          )}
-          {reports.map((report, index) => (
-            <span key={report.id}>
-              {" "}
-              · <a href={linkTo("runs", report.id)}>Report {index + 1}</a>
-            </span>
-          ))}
-        </p>
-      </div>
-      <Failure error={action.error} />
-      {saved && (
-        <p role="status" class="notice">
-          Put {saved} beside your tests, and call <code>await replay("{saved}", agent)</code> from{" "}
-          <code>stepwell/testing</code>. Read it before you commit it.
+      <Heading trace={trace} me={me} />
+      <Provenance trace={trace} />
+      <Failure error={error && new Error(error.message)} />
+      {retry?.refusal && <p class="soft">{retry.refusal}</p>}
+      {retry?.wasInVain && <p class="notice">It was tried again, and has failed before it reached a new step.</p>}
+      {outcome === "incomplete" && <p class="notice">{describeIncomplete("The run", stopReason)}</p>}
+      {diagnosis && (
+        <p class="notice">
+          Likely block: <b>{diagnosis.block}</b>. {displayText(diagnosis.evidence)}
         </p>
       )}
+      {behind && (
+        <p class="notice">
+          It waits for <a href={linkTo("runs", behind)}>an earlier run</a> of its thread.
+        </p>
+      )}
+      {status === "queued" && !behind && <p class="notice">It waits for a worker that is free and knows its agent.</p>}
+      {trace.status === "interrupted" && (
+        <p class="notice">Its worker has stopped. It waits for another that knows its agent.</p>
+      )}
+      {status === "paused" && <WaitsFor run={run} />}
+      {run.background?.map(({ toolCallId, tool }) => (
+        <p key={toolCallId} class="notice">
+          In the background: <b>{displayText(tool)}</b> {displayText(progress[toolCallId] ?? "")}
+        </p>
+      ))}
       <Figures
         of={{
-          Time: describeTime(updatedAt - createdAt),
+          Time: describeTime(duration),
+          "With pauses": elapsed - duration > 1000 && describeTime(elapsed),
           Turns: number(turns.length),
           "Tokens in": number(usage.inputTokens),
           "Tokens out": number(usage.outputTokens),
@@ -124,49 +87,34 @@ function RunView({ run, trace, reports, me, reload }: Props) {
         }}
       />
       <div class="pair">
-        <section class="card words" aria-label="Input">
+        {/* biome-ignore-start lint/a11y/noNoninteractiveTabindex: what scrolls has to be within reach of the keyboard */}
+        <section class="card words" aria-label="Input" tabIndex={0}>
           <h2>Input</h2>
           <p class="plain">{displayText(input)}</p>
         </section>
-        <section class="card words" aria-label="Answer">
-          <h2>
-            {run.outcome === "incomplete"
-              ? `Incomplete answer (${run.stopReason})`
-              : status === "done"
-                ? "Answer"
-                : "Its latest words"}
-          </h2>
+        <section class="card words" aria-label="Answer" tabIndex={0}>
+          <h2>{outcome === "incomplete" ? "Incomplete answer" : status === "done" ? "Answer" : "Its latest words"}</h2>
           {text ? <Markdown text={text} /> : <p class="soft">None.</p>}
         </section>
+        {/* biome-ignore-end lint/a11y/noNoninteractiveTabindex: see above */}
       </div>
-      <Failure error={error && new Error(error.message)} />
-      {diagnosis && (
-        <p class="notice">
-          Likely block: <b>{diagnosis.block}</b>. {displayText(diagnosis.evidence)}
-        </p>
+      {requests.length > 0 && (
+        <div class="narrow stack">
+          {requests.map((details) => (
+            <RequestCard key={details.request.id} details={details} me={me} keepsHeight />
+          ))}
+        </div>
       )}
-      {requests.map((request) => (
-        <RequestCard key={request.id} request={request} me={me} owner={run} onDecided={reload} />
-      ))}
-      {Boolean(run.background?.length) && (
-        <p class="notice">In the background: {displayText(run.background?.map(({ tool }) => tool).join(", "))}.</p>
-      )}
-      {run.signals?.map(({ name, since, expiresAt }) => (
-        <p key={`${name} ${since}`} class="notice">
-          It waits for the signal <code>{displayText(name)}</code>
-          {expiresAt !== undefined && ` until ${new Date(expiresAt).toLocaleString()}`}.
-        </p>
-      ))}
       {diagrams.map((diagram) => (
-        <DiagramView key={diagram.title} diagram={diagram} onSelect={setPicked} />
+        <DiagramView key={diagram.title} diagram={diagram} onSelect={select} />
       ))}
       {selected && (
         <div class="inspect">
           <div class="stack">
-            <Waterfall spans={spans} now={updatedAt} selected={selected.path} onSelect={setPicked} />
+            <Waterfall {...{ spans, progress }} now={updatedAt} selected={selected.path} onSelect={select} />
             <ContextPlot spans={spans} scope={scope} />
           </div>
-          <SpanPanel key={selected.path} runId={id} span={selected} />
+          <SpanPanel key={selected.path} runId={id} span={selected} onFork={() => select(selected.path)} />
         </div>
       )}
     </div>

@@ -1,9 +1,10 @@
 import { useState } from "preact/hooks";
 import type { ReplyPart } from "../../../core/model/messages.ts";
+import type { Span } from "../../../core/thread/spans.ts";
 import type { SentRequest } from "../../../core/thread/values.ts";
-import type { Span } from "../../../core/thread/view.ts";
+import type { SpanDetails } from "../../server/trace.ts";
 import { api } from "../api.ts";
-import { Await, Failure, Figures } from "../components/states.tsx";
+import { Await, Failure, Figures, Status } from "../components/states.tsx";
 import { useData } from "../data.ts";
 import { counted, describeCost, describeTime, displayText, number } from "../format.ts";
 import { ForkForm } from "./fork-form.tsx";
@@ -20,12 +21,12 @@ const Block = ({ label, value }: { label: string; value: unknown }) =>
   );
 
 /** One span in full, with the exact prompt if it is a request to a model. */
-export function SpanPanel({ runId, span }: { runId: string; span: Span }) {
-  const { path, kind, name, start, end, model, usage, error } = span;
+export function SpanPanel({ runId, span, onFork }: { runId: string; span: Span; onFork(): void }) {
+  const { path, kind, name, status, start, duration, attempts, model, usage, error, isCopied, isStubbed } = span;
   const [isForking, setForking] = useState(false);
   const get = <T,>(what: string) => api.request<T>("GET", `runs/${runId}/${what}`, { query: { path } });
-  const whole = useData(["span", runId, path, end], () => get<Span>("span"));
-  const prompt = useData(["prompt", runId, path], () => get<SentRequest>("prompt"), {
+  const whole = useData(["span", runId, path, status], () => get<SpanDetails>("span"));
+  const prompt = useData(["prompt", runId, path, start], () => get<SentRequest>("prompt"), {
     enabled: kind === "model" || usage !== undefined,
   });
   const { input, output } = whole.value ?? span;
@@ -34,26 +35,38 @@ export function SpanPanel({ runId, span }: { runId: string; span: Span }) {
     <aside class="card panel stack" aria-label="Details" tabIndex={0}>
       <div class="title">
         <h2>
-          {displayText(name)} <span class="soft">{model ?? kind}</span>
+          {displayText(name)} <span class="soft">{model ?? kind}</span> <Status of={status} />
         </h2>
         {kind === "model" && !isForking && (
-          <button type="button" disabled={!prompt.value} onClick={() => setForking(true)}>
+          <button
+            type="button"
+            disabled={!prompt.value || !whole.value}
+            onClick={() => {
+              setForking(true);
+              onFork();
+            }}
+          >
             Fork from here
           </button>
         )}
       </div>
       {isForking && prompt.value && (
-        <ForkForm runId={runId} span={span} prompt={prompt.value} onClose={() => setForking(false)} />
+        <ForkForm runId={runId} span={whole.value ?? span} prompt={prompt.value} onClose={() => setForking(false)} />
       )}
       <Figures
         of={{
-          Took: end !== undefined && describeTime(end - start),
+          Took: duration !== undefined && describeTime(duration),
+          Attempts: attempts !== undefined && number(attempts),
           In: usage && number(usage.inputTokens),
           Cached: usage && number(usage.cacheReadTokens),
           Out: usage && number(usage.outputTokens),
           Cost: usage && describeCost(usage),
         }}
       />
+      {isCopied && <p class="notice">The fork has copied this step, and has not made it again.</p>}
+      {isStubbed && (
+        <p class="notice">This write was held back. Its result is that of the recorded run, if that had one.</p>
+      )}
       <Failure error={error ? new Error(error.message) : whole.error} />
       <Block label="Input" value={input} />
       <Block label={kind === "model" ? "Reply" : kind === "request" ? "Decision" : "Output"} value={output} />

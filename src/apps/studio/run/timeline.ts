@@ -1,4 +1,4 @@
-import type { Span } from "../../../core/thread/view.ts";
+import type { Span } from "../../../core/thread/spans.ts";
 
 /** An idle interval takes at most this share of the time that was spent working. */
 const IDLE = 0.08;

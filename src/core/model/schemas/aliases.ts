@@ -1,7 +1,7 @@
 // Anthropic and Gemini refuse a whole request over an argument named "where[city]". Only the provider sees its alias.
 
+import { hash } from "../../../util/hash.ts";
 import { isObject, type Json, type JsonObject } from "../../../util/json.ts";
-import { hash } from "../../../util/text.ts";
 import type { ReplyPart } from "../messages.ts";
 import type { ToolDefinition } from "../model.ts";
 import { describeKeywords, listAt, objectAt, withText } from "./normal-form.ts";

@@ -2,8 +2,8 @@
 
 import { toMillis } from "../../../util/duration.ts";
 import { codeOf, messageOf, ToolError } from "../../../util/errors.ts";
+import { hash } from "../../../util/hash.ts";
 import { checkOptions } from "../../../util/options.ts";
-import { hash } from "../../../util/text.ts";
 import type { Definition, ReminderSetter } from "../../call/definition.ts";
 import type { RunHeader } from "../../journal/events.ts";
 import type { ScheduledMessage, StoredSchedule } from "../../journal/schedules.ts";

@@ -1,7 +1,7 @@
 import { messageOf, StepwellError } from "../../../util/errors.ts";
+import { hash } from "../../../util/hash.ts";
 import { asText, canonical, isObject } from "../../../util/json.ts";
 import { nearest } from "../../../util/suggest.ts";
-import { hash } from "../../../util/text.ts";
 import type { CheckedCase } from "./case.ts";
 import { ALIASES, FIELDS } from "./fields.ts";
 

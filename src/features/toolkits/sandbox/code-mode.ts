@@ -9,9 +9,10 @@ import {
   workflow,
 } from "../../../index.ts";
 import { messageOf } from "../../../util/errors.ts";
+import { hash } from "../../../util/hash.ts";
 import { canonical, isObject } from "../../../util/json.ts";
 import { checkOptions, withPrompts } from "../../../util/options.ts";
-import { clip, hash } from "../../../util/text.ts";
+import { clip } from "../../../util/text.ts";
 import { codeModePrompts } from "./prompts.ts";
 import type { ScriptCallResult } from "./quickjs.ts";
 import { type Progress, resultOf, SCRIPT_LIMITS, ScriptRun } from "./quickjs.ts";
