@@ -16,7 +16,7 @@ const ON_EVERY_STORE = [
   "src/features/toolkits/cache.test.ts",
   "src/core/workflow/middleware.test.ts",
   "src/core/agent/conversations.test.ts",
-  "test/{patterns,outcomes,crash,cap,frozen,promises,deletion,assign-tenant,channels}.test.ts",
+  "test/{patterns,outcomes,read-model,crash,cap,frozen,promises,deletion,assign-tenant,channels}.test.ts",
 ];
 
 /** The suites of the project "unit" that depend on what a provider accepts. */
@@ -53,7 +53,7 @@ const inBrowser = (name, env) => ({
     env,
     testTimeout: 120_000,
     hookTimeout: 120_000,
-    expect: { poll: { timeout: 30_000 } },
+    expect: { poll: { timeout: 20_000 } },
   },
 });
 

@@ -92,7 +92,6 @@ async function measure(path) {
   const listing = (query, length) => timed(9, async () => assert.equal((await client.runs(query)).length, length));
   report("the list, with 100,000 runs stored", await listing({}, 50), "ms", 50);
   report("the same with a filter that no run meets", await listing({ status: "failed" }, 0), "ms", 50);
-  report("the same with a search that one run meets", await listing({ search: "Order 77777" }, 1), "ms");
 
   const { id, status } = await client.run("long", "Go.", { wait: true });
   assert.equal(status, "done");

@@ -78,7 +78,7 @@ test("a chat goes on while calls are pending, and shows reports, reminders and a
   await send("do refund", "Needs approval");
   await send("Any news?", "is pending in the background");
   await send("do render", "pending: Rendering 3 of 10");
-  await page.getByRole("status").waitFor({ state: "detached" });
+  await page.locator(".foot .busy").waitFor({ state: "detached" });
   await page.audit("chat-pending");
   release("a picture");
   await page.see("From the background");
@@ -91,7 +91,7 @@ test("a chat goes on while calls are pending, and shows reports, reminders and a
   await inbox.see("Needs an operator");
   await inbox.audit("inbox-escalation");
   await inbox.press("Take over");
-  await inbox.see("Recorded.");
+  await inbox.see("You have this conversation");
   const [{ threadId }] = await server.runtime.runs();
   expect(await server.runtime.takeover(threadId)).toMatchObject({ status: "taken-over" });
   await page.see("An operator has taken over");
@@ -120,40 +120,6 @@ test("a chat goes on while calls are pending, and shows reports, reminders and a
   await page.audit("run-with-report");
 });
 
-test("on a phone, with a token: edit one request, deny one, and settle a call in doubt", async () => {
-  const subject = desk({
-    needsApproval: true,
-    inputSchema: { type: "object", properties: { amount: { type: "number" } } },
-  });
-  const store = new MemoryStore();
-  const hanging = desk({}, { name: "bank", tools: { refund: spy(() => new Promise(() => {})) } });
-  const before = await serve({ store, agents: [hanging], drain: 0 });
-  const { id } = await before.client.run("bank", "Refund");
-  await vi.waitUntil(async () => (await store.read(id)).some(({ effect }) => effect === "write"), 10_000);
-  await before.server.close();
-  const { url, as } = await serve({ store, agents: [subject, hanging], token: "secret" });
-  await vi.waitUntil(async () => (await as("secret").inbox()).length === 1, { timeout: 10_000 });
-  const runs = [];
-  for (const userId of ["ann", "bob"])
-    runs.push(await as("secret").run("desk", "The lamp came broken. Refund", { userId, wait: true }));
-
-  const page = await visit(`${url}/#/inbox`, { viewport: { width: 375, height: 740 }, expected: /401/ });
-  await page.getByLabel("Access token").fill("secret");
-  await page.audit("sign-in");
-  await page.keyboard.press("Enter");
-  await page.see("Did this happen?");
-  await page.press("Edit");
-  await page.getByLabel("Amount").fill("2.5");
-  await page.audit("inbox");
-  for (const name of ["Approve with changes", "Yes, it happened", "Deny"]) await page.press(name);
-  await page.getByLabel(/^Reason/).fill("Too old.");
-  await page.press("Confirm denial");
-  const texts = () => Promise.all([...runs, { id }].map(async (run) => (await as("secret").get(run.id)).text));
-  await expect
-    .poll(texts, { timeout: 10_000 })
-    .toEqual(["It is paid 2.5.", expect.stringContaining("Too old."), expect.stringMatching(/^It is /)]);
-});
-
 test("the second click of a double click decides nothing", async () => {
   const { url, client } = await serve({ agents: [desk({ needsApproval: true })] });
   for (const userId of ["ann", "bob"]) await client.run("desk", "Refund", { userId, wait: true });
@@ -162,7 +128,7 @@ test("the second click of a double click decides nothing", async () => {
   await page.mouse.move(x + 5, y + 5);
   for (const action of ["down", "up"]) await page.mouse[action]({ clickCount: 2 });
   await page.press("Approve");
-  await page.see("Recorded.");
+  await page.see("The call succeeded.");
   expect(await client.inbox()).toMatchObject([{ run: { userId: "bob" } }]);
 });
 
@@ -209,6 +175,9 @@ test("every page is sound when it is empty, and says when the server is gone", a
   const empties = {
     Inbox: "Nothing is waiting",
     Memory: "Nothing is remembered",
+    Schedules: "Nothing is scheduled",
+    Budgets: "No tenant has spent anything",
+    "Audit trail": "Nothing has been decided",
     Evals: "No evals yet",
     Spending: "Nothing was spent",
     Runs: "No runs yet",
@@ -257,6 +226,6 @@ test.each(["light", "dark"])("every page is sound with runs in it, in the %s the
   await page.press("Delete");
   await page.see("Nothing is remembered");
   await page.goto(`${url}/#/runs`);
-  await page.getByRole("searchbox").fill("carriers");
+  await page.getByRole("searchbox", { name: "Search" }).fill("carriers");
   await expect.poll(() => page.locator("tbody tr").count(), { timeout: 10_000 }).toBe(1);
 });

@@ -25,7 +25,7 @@ afterAll(async () => {
 });
 
 /** The location of a new store: a copy of the one that `filled-store.ts` describes, or an empty one. */
-async function newStore(isFilled) {
+export async function newStore(isFilled) {
   if (isOnPostgres) {
     const [{ sql }, server] = [await import("./servers.js"), serverAt("TEST_POSTGRES")];
     const database = `studio_${randomUUID().slice(0, 8)}`;

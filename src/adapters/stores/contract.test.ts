@@ -109,15 +109,28 @@ describe.each(Object.entries(STORES))("the %s store", (_, make) => {
     const store = await open();
     await store.put("one", 0, created({ input: 'Say "100%"\0 Now', userId: "ann" }), asked("q1", "one"));
     await store.put("two", 0, created({ input: "100 ways_", threadId: "Garden" }), asked("q2", "two"));
+    const file = { type: "file", data: "c2VjcmV0", mediaType: "image/png", filename: "lamp.png" };
+    const content = [{ type: "text", text: `${"pad ".repeat(3000)}Straße ΟΔΟΣ 灯を返品したい` }, file];
+    await store.put("f00dfeed1234", 0, created({ input: [{ role: "user", content }] }));
+    await store.put("f00dfeed1234", 1, { type: "steered", input: "Hurry", at: 4 }, { ...ended, text: "Refunded café" });
+    await store.put("two", 2, { ...ended, status: "failed", error: { code: "model_failed", message: "Quota 1200" } });
+    const long = ["f00dfeed1234"];
     const found = {
-      '"100%"\0 n': ["one"],
+      'now "100%"\0': ["one"],
       "100": ["one", "two"],
       garden: ["two"],
-      _: ["two"],
       ANN: ["one"],
-      title: [],
-      "0%w": [],
+      "οδοσ STRASSE": long,
+      返品: long,
+      "CAFE refund hurry lamp": long,
+      f00dfe: long,
+      "ways quota": ["two"],
+      // Not the start of a number or a short start of an id, no word of an input's structure, and no operator.
+      ...Object.fromEntries(
+        ["120", "f00d", "role", "c2VjcmV0", "_", "now OR ways", "' | *", "品返"].map((none) => [none, []]),
+      ),
     };
+    expect(await ids(store.runs({ search: "quota", skipsErrors: true }))).toEqual([]);
     for (const [search, runs] of Object.entries(found)) expect(await ids(store.runs({ search })), search).toEqual(runs);
     expect(await ids(store.requests({ userId: "ann" }))).toEqual(["q1"]);
   });

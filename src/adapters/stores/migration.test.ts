@@ -24,6 +24,7 @@ const created = (threadId, more) => ({
   at: 5,
   ...more,
 });
+const inVersion1 = ({ isCopy: _copy, forkOf: _fork, stopReason: _reason, ...run }) => run;
 const ended = { type: "run-ended", status: "done", text: "", usage: NO_USAGE, at: 6 };
 /** What the frozen store lacks: forks, an eval and its copy, a pause with an error, a steered message, and ids with awkward characters. */
 const MORE = {
@@ -50,10 +51,10 @@ async function version1() {
   const location = await copyOfFrozen(isOnPostgres ? "v1.sql" : "v1.db");
   const sql = await sqlAt(location);
   for (const [id, events] of Object.entries(MORE)) {
-    const run = events.reduce((row, event) => summarise(id, row, event), undefined);
-    const { thread, agent, owner, words } = rowOf(run);
+    const run = inVersion1(events.reduce((row, event) => summarise(id, row, event), undefined));
+    const { thread, agent, owner } = rowOf(run);
     const values = isOnPostgres
-      ? [thread, agent, owner, words].map(quote)
+      ? [thread, agent, owner, ""].map(quote)
       : [run.threadId, run.agent, run.userId ?? ""].map(json);
     await sql(`INSERT INTO runs (id, thread, agent, ${isOnPostgres ? "owner, words" : "user"}, status, due_at, summary)
       VALUES ('${id}', ${values}, '${run.status}', ${quote(run.dueAt)}, ${json(run)})`);
@@ -79,7 +80,9 @@ async function opened(location) {
 }
 
 async function journalsOf(store) {
-  return Promise.all((await store.runs({})).map(async (run) => ({ run, events: await store.read(run.id) })));
+  return Promise.all(
+    (await store.runs({})).map(async (run) => ({ run: inVersion1(run), events: await store.read(run.id) })),
+  );
 }
 
 /** Migrates in a process of its own, which is killed as it begins to index the threads if `isKilled`. */
@@ -116,10 +119,15 @@ async function expectWhole(store, journals) {
     threads: await Promise.all(journals.map(({ run }) => each.thread(run.threadId))),
     due: (await each.runs({ dueBy: Date.now() })).map(({ id }) => id),
     idle: (await each.idleThreads(Date.now())).sort(),
+    marks: (await each.runs({})).map(({ isCopy, forkOf, stopReason }) => [isCopy, forkOf, stopReason]),
+    found: await Promise.all(
+      ["paid GOT", "a b"].map(async (search) => (await each.runs({ search })).map(({ id }) => id)),
+    ),
     steered: await each.steeredRun(MORE.steered[0].threadId, "k\0"),
   });
   const index = await indexOf(store);
   expect(index).toEqual(await indexOf(appended));
+  expect(index.found.map(({ length }) => length > 0)).toEqual([true, true]);
   expect((await store.thread("late owner")).owner).toBe("ann");
   expect([new Set(index.threads.map(({ origin }) => origin)).size, index.steered]).toEqual([3, "steered"]);
 }

@@ -129,6 +129,8 @@ class Tree {
       case "tool-error":
       case "work-end": {
         const node = own ?? this.#add(parent, event.path, "cyan");
+        // A call that was refused has never started. A provider's own call has the path of its turn.
+        if (!("providerExecuted" in event)) begin(node);
         if (event.type === "tool-result")
           this.#add(node, `← ${event.repeat ? "(done before) " : ""}${asText(event.output ?? undefined)}`, "dim");
         else if (event.error) this.#add(node, `✗ ${event.error.message}`, "red");

@@ -57,10 +57,10 @@ test("lists, threads, keys, forks and cancelling", async () => {
   const ids = async (list) => (await list).map(({ id }) => id);
   expect([c.text, (await run("One 100%", { key: "k" })).id]).toEqual(["One 100% + Two", a.id]);
   await expect(run("Other", { key: "k" })).rejects.toMatchObject({ status: 409, code: "key_conflict" });
-  expect([await ids(client.runs({ search: "e 100%" })), await ids(client.runs({ status: "paused" }))]).toEqual([
-    [a.id],
-    [b.id],
-  ]);
+  expect([
+    await ids(client.runs({ search: "100% one", threadId: "t", after: c.id })),
+    await ids(client.runs({ status: "paused" })),
+  ]).toEqual([[a.id], [b.id]]);
   expect([await ids(client.threads({ limit: 1 })), await ids(client.threads({ after: c.id }))]).toEqual([
     [c.threadId],
     [b.threadId],
@@ -381,13 +381,15 @@ test("a trace has the spans, the prompt and the drawn plan or graph, and spendin
     "start done",
     "x done",
     "y failed",
-    "end waiting",
+    "end not reached",
   ]);
   const { path } = planned.spans.findLast(({ kind }) => kind === "model");
   expect(JSON.stringify(await client.request("GET", `runs/${planned.id}/prompt`, { query: { path } }))).toContain(
     "Second",
   );
   expect(await client.request("GET", "spending")).toMatchObject([
-    { agent: "planner", model: "scripted/model", runs: 1, inputTokens: 40, usd: 4 },
+    { agent: "planner", subAgent: "planner", model: "scripted/model", runs: 1, inputTokens: 10, usd: 1 },
+    { agent: "planner", subAgent: "worker", runs: 1, usd: 2 },
+    { agent: "planner", subAgent: "writer", usd: 1 },
   ]);
 });

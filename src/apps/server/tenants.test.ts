@@ -227,6 +227,7 @@ test("the same calls give the tenant's own admin its data, on every route that r
       "GET /v1/agents",
       "GET /v1/runs/:id/span",
       "GET /v1/spending",
+      "GET /v1/spending/tenants",
       "GET /v1/models",
       "GET /.well-known/agent-card.json",
       "GET /v1/a2a/:id/.well-known/agent-card.json",

@@ -301,6 +301,8 @@ test.each(STORES)(
     const acmes = [
       {
         day: expect.stringMatching(/^\d{4}-\d\d-\d\d$/),
+        tenantId: "acme",
+        origin: "live",
         agent: "desk",
         model: priced.name,
         runs: 3,
@@ -316,7 +318,7 @@ test.each(STORES)(
       [],
     ]);
     await runtime.deleteUser("ann", acme);
-    expect(await totals()).toMatchObject([{ runs: 4, usd: 3.5 }]);
+    expect(await totals()).toMatchObject([...acmes, { tenantId: "globex", runs: 1, usd: 0.5 }]);
     await runtime.deleteTenant("globex");
     expect(await totals()).toEqual(acmes);
     await runtime.close();

@@ -28,7 +28,7 @@ export interface Span {
   /** Of a step that was tried several times: the start of its latest attempt. */
   start: number;
   end?: number;
-  /** In milliseconds, once it is over. That of work leaves out the time for which its run was not being executed. */
+  /** In milliseconds, once it is over, unless it never started. That of work leaves out the time for which its run was not being executed. */
   duration?: number;
   /** Set if it was tried more than once. */
   attempts?: number;
@@ -144,7 +144,6 @@ export class SpanFold {
     if (replaced) this.#open.delete(replaced);
     this.#spans.set(span.path, span);
     this.#open.add(span);
-    this.#began.set(span, this.duration);
     return span;
   }
 
@@ -154,8 +153,8 @@ export class SpanFold {
     if ((record as Label).meta?.feigned === "write") span.isStubbed = true;
     if (record.effect === "write") this.#writes.add(span);
     // A scope is entered again, whereas a step is tried again.
-    if (!known || !record.effect) return;
-    Object.assign(span, { start: record.at, attempts: (span.attempts ?? 1) + 1 });
+    if (known && !record.effect) return;
+    if (known) Object.assign(span, { start: record.at, attempts: (span.attempts ?? 1) + 1 });
     this.#began.set(span, this.duration);
   }
 
@@ -172,7 +171,8 @@ export class SpanFold {
   }
 
   #close(span: Span, status: SpanStatus, at: number, fields: Partial<Span>): void {
-    const duration = isWait(span) ? at - span.start : this.duration - (this.#began.get(span) ?? 0);
+    const began = this.#began.get(span);
+    const duration = isWait(span) ? at - span.start : began === undefined ? undefined : this.duration - began;
     Object.assign(span, { error: undefined }, fields, { status }, this.#isCopying ? { isCopied: true } : { duration });
     this.#open.delete(span);
   }

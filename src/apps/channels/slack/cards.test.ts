@@ -162,7 +162,7 @@ test("a card raises a limit", async () => {
   const first = await card("reached a limit");
   await says(["One moment.", WAITING]);
   await click("UAMY", first, "Double the limit");
-  await card("Raised by amy.");
+  await card("Raised by amy to 2 turns.");
   await says(["One moment.", WAITING, "It is paid 5."]);
 });
 

@@ -12,7 +12,11 @@ export function WaitsFor({ run: { signals = [], wakeAt } }: { run: Pick<Run, "si
           {expiresAt !== undefined && ` until ${dateTime(expiresAt)}`}.
         </p>
       ))}
-      {wakeAt !== undefined && !isExpiry && <p class="notice">It goes on by itself at {dateTime(wakeAt)}.</p>}
+      {wakeAt !== undefined && !isExpiry && (
+        <p class="notice">
+          It goes on by itself {wakeAt > Date.now() ? `at ${dateTime(wakeAt)}` : "once a worker picks it up"}.
+        </p>
+      )}
     </>
   );
 }
