@@ -118,7 +118,7 @@ test("budgets stand beside spending by tenant, and a tenant's admin sees only it
   await page.see("acme: $3.00 of $500.00 this month");
   await page.see("platform (shared)");
   expect((await cells(page, "Tenants")).map((row) => `${row[0]} ${row[3]}`)).toEqual([
-    "acme over $33.85",
+    "acme over $11.85",
     "globex $0.0045",
   ]);
   await page.auditAll("budgets");

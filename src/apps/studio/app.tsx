@@ -85,6 +85,11 @@ function Shell({ me }: { me: Me }) {
   useEffect(() => {
     document.title = `${waiting > 0 ? `(${waiting}) ` : ""}${page?.label ?? "No such page"} · Stepwell`;
   }, [page, waiting]);
+  // On a phone the navigation scrolls sideways.
+  useEffect(
+    () => void document.querySelector("header [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" }),
+    [page],
+  );
 
   return (
     <div class="shell">

@@ -8,8 +8,8 @@ export const number = (value: number): string => Math.round(value).toLocaleStrin
 export const ago = (at: number): string =>
   Date.now() - at < 60_000 ? "just now" : `${describeTime(Math.max(120_000, Date.now() - at))} ago`;
 
-export const dateTime = (at: number): string =>
-  new Date(at).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
+export const dateTime = (at: number, timeStyle: "short" | "medium" = "short"): string =>
+  new Date(at).toLocaleString(undefined, { dateStyle: "medium", timeStyle });
 
 /** Turns an identifier into a label: `orderId` becomes "Order id". */
 export const humanize = (name: string): string =>

@@ -63,10 +63,14 @@ export const SPENDING_ROUTES = [
       "Each tenant's spending and budgets, the one that has spent most first. `userId` adds that user's budgets.",
     isForAdmins: true,
     isForStudio: true,
-    query: PERIOD.extend({ ...PAGE.shape, search: NAME.optional(), userId: NAME.optional() }),
+    query: PAGE.extend({ days: PERIOD.shape.days, search: NAME.optional(), userId: NAME.optional() }),
     async handle({ session, query: { search = "", userId, limit, after, ...period } }): Promise<TenantSpending[]> {
       const same = { day: "", agent: "", subAgent: undefined, model: "", origin: "live" as const };
-      const totals = totalsOf(await rowsOf(session, period), same);
+      // Evals count against no budget.
+      const totals = totalsOf(
+        (await rowsOf(session, period)).filter(({ origin }) => origin !== "eval"),
+        same,
+      );
       const nothing = { inputTokens: 0, outputTokens: 0, usd: 0, unpriced: 0 };
       // One tenant's budgets are shown before it has spent anything.
       const all = totals.length === 0 && session.tenantId ? [{ ...nothing, tenantId: session.tenantId }] : totals;

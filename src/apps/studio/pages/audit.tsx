@@ -50,8 +50,8 @@ export function AuditPage({ me }: { me: Me }) {
                   <td>{verdictOf(record)}</td>
                   <td>{displayText(record.by ?? "")}</td>
                   <td>{record.outcome && <Status of={record.outcome} tone={TONES[record.outcome]} />}</td>
-                  <td class="soft">{ownerLabel(record, me)}</td>
-                  <td class="number soft">{dateTime(record.at)}</td>
+                  <td class="soft tags">{ownerLabel(record, me)}</td>
+                  <td class="number soft">{dateTime(record.at, "medium")}</td>
                 </tr>
               ))}
             </Table>

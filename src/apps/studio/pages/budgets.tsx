@@ -20,7 +20,7 @@ export function BudgetsPage({ me }: { me: Me }) {
       <h1>Budgets</h1>
       <div class="filters">
         {me.tenantId === undefined && <SearchBox hint="Search tenants" />}
-        <SearchBox name="userId" label="User" hint="Add a user's" />
+        <SearchBox name="userId" label="User" hint="With a user" />
       </div>
       <Await loaded={tenants}>
         {(page) =>
@@ -29,7 +29,7 @@ export function BudgetsPage({ me }: { me: Me }) {
               Tenants appear here with what they have spent in the last 30 days, and with their budgets.
             </Empty>
           ) : (
-            <Table label="Tenants" head={["Tenant", "Budgets", "Tokens", "Cost in 30 days"]} numbersFrom={2}>
+            <Table label="Tenants" head={["Tenant", "Budgets", "Tokens", "30 days"]} numbersFrom={2}>
               {page.map(({ id, tenantId, budgets, problem, inputTokens, outputTokens, usd, unpriced }) => (
                 <tr key={id}>
                   <th scope="row">

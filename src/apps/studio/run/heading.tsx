@@ -51,7 +51,7 @@ export function Heading({ trace: { run, status, trial, retry, reports, origin },
           {button("Save as test", saveAsTest)}
         </div>
         <p class="soft plain">
-          <code>{id}</code> · {dateTime(createdAt)}
+          <code>{id}</code> · {dateTime(createdAt, "medium")}
           {ownerLabel(run, me) && ` · ${ownerLabel(run, me)}`}
           {links.map(([text, href]) => (
             <span key={text}>
