@@ -51,20 +51,23 @@ async function fill(location) {
     };
     const runId = crypto.randomUUID().replaceAll("-", "").slice(0, 20);
     const fence = { threadId: "fill-1", token: lease.token };
-    assert.equal(await store.append({ runId, after: 0, events: [created], fence }), "ok");
-    assert.equal(await store.append({ runId, after: 1, events: [ended], fence }), "ok");
+    assert.equal(await store.append({ runId, after: 0, events: [created, ended], fence }), "ok");
   }
   for (let first = 0; first < RUNS; first += BATCH)
     await Promise.all(Array.from({ length: BATCH }, (_, index) => add(first + index)));
+  const start = performance.now();
+  await store.indexForSearch?.();
+  if (store.indexForSearch)
+    report("indexing a run, which a server does as it goes", (performance.now() - start) / RUNS, "ms");
   await store.close();
 }
 
 async function measure(name, store, analyse) {
+  console.log(`  ${name}`);
   await fill(store);
   await analyse?.();
   const authenticate = (request) => ({ tenantId: request.headers.get("tenant") ?? undefined, admin: true });
   const server = await createServer({ store, agents: [desk], authenticate, concurrency: 0 });
-  console.log(`  ${name}`);
   for (const [what, search, isTenant, length] of SEARCHES) {
     const times = [];
     for (let round = 0; round < ROUNDS; round++) {

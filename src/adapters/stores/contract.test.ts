@@ -112,6 +112,7 @@ describe.each(Object.entries(STORES))("the %s store", (_, make) => {
     const file = { type: "file", data: "c2VjcmV0", mediaType: "image/png", filename: "lamp.png" };
     const content = [{ type: "text", text: `${"pad ".repeat(3000)}Straße ΟΔΟΣ 灯を返品したい` }, file];
     await store.put("f00dfeed1234", 0, created({ input: [{ role: "user", content }] }));
+    expect(await ids(store.runs({ search: "strasse" }))).toEqual(["f00dfeed1234"]);
     await store.put("f00dfeed1234", 1, { type: "steered", input: "Hurry", at: 4 }, { ...ended, text: "Refunded café" });
     await store.put("two", 2, { ...ended, status: "failed", error: { code: "model_failed", message: "Quota 1200" } });
     const long = ["f00dfeed1234"];

@@ -1,36 +1,38 @@
-// The table `run_terms` of the SQL stores: the full-text index of runs, by FTS5 or a `tsvector`.
+// What the full-text indexes of the SQL stores share: the events that are indexed, and the syntax of a search.
 
 import type { JournalEvent } from "../../core/journal/events.ts";
-import { MAX_TERMS_LENGTH, termsAddedBy, termsWanted } from "../../core/journal/search.ts";
-import type { RunQuery } from "../../core/journal/store.ts";
+import { termsAddedBy, termsWanted } from "../../core/journal/search.ts";
+import type { Deferral, RunQuery } from "../../core/journal/store.ts";
+import { isFileData } from "../../core/thread/files.ts";
+import { type CommitRow, unpack } from "./blobs.ts";
 import { all, type Dialect, type Work } from "./sql.ts";
 
-/** Creates the table. Its `rowid` is the run's `n`. Secure deletion takes a deleted run's words out of a SQLite file. */
-export const termsTable = (dialect: Dialect): string =>
-  dialect === "sqlite"
-    ? `CREATE VIRTUAL TABLE run_terms USING fts5(terms, tokenize = "ascii tokenchars '_'", detail = none, columnsize = 0);
-       INSERT INTO run_terms (run_terms, rank) VALUES ('secure-delete', 1);`
-    : `CREATE TABLE run_terms (rowid bigint PRIMARY KEY, lexemes tsvector NOT NULL);
-       CREATE INDEX ON run_terms USING gin (lexemes) WITH (gin_pending_list_limit = 256);`;
+/** Picks the commits that may add search terms, or say where a run comes from or why it has stopped. */
+const MAY_HAVE_TERMS = ["run-created", "steered", "backgrounded", "run-paused", "run-ended"]
+  .map((type) => `body LIKE '%"type":"${type}"%'`)
+  .join(" OR ");
 
 /** The terms that some events add, with spaces between them. It is empty for most commits. */
 export const termsText = (runId: string, events: readonly JournalEvent[]): string =>
   termsAddedBy(runId, events).join(" ");
 
-/** A PostgreSQL statement that adds terms to a run's row. `schema` ends in a dot, and the other two are expressions. */
-export const addingTerms = (schema: string, runId: string, terms: string): string =>
-  `INSERT INTO ${schema}run_terms AS old SELECT n, array_to_tsvector(string_to_array(${terms}, ' ')) FROM ${schema}runs WHERE id = ${runId}
-   ON CONFLICT (rowid) DO UPDATE SET lexemes = old.lexemes || excluded.lexemes WHERE length(old.lexemes::text) < ${MAX_TERMS_LENGTH}`;
-
-/** Adds terms to a run's row, which `isNew` says that it does not have yet. */
-export function* addTerms(dialect: Dialect, runId: string, terms: string, isNew: boolean): Work<void> {
-  if (dialect === "postgres") yield* all(addingTerms("", "?", "?"), terms, runId);
-  else if (isNew) yield* all("INSERT INTO run_terms (rowid, terms) SELECT n, ? FROM runs WHERE id = ?", terms, runId);
-  else if (terms) yield* all(APPEND, terms, runId);
+/** The events of some commits, with their large strings. */
+export function* filled(rows: readonly CommitRow[], isDeferred: Deferral): Work<JournalEvent[][]> {
+  const { hashes, fill } = unpack(rows, isDeferred);
+  const blobs = yield* all<{ hash: string; body: string }>("SELECT hash, body FROM blobs WHERE hash IN ?", hashes);
+  return fill(new Map(blobs.map(({ hash, body }) => [hash, JSON.parse(body)]))) ?? [];
 }
 
-const APPEND = `UPDATE run_terms SET terms = terms || ' ' || ?
-  WHERE rowid = (SELECT n FROM runs WHERE id = ?) AND length(terms) < ${MAX_TERMS_LENGTH}`;
+/** By the id of each of some runs, the events that begin, steer, pause and end it. */
+export function* outlinesOf(runIds: readonly string[]): Work<Map<string, JournalEvent[]>> {
+  const sql = `SELECT run, body, holes FROM commits WHERE run IN ? AND (${MAY_HAVE_TERMS}) ORDER BY run, until`;
+  const rows = yield* all<CommitRow & { run: string }>(sql, runIds);
+  const commits = yield* filled(rows, (event, keys) => "path" in event || isFileData(event, keys));
+  const outlines = new Map(runIds.map((id): [string, JournalEvent[]] => [id, []]));
+  for (const [index, { run }] of rows.entries())
+    for (const event of commits[index] ?? []) if (!("path" in event)) outlines.get(run)?.push(event);
+  return outlines;
+}
 
 const SYNTAX = {
   sqlite: { quote: '"', prefix: "*", and: " AND ", or: " OR " },

@@ -18,7 +18,6 @@ import { addToAudit } from "./audit-sql.ts";
 import type { Packed } from "./blobs.ts";
 import { pack } from "./blobs.ts";
 import { isExpected, swapSchedule } from "./schedules-sql.ts";
-import { addTerms, termsText } from "./search-sql.ts";
 import { changeSignals, isAnyTaken } from "./signals-sql.ts";
 import { addSpending, spendingRow } from "./spending-sql.ts";
 import type { Database } from "./sqlite-driver.ts";
@@ -130,10 +129,9 @@ function indexRun(db: Database, id: string, events: JournalEvent[], isNew: boole
     const sql =
       "INSERT OR IGNORE INTO runs (status, due_at, summary, id, thread, agent, user, key, tenant) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
     if (db.run(sql, ...changing, ...fixed) === 0) return false;
-  } else db.run("UPDATE runs SET status = ?, due_at = ?, summary = ? WHERE id = ?", ...changing);
+  } else db.run("UPDATE runs SET status = ?, due_at = ?, summary = ?, is_indexed = 0 WHERE id = ?", ...changing);
   db.run(INDEX_THREAD, json(row.userId) ?? null, row.updatedAt, id);
   indexThreadFacts(db, thread, id, events);
-  perform(db, addTerms("sqlite", id, termsText(id, events), isNew));
   perform(db, changeSignals(id, signalChanges(events, row)));
   perform(db, addSpending(spendingChanges(before, row).map((change) => spendingRow(change))));
   return true;

@@ -6,10 +6,10 @@ import { auditTable } from "./audit-sql.ts";
 import { budgetTables } from "./budgets-sql.ts";
 import { MovedMark } from "./moved.ts";
 import { schedulesTable } from "./schedules-sql.ts";
-import { termsTable } from "./search-sql.ts";
 import { signalTables } from "./signals-sql.ts";
 import { addSpending, spendingTable, totalsOf } from "./spending-sql.ts";
 import { Database } from "./sqlite-driver.ts";
+import { TERMS_TABLE } from "./sqlite-search.ts";
 import { perform } from "./sqlite-work.ts";
 import { THREAD_FACTS_SQL, threadFacts, UNFINISHED_SQL } from "./thread-index.ts";
 import { throttleTables } from "./throttles-sql.ts";
@@ -99,7 +99,7 @@ CREATE TABLE outbox (
 CREATE INDEX outbox_due ON outbox (subscriber, agent, send_at);
 CREATE INDEX outbox_run ON outbox (run);
 ${signalTables("sqlite")}
-${termsTable("sqlite")}
+${TERMS_TABLE}
 ${auditTable("sqlite")}
 ${spendingTable("sqlite")}
 ${budgetTables("sqlite")}
@@ -135,7 +135,7 @@ export function migrateRuns(db: Database, path: string): void {
     const sql = `SELECT run, thread, body FROM runs JOIN journal ON run = id WHERE ${THREAD_FACTS_SQL} ORDER BY n, until`;
     for (const { run, thread, body } of db.iterate<Record<"run" | "thread" | "body", string>>(sql))
       indexThreadFacts(db, thread, run, JSON.parse(body));
-    perform(db, indexVersion1("sqlite"));
+    perform(db, indexVersion1());
     perform(db, addSpending(totalsOf(db.iterate("SELECT summary FROM runs"))));
   });
 }

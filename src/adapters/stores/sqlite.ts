@@ -33,6 +33,7 @@ import { readCheckpoint, readParts, THREAD, writeCheckpoint } from "./sqlite-che
 import type { Database, Param } from "./sqlite-driver.ts";
 import { SqliteOutbox } from "./sqlite-outbox.ts";
 import { explain, migrateRuns, openDatabase, type SqliteOptions, VERSION, versionOf } from "./sqlite-schema.ts";
+import { deleteTerms, indexRuns, MATCHING_RUNS, unindexedRuns } from "./sqlite-search.ts";
 import { Wiper } from "./sqlite-wipe.ts";
 import { perform } from "./sqlite-work.ts";
 import { tenantColumn, tenantIs } from "./tenant-column.ts";
@@ -131,7 +132,7 @@ export class SqliteStore implements Store {
           db.run(`DELETE FROM ${table} WHERE run IN ${runs}`, thread);
         for (const table of ["steered", "checkpoints", "checkpoint_parts", "checkpoint_terms"])
           db.run(`DELETE FROM ${table} WHERE thread = ${THREAD}`, thread);
-        db.run("DELETE FROM run_terms WHERE rowid IN (SELECT n FROM runs WHERE thread = ?)", thread);
+        perform(db, deleteTerms(thread));
         db.run("DELETE FROM threads WHERE id = ?", thread);
         db.run("DELETE FROM runs WHERE thread = ?", thread);
         return true;
@@ -256,7 +257,8 @@ export class SqliteStore implements Store {
 
   async runs(query: RunQuery): Promise<RunSummary[]> {
     // Only a process that writes asks for these.
-    if (query.dueBy !== undefined || query.derivedFrom || query.origin || query.search) await this.#write(() => {});
+    if (query.dueBy !== undefined || query.derivedFrom || query.origin) await this.#write(() => {});
+    if (query.search) await this.indexForSearch(true);
     const fromHead = isFromHead(query) && (await this.#use(() => this.#hasThreads()));
     const isNarrow = [query.threadId, query.key, query.idPrefix, query.ids, query.derivedFrom].some(
       (each) => each !== undefined,
@@ -280,7 +282,7 @@ export class SqliteStore implements Store {
       ["key = ?", json(query.key)],
       ["status IN (SELECT value FROM json_each(?))", json(query.status)],
       ["instr(agent, ?) > 0", json(query.agentSuffix)?.slice(1)],
-      [`${isNarrow ? "+" : ""}n IN (SELECT rowid FROM run_terms WHERE run_terms MATCH ?)`, matchOf("sqlite", query)],
+      [`${isNarrow ? "+" : ""}n IN (${MATCHING_RUNS})`, matchOf("sqlite", query)],
       // The subquery makes SQLite search the few due runs, where it would otherwise walk all runs in order.
       // Without INDEXED BY, newer versions build a temporary index of all runs each time.
       [
@@ -291,6 +293,16 @@ export class SqliteStore implements Store {
       ],
       ["n >= (SELECT head FROM threads WHERE id = ?)", fromHead ? json(query.threadId) : undefined],
     ]);
+  }
+
+  /** A run that is executing will soon change again, so only a search asks for it. */
+  async indexForSearch(withRunning = false): Promise<void> {
+    for (let after: number | undefined = 0; after !== undefined; await setImmediate()) {
+      const from: number = after;
+      // Mostly there is nothing to do, and then no lock is taken.
+      if (this.#closed || (await this.#read(() => unindexedRuns(from, withRunning))).length === 0) return;
+      after = await this.#transact(() => indexRuns(from, withRunning));
+    }
   }
 
   requests(query: RequestQuery): Promise<Request[]> {

@@ -9,25 +9,18 @@ import {
   sourcesOf,
   withBlockedRequest,
 } from "../../core/journal/indexes.ts";
-import type { Deferral } from "../../core/journal/store.ts";
-import { isFileData } from "../../core/thread/files.ts";
 import { isObject } from "../../util/json.ts";
 import { addToAudit } from "./audit-sql.ts";
-import { type CommitRow, unpack } from "./blobs.ts";
-import { addTerms, termsText } from "./search-sql.ts";
-import { all, type Dialect, type Work } from "./sql.ts";
+import type { CommitRow } from "./blobs.ts";
+import { filled, outlinesOf } from "./search-sql.ts";
+import { all, type Work } from "./sql.ts";
 
 /** Picks the commits that may begin a fork or end an eval. */
 const MAY_COPY = `body LIKE '%"fork":{%' OR body LIKE '%"results":[{"case":%'`;
 
-/** Picks the commits that may add search terms, or say where a run comes from or why it has stopped. */
-const MAY_HAVE_TERMS = ["run-created", "steered", "backgrounded", "run-paused", "run-ended"]
-  .map((type) => `body LIKE '%"type":"${type}"%'`)
-  .join(" OR ");
-
-/** Adds to the indexes the search terms, the decisions, the sources of forks and evals, and the runs that are paused with an error. */
-export function* indexVersion1(dialect: Dialect): Work<void> {
-  yield* indexTexts(dialect);
+/** Adds to the indexes the marks of copies and of incomplete runs, the decisions, the sources of forks and evals, and the runs that are paused with an error. */
+export function* indexVersion1(): Work<void> {
+  yield* completeSummaries();
   const entries: AuditEntry[] = [];
   for (const { run } of yield* all<{ run: string }>("SELECT DISTINCT run FROM requests WHERE NOT open"))
     entries.push(...(yield* decisionsOf(run)));
@@ -57,36 +50,17 @@ export function* indexVersion1(dialect: Dialect): Work<void> {
   }
 }
 
-/** Gives each run that has none its search terms, and the fields that its summary lacks. */
-function* indexTexts(dialect: Dialect): Work<void> {
-  const next = `SELECT n, id, summary FROM runs WHERE n > ?
-    AND NOT EXISTS (SELECT 1 FROM run_terms WHERE run_terms.rowid = n) ORDER BY n LIMIT 200`;
-  for (let last = 0; ; ) {
-    const runs = yield* all<{ n: number; id: string; summary: string }>(next, last);
-    if (runs.length === 0) return;
-    const rows = yield* all<CommitRow & { run: string }>(
-      `SELECT run, body, holes FROM commits WHERE run IN ? AND (${MAY_HAVE_TERMS}) ORDER BY run, until`,
-      runs.map(({ id }) => id),
-    );
-    const commits = yield* filled(rows, (event, keys) => "path" in event || isFileData(event, keys));
-    for (const { n, id, summary } of runs) {
-      const events = commits.filter((_, index) => rows[index]?.run === id).flat();
-      yield* addTerms(dialect, id, termsText(id, events), true);
-      const [header] = events;
-      const { stopReason } = events.findLast((event) => event.type === "run-ended") ?? {};
-      const added = { ...(header?.type === "run-created" && provenanceOf(header)), ...(stopReason && { stopReason }) };
-      if (Object.keys(added).length > 0)
-        yield* all("UPDATE runs SET summary = ? WHERE n = ?", JSON.stringify({ ...JSON.parse(summary), ...added }), n);
-      last = n;
-    }
+/** Gives the summaries of copies, forks and runs with a `stopReason` the fields that say so. */
+function* completeSummaries(): Work<void> {
+  const sql = `SELECT DISTINCT run FROM commits WHERE body LIKE '%"isCopy":true%' OR body LIKE '%"fork":{%' OR body LIKE '%"stopReason":"%'`;
+  for (const { run } of yield* all<{ run: string }>(sql)) {
+    const events = (yield* outlinesOf([run])).get(run) ?? [];
+    const [[header], { stopReason } = {}] = [events, events.findLast((event) => event.type === "run-ended")];
+    const [row] = yield* all<{ summary: string }>("SELECT summary FROM runs WHERE id = ?", run);
+    if (!row || header?.type !== "run-created") continue;
+    const summary = { ...JSON.parse(row.summary), ...provenanceOf(header), stopReason };
+    yield* all("UPDATE runs SET summary = ? WHERE id = ?", JSON.stringify(summary), run);
   }
-}
-
-/** The events of some commits, with their large strings. */
-function* filled(rows: readonly CommitRow[], isDeferred: Deferral): Work<JournalEvent[][]> {
-  const { hashes, fill } = unpack(rows, isDeferred);
-  const blobs = yield* all<{ hash: string; body: string }>("SELECT hash, body FROM blobs WHERE hash IN ?", hashes);
-  return fill(new Map(blobs.map(({ hash, body }) => [hash, JSON.parse(body)]))) ?? [];
 }
 
 function* decisionsOf(runId: string): Work<AuditEntry[]> {

@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { desk } from "../../../test/support/desk.ts";
 import { spy, tempDir } from "../../../test/support/helpers.ts";
 import { serve } from "../../../test/support/server.ts";
-import { sharedStore } from "../../../test/support/stores.ts";
+import { contentsOf, sharedStore } from "../../../test/support/stores.ts";
 import { evaluate } from "../../features/evals/index.ts";
 import { workflow } from "../../index.ts";
 
@@ -96,4 +96,38 @@ test("runs are listed by the origin of their thread", async () => {
   expect(await of("fork")).toEqual([fork.id, expect.any(String)]);
   expect(await of("eval")).toEqual([results[0].runId]);
   expect([await of("fork", "ann"), await of("eval", "ann")]).toEqual([[], []]);
+});
+
+test("a user cannot search the text of errors, and a deleted thread's words leave the store", async () => {
+  const thrower = workflow({ name: "thrower", run: () => Promise.reject(new Error("password hunter2")) });
+  const { as, runtime, store } = await deployment({ agents: [thrower] });
+  const { id, threadId } = await runtime.run(thrower, "Zanzibar", { userId: "ann" });
+  const found = (name, search) => ids(as(name).runs({ search }));
+  expect([await found("admin", "hunter2"), await found("ann", "hunter2"), await found("ann", "zanz")]).toEqual([
+    [id],
+    [],
+    [id],
+  ]);
+  expect(await contentsOf(store)).toContain("zanzibar");
+  await runtime.deleteThread(threadId);
+  await runtime.run(thrower, "Oslo", { userId: "bob" });
+  expect(await found("admin", "zanzibar")).toEqual([]);
+  expect(await contentsOf(store)).not.toMatch(/anzibar/i);
+});
+
+test("an approver reads the conversation of a request only while it is open, and its user is not told who decided", async () => {
+  const { as, ask } = await deployment();
+  const id = await ask({ amount: 5 }, "ann");
+  const words = (name) => as(name).request("GET", `requests/${id}/conversation`);
+  expect(await words("amy")).toMatchObject([{ kind: "user", text: 'do refund {"amount":5}' }]);
+  expect([(await as("amy").requestState(id)).mayDecide, (await as("ann").requestState(id)).mayDecide]).toEqual([
+    true,
+    false,
+  ]);
+  await expect(as("ann").requestState(await ask({ amount: 6 }, "bob"))).rejects.toMatchObject({ status: 404 });
+  await as("amy").decide(id, { approve: false, reason: "Late", note: "Fraud?" });
+  expect(await words("amy")).toEqual([]);
+  const state = await as("ann").requestState(id);
+  expect(state).toMatchObject({ status: "denied", summary: "Denied (Late). The call was not made." });
+  expect(JSON.stringify(state)).not.toMatch(/amy|Fraud/);
 });

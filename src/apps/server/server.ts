@@ -14,6 +14,7 @@ import { isOpen } from "./access.ts";
 import { appFor } from "./app.ts";
 import type { Connection } from "./channel.ts";
 import { readOptions, type ServerOptions } from "./options.ts";
+import { keepIndexing } from "./search-index.ts";
 import { Service } from "./service.ts";
 import { ThreadWatchers } from "./thread-watchers.ts";
 import { checkWebhook, webhookSubscriber } from "./webhooks.ts";
@@ -94,6 +95,8 @@ export async function createServer(options: ServerOptions): Promise<Server> {
   });
   service.working.catch(options.onWorkerError ?? onError);
   onReady(service);
+  const indexing = new AbortController();
+  void keepIndexing(store, indexing.signal, onError);
   const app = appFor(service, options, channels);
   const listeners: Listener[] = [];
   let closed: Promise<void> | undefined;
@@ -109,6 +112,7 @@ export async function createServer(options: ServerOptions): Promise<Server> {
   }
 
   async function close(): Promise<void> {
+    indexing.abort();
     await service.close(drain);
     for (const listener of listeners) listener.close();
     await closeStore();

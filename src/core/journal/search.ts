@@ -6,7 +6,7 @@ import type { JournalEvent } from "./events.ts";
 
 /** How many characters of each text are indexed. */
 const MAX_TEXT = 20_000;
-/** A run whose terms are this long gets no more. PostgreSQL takes 1 MB. */
+/** The characters of a run's terms beyond which it gets no more. PostgreSQL takes 1 MB. */
 export const MAX_TERMS_LENGTH = 150_000;
 /** How many words of a search count. */
 const MAX_WORDS = 32;

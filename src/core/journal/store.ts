@@ -31,6 +31,8 @@ export interface Store {
   blobs(hashes: readonly string[]): Promise<Map<string, string>>;
   /** Runs, oldest first unless `newestFirst`. */
   runs(query: RunQuery): Promise<RunSummary[]>;
+  /** Of a store that indexes runs for searches some time after their commits: catches up. A search does that too, so this only saves it the wait. */
+  indexForSearch?(): Promise<void>;
   /** Requests, oldest first unless `newestFirst`. */
   requests(query: RequestQuery): Promise<Request[]>;
   schedules(query: ScheduleQuery): Promise<StoredSchedule[]>;

@@ -2,7 +2,6 @@ import { SCHEDULER } from "../../../core/journal/outbox.ts";
 import { AUDIT_COLUMNS, auditTable } from "../audit-sql.ts";
 import { budgetTables } from "../budgets-sql.ts";
 import { schedulesTable, tickFunction } from "../schedules-sql.ts";
-import { addingTerms, termsTable } from "../search-sql.ts";
 import { signalFunction, signalTables } from "../signals-sql.ts";
 import { addingTo, addSpending, spendingTable, totalsOf } from "../spending-sql.ts";
 import { THREAD_FACTS_SQL, threadFacts, UNFINISHED_SQL } from "../thread-index.ts";
@@ -12,6 +11,7 @@ import { digest } from "./changes.ts";
 import type { Query } from "./connection.ts";
 import type { MigrationStep } from "./migrate.ts";
 import { version1 } from "./schema-v1.ts";
+import { addingTerms, indexTerms, TERMS_TABLE } from "./search.ts";
 import { perform } from "./work.ts";
 
 /** Lets the rest of a transaction change the table `runs`. */
@@ -51,7 +51,7 @@ CREATE TABLE pruned (
 CREATE TABLE erased (at float8, mark text, PRIMARY KEY (at, mark));
 CREATE INDEX ON pruned (thread);
 ${schedulesTable("postgres")}
-${termsTable("postgres")}
+${TERMS_TABLE}
 ${auditTable("postgres")}
 ${spendingTable("postgres")}
 ${budgetTables("postgres")}
@@ -254,7 +254,8 @@ export async function indexThreads(query: Query): Promise<void> {
     }
   }
   await query("CLOSE facts");
-  await perform(query, indexVersion1("postgres"));
+  await perform(query, indexVersion1());
+  await perform(query, indexTerms());
 }
 
 /** The steps that lead to today's tables for runs, in the schema `s`. */

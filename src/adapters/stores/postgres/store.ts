@@ -250,7 +250,7 @@ export class PostgresStore implements Store {
       ["status = ANY(?)", query.status?.map(asId)],
       ["strpos(agent, ?) > 0", json(query.agentSuffix)?.slice(1)],
       [
-        `n = ANY(ARRAY(SELECT rowid FROM ${this.db.schema}.run_terms WHERE lexemes @@ ?::tsquery))`,
+        `n = ANY(ARRAY(SELECT n FROM ${this.db.schema}.run_terms WHERE lexemes @@ ?::tsquery))`,
         matchOf("postgres", query),
       ],
       // The array makes PostgreSQL search the few due runs, where it might otherwise walk all runs in order.
@@ -355,7 +355,7 @@ export class PostgresStore implements Store {
       await query("DELETE FROM signals WHERE id = ANY($1)", ids);
       for (const table of ["commits", "waits", "requests", "run_sources"])
         await query(`DELETE FROM ${table} WHERE run = ANY($1)`, ids);
-      await query("DELETE FROM run_terms USING runs WHERE rowid = n AND thread = $1", [thread]);
+      await query("DELETE FROM run_terms USING runs WHERE run_terms.n = runs.n AND thread = $1", [thread]);
       // A scheduler still has to learn that a run is over.
       await query(`DELETE FROM outbox WHERE run = ANY($1) AND subscriber <> '${SCHEDULER}'`, ids);
       const [record] = await query<{ n: number }>("DELETE FROM threads WHERE thread = $1 RETURNING n", [thread]);
