@@ -14,7 +14,8 @@ const desk = agent({ name: "desk", model: modelFor(0) });
 const SEARCHES = [
   ["words that one run has", "order 77777", false, 1],
   ["a word that every run has", "order", false, 50],
-  ["two such words, by their beginnings", "ord ship", false, 50],
+  ["two such words, the last by its beginning", "order ship", false, 50],
+  ["a rare word, and then a common one", "77777 order", false, 1],
   ["a word that no run has", "zeppelin", false, 0],
   ["a word of 2,000 errors", "warehouse", false, 50],
   ["a word that every run has, in one of 100 tenants", "order", true, 50],

@@ -33,7 +33,7 @@ export async function visit(url, { expected = /^$/, token, beside, ...options } 
     "console",
     (message) => message.type() === "error" && !expected.test(message.text()) && errors.push(message.text()),
   );
-  page.setDefaultTimeout(Number(process.env.PATIENCE ?? 30_000));
+  page.setDefaultTimeout(20_000);
   onTestFinished(() => (beside ? page : context).close().then(() => expect(errors).toEqual([])));
   if (token)
     await page.addInitScript((first) => {

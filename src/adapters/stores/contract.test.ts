@@ -123,7 +123,7 @@ describe.each(Object.entries(STORES))("the %s store", (_, make) => {
       ANN: ["one"],
       "οδοσ STRASSE": long,
       返品: long,
-      "CAFE refund hurry lamp": long,
+      "CAFE hurry lamp refund": long,
       f00dfe: long,
       "ways quota": ["two"],
       // Not the start of a number or a short start of an id, no word of an input's structure, and no operator.

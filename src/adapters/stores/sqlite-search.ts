@@ -20,6 +20,17 @@ INSERT INTO run_terms (run_terms, rank) VALUES ('secure-delete', 1);`;
 /** The `n` of each run that matches. */
 export const MATCHING_RUNS = `SELECT rowid / ${ROWS} FROM run_terms WHERE run_terms MATCH ?`;
 
+/** How many of the newest matches are tried first. Listing all runs that have a common word would take most of a search's time. */
+const NEWEST = 10_000;
+
+/** The `n` of the newest runs that match, as JSON, and whether there are no others. */
+export function* newestMatches(match: string): Work<{ list: string; isAll: boolean }> {
+  const sql = `SELECT json_group_array(n) AS list, count(*) AS count FROM (
+    SELECT rowid / ${ROWS} AS n FROM run_terms WHERE run_terms MATCH ? ORDER BY rowid DESC LIMIT ${NEWEST})`;
+  const [{ list = "[]", count = 0 } = {}] = yield* all<{ list?: string; count?: number }>(sql, match);
+  return { list, isAll: count < NEWEST };
+}
+
 const ROWS_OF_RUN = "SELECT id FROM run_terms_content WHERE id BETWEEN ? AND ?";
 const rangeOf = (n: number) => [ROWS * n, ROWS * n + ROWS - 1] as const;
 

@@ -33,7 +33,7 @@ import { readCheckpoint, readParts, THREAD, writeCheckpoint } from "./sqlite-che
 import type { Database, Param } from "./sqlite-driver.ts";
 import { SqliteOutbox } from "./sqlite-outbox.ts";
 import { explain, migrateRuns, openDatabase, type SqliteOptions, VERSION, versionOf } from "./sqlite-schema.ts";
-import { deleteTerms, indexRuns, MATCHING_RUNS, unindexedRuns } from "./sqlite-search.ts";
+import { deleteTerms, indexRuns, MATCHING_RUNS, newestMatches, unindexedRuns } from "./sqlite-search.ts";
 import { Wiper } from "./sqlite-wipe.ts";
 import { perform } from "./sqlite-work.ts";
 import { tenantColumn, tenantIs } from "./tenant-column.ts";
@@ -258,7 +258,18 @@ export class SqliteStore implements Store {
   async runs(query: RunQuery): Promise<RunSummary[]> {
     // Only a process that writes asks for these.
     if (query.dueBy !== undefined || query.derivedFrom || query.origin) await this.#write(() => {});
-    if (query.search) await this.indexForSearch(true);
+    const match = matchOf("sqlite", query);
+    if (match === undefined) return this.#runs(query);
+    await this.indexForSearch(true);
+    const { list, isAll } = await this.#read(() => newestMatches(match));
+    const page = await this.#runs(query, ["SELECT value FROM json_each(?)", list]);
+    return isAll || (query.newestFirst && page.length === query.limit)
+      ? page
+      : this.#runs(query, [MATCHING_RUNS, match]);
+  }
+
+  /** `among` selects the `n` of the runs that a search has found. */
+  async #runs(query: RunQuery, among?: [sql: string, param: string]): Promise<RunSummary[]> {
     const fromHead = isFromHead(query) && (await this.#use(() => this.#hasThreads()));
     const isNarrow = [query.threadId, query.key, query.idPrefix, query.ids, query.derivedFrom].some(
       (each) => each !== undefined,
@@ -282,7 +293,7 @@ export class SqliteStore implements Store {
       ["key = ?", json(query.key)],
       ["status IN (SELECT value FROM json_each(?))", json(query.status)],
       ["instr(agent, ?) > 0", json(query.agentSuffix)?.slice(1)],
-      [`${isNarrow ? "+" : ""}n IN (${MATCHING_RUNS})`, matchOf("sqlite", query)],
+      [`${isNarrow ? "+" : ""}n IN (${among?.[0]})`, among?.[1]],
       // The subquery makes SQLite search the few due runs, where it would otherwise walk all runs in order.
       // Without INDEXED BY, newer versions build a temporary index of all runs each time.
       [

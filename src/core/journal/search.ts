@@ -51,9 +51,10 @@ function said(input: unknown): unknown {
 
 /** What a search asks for: one term of each list. There are no lists if the search has no word. */
 export function termsWanted(search: string, withErrors: boolean): SearchTerm[][] {
-  return [...new Set(wordsIn(foldText(search)))].slice(0, MAX_WORDS).map((word) => {
-    // A short word would begin too many others, or some random id, and 120 is not 1200.
-    const isPrefix = word.length >= 3 && !/^\d+$/.test(word);
+  const words = [...new Set(wordsIn(foldText(search)))].slice(0, MAX_WORDS);
+  return words.map((word) => {
+    // The last word may be unfinished. A short one would begin too many others, or some random id, and 120 is not 1200.
+    const isPrefix = word === words.at(-1) && word.length >= 3 && !/^\d+$/.test(word);
     const texts = withErrors ? [word, ERROR + word] : [word];
     return [...texts.map((text) => ({ text, isPrefix })), { text: ID + word, isPrefix: word.length >= 6 }];
   });

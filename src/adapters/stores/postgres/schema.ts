@@ -263,7 +263,7 @@ export const runSteps = (s: string): MigrationStep[] => [
   version1(s),
   async (query) => {
     // The locks come in the order in which an append takes them.
-    await query(`LOCK leases, runs; ${TABLES}${refusals(s)}${functions(s)}`);
+    await query(`LOCK leases, runs; ${TABLES}${refusals(s)}${functions(s)}; ${AS_VERSION_2}`);
     await query(signalTables("postgres") + signalFunction(s));
     await indexThreads(query);
     await query("DECLARE summaries CURSOR FOR SELECT summary FROM runs");

@@ -47,6 +47,9 @@ const WRITER: Patience = { retry: 60_000, answer: 30_000 };
 const GRACE = 4000;
 
 const json = JSON.stringify;
+
+/** How many runs a search tests one by one, before it asks the index. */
+const TESTED = 3000;
 /** No id has a NUL, and PostgreSQL refuses to be asked for one. */
 const asId = <Id extends string | undefined>(id: Id) => id?.replaceAll("\0", "\ufffd") as Id;
 
@@ -236,7 +239,7 @@ export class PostgresStore implements Store {
     // Only a process that writes asks for these.
     if (query.dueBy !== undefined || query.derivedFrom || query.origin || query.search) await this.migrate();
     const threads = `${this.db.schema}.threads`;
-    return this.#page("runs", "summary", query, [
+    const filters: [string, unknown][] = [
       ["thread = ?", digest(query.threadId)],
       ["id = ANY(?)", query.ids?.map(asId)],
       ["agent = ?", json(query.agent)],
@@ -249,10 +252,6 @@ export class PostgresStore implements Store {
       ["key = ?", digest(query.key)],
       ["status = ANY(?)", query.status?.map(asId)],
       ["strpos(agent, ?) > 0", json(query.agentSuffix)?.slice(1)],
-      [
-        `n = ANY(ARRAY(SELECT n FROM ${this.db.schema}.run_terms WHERE lexemes @@ ?::tsquery))`,
-        matchOf("postgres", query),
-      ],
       // The array makes PostgreSQL search the few due runs, where it might otherwise walk all runs in order.
       [
         `n = ANY(ARRAY(SELECT head FROM ${threads} WHERE due_at <= ?
@@ -263,7 +262,15 @@ export class PostgresStore implements Store {
         `n >= (SELECT head FROM ${threads} WHERE thread = ?)`,
         this.#isCurrent && isFromHead(query) ? digest(query.threadId) : undefined,
       ],
-    ]);
+    ];
+    const [match, terms] = [matchOf("postgres", query), `${this.db.schema}.run_terms`];
+    if (match === undefined) return this.#page("runs", "summary", query, filters);
+    // The index lists every run that has a common word, whereas the first few runs soon fill a page with it.
+    const hasWords = `(SELECT lexemes @@ ?::tsquery FROM ${terms} WHERE n = found.n)`;
+    const first = await this.#page<RunSummary>("runs", "summary", query, filters, [hasWords, match]);
+    if (first.length === query.limit) return first;
+    const matching = `n = ANY(ARRAY(SELECT n FROM ${terms} WHERE lexemes @@ ?::tsquery))`;
+    return this.#page("runs", "summary", query, [...filters, [matching, match]]);
   }
 
   requests(query: RequestQuery): Promise<Request[]> {
@@ -288,7 +295,14 @@ export class PostgresStore implements Store {
     return this.#transact(() => swapSchedule(swap, limits), limits && "schedules");
   }
 
-  async #page<T>(name: string, column: string, query: RunQuery, filters: [string, unknown][]): Promise<T[]> {
+  /** With a `test`, only the first `TESTED` rows are looked at. It knows each as `found`. */
+  async #page<T>(
+    name: string,
+    column: string,
+    query: RunQuery,
+    filters: [string, unknown][],
+    test?: [string, unknown],
+  ): Promise<T[]> {
     const table = `${this.db.schema}.${name}`;
     const { newestFirst, tenantId, limit = null } = query;
     const hasTenants = tenantId !== undefined && (this.#isCurrent || (await this.#hasBeenMigrated()));
@@ -303,11 +317,14 @@ export class PostgresStore implements Store {
     ];
     const given = conditions.filter(([, value]) => value !== undefined);
     const where = given.map(([sql], index) => sql.replaceAll("?", () => `$${index + 2}`)).join(" AND ") || "true";
-    const rows = await this.db.query<{ body: string }>(
-      `SELECT ${column} AS body FROM ${table} WHERE ${where}
-       ORDER BY n ${prefix ? "+ 0" : ""} ${newestFirst ? "DESC" : ""} LIMIT $1`,
-      [limit, ...given.map(([, value]) => value)],
-    );
+    const order = `ORDER BY n ${prefix ? "+ 0" : ""} ${newestFirst ? "DESC" : ""}`;
+    const source = test
+      ? `(SELECT * FROM ${table} WHERE ${where} ${order} LIMIT ${TESTED}) AS found WHERE ${test[0].replace("?", () => `$${given.length + 2}`)}`
+      : `${table} WHERE ${where}`;
+    const rows = await this.db.query<{ body: string }>(`SELECT ${column} AS body FROM ${source} ${order} LIMIT $1`, [
+      limit,
+      ...[...given, ...(test ? [test] : [])].map(([, value]) => value),
+    ]);
     return rows.map(({ body }) => JSON.parse(body));
   }
 
