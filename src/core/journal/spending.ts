@@ -5,7 +5,7 @@ import type { OfTenant, TenantFilter } from "./tenants.ts";
 import { spenderOf } from "./usage.ts";
 
 /** The figures of a total. `usd` is what is known, and `unpriced` counts the runs that have cost more by an unknown amount. */
-export const FIGURES = ["runs", "inputTokens", "outputTokens", "usd", "unpriced"] as const;
+const FIGURES = ["runs", "inputTokens", "outputTokens", "usd", "unpriced"] as const;
 
 /**
  * What the runs of one tenant and agent have spent on one model in one day, which is in UTC and is that of each run's
