@@ -11,7 +11,7 @@ const ON_EVERY_STORE = [
   "src/features/memory/*.test.ts",
   "src/core/runtime/schedules/*.test.ts",
   "src/core/*/{approvals,effects,limits,saga,workflow}.test.ts",
-  "src/apps/server/{server,access,resume,follow-thread,tenants,approvers,lists}.test.ts",
+  "src/apps/server/{server,access,resume,follow-thread,tenants,approvers,lists,studio-routes}.test.ts",
   "src/apps/channels/**/*.test.ts",
   "src/features/toolkits/cache.test.ts",
   "src/core/workflow/middleware.test.ts",

@@ -11,7 +11,11 @@ export async function filteredPage<T extends { id: string }>(
   for (let cursor = after; ; ) {
     const page = await load({ after: cursor, limit: PAGE });
     found.push(...page.filter(keep));
-    if (page.length < PAGE || found.length >= limit) return found.slice(0, limit);
+    if (page.length < PAGE || found.length >= limit) return cutPage(found, limit, ({ id }) => id);
     cursor = page.at(-1)?.id;
   }
 }
+
+/** The first `limit` items, and the others that have the last one's cursor, which the next page would skip. */
+export const cutPage = <T>(items: readonly T[], limit: number, cursorOf: (item: T) => string): T[] =>
+  items.filter((item, index) => index < limit || cursorOf(item) === cursorOf(items[limit - 1] as T));

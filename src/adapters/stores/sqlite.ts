@@ -256,7 +256,7 @@ export class SqliteStore implements Store {
   }
 
   async runs(query: RunQuery): Promise<RunSummary[]> {
-    // Only a process that writes asks for these.
+    // These need the current format.
     if (query.dueBy !== undefined || query.derivedFrom || query.origin) await this.#write(() => {});
     const match = matchOf("sqlite", query);
     if (match === undefined) return this.#runs(query);

@@ -131,3 +131,10 @@ test("an approver reads the conversation of a request only while it is open, and
   expect(state).toMatchObject({ status: "denied", summary: "Denied (Late). The call was not made." });
   expect(JSON.stringify(state)).not.toMatch(/amy|Fraud/);
 });
+
+test("a search of schedules leaves out no tenant that shares an id", async () => {
+  const { as, runtime } = await deployment();
+  for (const tenantId of "abcd") await runtime.schedule("desk", "Report", { id: "daily", cron: "0 8 * * *", tenantId });
+  const page = await as("admin").schedules({ search: "daily", limit: 2 });
+  expect(page.map(({ tenantId }) => tenantId).sort()).toEqual([..."abcd"]);
+});

@@ -5,10 +5,10 @@ import { auditEntry, type CallOutcome } from "../../core/journal/audit.ts";
 import type { EventOf, JournalEvent, Request, StoredDecision } from "../../core/journal/events.ts";
 import { inboxChange } from "../../core/journal/indexes.ts";
 import type { Store } from "../../core/journal/store.ts";
-import { isBudgetRequest } from "../../core/limits/budget-request.ts";
 import { amountOf } from "../../core/limits/limits.ts";
 import { outcomeAfter } from "../../core/thread/call-outcome.ts";
 import { isFileData } from "../../core/thread/files.ts";
+import { describeVerdict } from "../../core/thread/verdict.ts";
 import { canonical } from "../../util/json.ts";
 import { clip } from "../../util/text.ts";
 
@@ -22,21 +22,11 @@ export interface RequestState {
   summary: string;
   decision?: StoredDecision;
   outcome?: CallOutcome;
+  /** Whether the call has needed a further approval, whose request has its outcome. */
+  isAskedAgain?: boolean;
   /** Whether nothing of this is still to change. */
   isFinal: boolean;
 }
-
-/** The words for a yes and for a no, once it is given. */
-const DECIDED: Record<Request["kind"] | "budget", [string, string]> = {
-  approval: ["Approved", "Denied"],
-  in_doubt: ["Marked as done", "Marked as not done"],
-  limit: ["Raised", "Cancelled"],
-  budget: ["Tried again", "Cancelled"],
-  blocked: ["Retried", "Cancelled"],
-  escalation: ["Taken over", "Left to the agent"],
-  question: ["Answered", "Declined"],
-  client_tool: ["Answered", "Declined"],
-};
 
 const OUTCOMES: Record<CallOutcome, string> = {
   pending: "The call has not finished yet.",
@@ -98,6 +88,7 @@ export function stateOf(events: readonly JournalEvent[], id: string, withNames =
     summary: [describe(request, decision, isEdited), after].filter(Boolean).join(" "),
     decision,
     outcome,
+    isAskedAgain,
     isFinal: outcome !== "pending",
   };
 }
@@ -140,9 +131,8 @@ function statusAfter({ approve, happened, answer, expired }: StoredDecision): Re
 }
 
 function describe(request: Request, decision: StoredDecision, isEdited: boolean): string {
-  const { approve, happened, limits, approvedBy, by, expired, reason } = decision;
-  const [yes, no] = DECIDED[isBudgetRequest(request) ? "budget" : request.kind];
-  const what = (approve ?? happened ?? true) ? yes : no;
+  const { limits, approvedBy, by, expired, reason } = decision;
+  const what = describeVerdict(request.kind, decision);
   if (expired) return `It has expired, and was ${what.toLowerCase()}.`;
   const who = approvedBy?.join(" and ") ?? by;
   const totals = Object.entries(limits ?? {}).map(([name, max]) => amountOf(name, max));

@@ -28,7 +28,7 @@ export const aboutRun = ({ agent, title, tenantId, userId, threadId }: RunSummar
   ...{ agent, title, tenantId, userId, threadId },
 });
 
-type InboxQuery = Omit<InboxFilter, "tenantId" | "limit">;
+type InboxQuery = Omit<InboxFilter, "tenantId">;
 
 /** The caller's inbox. An approver sees everyone's requests, but for questions, which are put to the user. */
 async function* listed(session: Session, query: InboxQuery): AsyncGenerator<InboxItem> {
@@ -44,12 +44,9 @@ async function* listed(session: Session, query: InboxQuery): AsyncGenerator<Inbo
 }
 
 /** A page of the caller's inbox. */
-export async function inboxOf(
-  session: Session,
-  { limit, ...query }: InboxQuery & { limit: number },
-): Promise<InboxItem[]> {
+export async function inboxOf(session: Session, query: InboxQuery & { limit: number }): Promise<InboxItem[]> {
   const items: InboxItem[] = [];
-  for await (const item of listed(session, query)) if (items.push(item) === limit) break;
+  for await (const item of listed(session, query)) if (items.push(item) === query.limit) break;
   return items;
 }
 
@@ -118,7 +115,9 @@ export async function decideAs(
   threads.wake(run.threadId);
   // If this server cannot resume the run now, a worker will.
   if (!isOver(run.status) && !isScheduled) service.resume(run.id, { retry: false }).catch(() => {});
-  return seesApprovers(session) ? decided : { ...safeRequest(decided), alreadyDecided: undefined };
+  return seesApprovers(session)
+    ? decided
+    : { ...safeRequest(decided), alreadyDecided: decided.alreadyDecided && "decided" };
 }
 
 /** A hook that throws denies. */

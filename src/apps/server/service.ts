@@ -99,17 +99,9 @@ export class Service {
       throw new StepwellError("too_many_streams", `The server holds at most ${streams} streams at once.`);
   }
 
-  /**
-   * Starts executing a run, and resolves to its id as soon as it is stored. An error before that goes to the caller. A
-   * run whose id is `known` counts once against the capacity, however many requests execute it. A tenant gets no more
-   * new runs than are left for the others.
-   */
-  async execute(
-    begin: (onStart: (runId: string) => void) => Promise<Run>,
-    { known, tenantId }: { known?: string; tenantId?: string },
-  ): Promise<string> {
-    const { capacity, hub, onError } = this.parts;
-    const key = known ?? Symbol();
+  /** Throws if there is no room for a run. A tenant gets no more new runs than are left for the others. */
+  admitRun(tenantId: string | undefined, key?: unknown): void {
+    const { capacity } = this.parts;
     if (this.isDraining) throw closing();
     if (this.#executing.size >= capacity.runs && !this.#executing.has(key))
       throw new StepwellError("too_many_runs", `The server executes at most ${capacity.runs} runs at once.`);
@@ -119,7 +111,20 @@ export class Service {
         "too_many_runs",
         `The tenant has ${own} runs in progress, which is its share of the server.`,
       );
-    this.#byTenant.set(tenantId, own + 1);
+  }
+
+  /**
+   * Starts executing a run, and resolves to its id as soon as it is stored. An error before that goes to the caller. A
+   * run whose id is `known` counts once against the capacity, however many requests execute it.
+   */
+  async execute(
+    begin: (onStart: (runId: string) => void) => Promise<Run>,
+    { known, tenantId }: { known?: string; tenantId?: string },
+  ): Promise<string> {
+    const { hub, onError } = this.parts;
+    const key = known ?? Symbol();
+    this.admitRun(tenantId, key);
+    this.#byTenant.set(tenantId, (this.#byTenant.get(tenantId) ?? 0) + 1);
     const leave = () => {
       const left = Number(this.#byTenant.get(tenantId)) - 1;
       return left > 0 ? this.#byTenant.set(tenantId, left) : this.#byTenant.delete(tenantId);

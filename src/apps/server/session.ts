@@ -31,6 +31,13 @@ type Start = Pick<RunOptions, "threadId" | "userId" | "key" | "data" | "ifBusy" 
   input?: unknown;
 };
 
+interface StartOptions {
+  /** Whether the input comes from the journal, and not from a client. */
+  isStored?: boolean;
+  /** Is called once the server has room for the run, so that a refusal changes nothing. */
+  prepare?(): Promise<unknown>;
+}
+
 type Fork = Pick<ForkOptions, "turn" | "input" | "instructions" | "model" | "results" | "liveWrites">;
 
 /** How long the answer to a decision waits for the result of a call in the background, in milliseconds. */
@@ -48,7 +55,7 @@ export class Session {
   readonly store: Store;
   readonly #threads = new Map<string, { origin: RunItem["origin"]; visibility: Visibility }>();
 
-  /** Another user's thread that the caller may read, as its operator or to decide a request in it. */
+  /** Another user's thread that the caller may read, as its operator. */
   readonly #operated: string | undefined;
 
   constructor(service: Service, caller: Caller, tenantId: TenantFilter, operated?: string) {
@@ -64,7 +71,8 @@ export class Session {
     const { service, caller } = this;
     if (caller.admin || !isApprover(caller)) return this;
     const thread = await this.store.thread(threadId);
-    return thread && mayOperate(caller, ownerOf(thread)) ? new Session(service, caller, this.tenantId, threadId) : this;
+    const operates = thread && mayOperate(caller, ownerOf(thread)) && (await takeoverOf(this.store, threadId));
+    return operates ? new Session(service, caller, this.tenantId, threadId) : this;
   }
 
   /** Whether the caller is told which operator has acted. */
@@ -168,16 +176,16 @@ export class Session {
     };
   }
 
-  /** Starts a run, and resolves to its id. An input that `isStored` comes from the journal, and not from a client. */
-  async start({ agent: name, input, ...options }: Start, { isStored = false } = {}): Promise<string> {
+  /** Starts a run, and resolves to its id. */
+  async start({ agent: name, input, ...options }: Start, { isStored, prepare }: StartOptions = {}): Promise<string> {
     const agent = this.agent(name);
     const owner = await this.ownerFor(options);
     const given = isStored ? input : acceptInput(agent, input);
     const { runtime, launch } = this.service.parts;
-    const runId = await this.service.execute(
-      (onStart) => runtime.run(agent, given, { ...options, ...owner, launch, onStart }),
-      owner,
-    );
+    const runId = await this.service.execute(async (onStart) => {
+      await prepare?.();
+      return runtime.run(agent, given, { ...options, ...owner, launch, onStart });
+    }, owner);
     this.service.parts.threads.wake(options.threadId);
     return runId;
   }

@@ -1,7 +1,7 @@
 // A run as its page in Studio shows it.
 
 import { isOver, type Trial } from "../../core/journal/events.ts";
-import type { StoredThread } from "../../core/journal/indexes.ts";
+import { inboxChange, type StoredThread } from "../../core/journal/indexes.ts";
 import { allRuns } from "../../core/journal/store.ts";
 import type { Span } from "../../core/thread/spans.ts";
 import { type DisplayStatus, displayStatusOf } from "../../core/thread/status.ts";
@@ -69,13 +69,11 @@ export async function traceOf(session: Session, runId: string): Promise<Trace> {
   const { run, header, spans, duration, events } = view;
   const { id, threadId, status } = run;
   const shape = shapeOfGraph(agents.find(({ name }) => name === run.agent) ?? {});
-  const asked =
-    header.isCopy || header.fork
-      ? []
-      : view.records.flatMap((record) =>
-          record.type === "asked" && record.request.kind !== "signal" ? record.request.id : [],
-        );
-  const shown = new Set([...asked.slice(-MAX_CLOSED), ...run.requests.map((request) => request.id)]);
+  // What comes before a fork's start is copied.
+  const start = header.fork ? events.findIndex(({ type }) => type === "run-started") : 0;
+  const own = header.isCopy || start < 0 ? [] : events.slice(start);
+  const asked = new Set(own.flatMap((event) => inboxChange(event).open.map((request) => request.id)));
+  const shown = new Set([...[...asked].slice(-MAX_CLOSED), ...run.requests.map((request) => request.id)]);
   const requests = await Promise.all([...shown].map((requestId) => detailsIn(session, summary, events, requestId)));
   const [first] =
     status === "queued" ? await store.runs({ threadId, status: ["queued", "running", "paused"], limit: 1 }) : [];

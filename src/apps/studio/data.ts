@@ -17,6 +17,8 @@ export const isSignedOut = (error: unknown): boolean => error instanceof ApiErro
 export const isTemporary = (error: Error): boolean =>
   !(error instanceof ApiError) || error.status >= 500 || error.status === 429;
 
+const isGone = (error: unknown) => error instanceof ApiError && [403, 404].includes(error.status);
+
 /** After a 401 the caller is loaded again. If that fails too, the app shows the sign-in form. */
 export function checkSession(error: unknown): void {
   if (isSignedOut(error)) void queries.refetchQueries({ queryKey: ME }, { cancelRefetch: false });
@@ -29,7 +31,7 @@ export const queries = new QueryClient({
   defaultOptions: { queries: { networkMode: "always", retry: false, refetchOnReconnect: true } },
 });
 
-/** The state of a load. A value belongs to the present key, and stays if a later load of that key fails. */
+/** The state of a load. A value belongs to the present key, and stays if a later load of that key fails, unless it is gone. */
 export interface Loaded<T> {
   value?: T;
   error?: Error;
@@ -65,7 +67,11 @@ export function useData<T>(key: QueryKey, load: () => Promise<T>, options: DataO
   const failed = useRef<{ key: string; error?: Error }>({ key: "" });
   const name = JSON.stringify(key);
   if (error || !isFetching || failed.current.key !== name) failed.current = { key: name, error: error ?? undefined };
-  return { value: data, error: failed.current.error, reload: () => void refetch() };
+  return {
+    value: isGone(failed.current.error) ? undefined : data,
+    error: failed.current.error,
+    reload: () => void refetch(),
+  };
 }
 
 /** The caller and their rights. */

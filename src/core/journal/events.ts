@@ -330,6 +330,8 @@ export type NewEvent =
       output?: Json;
       stopReason?: string;
       error?: Failure;
+      /** It had lost its worker, so it was not being executed since its last event. */
+      wasInterrupted?: true;
       /** Its writes in doubt, which stay in the inbox. */
       requests?: Request[];
     }

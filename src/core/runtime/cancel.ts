@@ -77,6 +77,7 @@ export async function endAsCancelled(
     isEnding = !isOver(status);
     const { text } = thread.root;
     const end: End = { type: "run-ended", status: "cancelled", text, usage, models, stopReason };
+    if (status === "running") end.wasInterrupted = true;
     return isEnding ? [withDoubts(end, run, thread, host)] : [];
   });
   if (isEnding) await notifyOfStop(context, run);

@@ -98,18 +98,20 @@ export async function decide(context: RuntimeContext, requestId: string, given: 
   }
   let refusal: string | undefined;
   let alreadyDecided: string | undefined;
+  let recorded = decision;
   // Flushed, so that a power cut cannot take back what a person was told is settled.
   await journal.transact(({ requests, steps, status }) => {
     const step = steps.get(path);
     const open = requests.get(requestId) as Request | undefined;
     const first = step?.request?.id === requestId ? (step.outcome?.value as StoredDecision | undefined) : undefined;
     if (first && !first.expired) {
+      recorded = first;
       const isOwn = approversOf(first).includes(decision.by as string);
       // The last of several approvers may have approved another's edit.
       const input = decision.input ?? (isOwn && first.approvedBy ? first.input : undefined);
       if (substanceOf(first) !== substanceOf({ ...decision, input }))
         refusal = `was already decided otherwise: ${told(first)}`;
-      else if (!isOwn && first.by !== decision.by) alreadyDecided = told(first);
+      else if (!isRepeat(first, decision)) alreadyDecided = told(first);
     } else if (first || (open && expiresAt <= context.host.now())) refusal = "has expired";
     else if (!open) refusal = `is no longer open (its run is ${status})`;
     else if (decision.approve && (given.revision ?? open.revision ?? 0) !== (open.revision ?? 0))
@@ -119,26 +121,30 @@ export async function decide(context: RuntimeContext, requestId: string, given: 
     else {
       // That a write has happened must outlive its run, as its `once` key does.
       const fulfils = decision.happened ? steps.get(stepInDoubt(path))?.claimed : undefined;
-      const decided: NewEvent = { type: isOver(status) ? "settled" : "decided", path, requestId, decision, fulfils };
+      const event: NewEvent = { type: isOver(status) ? "settled" : "decided", path, requestId, decision, fulfils };
       // The budget may have room by the time that the run is resumed, and the denial must hold then too.
-      return isBudgetRequest(open) && !decision.approve ? [decided, { type: "cancel-requested" }] : [decided];
+      return isBudgetRequest(open) && !decision.approve ? [event, { type: "cancel-requested" }] : [event];
     }
     return [];
   }, true);
   if (refusal) throw conflict(requestId, refusal);
-  if (request.kind === "escalation") return answerEscalation(context, request, state.header.threadId, decision);
+  const decided = { ...request, ...(alreadyDecided !== undefined && { alreadyDecided }) };
+  if (request.kind === "escalation") {
+    await answerEscalation(context, request, state.header.threadId, recorded);
+    return decided;
+  }
   refreshExecution(context, runId);
   expectWorker(context, runId);
   const stillOpen = state.requests.get(requestId) as Request | undefined;
   const approvedBy = (state.steps.get(path)?.outcome?.value as StoredDecision | undefined)?.approvedBy;
-  return (
-    stillOpen ?? {
-      ...request,
-      ...(approvedBy && { approvedBy, approvals: approvedBy.length }),
-      ...(alreadyDecided !== undefined && { alreadyDecided }),
-    }
-  );
+  return stillOpen ?? { ...decided, ...(approvedBy && { approvedBy, approvals: approvedBy.length }) };
 }
+
+/** Whether a decision comes from someone who has made the first. People who give no name can differ only in their words. */
+const isRepeat = (first: StoredDecision, { by, reason, note }: StoredDecision): boolean =>
+  by === undefined
+    ? first.by === undefined && first.reason === reason && first.note === note
+    : approversOf(first).includes(by);
 
 /** A decision in words, for someone who has come second. Its note is private. */
 const told = (decision: StoredDecision) => clip(describeDecision({ ...decision, note: undefined }), 500);
@@ -149,18 +155,17 @@ async function answerEscalation(
   request: Request,
   threadId: string,
   { approve, by }: StoredDecision,
-): Promise<Request> {
+): Promise<void> {
   const { status, since } = (await takeoverOf(context.store, threadId)) ?? {};
   if (status === "escalated" && since === request.createdAt)
     await (approve ? takeOver : handBack)(context, threadId, { by });
-  return request;
 }
 
 const conflict = (requestId: string, why: string) =>
   new StepwellError("decision_conflict", `Request ${requestId} ${why}. Nothing was changed.`, { value: requestId });
 
 /** Makes a run that has paused with an error due, or cancels it. */
-async function unblock(context: RuntimeContext, request: Request, decision: StoredDecision): Promise<Request> {
+async function unblock(context: RuntimeContext, request: Request, decision: StoredDecision): Promise<Decided> {
   const { id: requestId, runId, path } = request;
   const journal = await openJournal(context, runId);
   let isOpen = false;
@@ -174,8 +179,14 @@ async function unblock(context: RuntimeContext, request: Request, decision: Stor
     const first = (await context.store.read(runId)).findLast(
       (event) => event.type === "settled" && event.requestId === requestId,
     );
-    if (first?.type === "settled" && first.decision.approve === decision.approve) return request;
-    throw conflict(requestId, first ? "was already decided otherwise" : `is no longer open (its run is ${status})`);
+    if (first?.type === "settled" && first.decision.approve === decision.approve)
+      return isRepeat(first.decision, decision) ? request : { ...request, alreadyDecided: told(first.decision) };
+    throw conflict(
+      requestId,
+      first?.type === "settled"
+        ? `was already decided otherwise: ${told(first.decision)}`
+        : `is no longer open (its run is ${status})`,
+    );
   }
   if (decision.approve) expectWorker(context, runId);
   else await cancel(context, runId);

@@ -35,21 +35,21 @@ export const REQUEST_KINDS = [
   "escalation",
 ] as const satisfies Request["kind"][];
 
-type Query = Omit<InboxFilter, "tenantId" | "limit"> & Pick<RequestQuery, "tenantId" | "userId">;
+type Query = Omit<InboxFilter, "tenantId"> & Pick<RequestQuery, "tenantId" | "userId">;
 
 /** How many requests are read at a time. */
 const PAGE = 200;
 /** A shorter word, such as an amount, would begin some random id by chance. */
 const MIN_ID_PREFIX = 6;
 
-/** Every open request that meets a query, with its run. */
+/** Every open request that meets a query, with its run. `limit` is how many the caller expects to take. */
 export async function* openRequests(
   store: Store,
   { search = "", kind, agent, ...query }: Query,
 ): AsyncGenerator<{ request: Request; run: RunSummary }> {
   const words = foldText(search).split(/\s+/).filter(Boolean);
-  for (let { after } = query; ; ) {
-    const page = await store.requests({ ...query, open: true, after, limit: PAGE });
+  for (let { after, limit = PAGE } = query; ; limit = PAGE) {
+    const page = await store.requests({ ...query, open: true, after, limit });
     const ofKind = page.filter((request) => kind === undefined || request.kind === kind);
     const found = ofKind.length > 0 ? await store.runs({ ids: ofKind.map(({ runId }) => runId), agent }) : [];
     const runs = new Map(found.map((run) => [run.id, run]));
@@ -57,19 +57,16 @@ export async function* openRequests(
       const run = runs.get(request.runId);
       if (run && matches(request, run, words)) yield { request, run };
     }
-    if (page.length < PAGE) return;
+    if (page.length < limit) return;
     after = page.at(-1)?.id;
   }
 }
 
 /** A page of the open requests that wait for a person. */
-export async function requestsForPeople(
-  store: Store,
-  { limit, ...query }: Query & { limit: number },
-): Promise<Request[]> {
+export async function requestsForPeople(store: Store, query: Query & { limit: number }): Promise<Request[]> {
   const found: Request[] = [];
   for await (const { request } of openRequests(store, query))
-    if (request.kind !== "client_tool" && found.push(request) >= limit) break;
+    if (request.kind !== "client_tool" && found.push(request) >= query.limit) break;
   return found;
 }
 

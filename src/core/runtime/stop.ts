@@ -6,6 +6,7 @@ import { doubtKey, doubtQuestion } from "../engine/in-doubt.ts";
 import type { Host } from "../engine/lease.ts";
 import type { NewEvent, Request } from "../journal/events.ts";
 import type { RunState } from "../journal/state.ts";
+import { spenderOf } from "../journal/usage.ts";
 import type { LoadedThread } from "../thread/checkpoint.ts";
 import { TAKEN_OVER } from "../thread/outcome.ts";
 import type { StoredRun } from "../thread/run.ts";
@@ -96,7 +97,8 @@ export function leftOpen({ status, stop }: RunState): string[] | undefined {
 export function lostSpending({ lostRequests, models }: StoredRun, thread: ThreadState): NewEvent[] {
   return lostRequests.map((place) => {
     const { model = "" } = thread.transcript(place.scope).setup;
-    const [inputTokens, , usd] = models?.[model] ?? [];
+    const [, [inputTokens, , usd] = []] =
+      Object.entries(models ?? {}).find(([key]) => spenderOf(key).model === model) ?? [];
     const isFree = usd === 0 && inputTokens !== 0;
     return { type: "spent", ...place, model, usage: { unreported: 1, ...(isFree && { usd: 0 }) } };
   });

@@ -2,6 +2,7 @@
 
 import type { Failure } from "../../util/errors.ts";
 import { asText } from "../../util/json.ts";
+import { stepInDoubt } from "../engine/in-doubt.ts";
 import type { JournalEvent, Label, StoredDecision } from "../journal/events.ts";
 import { RunState } from "../journal/state.ts";
 import { addUsage, NO_USAGE, type Usage } from "../journal/usage.ts";
@@ -70,12 +71,14 @@ export class SpanFold {
   constructor(records: readonly ThreadRecord[], events: readonly JournalEvent[]) {
     const state = this.#state;
     for (const [position, record] of records.entries()) {
+      const event = events[position] as JournalEvent;
       // After a crash, the time since the last event was not work. Nor is it before an event that others add.
-      const isWork = state.status === "running" && record.type !== "run-started";
+      const isAfterCrash = event.type === "run-started" || (event.type === "run-ended" && event.wasInterrupted);
+      const isWork = state.status === "running" && !isAfterCrash;
       if (isWork && !FROM_OUTSIDE.includes(record.type)) this.duration += Math.max(0, record.at - this.#at);
       if (!isWork || !FROM_OUTSIDE.includes(record.type)) this.#at = record.at;
       const hadFailed = state.status === "failed";
-      state.apply(events[position] as JournalEvent);
+      state.apply(event);
       this.#apply(record, position, hadFailed);
     }
     if (state.status !== "running") for (const span of this.#open) span.status = "waiting";
@@ -121,6 +124,7 @@ export class SpanFold {
             ...ending,
             output: describeDecision(record.decision),
           });
+        if (record.decision.happened !== undefined) this.#settle(stepInDoubt(record.path), record.decision.happened);
         break;
       case "withdrawn":
         if (span) this.#close(span, "cancelled", record.at, { ...ending, output: "withdrawn" });
@@ -158,6 +162,11 @@ export class SpanFold {
     this.#began.set(span, this.duration);
   }
 
+  #settle(path: string, hasHappened: boolean): void {
+    const span = this.#spans.get(path);
+    if (span?.status === "in-doubt") span.status = hasHappened ? "done" : span.error ? "failed" : "cancelled";
+  }
+
   #reopen(span: Span): void {
     this.#open.add(Object.assign(span, REOPENED, isWait(span) && { status: "waiting" }));
   }
@@ -187,6 +196,7 @@ const FROM_OUTSIDE: readonly string[] = [
   "approved",
   "decided",
   "settled",
+  "spent",
 ];
 
 function statusOf(record: Ended): SpanStatus {

@@ -236,7 +236,7 @@ export class PostgresStore implements Store {
   }
 
   async runs(query: RunQuery): Promise<RunSummary[]> {
-    // Only a process that writes asks for these.
+    // These need the current format.
     if (query.dueBy !== undefined || query.derivedFrom || query.origin || query.search) await this.migrate();
     const threads = `${this.db.schema}.threads`;
     const filters: [string, unknown][] = [

@@ -90,6 +90,7 @@ async function revisit(session: Session, message: Identified, intent: Intent): P
   const { store } = session;
   const { runtime } = session.service.parts;
   await requireNoOperatorMessage(store, threadId, rewind);
+  session.service.admitRun(run.tenantId);
   await runtime.rewind(threadId, rewind);
   if (earlier.length > 0)
     await runtime.seed(threadId, earlier, { tenantId: run.tenantId, userId: run.userId, key: nextKey });

@@ -61,9 +61,9 @@ export const CONVERSATION_ROUTES = [
       await requireDefinition(session.agent(agent)).accept(input, randomUUID);
       const rewind = { before: runId, key };
       await requireNoOperatorMessage(store, threadId, rewind);
-      await session.service.parts.runtime.rewind(threadId, rewind);
+      const prepare = () => session.service.parts.runtime.rewind(threadId, rewind);
       const start = { agent, input, threadId, key, untrusted: header.untrusted, ifBusy: "background" as const };
-      return { id: await session.start(start, { isStored: true }) };
+      return { id: await session.start(start, { isStored: true, prepare }) };
     },
   }),
 ];

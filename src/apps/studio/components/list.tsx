@@ -2,6 +2,7 @@
 
 import type { QueryKey } from "@tanstack/preact-query";
 import { useEffect, useRef } from "preact/hooks";
+import { cutPage } from "../../../util/pages.ts";
 import { linkWith, setQuery, useAddress } from "../address.ts";
 import type { Me } from "../api.ts";
 import { type DataOptions, type Loaded, useAgents, useData } from "../data.ts";
@@ -112,9 +113,10 @@ export function usePaged<T>(
   load: (page: { limit: number; after?: string }) => Promise<T[]>,
   {
     size = 50,
+    keepsEmptyPage = false,
     cursorOf = (item) => (item as { id: string }).id,
     ...options
-  }: DataOptions<T[]> & { size?: number; cursorOf?(item: T): string } = {},
+  }: DataOptions<T[]> & { size?: number; keepsEmptyPage?: boolean; cursorOf?(item: T): string } = {},
 ): Paged<T> {
   const cursors = new URLSearchParams(useAddress().query.after).getAll("_");
   const after = cursors.at(-1);
@@ -122,12 +124,16 @@ export function usePaged<T>(
   const loaded = useData([...key, after], () => load({ limit: size + 1, after }), options);
   const linkAfter = (list: string[]) =>
     linkWith({ after: `${new URLSearchParams(list.map((cursor) => ["_", cursor]))}` });
-  const value = loaded.value?.slice(0, size);
+  const value = loaded.value && cutPage(loaded.value, size, cursorOf);
   const last = (loaded.value?.length ?? 0) > size ? value?.at(-1) : undefined;
+  const previous = after === undefined ? undefined : linkAfter(cursors.slice(0, -1));
+  // A later page is also empty once its cursor's row is deleted, which says nothing about the list.
+  const back = value?.length === 0 && !keepsEmptyPage ? previous : undefined;
+  useEffect(() => void (back && location.replace(back)), [back]);
   return {
     ...loaded,
-    value,
-    previous: after === undefined ? undefined : linkAfter(cursors.slice(0, -1)),
+    value: back ? undefined : value,
+    previous,
     next: last === undefined ? undefined : linkAfter([...cursors, cursorOf(last)]),
   };
 }

@@ -1,3 +1,4 @@
+import { describeVerdict } from "../../../core/thread/verdict.ts";
 import type { DecisionRecord } from "../../../index.ts";
 import { linkTo, useAddress } from "../address.ts";
 import { api, type Me } from "../api.ts";
@@ -15,13 +16,8 @@ const TONES = {
   repeat: "plain",
 };
 
-function verdictOf({ decision: { approve, happened, limits, expired }, kind, isEdit }: DecisionRecord): string {
-  if (happened !== undefined) return happened ? "It happened" : "It did not happen";
-  if (limits) return "Raised";
-  if (approve === false) return "Denied";
-  if (kind === "question") return "Answered";
-  return `Approved${isEdit ? " with edits" : ""}${expired ? " on expiry" : ""}`;
-}
+const verdictOf = ({ decision, kind, isEdit }: DecisionRecord): string =>
+  `${describeVerdict(kind, decision)}${isEdit ? " with edits" : ""}${decision.expired ? " on expiry" : ""}`;
 
 export function AuditPage({ me }: { me: Me }) {
   const { search, tenantId } = useAddress().query;

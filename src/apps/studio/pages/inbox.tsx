@@ -38,7 +38,7 @@ export function InboxPage({ me }: { me: Me }) {
       await Promise.all(items.map(({ id }) => preload(...detailsOf(id))));
       return items;
     },
-    { size: 20, every: 2000 },
+    { size: 20, keepsEmptyPage: true, every: 2000 },
   );
   const [clearings, setClearings] = useState(0);
   return (

@@ -62,8 +62,8 @@ export function SpendingPage({ me }: { me: Me }) {
               />
               {rows.some(({ unpriced }) => unpriced > 0) && (
                 <p class="soft">
-                  Some runs have no known cost, as their model has no price or reported no usage. They are in the tokens
-                  only.
+                  Some requests have no known cost, as their model has no price or reported no usage. The cost leaves
+                  them out.
                 </p>
               )}
               <Days rows={rows} days={days} by={by} />

@@ -33,9 +33,9 @@ interface Props {
 }
 
 /** Green is for a yes that has led to what was wanted. */
-function toneOf({ status, outcome }: RequestDetails): string {
+function toneOf({ status, outcome, isAskedAgain }: RequestDetails): string {
   if (status === "denied" || outcome === "failed" || outcome === "in-doubt") return "bad";
-  const hasWorked = outcome === undefined || outcome === "succeeded";
+  const hasWorked = outcome === undefined ? !isAskedAgain : outcome === "succeeded";
   return (status === "approved" || status === "answered") && hasWorked ? "good" : "soft";
 }
 
