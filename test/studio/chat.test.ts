@@ -176,6 +176,17 @@ test("an approver takes an escalated chat over from the inbox, and hands it back
   await user.see("I am here.");
   await send(user, "At last");
   await page.see("At last");
+  expect(await user.getByRole("button", { name: /Regenerate|Edit message/ }).count()).toBe(0);
+  const box = page.getByRole("textbox", { name: "Message as an operator" });
+  await box.fill("Not yet sent");
+  await page.follow("New chat");
+  await page.reload();
+  await page
+    .getByRole("navigation", { name: "Taken over by you" })
+    .getByRole("link", { name: /unanswered/ })
+    .click();
+  expect(await box.inputValue()).toBe("Not yet sent");
+  await page.auditAll("chat-taken-over");
   await page.press("Hand back");
   await page.see("open requests");
   await user.see("An operator has handed back");

@@ -207,8 +207,9 @@ export function createClient({ url, token, tenantId, fetch: send = (url, init) =
     /** Cancels the newest reply of a thread that is queued or being written. */
     stopChat: (threadId: string) => request<{ stopped: boolean }>("POST", `chat/${part(threadId)}/stop`),
     get: <Output = unknown>(runId: string) => request<Run<Output>>("GET", `runs/${part(runId)}`),
-    runs: (query: ListQuery & { threadId?: string; status?: RunStatus } = {}) =>
-      request<(RunItem & { dropped?: true })[]>("GET", "runs", { query }),
+    runs: (
+      query: ListQuery & { threadId?: string; status?: RunStatus; displayStatus?: RunItem["displayStatus"] } = {},
+    ) => request<(RunItem & { dropped?: true })[]>("GET", "runs", { query }),
     cancel: (runId: string) => request<Run>("POST", `runs/${part(runId)}/cancel`),
     resume: (runId: string, { wait, signal }: WaitOptions = {}) =>
       request<Run>("POST", `runs/${part(runId)}/resume`, { query: { wait }, signal }),

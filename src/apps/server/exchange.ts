@@ -15,7 +15,7 @@ import { clip } from "../../util/text.ts";
 import type { ServerEvent } from "./events.ts";
 import { withoutContext } from "./protocols/run-messages.ts";
 import { detailsIn, type RequestDetails } from "./request-details.ts";
-import { eventsOfRun } from "./request-state.ts";
+import { eventsOfRun, stateOf } from "./request-state.ts";
 import type { Session } from "./session.ts";
 
 /** A call, and how far it has come. */
@@ -91,6 +91,12 @@ export async function exchangeOf(session: Session, summary: RunSummary, signal: 
     if (call?.kind === "call" && request.kind === "approval" && decision?.input) call.input = decision.input;
     if (request.kind === "question" && decision?.answer !== undefined && !decision.expired)
       items.set(`${key} answer`, { kind: "user", text: answerText(decision.answer) });
+  }
+  for (const event of stored) {
+    if (event.type !== "settled" || !event.decision.happened) continue;
+    const call = items.get(stateOf(stored, event.requestId)?.request.toolCallId ?? "");
+    if (call?.kind === "call")
+      Object.assign(call, { hasFailed: false, result: "It was later confirmed to have happened." });
   }
   const isWorking = status === "running" && !transcript.hasLeftThread;
   return {

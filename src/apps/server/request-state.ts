@@ -9,7 +9,7 @@ import { amountOf } from "../../core/limits/limits.ts";
 import { outcomeAfter } from "../../core/thread/call-outcome.ts";
 import { isFileData } from "../../core/thread/files.ts";
 import { describeVerdict } from "../../core/thread/verdict.ts";
-import { canonical } from "../../util/json.ts";
+import { asText, canonical } from "../../util/json.ts";
 import { clip } from "../../util/text.ts";
 
 /** A request as its run's journal leaves it. */
@@ -131,7 +131,7 @@ function statusAfter({ approve, happened, answer, expired }: StoredDecision): Re
 }
 
 function describe(request: Request, decision: StoredDecision, isEdited: boolean): string {
-  const { limits, approvedBy, by, expired, reason } = decision;
+  const { limits, output, approvedBy, by, expired, reason } = decision;
   const what = describeVerdict(request.kind, decision);
   if (expired) return `It has expired, and was ${what.toLowerCase()}.`;
   const who = approvedBy?.join(" and ") ?? by;
@@ -140,6 +140,7 @@ function describe(request: Request, decision: StoredDecision, isEdited: boolean)
     who && ` by ${who}`,
     totals.length > 0 && ` to ${totals.join(" and ")}`,
     isEdited && ", with edited arguments",
+    output !== undefined && `, with the result ${clip(asText(output), 500)}`,
     reason && ` (${clip(reason, 500)})`,
   ];
   return `${what}${details.filter(Boolean).join("")}.`;

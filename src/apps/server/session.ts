@@ -125,16 +125,17 @@ export class Session {
     return this.#shown((await loadRun(this.store, runId)).toRun());
   }
 
-  async runs(query: RunQuery): Promise<RunItem[]> {
+  async runs({ displayStatus: wanted, ...query }: RunQuery & { displayStatus?: DisplayStatus }): Promise<RunItem[]> {
     const { limit = Infinity, threadId } = query;
     const userId = threadId !== undefined && threadId === this.#operated ? undefined : this.userOf(query.userId);
     const items: RunItem[] = [];
     for (let { after } = query; ; ) {
       const page = await this.store.runs({ ...query, userId, after, skipsErrors: !this.caller.admin });
       for (const run of page) {
+        const displayStatus = await displayStatusOf(this.store, run);
+        if (displayStatus !== (wanted ?? displayStatus)) continue;
         const { origin, visibility } = await this.#about(run.threadId);
         if (visibility === "hidden" || (visibility === "unlisted" && threadId === undefined)) continue;
-        const displayStatus = await displayStatusOf(this.store, run);
         if (items.push({ ...toListed(run), displayStatus, ...(origin !== "live" && { origin }) }) === limit)
           return items;
       }

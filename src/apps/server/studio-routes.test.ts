@@ -29,7 +29,15 @@ test("an approver reads a thread by any route only while it is taken over", asyn
   await expectHidden();
   await runtime.takeOver("t", { by: "amy" });
   expect(JSON.stringify(await read("/exchange", { runId }))).toContain("do look");
+  const taken = (name) => as(name).request("GET", "takeovers");
+  expect([await taken("amy"), await taken("admin"), await taken("ann")]).toMatchObject([
+    [{ id: "t", title: "do look" }],
+    [],
+    [],
+  ]);
+  expect(JSON.stringify(await as("ann").runs())).not.toContain("amy");
   await runtime.handBack("t");
+  expect(await taken("amy")).toEqual([]);
   await expectHidden();
 });
 
@@ -88,4 +96,32 @@ test("a run that is cancelled long after a crash has not worked meanwhile, and i
   expect(after.requests).toMatchObject([
     { status: "settled", summary: expect.stringContaining("Marked as done by amy") },
   ]);
+});
+
+test("a write that a fork has held back has neither succeeded nor failed", async () => {
+  const { as, runtime } = await deployment({ refund: spy(undefined, { needsApproval: true }) });
+  const approve = async ({ id, requests }) => {
+    await runtime.decide(requests[0].id, { approve: true, by: "amy" });
+    return runtime.resume(id);
+  };
+  const { id } = await approve(await runtime.run("desk", 'do refund {"amount":1}'));
+  const same = await runtime.fork(id, { turn: 1 });
+  expect((await as("admin").request("GET", `runs/${same.id}/trace`)).requests).toEqual([]);
+  await approve(await runtime.fork(id, { turn: 1, input: 'do refund {"amount":2}' }));
+  expect((await runtime.decisions()).map(({ outcome }) => outcome)).toEqual(["succeeded", "not-run"]);
+});
+
+test("runs are filtered by the status that is shown, and an edited thread has its new title", async () => {
+  const { as, runtime } = await deployment({ refund: spy(undefined, { needsApproval: true }) });
+  const denied = await runtime.run("desk", "do refund", { threadId: "t" });
+  await runtime.decide(denied.requests[0].id, { approve: false });
+  await runtime.resume(denied.id);
+  const done = await runtime.run("desk", "Hi", { threadId: "t" });
+  expect(await as("admin").runs({ displayStatus: "incomplete" })).toMatchObject([{ id: denied.id }]);
+  expect(await as("admin").runs({ displayStatus: "done" })).toMatchObject([{ id: done.id }]);
+
+  await runtime.rewind("t", { before: denied.id });
+  await runtime.run("desk", "Edited", { threadId: "t" });
+  expect(await as("admin").threads()).toMatchObject([{ title: "Edited" }]);
+  expect((await as("admin").request("GET", `runs/${done.id}/trace`)).isDropped).toBe(true);
 });

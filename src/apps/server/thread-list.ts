@@ -1,6 +1,9 @@
 // The list of threads, in the order of their latest runs.
 
 import type { RunQuery } from "../../core/journal/store.ts";
+import { takeoversBy } from "../../core/runtime/takeover.ts";
+import { isDropped } from "../../core/thread/dropped-runs.ts";
+import { mayOperate } from "./access.ts";
 import type { RunItem, Session } from "./session.ts";
 
 /** A thread in a list. */
@@ -9,7 +12,7 @@ export interface ThreadItem {
   tenantId?: string;
   /** The first user who was named on it. */
   owner?: string;
-  /** The start of its first input. */
+  /** The start of the first input that no rewind has dropped. */
   title: string;
   /** The newest of its runs that meet the query. */
   latestRun: RunItem;
@@ -33,13 +36,30 @@ export async function listThreads(session: Session, { limit, after, ...given }: 
   return threads;
 }
 
+/** The threads that the caller has taken over, and has not handed back. */
+export async function listTakenOver(session: Session): Promise<ThreadItem[]> {
+  const threads: ThreadItem[] = [];
+  if (!mayOperate(session.caller, {})) return threads;
+  for await (const { threadId } of takeoversBy(session.store, session.caller.userId)) {
+    const reader = await session.readerOf(threadId);
+    const [latest] = await reader.runs({ threadId, newestFirst: true, limit: 1 });
+    if (latest) threads.push(await toItem(reader, latest));
+  }
+  return threads;
+}
+
 async function toItem(session: Session, latestRun: RunItem): Promise<ThreadItem> {
   const { threadId, tenantId } = latestRun;
-  const [thread, [first = latestRun]] = await Promise.all([
-    session.store.thread(threadId),
-    session.runs({ threadId, limit: 1 }),
-  ]);
-  return { id: threadId, tenantId, owner: thread?.owner, title: first.title, latestRun };
+  const [thread, title] = await Promise.all([session.store.thread(threadId), titleOf(session, latestRun)]);
+  return { id: threadId, tenantId, owner: thread?.owner, title, latestRun };
+}
+
+async function titleOf(session: Session, latestRun: RunItem): Promise<string> {
+  const { threadId } = latestRun;
+  const [first = latestRun] = await session.runs({ threadId, limit: 1 });
+  if (!(await isDropped(session.store, first))) return first.title;
+  const runs = await session.markDropped(await session.runs({ threadId }));
+  return runs.find(({ dropped }) => !dropped)?.title ?? "";
 }
 
 /** Every run that the caller may list, read `limit` at a time. */

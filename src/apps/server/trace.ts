@@ -3,6 +3,7 @@
 import { isOver, type Trial } from "../../core/journal/events.ts";
 import { inboxChange, type StoredThread } from "../../core/journal/indexes.ts";
 import { allRuns } from "../../core/journal/store.ts";
+import { isDropped } from "../../core/thread/dropped-runs.ts";
 import type { Span } from "../../core/thread/spans.ts";
 import { type DisplayStatus, displayStatusOf } from "../../core/thread/status.ts";
 import { inputText, RunView, readRuns } from "../../core/thread/view.ts";
@@ -29,6 +30,8 @@ export interface Trace {
   /** That of its thread. */
   origin: StoredThread["origin"];
   isCopy?: true;
+  /** Whether a rewind has taken it out of its conversation. */
+  isDropped: boolean;
   /** Of a fork: whether it makes its writes. */
   liveWrites?: true;
   trial?: Trial;
@@ -69,9 +72,9 @@ export async function traceOf(session: Session, runId: string): Promise<Trace> {
   const { run, header, spans, duration, events } = view;
   const { id, threadId, status } = run;
   const shape = shapeOfGraph(agents.find(({ name }) => name === run.agent) ?? {});
-  // What comes before a fork's start is copied.
+  // What comes before a fork's start is copied, and no person has seen a feigned request.
   const start = header.fork ? events.findIndex(({ type }) => type === "run-started") : 0;
-  const own = header.isCopy || start < 0 ? [] : events.slice(start);
+  const own = header.isCopy || start < 0 ? [] : events.slice(start).filter((event) => !("feigned" in event));
   const asked = new Set(own.flatMap((event) => inboxChange(event).open.map((request) => request.id)));
   const shown = new Set([...[...asked].slice(-MAX_CLOSED), ...run.requests.map((request) => request.id)]);
   const requests = await Promise.all([...shown].map((requestId) => detailsIn(session, summary, events, requestId)));
@@ -82,6 +85,7 @@ export async function traceOf(session: Session, runId: string): Promise<Trace> {
     ...{ run: withoutStack(run), duration, input: inputText(header.input, header.kind) },
     status: await displayStatusOf(store, summary),
     origin: (await store.thread(threadId))?.origin ?? "live",
+    isDropped: await isDropped(store, summary),
     ...{ isCopy: header.isCopy, liveWrites: header.fork?.liveWrites, trial: header.trial },
     spans: spans.map((span) => ({ ...span, input: short(span.input), output: short(span.output) })),
     progress: Object.fromEntries(progress.map((event) => [event.toolCallId ?? "", describeCallProgress(event)])),

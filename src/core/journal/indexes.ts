@@ -25,6 +25,8 @@ export interface RunSummary {
   forkOf?: string;
   /** Of the copy of an eval's trial: what the trial came to. */
   trial?: Trial["outcome"];
+  /** Of the run that records a takeover: the operator, or an empty text if none was named. */
+  takenBy?: string;
   /** The start of the input. */
   title: string;
   status: IndexedStatus;
@@ -115,7 +117,13 @@ export function summarise(id: string, row: RunSummary | undefined, event: Journa
 }
 
 /** What a run's row says of where the run comes from. */
-export const provenanceOf = ({ isCopy, fork, trial }: RunHeader): Pick<RunSummary, "isCopy" | "forkOf" | "trial"> => ({
+export const provenanceOf = ({
+  isCopy,
+  fork,
+  trial,
+  operator,
+}: RunHeader): Pick<RunSummary, "isCopy" | "forkOf" | "trial" | "takenBy"> => ({
+  ...(operator?.action === "take-over" && !isCopy && { takenBy: operator.by ?? "" }),
   ...(isCopy && { isCopy }),
   ...(fork && { forkOf: fork.runId }),
   ...(trial && { trial: trial.outcome }),

@@ -4,9 +4,10 @@ import { invalidOption, StepwellError } from "../../util/errors.ts";
 import { clip } from "../../util/text.ts";
 import type { JournalEvent, OperatorAction, Request, RunHeader } from "../journal/events.ts";
 import { FORMAT, isOver, UNFINISHED } from "../journal/events.ts";
+import type { RunSummary } from "../journal/indexes.ts";
 import type { RunState } from "../journal/state.ts";
 import type { Store } from "../journal/store.ts";
-import { readHeader } from "../journal/store.ts";
+import { allRuns, readHeader } from "../journal/store.ts";
 import { NO_USAGE } from "../journal/usage.ts";
 import { moveToBackground } from "./background.ts";
 import type { RuntimeContext } from "./context.ts";
@@ -44,6 +45,16 @@ export async function takeoverOf(store: Store, threadId: string): Promise<Takeov
   const { action, by } = (latest && (await readHeader(store, latest.id)).operator) ?? {};
   if (!latest || action === "hand-back") return undefined;
   return { status: action === "escalate" ? "escalated" : "taken-over", by, since: latest.createdAt };
+}
+
+/** The runs by which an operator has taken over the threads that they still have, the newest first. */
+export async function* takeoversBy(store: Store, by: string | undefined): AsyncGenerator<RunSummary> {
+  const seen = new Set<string>();
+  for await (const run of allRuns(store, { agent: TAKEOVER, newestFirst: true })) {
+    if (run.kind !== TAKEOVER || seen.has(run.threadId)) continue;
+    seen.add(run.threadId);
+    if (run.takenBy === (by ?? "")) yield run;
+  }
 }
 
 /** Gives a thread to an operator. A call that waits goes on in the background, and a reply that is being written is the last. */

@@ -61,7 +61,10 @@ export interface Routing {
 }
 
 /** A run in a list. `title` is the start of its input, and `usage` is as of its last pause or its end. */
-export type ListedRun = Omit<RunSummary, "kind" | "dueAt" | "models" | "executions" | "isBackground" | "status"> &
+export type ListedRun = Omit<
+  RunSummary,
+  "kind" | "dueAt" | "models" | "executions" | "isBackground" | "takenBy" | "status"
+> &
   Pick<Run, "status" | "outcome">;
 
 /** A row of the store's index, without what only the runtime needs. */
@@ -71,6 +74,7 @@ export const toListed = ({
   models: _models,
   executions: _executions,
   isBackground: _isBackground,
+  takenBy: _takenBy,
   ...run
 }: RunSummary): ListedRun => {
   const status = run.status === "background" ? "paused" : run.status;

@@ -10,6 +10,10 @@ import { toListed } from "./run.ts";
 /** A run's status, unless it is done and has left work undone, or is running and has lost its worker. */
 export type DisplayStatus = RunStatus | "incomplete" | "interrupted";
 
+/** The statuses of the runs that may be shown with a word. One that executes in the background is listed as paused. */
+export const statusesShownAs = (word: DisplayStatus): RunStatus[] =>
+  word === "incomplete" ? ["done"] : word === "interrupted" ? ["running", "paused"] : [word];
+
 /** The word for a run. It reads the store only for one that may be executing. */
 export async function displayStatusOf(store: Store, run: RunSummary): Promise<DisplayStatus> {
   const listed = toListed(run);

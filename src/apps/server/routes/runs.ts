@@ -2,6 +2,7 @@ import { z } from "zod";
 import { isOver } from "../../../core/journal/events.ts";
 import { indexedAs } from "../../../core/journal/indexes.ts";
 import { Position } from "../../../core/runtime/watch/position.ts";
+import { statusesShownAs } from "../../../core/thread/status.ts";
 import type { Run } from "../../../index.ts";
 import { eventsOf } from "../events.ts";
 import { type Call, FLAG, NAME, PAGE, route } from "../route.ts";
@@ -50,12 +51,19 @@ export const RUN_ROUTES = [
       threadId: NAME.optional(),
       userId: NAME.optional(),
       status: STATUS.optional(),
+      displayStatus: z
+        .enum([...STATUS.options, "incomplete", "interrupted"])
+        .optional()
+        .describe(
+          "As `stepwell runs` shows it, where an incomplete run is not done, and an interrupted one is not running.",
+        ),
       origin: z.enum(["live", "fork", "eval"]).optional().describe("Live use, forks, or the trials of evals."),
       search: NAME.optional(),
     }),
     returns: z.array(SUMMARY),
     async handle({ session, query: { status, ...query } }) {
-      const runs = await session.runs({ ...query, status: status && indexedAs([status]), newestFirst: true });
+      const statuses = status ? [status] : query.displayStatus && statusesShownAs(query.displayStatus);
+      const runs = await session.runs({ ...query, status: statuses && indexedAs(statuses), newestFirst: true });
       return query.threadId === undefined ? runs : session.markDropped(runs);
     },
   }),

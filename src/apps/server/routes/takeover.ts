@@ -1,6 +1,7 @@
 import { z } from "zod";
 import type { Takeover } from "../../../index.ts";
 import { type Call, NAME, route } from "../route.ts";
+import { listTakenOver } from "../thread-list.ts";
 
 const BY = z.strictObject({ by: NAME.optional().describe("Heeded only from a caller who has no userId.") });
 
@@ -27,6 +28,12 @@ async function operate(
 
 /** For admins and, once a thread is escalated or taken over, for callers who approve for everyone. Never for the thread's own user. */
 export const TAKEOVER_ROUTES = [
+  route({
+    at: "GET /v1/takeovers",
+    summary: "The threads that the caller has taken over.",
+    isForStudio: true,
+    handle: ({ session }) => listTakenOver(session),
+  }),
   route<undefined, unknown>({
     at: "GET /v1/threads/:id/takeover",
     summary: "Who has a thread in its agent's place. For operators.",

@@ -27,7 +27,7 @@ export const THREAD_ROUTES = [
         id: z.string(),
         tenantId: z.string().optional(),
         owner: z.string().optional().describe("The first user who was named on it."),
-        title: z.string().describe("The start of its first input."),
+        title: z.string().describe("The start of the first input that no rewind has dropped."),
         latestRun: SUMMARY,
       }),
     ),

@@ -1,4 +1,4 @@
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { newKey } from "../api.ts";
 import { Failure } from "../components/states.tsx";
 import { useAction } from "../data.ts";
@@ -13,6 +13,8 @@ export interface Draft {
 
 interface Props {
   label: string;
+  /** The tab keeps what has been typed for this thread until it is sent. */
+  threadId: string;
   takesFiles?: boolean;
   /** An agent that takes no text can be started with none. */
   mayBeEmpty?: boolean;
@@ -20,12 +22,20 @@ interface Props {
 }
 
 /** The box in which a message is written. It is emptied at once, so the next one can be typed while this one is sent. */
-export function Composer({ label, takesFiles, mayBeEmpty, send }: Props) {
+export function Composer({ label, threadId, takesFiles, mayBeEmpty, send }: Props) {
   const { isBusy, error, act } = useAction({ awaitsRefresh: false });
   const [files, setFiles] = useState<File[]>([]);
   const box = useRef<HTMLTextAreaElement>(null);
   const failed = useRef<Draft | undefined>(undefined);
 
+  const draftKey = `stepwell-draft ${label} ${threadId}`;
+  function write(text: string): void {
+    if (box.current && box.current.value !== text) box.current.value = text;
+    if (text) sessionStorage.setItem(draftKey, text);
+    else sessionStorage.removeItem(draftKey);
+  }
+
+  useLayoutEffect(() => write(sessionStorage.getItem(draftKey) ?? ""), []);
   useEffect(() => void (document.activeElement === document.body && box.current?.focus()), []);
 
   async function submit(input: HTMLTextAreaElement): Promise<void> {
@@ -35,11 +45,11 @@ export function Composer({ label, takesFiles, mayBeEmpty, send }: Props) {
     const isRetry =
       last?.text === text && last.files.length === files.length && last.files.every((file) => files.includes(file));
     const draft = { text, files, key: isRetry ? last.key : newKey() };
-    input.value = "";
+    write("");
     setFiles([]);
     failed.current = (await act(() => send(draft))) ? undefined : draft;
     if (!failed.current) return;
-    input.value = [text, input.value].filter(Boolean).join("\n");
+    write([text, input.value].filter(Boolean).join("\n"));
     setFiles((added) => [...draft.files, ...added]);
   }
 
@@ -67,6 +77,7 @@ export function Composer({ label, takesFiles, mayBeEmpty, send }: Props) {
           aria-label={label}
           placeholder={label}
           rows={2}
+          onInput={({ currentTarget }) => write(currentTarget.value)}
           onKeyDown={(event) => {
             if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
             event.preventDefault();

@@ -24,12 +24,14 @@ interface Props {
   isUser: boolean;
   /** No later message of the user follows it. */
   isLast: boolean;
+  /** No operator has the thread, or has written after it. */
+  mayRewind: boolean;
   /** Is called when it may have grown. */
   onChange(): void;
 }
 
 /** One run of a chat. */
-export function ExchangeView({ run, me, isUser, isLast, onChange }: Props) {
+export function ExchangeView({ run, me, isUser, isLast, mayRewind, onChange }: Props) {
   const { id, threadId, displayStatus } = run;
   const { value, error } = useData(...exchangeIn(threadId, id), {
     isCurrent: ({ isFinal, status }) => isFinal && status === displayStatus,
@@ -41,7 +43,8 @@ export function ExchangeView({ run, me, isUser, isLast, onChange }: Props) {
   const [key] = useState(newKey);
   useEffect(onChange, [value]);
   if (!value) return <Failure error={error} />;
-  const { items, activity, problem, origin, status, isResumable, mayRegenerate, mayEdit } = value;
+  const { items, activity, problem, origin, status, isResumable } = value;
+  const [mayRegenerate, mayEdit] = [mayRewind && value.mayRegenerate, mayRewind && value.mayEdit];
   // The model may have heard of a report's calls already, and then the report says nothing.
   if (run.reportFor && items.length === 0 && !problem && !activity) return null;
 

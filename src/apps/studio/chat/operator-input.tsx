@@ -43,7 +43,11 @@ export function OperatorInput({ threadId, owner, takeover, me, onHandedBack }: P
       </div>
       <Failure error={error} />
       {isMine && (
-        <Composer label="Message as an operator" send={({ text, key }) => api.post(threadId, text, { key })} />
+        <Composer
+          label="Message as an operator"
+          threadId={threadId}
+          send={({ text, key }) => api.post(threadId, text, { key })}
+        />
       )}
     </>
   );

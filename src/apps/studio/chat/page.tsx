@@ -1,10 +1,11 @@
 import "./page.css";
 import { useRef } from "preact/hooks";
+import type { ThreadItem } from "../../server/thread-list.ts";
 import { linkTo, useAddress } from "../address.ts";
 import { api, isOwner, type Me, newKey } from "../api.ts";
 import { Pager, SearchBox, usePaged } from "../components/list.tsx";
 import { Await } from "../components/states.tsx";
-import { useAgents } from "../data.ts";
+import { useAgents, useData } from "../data.ts";
 import { ago, displayText, ownerLabel } from "../format.ts";
 import { Thread } from "./thread.tsx";
 
@@ -46,7 +47,14 @@ export function ChatPage({ agentName, threadId, me }: { agentName?: string; thre
   );
 }
 
-function Threads({ agent, threadId, me }: { agent: string; threadId: string | undefined; me: Me }) {
+interface ListProps {
+  agent: string;
+  /** The thread that is open. */
+  threadId: string | undefined;
+  me: Me;
+}
+
+function Threads({ agent, threadId, me }: ListProps) {
   const { search, userId, after } = useAddress().query;
   const filter = { agent, search, userId, origin: me.admin ? ("live" as const) : undefined };
   const threads = usePaged(["threads", filter], (page) => api.threads({ ...filter, ...page }), {
@@ -56,6 +64,7 @@ function Threads({ agent, threadId, me }: { agent: string; threadId: string | un
   });
   return (
     <aside class="stack compact" aria-label="Earlier chats">
+      {(me.admin || me.approves === "others" || me.approves === "all") && <TakenOver {...{ agent, threadId, me }} />}
       <div class="filters">
         <SearchBox label="Search chats" />
         {me.admin && <SearchBox name="userId" label="User" hint="Any user" />}
@@ -63,20 +72,12 @@ function Threads({ agent, threadId, me }: { agent: string; threadId: string | un
       <Await loaded={threads}>
         {(page) => (
           <nav class="threads" aria-label="Chats">
-            {page.map(({ id, title, tenantId, owner, latestRun }) => (
-              <a
-                key={id}
-                href={linkTo("chat", agent, id, { search, userId, after })}
-                aria-current={id === threadId ? "page" : undefined}
-              >
-                <span class="cut">{displayText(title) || "Without text"}</span>
-                <small class="soft cut">
-                  {owner !== undefined &&
-                    !isOwner(me, { tenantId, userId: owner }) &&
-                    `${ownerLabel({ tenantId, userId: owner }, me)} · `}
-                  {ago(latestRun.createdAt)}
-                </small>
-              </a>
+            {page.map((thread) => (
+              <ThreadLink
+                key={thread.id}
+                href={linkTo("chat", agent, thread.id, { search, userId, after })}
+                {...{ thread, threadId, me }}
+              />
             ))}
             {page.length === 0 && (search || userId) && <p class="soft">No such chats.</p>}
           </nav>
@@ -84,5 +85,36 @@ function Threads({ agent, threadId, me }: { agent: string; threadId: string | un
       </Await>
       <Pager of={threads} />
     </aside>
+  );
+}
+
+function TakenOver({ agent, threadId, me }: ListProps) {
+  const { value = [] } = useData(["takeovers"], () => api.request<ThreadItem[]>("GET", "takeovers"), { every: 10_000 });
+  return value.length === 0 ? null : (
+    <nav class="threads" aria-label="Taken over by you">
+      <b>Taken over by you</b>
+      {value.map((thread) => (
+        <ThreadLink
+          key={thread.id}
+          href={linkTo("chat", agent, thread.id, { as: "operator" })}
+          {...{ thread, threadId, me }}
+        />
+      ))}
+    </nav>
+  );
+}
+
+function ThreadLink({ thread, href, threadId, me }: Omit<ListProps, "agent"> & { thread: ThreadItem; href: string }) {
+  const { id, title, tenantId, owner: userId, latestRun } = thread;
+  const isOthers = userId !== undefined && !isOwner(me, { tenantId, userId });
+  return (
+    <a href={href} aria-current={id === threadId ? "page" : undefined}>
+      <span class="cut">{displayText(title) || "Without text"}</span>
+      <small class="soft cut">
+        {isOthers && `${ownerLabel({ tenantId, userId }, me)} · `}
+        {ago(latestRun.createdAt)}
+        {isOthers && latestRun.stopReason === "taken-over" && " · unanswered"}
+      </small>
+    </a>
   );
 }

@@ -48,6 +48,7 @@ export function Thread({ agent: named, agents, threadId, isNew, me }: Props) {
   const agentOf = (name: string) => agents.find((each) => each.name === name);
   const agent = agentOf(runs.findLast((run) => agentOf(run.agent))?.agent ?? "") ?? named;
   const lastMessage = before ? undefined : runs.findLast((run) => agentOf(run.agent) && !run.reportFor);
+  const lastPost = runs.findLastIndex((run) => run.agent === "operator");
   const questions = () =>
     runs
       .flatMap(({ id }) => queries.getQueryData<Exchange>(exchangeIn(threadId, id)[0])?.items ?? [])
@@ -86,10 +87,11 @@ export function Thread({ agent: named, agents, threadId, isNew, me }: Props) {
                   Earlier messages
                 </a>
               )}
-              {runs.map((run) => (
+              {runs.map((run, index) => (
                 <ExchangeView
                   key={run.id}
                   {...{ run, me, isUser }}
+                  mayRewind={!takeover && index > lastPost}
                   isLast={run === lastMessage}
                   onChange={scrollToEnd}
                 />

@@ -51,7 +51,13 @@ export function UserInput({ agent, threadId, me, questions, onSent }: Props) {
   return schemaOf(agent.inputSchema).type === "object" ? (
     <InputForm schema={agent.inputSchema} start={start} />
   ) : (
-    <Composer label="Message" takesFiles={agent.takesText} mayBeEmpty={!agent.takesText} send={send} />
+    <Composer
+      label="Message"
+      threadId={threadId}
+      takesFiles={agent.takesText}
+      mayBeEmpty={!agent.takesText}
+      send={send}
+    />
   );
 }
 

@@ -156,7 +156,7 @@ function Words({ requestId }: { requestId: string }) {
               all.length > 0 ? (
                 all.map((item, index) => <Message key={index} {...item} />)
               ) : (
-                <p class="soft">There is nothing to show.</p>
+                <p class="soft">It has no messages, or the request is no longer open.</p>
               )
             }
           </Await>

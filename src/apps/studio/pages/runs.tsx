@@ -1,4 +1,3 @@
-import type { RunStatus } from "../../../core/journal/events.ts";
 import type { RunItem } from "../../server/session.ts";
 import { linkTo, useAddress } from "../address.ts";
 import { api, type Me } from "../api.ts";
@@ -6,7 +5,7 @@ import { AgentFilter, Filter, ORIGINS, Pager, SearchBox, TenantFilter, usePaged 
 import { Await, Empty, Status, Table } from "../components/states.tsx";
 import { ago, describeCost, displayText, number, ownerLabel, TRIAL_OUTCOMES, titleOf } from "../format.ts";
 
-const STATUSES = ["running", "paused", "queued", "done", "failed", "cancelled"];
+const STATUSES = ["running", "paused", "queued", "interrupted", "done", "incomplete", "failed", "cancelled"];
 
 /** What sets a run apart from live use. */
 function tagOf({ origin, isCopy, trial }: RunItem): string | undefined {
@@ -22,7 +21,7 @@ export function RunsPage({ me }: { me: Me }) {
     agent,
     userId,
     tenantId,
-    status: query.status as RunStatus,
+    displayStatus: query.status as RunItem["displayStatus"],
     origin: query.origin as RunItem["origin"],
   };
   const runs = usePaged(["runs", filter], (page) => api.runs({ ...filter, ...page }), { every: 2000 });

@@ -58,6 +58,7 @@ export function RequestCard({ details, me, about, children, keepsHeight, onDecid
   const [readRevision, setReadRevision] = useState(revision);
   /** Set if someone else had made the same decision. */
   const [unrecorded, setUnrecorded] = useState<{ reason?: string }>();
+  const [hasTyped, setTyped] = useState(false);
   const card = useRef<HTMLElement>(null);
   const isOpen = status === "open";
   const hasApproved = me.userId !== undefined && approvedBy.includes(me.userId);
@@ -76,6 +77,7 @@ export function RequestCard({ details, me, about, children, keepsHeight, onDecid
     action.act(async () => {
       const decision = make();
       const decided = await api.decide(id, { ...decision, revision });
+      setTyped(false);
       if (decided.alreadyDecided) setUnrecorded({ reason: decision.reason });
       else onDecided?.(decision);
       setReadRevision(decided.revision ?? 0);
@@ -86,6 +88,7 @@ export function RequestCard({ details, me, about, children, keepsHeight, onDecid
       ref={card}
       class={`card request stack ${isOpen ? "" : "closed"}`}
       aria-label={`${heading}: ${title}`}
+      onInput={() => setTyped(true)}
       // The first click of a double click can move another button under the pointer.
       onClickCapture={(event) => {
         if (event.detail < 2 || !(event.target as Element).closest(".buttons")) return;
@@ -123,7 +126,13 @@ export function RequestCard({ details, me, about, children, keepsHeight, onDecid
       )}
       {mayDecide && !hasForm && !action.isBusy && (
         <div class="buttons">
-          <button type="button" onClick={() => setReadRevision(revision)}>
+          <button
+            type="button"
+            onClick={() => {
+              setReadRevision(revision);
+              setTyped(false);
+            }}
+          >
             I have read the new arguments
           </button>
         </div>
@@ -139,6 +148,9 @@ export function RequestCard({ details, me, about, children, keepsHeight, onDecid
           Someone else had decided it first, so your decision was not recorded.
           {unrecorded.reason && ` Nor was your reason: “${displayText(unrecorded.reason)}”`}
         </p>
+      )}
+      {hasTyped && !hasForm && !action.isBusy && !action.error && (
+        <p class="notice">The request changed while you were typing, so what you typed was not recorded.</p>
       )}
       <Failure error={action.error} />
     </section>

@@ -94,7 +94,8 @@ function answering({ schema }: Request): Choice {
 }
 
 const ADVICE: Partial<Record<Request["kind"], string>> = {
-  in_doubt: "The agent was cut off while it did this. Please look in the other system before you answer.",
+  in_doubt:
+    "The call crashed, threw or timed out, and may have taken effect. Please look in the other system before you answer.",
   escalation: "No model answers this conversation until it is handed back.",
 };
 

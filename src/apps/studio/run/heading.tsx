@@ -7,7 +7,13 @@ import { useAction } from "../data.ts";
 import { dateTime, displayText, ownerLabel, TRIAL_OUTCOMES } from "../format.ts";
 
 /** A run's name and status, its links, and what can be done with it. */
-export function Heading({ trace: { run, status, trial, retry, reports, origin }, me }: { trace: Trace; me: Me }) {
+export function Heading({
+  trace: { run, status, trial, retry, reports, origin, isDropped },
+  me,
+}: {
+  trace: Trace;
+  me: Me;
+}) {
   const { id, agent, threadId, reportFor, outcome, createdAt } = run;
   const [saved, setSaved] = useState<string>();
   const action = useAction();
@@ -44,7 +50,8 @@ export function Heading({ trace: { run, status, trial, retry, reports, origin },
             ) : (
               <Status of={status} />
             )}{" "}
-            {origin !== "live" && !trial && <Status of={origin === "fork" ? "fork" : "trial"} tone="plain" />}
+            {origin !== "live" && !trial && <Status of={origin === "fork" ? "fork" : "trial"} tone="plain" />}{" "}
+            {isDropped && <Status of="rewound" tone="plain" />}
           </h1>
           {!outcome && button("Cancel run", () => api.cancel(id))}
           {retry && !retry.refusal && button("Try again", () => api.resume(id))}
