@@ -188,7 +188,7 @@ test("after a restart, a call in doubt takes its result", async () => {
   await page.press("Yes, it happened");
   await page.getByLabel(/^Result/).fill('{"receipt": 77}');
   await page.press("Confirm that it happened");
-  await cardOf(page, "Marked as done by mia.").waitFor();
+  await cardOf(page, 'Marked as done by mia, with the result {"receipt":77}.').waitFor();
   await expect
     .poll(async () => studio.runtime.get(id))
     .toMatchObject({ text: expect.stringContaining('"receipt":77') });
