@@ -30,11 +30,7 @@ export function SchedulesPage({ me }: { me: Me }) {
               Schedules from <code>runtime.schedule()</code> appear here, and so do the reminders that agents set.
             </Empty>
           ) : (
-            <Table
-              label="Schedules"
-              head={["Input", "When", "Next, in your time", "Agent", "User", ""]}
-              numbersFrom={5}
-            >
+            <Table label="Schedules" head={["Input", "When", "Next (local)", "Agent", "User", ""]} numbersFrom={5}>
               {page.map((schedule) => {
                 const {
                   id,
