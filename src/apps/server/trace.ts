@@ -72,7 +72,7 @@ export async function traceOf(session: Session, runId: string): Promise<Trace> {
   const { run, header, spans, duration, events } = view;
   const { id, threadId, status } = run;
   const shape = shapeOfGraph(agents.find(({ name }) => name === run.agent) ?? {});
-  // What comes before a fork's start is copied, and no person has seen a feigned request.
+  // What comes before a fork's start is copied, and no person has seen a request that the fork has answered itself.
   const start = header.fork ? events.findIndex(({ type }) => type === "run-started") : 0;
   const own = header.isCopy || start < 0 ? [] : events.slice(start).filter((event) => !("feigned" in event));
   const asked = new Set(own.flatMap((event) => inboxChange(event).open.map((request) => request.id)));

@@ -270,6 +270,9 @@ export interface Label {
   meta?: JsonObject;
 }
 
+/** Whether an event is about a write that a fork or an eval has held back. */
+export const isStubbedWrite = (event: object): boolean => (event as Label).meta?.feigned === "write";
+
 /** The step that holds a `once` key. `key` is a hash, and `print` is a fingerprint of its input and user. */
 export interface Claim {
   key: string;

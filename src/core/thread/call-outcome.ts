@@ -3,7 +3,7 @@
 import { tookEffect } from "../../util/json.ts";
 import { stepInDoubt } from "../engine/in-doubt.ts";
 import { type AuditEntry, type CallOutcome, decidedId, entryId, isDecision } from "../journal/audit.ts";
-import { isOver, type JournalEvent, type Label, type Request } from "../journal/events.ts";
+import { isOver, isStubbedWrite, type JournalEvent, type Request } from "../journal/events.ts";
 
 /** The path of the call or the step that a request is about, if any. */
 export function subjectOf({ kind, tool, path }: Pick<Request, "kind" | "tool" | "path">): string | undefined {
@@ -31,8 +31,7 @@ export function outcomeAfter(events: readonly JournalEvent[], entry: AuditEntry)
     } else if (event.type === "asked" && event.request.kind === "in_doubt") {
       if (stepInDoubt(event.path) === path) outcome = "in-doubt";
     } else if (!("path" in event) || event.path !== path) continue;
-    // A fork or an eval has held the write back.
-    if ((event as Label).meta?.feigned === "write") return "not-run";
+    if (isStubbedWrite(event)) return "not-run";
     if (event.type === "started") [outcome, hasStarted, isWrite] = ["pending", true, event.effect === "write"];
     else if (event.type === "abandoned") hasStarted = false;
     else if (event.type === "ended" && tookEffect(event.error))

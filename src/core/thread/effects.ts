@@ -6,8 +6,7 @@ import type { Json } from "../../util/json.ts";
 import { canonical, tookEffect } from "../../util/json.ts";
 import { without } from "../../util/maps.ts";
 import { stepInDoubt } from "../engine/in-doubt.ts";
-import type { Label, Place, Request } from "../journal/events.ts";
-import { isWithin, UNDO } from "../journal/events.ts";
+import { isStubbedWrite, isWithin, type Label, type Place, type Request, UNDO } from "../journal/events.ts";
 import type { ReplyPart } from "../model/messages.ts";
 import type { Ended, Started, ThreadRecord } from "./records.ts";
 import type { CallMeta, CallReport } from "./values.ts";
@@ -244,7 +243,7 @@ export class Writes {
       about = { tool, toolCallId, input: inputs.at(-1) };
       if (print) this.add(print, tool, record);
     }
-    const isStubbed = (record as Label).meta?.feigned === "write";
+    const isStubbed = isStubbedWrite(record);
     if (effect !== "write" && !isStubbed) return;
     const { tool, inputs = [about.input] } = this.#callsAround(path).at(-1) ?? {};
     const hasKey = claim !== undefined || (record as Label).meta?.keyed === true;

@@ -3,7 +3,7 @@
 import type { Failure } from "../../util/errors.ts";
 import { asText } from "../../util/json.ts";
 import { stepInDoubt } from "../engine/in-doubt.ts";
-import type { JournalEvent, Label, StoredDecision } from "../journal/events.ts";
+import { isStubbedWrite, type JournalEvent, type StoredDecision } from "../journal/events.ts";
 import { RunState } from "../journal/state.ts";
 import { addUsage, NO_USAGE, type Usage } from "../journal/usage.ts";
 import { textOf } from "../model/messages.ts";
@@ -154,7 +154,7 @@ export class SpanFold {
   #start(known: Span | undefined, record: Started): void {
     const span = known ?? this.#add(spanOf(record));
     this.#reopen(Object.assign(span, inputOf(record)));
-    if ((record as Label).meta?.feigned === "write") span.isStubbed = true;
+    if (isStubbedWrite(record)) span.isStubbed = true;
     if (record.effect === "write") this.#writes.add(span);
     // A scope is entered again, whereas a step is tried again.
     if (known && !record.effect) return;
