@@ -13,6 +13,7 @@ import type { Middleware } from "./core/call/middleware.ts";
 import type { ContextOptions } from "./core/context/options.ts";
 import type { Runtime } from "./core/runtime/runtime.ts";
 import type { AgentInput } from "./core/thread/input.ts";
+import type { AnyData, DataOf, Declared, DepsOf, NeedOfTools, Readable } from "./core/tool/needs.ts";
 import type { Accepted, Parsed, Schema } from "./core/tool/schema.ts";
 import type { Tools } from "./core/tool/toolset.ts";
 import type { Finished, WorkflowContext } from "./core/workflow/context.ts";
@@ -60,8 +61,8 @@ export {
 };
 
 /** What an agent is made of. */
-export interface AgentOptions<T extends Tools = Tools, In = Schema, Out = Schema, Deps = unknown>
-  extends Omit<LoopOptions<T, Deps>, "context"> {
+export interface AgentOptions<T extends Tools = Tools, In = Schema, Out = Schema, Deps = unknown, Data = AnyData>
+  extends Omit<LoopOptions<T, Deps, Data>, "context"> {
   /** How the prompt is kept small. A long run needs none of it. */
   context?: ContextOptions<Deps, ModelSource, EmbedderSource>;
   /** By default that of the agent whose tool it is, or the provider whose key is in the environment, or else `"local"`. */
@@ -73,39 +74,29 @@ export interface AgentOptions<T extends Tools = Tools, In = Schema, Out = Schema
 }
 
 /** What a workflow is made of. */
-export interface WorkflowOptions<In, Out, Input, Output, Deps> extends RunnableOptions {
+export interface WorkflowOptions<In, Out, Input, Output, Deps, Data = AnyData> extends RunnableOptions {
   inputSchema?: In;
   outputSchema?: Out;
   /** What `ctx.call` can call. Without them, a workflow that is a tool has those of its agent. */
   tools?: Tools;
   /** Covers its input, its answer, its calls and every agent in it. */
-  middleware?: readonly Middleware<Deps>[];
+  middleware?: readonly Middleware<Deps, Data>[];
   /** The agents and workflows that it runs. Their prices are then checked before a run, and their middleware is told of deletions. */
   uses?: readonly Runnable[];
   /** What it returns becomes `run.output`. */
   run(
     input: Or<In, Parsed<In>, Input>,
-    ctx: WorkflowContext<Deps>,
+    ctx: WorkflowContext<Deps, Data>,
   ): Output | Finished<Output> | PromiseLike<Output | Finished<Output>>;
 }
 
 /** What a runtime is made of. */
-export type RuntimeOptions = Options<ModelSource>;
+export interface RuntimeOptions<Agents extends readonly Runnable[] = readonly Runnable[]>
+  extends Options<ModelSource, DepsOf<Agents[number]>, Readable<DataOf<Agents[number]>>> {
+  agents?: Agents;
+}
 
 type Or<S, IfGiven, Otherwise> = [S] extends [undefined] ? Otherwise : IfGiven;
-
-/** All that some tools ask of `deps`. */
-type DepsOf<T extends Tools> = {
-  [K in keyof T]: (
-    deps: T[K] extends { execute?: (input: never, ctx: infer Ctx) => unknown }
-      ? Ctx extends { deps: infer Deps }
-        ? Deps
-        : unknown
-      : unknown,
-  ) => void;
-}[keyof T] extends (deps: infer All) => void
-  ? All
-  : unknown;
 
 /** Defines an agent: a model that uses tools in a loop until it has an answer. */
 export function agent<
@@ -113,9 +104,15 @@ export function agent<
   const In extends Schema | undefined = undefined,
   const Out extends Schema | undefined = undefined,
   Deps = unknown,
+  Data = AnyData,
 >(
-  options: AgentOptions<T, In, Out, Deps>,
-): Runnable<Or<In, Accepted<In>, AgentInput>, Or<Out, Parsed<Out>, undefined>, Deps & DepsOf<T>> {
+  options: AgentOptions<T, In, Out, Deps, Data>,
+): Runnable<
+  Or<In, Accepted<In>, AgentInput>,
+  Or<Out, Parsed<Out>, undefined>,
+  Deps & NeedOfTools<T, "deps">,
+  Declared<Data> & NeedOfTools<T, "data">
+> {
   const own = options?.model === undefined ? undefined : model(options.model);
   return toRunnable(
     defineAgent(
@@ -145,13 +142,17 @@ export function workflow<
   Input = unknown,
   Output = unknown,
   Deps = unknown,
+  Data = AnyData,
 >(
-  options: WorkflowOptions<In, Out, Input, Output, Deps>,
-): Runnable<Or<In, Accepted<In>, Input>, Or<Out, Parsed<Out>, Output>, Deps> {
+  options: WorkflowOptions<In, Out, Input, Output, Deps, Data>,
+): Runnable<Or<In, Accepted<In>, Input>, Or<Out, Parsed<Out>, Output>, Deps, Declared<Data>> {
   return toRunnable(defineWorkflow(options as Parameters<typeof defineWorkflow>[0]), options.inputSchema);
 }
 
 /** Opens a store, on which runs can pause, survive a crash and carry a conversation on. */
+export async function createRuntime<Agents extends readonly Runnable[]>(
+  options?: RuntimeOptions<Agents>,
+): Promise<Runtime>;
 export async function createRuntime(options: RuntimeOptions = {}): Promise<Runtime> {
   return openRuntime({ ...options, model: runtimeModel(options.model) }, undefined, { modelNamed: model });
 }

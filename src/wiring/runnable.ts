@@ -9,6 +9,7 @@ import { live } from "../core/runtime/live.ts";
 import type { RunOptions } from "../core/runtime/runtime.ts";
 import type { RunEvent } from "../core/thread/events.ts";
 import type { Run } from "../core/thread/run.ts";
+import type { AnyData, Readable, StartArguments } from "../core/tool/needs.ts";
 import type { Schema } from "../core/tool/schema.ts";
 import type { Tool } from "../core/tool/tool.ts";
 import { DEFINITION } from "../core/tool/tool.ts";
@@ -43,18 +44,19 @@ export type AsToolOptions = Pick<
 
 /** An agent or a workflow: it can be run, nested in a workflow, and used as a tool. */
 // biome-ignore lint/suspicious/noExplicitAny: `Runnable` alone stands for one of any input, output and deps
-export interface Runnable<Input = any, Output = any, Deps = any> extends Typed<Input, Output, Deps> {
+export interface Runnable<Input = any, Output = any, Deps = any, Data = AnyData>
+  extends Typed<Input, Output, Deps, Data> {
   readonly name: string;
   readonly description: string | undefined;
   readonly inputSchema: Schema | undefined;
   /** Whether it is an agent with no `inputSchema`, which takes text and not any JSON. */
   readonly takesText: boolean;
   /** Runs it in memory, and keeps nothing. To pause, resume or converse, use `createRuntime()`. Inside another run, it has that run's tenant, model function and budgets. */
-  run(input: Input, options?: RunOptions<Deps>): Promise<Run<Output>>;
+  run(input: Input, ...options: StartArguments<RunOptions<Deps>, Data>): Promise<Run<Output>>;
   /** `run()`, with events. */
-  stream(input: Input, options?: RunOptions<Deps>): LiveRun<Output>;
+  stream(input: Input, ...options: StartArguments<RunOptions<Deps>, Data>): LiveRun<Output>;
   /** It as a tool for another agent. The tool's input is its `inputSchema`, or else `{ task }`. */
-  asTool(options?: AsToolOptions): Tool<unknown, Output, Deps>;
+  asTool(options?: AsToolOptions): Tool<unknown, Output, Deps, Readable<Data>>;
 }
 
 /** While this is set, `agent.run()` calls it in place of running. A replay sets it, since middleware may run an agent of its own. */
@@ -73,10 +75,10 @@ const TASK = {
 };
 
 /** Gives a definition its public face. */
-export function toRunnable<Input, Output, Deps>(
+export function toRunnable<Input, Output, Deps, Data>(
   definition: Definition,
   inputSchema: Schema | undefined,
-): Runnable<Input, Output, Deps> {
+): Runnable<Input, Output, Deps, Data> {
   const { description } = definition;
   const runnable: Runnable<Input, Output, Deps> = {
     [DEFINITION]: definition,
@@ -89,7 +91,7 @@ export function toRunnable<Input, Output, Deps>(
     asTool: (options) =>
       Object.assign({ description, ...options, inputSchema: inputSchema ?? TASK }, { [DEFINITION]: definition }),
   };
-  return runnable;
+  return runnable as Runnable<Input, Output, Deps, Data>;
 }
 
 /** Nothing can wake a run in a store that is about to vanish, so this waits through its sleeps and its background calls. */

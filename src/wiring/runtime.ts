@@ -22,14 +22,15 @@ import type { Scheduler } from "../core/runtime/scheduler.ts";
 import { SchedulerRelay } from "../core/runtime/scheduler.ts";
 import { Hub } from "../core/runtime/watch/hub.ts";
 import type { RunEvent } from "../core/thread/events.ts";
-import { DEFINITION } from "../core/tool/tool.ts";
+import type { AnyData } from "../core/tool/needs.ts";
+import { type Awaitable, DEFINITION } from "../core/tool/tool.ts";
 import type { Duration } from "../util/duration.ts";
 import { toMillis } from "../util/duration.ts";
 import { codeOf, guarded, invalidOption, warn } from "../util/errors.ts";
 import { checkOptions } from "../util/options.ts";
 
 /** What a runtime is made of. */
-export interface RuntimeOptions<ModelGiven = Model> {
+export interface RuntimeOptions<ModelGiven = Model, Deps = unknown, Data = AnyData> {
   /** The path of a SQLite file, `":memory:"`, a `postgres://` URL, a pool of `pg`, or a Store. Default `STEPWELL_STORE`, or `".stepwell/runs.db"`. */
   store?: Location | Store;
   /** Decides which worker executes which run, such as `temporal()`. By default a run is executed by its caller. */
@@ -37,11 +38,11 @@ export interface RuntimeOptions<ModelGiven = Model> {
   /** The agents and workflows whose runs it can resume. Running one adds it. */
   agents?: readonly { readonly [DEFINITION]: Definition }[];
   /** Supplies `deps` whenever a run is executed by a caller who gives none. */
-  deps?(run: RunInfo): unknown;
+  deps?(run: RunInfo<Data>): Awaitable<Deps>;
   /** Replaces the model of every agent, as a test or the command line's `--model` does. A function is asked for every request, and can give a tenant's own model and key. */
-  model?: ModelGiven | ModelFunction<ModelGiven>;
+  model?: ModelGiven | ModelFunction<ModelGiven, Data>;
   /** Gives the budgets by day or month that a run's requests count against. All processes on the store share them. */
-  budgets?: BudgetsFunction;
+  budgets?: BudgetsFunction<Data>;
   /** Called at least once for each new request, and again for a day while it throws: the place to notify someone. */
   onRequest?(request: Request): unknown;
   /** Is given the events of every run that this process executes. */

@@ -9,12 +9,12 @@ import { hasToken, isLoopback } from "../../util/http/access.ts";
  * The identity and rights of a request's sender. A caller with only a `userId` sees their own runs and approves
  * nothing.
  */
-export interface Caller {
+export interface Caller<Data = unknown> {
   /** All of their rights end at this tenant. Without one, an admin reaches every tenant, and anyone else only the data that has none. */
   tenantId?: string;
   userId?: string;
   /** The `data` of the runs that they start for themselves. */
-  data?: unknown;
+  data?: Data;
   /**
    * Whose approvals, limits and calls in doubt they may decide. `"others"` is everyone's but their own. With that or
    * `"all"` they may also operate a thread that is escalated or taken over.
@@ -28,14 +28,20 @@ export interface Caller {
   admin?: boolean;
 }
 
+/** If the agents declare `data`, a caller must have it, unless they are staff or a system that sends signals. */
+type CallerWith<Data> = Caller<Data> &
+  (undefined extends Data
+    ? unknown
+    : { data: Data } | { admin: true } | { approves: "others" | "all" } | { signals: true });
+
 /** Who may use a server. With neither `token` nor `authenticate`, whoever is on this machine may do everything. */
-export interface AccessOptions {
+export interface AccessOptions<Data = unknown> {
   /** A bearer token that may do everything. */
   token?: string;
   /** Identifies the sender of a request, or returns nothing to reject it. */
-  authenticate?(request: Request): Awaitable<Caller | null | undefined>;
+  authenticate?(request: Request): Awaitable<CallerWith<Data> | null | undefined>;
   /** Narrows the right to approve: a caller who has it decides, and is listed, only the requests for which this gives `true`. */
-  canDecide?(subject: { caller: Caller; request: RunRequest; run: ListedRun }): Awaitable<boolean>;
+  canDecide?(subject: { caller: Caller<Data>; request: RunRequest; run: ListedRun }): Awaitable<boolean>;
   /** Other sites whose pages may call the server. */
   origins?: readonly string[];
 }

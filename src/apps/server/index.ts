@@ -1,3 +1,3 @@
 export type { Caller } from "./access.ts";
-export type { ServerOptions } from "./options.ts";
+export type { ServerConfig, ServerOptions } from "./options.ts";
 export { createServer, type Server } from "./server.ts";

@@ -1,3 +1,4 @@
+import type { DataOf, DepsOf } from "../../core/tool/needs.ts";
 import type { Memory } from "../../features/memory/index.ts";
 import type { Runnable, RuntimeOptions } from "../../index.ts";
 import { type Duration, toMillis } from "../../util/duration.ts";
@@ -12,9 +13,11 @@ import type { Channel } from "./channel.ts";
 import type { WebhookOptions } from "./webhooks.ts";
 
 /** The options of `createServer`: a runtime's options, and the server's own. */
-export interface ServerOptions extends RuntimeOptions, AccessOptions {
+export interface ServerOptions<Agents extends readonly Runnable[] = readonly Runnable[]>
+  extends RuntimeOptions<Agents>,
+    AccessOptions<DataOf<Agents[number]>> {
   /** The agents and workflows to serve. The first is the default. */
-  agents: readonly Runnable[];
+  agents: Agents;
   /** Shown under `/v1/memory`. */
   memory?: Memory;
   webhook?: WebhookOptions;
@@ -38,6 +41,16 @@ export interface ServerOptions extends RuntimeOptions, AccessOptions {
   /** JSON that is stored with each run that the server starts or forks, as a run's `launch` option is. No request can set it. */
   launch?: JsonObject;
 }
+
+/** No request can carry `deps`, so a server whose agents need some must have the function. */
+export type RequiredDeps<Agent> = undefined extends DepsOf<Agent> ? unknown : { deps: unknown };
+
+/** An agent file's `server` export. Write `satisfies ServerConfig<typeof myAgent>` to check its `deps` and `data`. */
+export type ServerConfig<Agent extends Runnable = Runnable> = Omit<
+  ServerOptions<readonly Agent[]>,
+  "agents" | "store"
+> &
+  RequiredDeps<Agent>;
 
 const OWN = [
   "token",

@@ -4,7 +4,7 @@ import { defaultStore } from "../../adapters/stores/location.ts";
 import { openStore } from "../../adapters/stores/open.ts";
 import type { Observer } from "../../core/runtime/context.ts";
 import { Hub } from "../../core/runtime/watch/hub.ts";
-import type { Runtime } from "../../index.ts";
+import type { Runnable, Runtime } from "../../index.ts";
 import { invalidOption, warn } from "../../util/errors.ts";
 import { isLoopback } from "../../util/http/access.ts";
 import { type Listener, listenOn } from "../../util/http/listen.ts";
@@ -13,7 +13,7 @@ import { openRuntime, RUNTIME_OPTIONS } from "../../wiring/runtime.ts";
 import { isOpen } from "./access.ts";
 import { appFor } from "./app.ts";
 import type { Connection } from "./channel.ts";
-import { readOptions, type ServerOptions } from "./options.ts";
+import { type RequiredDeps, readOptions, type ServerOptions } from "./options.ts";
 import { keepIndexing } from "./search-index.ts";
 import { Service } from "./service.ts";
 import { ThreadWatchers } from "./thread-watchers.ts";
@@ -32,6 +32,9 @@ export interface Server extends Hono {
 }
 
 /** Serves agents over HTTP, with Studio. The server also resumes runs that an earlier process left unfinished. */
+export function createServer<Agents extends readonly Runnable[]>(
+  options: ServerOptions<Agents> & RequiredDeps<Agents[number]>,
+): Promise<Server>;
 export async function createServer(options: ServerOptions): Promise<Server> {
   const { capacity, concurrency, drain } = readOptions(options);
   const { agents, memory, webhook, store: given = defaultStore() } = options;

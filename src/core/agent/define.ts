@@ -21,6 +21,7 @@ import type { Model } from "../model/model.ts";
 import { checkPolicy, checkRules } from "../policy/rules.ts";
 import { importInput } from "../thread/input.ts";
 import { Catalogue } from "../tool/catalogue.ts";
+import type { AnyData } from "../tool/needs.ts";
 import { parse } from "../tool/schema.ts";
 import type { Tools } from "../tool/toolset.ts";
 import { Toolset } from "../tool/toolset.ts";
@@ -32,10 +33,10 @@ import { runLoop } from "./loop.ts";
 import { OWN_TOOLS } from "./own-tools.ts";
 
 /** What an agent is made of, apart from its model and its schemas. */
-export interface LoopOptions<T extends Tools = Tools, Deps = unknown> extends RunnableOptions {
-  instructions?: Instructions<Deps>;
+export interface LoopOptions<T extends Tools = Tools, Deps = unknown, Data = AnyData> extends RunnableOptions {
+  instructions?: Instructions<Deps, Data>;
   tools?: T;
-  middleware?: readonly Middleware<Deps>[];
+  middleware?: readonly Middleware<Deps, Data>[];
   stopWhen?: StopCondition | readonly StopCondition[];
   /** How many of a turn's calls execute at once, those of its sub-agents included. Default 8. */
   concurrency?: number;

@@ -240,10 +240,10 @@ export interface Definition {
 }
 
 /** A Runnable, as far as its types go. */
-export interface Typed<Input, Output, Deps = never> {
+export interface Typed<Input, Output, Deps = never, Data = never> {
   readonly [DEFINITION]: Definition;
   /** Never set. */
-  readonly "~types"?: { run(input: Input): Output; needs: (deps: Deps) => void };
+  readonly "~types"?: { run(input: Input): Output; needs: (deps: Deps, data: Data) => void };
 }
 
 /** The inside of what should be a Runnable. */

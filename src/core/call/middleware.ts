@@ -9,12 +9,13 @@ import type { ModelRequest } from "../model/model.ts";
 import { checkPolicy, type PolicyOptions } from "../policy/rules.ts";
 import type { DescribedCall } from "../thread/turn.ts";
 import type { AfterTurn } from "../thread/values.ts";
+import type { AnyData } from "../tool/needs.ts";
 import type { Asking, Awaitable, RunContext, Tool, ToolContext } from "../tool/tool.ts";
 import type { Tools } from "../tool/toolset.ts";
 
 /** Text, a file that holds it, or a function that is called once for each run. */
-export type Instructions<Deps = unknown> =
-  string | URL | { file: string | URL } | ((ctx: RunContext<Deps>) => Awaitable<string>);
+export type Instructions<Deps = unknown, Data = AnyData> =
+  string | URL | { file: string | URL } | ((ctx: RunContext<Deps, Data>) => Awaitable<string>);
 
 /** A call that is about to run. It has passed its schema, the policy and any approval. */
 export interface ToolCall {
@@ -30,54 +31,54 @@ export interface ToolCall {
 export const FOR_SUB_AGENTS: unique symbol = Symbol.for("stepwell.forSubAgents");
 
 /** The one way to extend an agent, or all agents of a workflow. In a list, the first is the outermost. */
-export interface Middleware<Deps = unknown> {
+export interface Middleware<Deps = unknown, Data = AnyData> {
   name: string;
   /** @internal */
   [FOR_SUB_AGENTS]?: readonly Middleware[];
   /** Added after the agent's own. */
-  instructions?: Instructions<Deps>;
+  instructions?: Instructions<Deps, Data>;
   /** Read again whenever a run starts or resumes, so a getter can give others. */
   tools?: Tools;
   /** Holds beside the agent's own, and so for its sub-agents too. */
   policy?: PolicyOptions;
   /** Sees each message of the user before any model does, and in a top-level agent before it is stored. It can replace the text, or withhold the message with a reason. */
-  onInput?(text: string, ctx: InputContext<Deps>): Awaitable<{ text?: string; block?: string } | undefined>;
+  onInput?(text: string, ctx: InputContext<Deps, Data>): Awaitable<{ text?: string; block?: string } | undefined>;
   /** Makes a filter for one streamed text: it is given each piece, and then nothing, and gives what readers may see. */
   filterStream?(): (piece: string | undefined) => string;
   /** Runs once before an agent's first request. `recalled` is shown to the model, and `pinned` stays until it is replaced. */
   beforeRun?(
-    ctx: HookContext<Deps>,
+    ctx: HookContext<Deps, Data>,
   ): Awaitable<{ recalled?: string; pinned?: string; untrusted?: boolean } | undefined>;
   /** Runs once after each turn whose calls have their results. `notice` is told to the model, and `stop` ends the run. */
-  afterTurn?(turn: Turn, ctx: TurnContext<Deps>): Awaitable<AfterTurn | undefined>;
+  afterTurn?(turn: Turn, ctx: TurnContext<Deps, Data>): Awaitable<AfterTurn | undefined>;
   /** Sees an answer that is no reply of a model: what a workflow returns, or the text of a `stop`. It can replace the answer, or throw. */
   onOutput?(
     answer: { text: string; output: unknown },
-    ctx: InputContext<Deps>,
+    ctx: InputContext<Deps, Data>,
   ): Awaitable<{ text?: string; output?: unknown } | undefined>;
   /** Runs when an agent or a workflow has its answer, and again if the process dies meanwhile. An error does not fail the run. */
-  afterRun?(result: Answer, ctx: HookContext<Deps>): unknown;
+  afterRun?(result: Answer, ctx: HookContext<Deps, Data>): unknown;
   /** Runs at least once when any process on the store deletes a thread, a user or a tenant, so that what was kept elsewhere can go too. */
   onDelete?(what: DataSubject): unknown;
   /** Runs around each request to the model. What it returns is journaled, and so is any change to the request. */
   wrapModel?(
     request: ModelRequest,
     next: (request?: ModelRequest) => Promise<Reply>,
-    ctx: ModelContext<Deps>,
+    ctx: ModelContext<Deps, Data>,
   ): Awaitable<Reply>;
   /** Runs around each tool call. What it returns is the call's result. */
-  wrapTool?(call: ToolCall, next: (call?: ToolCall) => Promise<unknown>, ctx: ToolContext<Deps>): unknown;
+  wrapTool?(call: ToolCall, next: (call?: ToolCall) => Promise<unknown>, ctx: ToolContext<Deps, Data>): unknown;
 }
 
 /** What `onInput` is told. */
-export interface InputContext<Deps = unknown> extends RunContext<Deps>, Asking {
+export interface InputContext<Deps = unknown, Data = AnyData> extends RunContext<Deps, Data>, Asking {
   signal: AbortSignal;
   /** As a tool's. A top-level agent stores `redacted`, if it is given, in place of the text that waits for the answer. */
   ask(request: Parameters<Asking["ask"]>[0] & { redacted?: string }): Promise<never>;
 }
 
 /** What `beforeRun` and `afterRun` are told. */
-export interface HookContext<Deps = unknown> extends RunContext<Deps> {
+export interface HookContext<Deps = unknown, Data = AnyData> extends RunContext<Deps, Data> {
   signal: AbortSignal;
   /** The same for every attempt. */
   idempotencyKey: string;
@@ -88,7 +89,7 @@ export interface HookContext<Deps = unknown> extends RunContext<Deps> {
 }
 
 /** What `afterTurn` is told. */
-export interface TurnContext<Deps = unknown> extends HookContext<Deps> {
+export interface TurnContext<Deps = unknown, Data = AnyData> extends HookContext<Deps, Data> {
   /** Set while a call that was denied or has failed would leave the run incomplete. */
   stopReason?: string;
   /** The calls of all of the agent's turns so far. */
@@ -96,7 +97,7 @@ export interface TurnContext<Deps = unknown> extends HookContext<Deps> {
 }
 
 /** What `wrapModel` is told. */
-export interface ModelContext<Deps = unknown> extends RunContext<Deps>, Asking {
+export interface ModelContext<Deps = unknown, Data = AnyData> extends RunContext<Deps, Data>, Asking {
   signal: AbortSignal;
   /** Whether the request is for a turn, or for the summary of a compaction. More may be added. */
   purpose: "turn" | "summary";

@@ -6,14 +6,17 @@ import type { Postponement } from "../engine/step.ts";
 import { type Balance, type BudgetPeriod, type Budgets, type Reservation, sumOf } from "../journal/budgets.ts";
 import type { Throttles } from "../journal/throttles.ts";
 import type { Model } from "../model/model.ts";
+import type { AnyData } from "../tool/needs.ts";
 import type { Awaitable } from "../tool/tool.ts";
 import { type Budget, type BudgetUsage, type CheckedBudget, type Payer, periodOf, readBudgets } from "./budgets.ts";
 
 /** Gives the model for one request. `model` is the one that would be used otherwise. */
-export type ModelFunction<Given = Model> = (request: Payer & { model: Model }) => Awaitable<Given>;
+export type ModelFunction<Given = Model, Data = AnyData> = (
+  request: Payer<Data> & { model: Model },
+) => Awaitable<Given>;
 
 /** Gives the budgets that a run's next request counts against. */
-export type BudgetsFunction = (run: Payer) => Awaitable<readonly Budget[]>;
+export type BudgetsFunction<Data = AnyData> = (run: Payer<Data>) => Awaitable<readonly Budget[]>;
 
 /** A budget that has no room for a request. */
 export type Shortfall = Extract<Postponement, { type: "budget" }>;

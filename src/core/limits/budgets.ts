@@ -5,10 +5,11 @@ import { hash } from "../../util/hash.ts";
 import { isObject } from "../../util/json.ts";
 import { checkOptions } from "../../util/options.ts";
 import type { BudgetPeriod } from "../journal/budgets.ts";
+import type { AnyData } from "../tool/needs.ts";
 import type { RunContext } from "../tool/tool.ts";
 
 /** Whose run it is, as a runtime's `model` and `budgets` functions are told. */
-export type Payer = Pick<RunContext, "tenantId" | "userId" | "data">;
+export type Payer<Data = AnyData> = Pick<RunContext<unknown, Data>, "tenantId" | "userId" | "data">;
 
 /** The dollars that all runs with one key may spend on model requests in a calendar day or month. */
 export interface Budget {

@@ -13,6 +13,7 @@ import type { LanguageModel, Model } from "../model/model.ts";
 import { loadRun } from "../thread/checkpoint.ts";
 import type { RunEvent } from "../thread/events.ts";
 import type { Run, StoredRun } from "../thread/run.ts";
+import type { AnyData } from "../tool/needs.ts";
 import type { RunContext } from "../tool/tool.ts";
 import type { DeleteHooks } from "./delete-hooks.ts";
 import type { Notifier } from "./notifier.ts";
@@ -21,7 +22,7 @@ import { settleSchedules } from "./schedules/rows.ts";
 import type { Hub } from "./watch/hub.ts";
 
 /** What a runtime's `deps` function is told of a run. */
-export type RunInfo = Omit<RunContext, "deps"> & { id: string };
+export type RunInfo<Data = AnyData> = Omit<RunContext<unknown, Data>, "deps"> & { id: string };
 
 /** What `otel()` gives. Its members may change in any release; your own code has `onEvent` and `onRequest`. */
 export interface Observer {

@@ -18,6 +18,7 @@ import type { InputMessage } from "../thread/input.ts";
 import type { ListedRun, Run } from "../thread/run.ts";
 import { finishEvent, toListed } from "../thread/run.ts";
 import { readMessages } from "../thread/view.ts";
+import type { StartArguments } from "../tool/needs.ts";
 import { advance } from "./advance.ts";
 import { type DecisionFilter, type DecisionRecord, listDecisions } from "./audit.ts";
 import { cancel } from "./cancel.ts";
@@ -96,20 +97,22 @@ export class Runtime {
   }
 
   /** Starts a run. Resolves to it when it ends or pauses, whatever its outcome. */
-  run<Input, Output, Deps>(
-    agent: Typed<Input, Output, Deps> | string,
+  run<Input, Output, Deps, Data>(
+    agent: Typed<Input, Output, Deps, Data> | string,
     input: NoInfer<Input>,
-    options: RunOptions<NoInfer<Deps>> = {},
-  ): Promise<Run<Output>> {
+    ...options: StartArguments<RunOptions<NoInfer<Deps>>, NoInfer<Data>>
+  ): Promise<Run<Output>>;
+  run<Output>(agent: Typed<never, Output> | string, input: unknown, options: RunOptions = {}): Promise<Run<Output>> {
     return this.#call(options, undefined, (caller) => start(this.#context, this.#find(agent), input, options, caller));
   }
 
   /** Starts a run, and resolves to it as soon as it is stored. It goes on in this process, or is left to the scheduler. */
-  start<Input, Output, Deps>(
-    agent: Typed<Input, Output, Deps> | string,
+  start<Input, Output, Deps, Data>(
+    agent: Typed<Input, Output, Deps, Data> | string,
     input: NoInfer<Input>,
-    options: RunOptions<NoInfer<Deps>> = {},
-  ): Promise<Run<Output>> {
+    ...options: StartArguments<RunOptions<NoInfer<Deps>>, NoInfer<Data>>
+  ): Promise<Run<Output>>;
+  start<Output>(agent: Typed<never, Output> | string, input: unknown, options: RunOptions = {}): Promise<Run<Output>> {
     return this.#task((context) =>
       startDetached(context, (onStored) =>
         this.#call<Output>(options, undefined, (caller) => {
@@ -124,11 +127,12 @@ export class Runtime {
   }
 
   /** Starts a run whose events can be watched. */
-  stream<Input, Output, Deps>(
-    agent: Typed<Input, Output, Deps> | string,
+  stream<Input, Output, Deps, Data>(
+    agent: Typed<Input, Output, Deps, Data> | string,
     input: NoInfer<Input>,
-    options: RunOptions<NoInfer<Deps>> = {},
-  ): LiveRun<Output> {
+    ...options: StartArguments<RunOptions<NoInfer<Deps>>, NoInfer<Data>>
+  ): LiveRun<Output>;
+  stream<Output>(agent: Typed<never, Output> | string, input: unknown, options: RunOptions = {}): LiveRun<Output> {
     return live((emit) =>
       this.#call(options, emit, (caller) => start(this.#context, this.#find(agent), input, options, caller)),
     );

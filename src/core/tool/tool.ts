@@ -3,11 +3,12 @@ import type { RetryPolicy } from "../engine/retries.ts";
 import type { Reconciled } from "../engine/step.ts";
 import type { ApprovalRule, Effect, Tick } from "../journal/events.ts";
 import type { Message } from "../model/messages.ts";
+import type { AnyData } from "./needs.ts";
 import type { Reminders } from "./reminders.ts";
 import type { Parsed, Schema } from "./schema.ts";
 
 /** What all code in a run is told about it. */
-export interface RunContext<Deps = unknown> {
+export interface RunContext<Deps = unknown, Data = AnyData> {
   runId: string;
   /** The name of the agent at work, which may be a sub-agent, or else of the run's workflow. */
   agent: string;
@@ -22,8 +23,7 @@ export interface RunContext<Deps = unknown> {
   /** Set if a schedule or a reminder has started the run. */
   schedule?: Tick;
   /** The JSON that the run was started with. It is stored. */
-  // biome-ignore lint/suspicious/noExplicitAny: the caller's own JSON, as from JSON.parse
-  data: any;
+  data: Data;
   /** Live objects and secrets. They are never stored. */
   deps: Deps;
 }
@@ -59,8 +59,12 @@ export interface Progressing {
   progress(progress: Progress): void;
 }
 
-/** What a tool is given beside its input. Write `ctx: ToolContext<MyDeps>` to type `deps`. */
-export interface ToolContext<Deps = unknown> extends RunContext<Deps>, Asking, Leaving, Progressing {
+/** What a tool is given beside its input. Write `ctx: ToolContext<MyDeps, MyData>` to type `deps` and `data`. */
+export interface ToolContext<Deps = unknown, Data = AnyData>
+  extends RunContext<Deps, Data>,
+    Asking,
+    Leaving,
+    Progressing {
   /** Whether untrusted content is in the thread. */
   tainted: boolean;
   /** Aborts on a timeout and when the run is cancelled. */
@@ -105,12 +109,12 @@ export type Awaitable<T> = T | PromiseLike<T>;
 
 /** Something that a model can do. */
 // biome-ignore lint/suspicious/noExplicitAny: `Tool` alone stands for a tool of any input and output
-export interface Tool<Input = any, Output = any, Deps = unknown> extends RetryPolicy {
+export interface Tool<Input = any, Output = any, Deps = unknown, Data = AnyData> extends RetryPolicy {
   /** What it does and when to use it, written for the model. */
   description?: string;
   inputSchema?: Schema;
   /** Without it, the call is put to a person as a question, and the answer is its result. */
-  execute?: (input: Input, ctx: ToolContext<Deps>) => Awaitable<Output> | AsyncIterable<Output>;
+  execute?: (input: Input, ctx: ToolContext<Deps, Data>) => Awaitable<Output> | AsyncIterable<Output>;
   /** The user's browser or app supplies the result, in place of `execute`. That result is always untrusted. */
   runsOn?: "client";
   /** What a result from the client must fit. */
@@ -147,7 +151,7 @@ export interface Tool<Input = any, Output = any, Deps = unknown> extends RetryPo
   needsApproval?:
     | boolean
     | ApprovalRule
-    | ((input: Input, ctx: ToolContext<Deps>) => Awaitable<boolean | ApprovalRule>);
+    | ((input: Input, ctx: ToolContext<Deps, Data>) => Awaitable<boolean | ApprovalRule>);
   /** A sentence about a call, which heads its request for approval. */
   describe?: (input: Input) => string;
   /** For the approval or the question that a call opens. By default it waits for ever. */
@@ -156,11 +160,11 @@ export interface Tool<Input = any, Output = any, Deps = unknown> extends RetryPo
   /** Counted over a run and its sub-agents. */
   rateLimit?: RateLimit;
   /** A business key. A later call with the same key, in any run on the store, gets the first result. */
-  once?: (input: Input, ctx: RunContext<Deps>) => string | number;
+  once?: (input: Input, ctx: RunContext<Deps, Data>) => string | number;
   /** Arguments that must come from the user, the instructions, `data` or a tool's result. `"items.id"` looks inside. */
   grounded?: readonly string[];
   /** Finds out whether an interrupted write took effect. */
-  reconcile?: (input: Input, ctx: ToolContext<Deps>) => Awaitable<Reconciled>;
+  reconcile?: (input: Input, ctx: ToolContext<Deps, Data>) => Awaitable<Reconciled>;
   /** These three go to the provider with its definition, as in the AI SDK. */
   providerOptions?: Record<string, object>;
   strict?: boolean;
@@ -172,9 +176,9 @@ export interface Tool<Input = any, Output = any, Deps = unknown> extends RetryPo
 }
 
 /** Defines a tool. Its input type comes from `inputSchema`. */
-export function tool<const S extends Schema, Output = unknown, Deps = unknown>(
-  definition: Tool<Parsed<S>, Output, Deps> & { inputSchema?: S },
-): Tool<Parsed<S>, Output, Deps> {
+export function tool<const S extends Schema, Output = unknown, Deps = unknown, Data = AnyData>(
+  definition: Tool<Parsed<S>, Output, Deps, Data> & { inputSchema?: S },
+): Tool<Parsed<S>, Output, Deps, Data> {
   return definition;
 }
 

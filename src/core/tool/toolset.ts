@@ -16,7 +16,7 @@ import { DEFINITION } from "./tool.ts";
 
 /** Tools by name: ours, the AI SDK's, and those that a provider runs. */
 // biome-ignore lint/suspicious/noExplicitAny: each tool has an input, an output and deps of its own
-export type Tools = Record<string, Tool<any, any, any> | { inputSchema?: unknown; execute?: unknown }>;
+export type Tools = Record<string, Tool<any, any, any, any> | { inputSchema?: unknown; execute?: unknown }>;
 
 /** A tool that has been checked, under the name that the model calls it by. */
 export interface ToolEntry {

@@ -7,6 +7,7 @@ import type { Effect } from "../journal/events.ts";
 import type { RunOutcome } from "../thread/outcome.ts";
 import type { ToolOutcome } from "../thread/tool-outcomes.ts";
 import type { Result } from "../thread/values.ts";
+import type { AnyData } from "../tool/needs.ts";
 import type { Parsed, Schema } from "../tool/schema.ts";
 import type { Awaitable, Leaving, Progressing, RunContext } from "../tool/tool.ts";
 import type { Approval, ApproveOptions, AskOptions } from "./ask.ts";
@@ -76,13 +77,13 @@ export class Finished<Output> {
 }
 
 /** The durable primitives. Outside them a workflow's code must be deterministic, because a resumed run passes through it again. */
-export interface WorkflowContext<Deps = unknown> extends RunContext<Deps>, Leaving, Progressing {
+export interface WorkflowContext<Deps = unknown, Data = AnyData> extends RunContext<Deps, Data>, Leaving, Progressing {
   /** Does a piece of work once. Its result is kept as JSON, and its error is kept too. */
   step<T>(key: string, work: (attempt: StepAttempt) => Awaitable<T>, options?: WorkflowStepOptions<T>): Promise<T>;
   /** Records a decision, such as one that rests on a setting or the clock. `compute` is synchronous and has no effect. */
   memo<T>(key: string, compute: () => T): Promise<T>;
   /** Groups steps under a key. Once finished, it is not entered again. */
-  scope<T>(key: string, body: (ctx: WorkflowContext<Deps>) => Awaitable<T>, options?: ScopeOptions): Promise<T>;
+  scope<T>(key: string, body: (ctx: WorkflowContext<Deps, Data>) => Awaitable<T>, options?: ScopeOptions): Promise<T>;
   /** Waits without holding a process. */
   sleep(key: string, duration: Duration): Promise<void>;
   /** Runs an agent or a workflow as part of this run, and throws if it fails or is incomplete. */
