@@ -8,6 +8,7 @@ import manifest from "./package.json" with { type: "json" };
 const STARTED = [
   "apps/cli/main",
   "apps/cli/program",
+  "apps/cli/dev-server",
   "adapters/temporal/workflow",
   "features/toolkits/sandbox/quickjs-worker",
   "features/toolkits/web/extract-worker",

@@ -1,4 +1,5 @@
 import { agent, ToolError, tool } from "stepwell";
+import { z } from "zod";
 
 const orders = new Map([
   ["A-1001", { item: "desk lamp", status: "shipped", arrives: "Friday" }],
@@ -7,8 +8,8 @@ const orders = new Map([
 
 const getOrder = tool({
   description: "Look up one order by its id.",
-  // Plain JSON Schema, or any Standard Schema such as Zod's. Either way, `orderId` below is typed.
-  inputSchema: { type: "object", properties: { orderId: { type: "string" } }, required: ["orderId"] },
+  inputSchema: z.object({ orderId: z.string() }),
+  // A read is safe to repeat after a crash. A tool that does not say so counts as a write.
   effect: "read",
   execute({ orderId }) {
     const order = orders.get(orderId);

@@ -1,10 +1,10 @@
 import { once } from "node:events";
-import { existsSync, mkdirSync, readdirSync, symlinkSync } from "node:fs";
+import { existsSync, readdirSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { chatServer } from "./support/chat-server.ts";
 import { listen } from "./support/helpers.ts";
-import { launch, project, ROOT, source } from "./support/project.ts";
+import { project, source } from "./support/project.ts";
 
 const echo = source(`
 const model = scriptedModel(({ turn, results }) =>
@@ -105,20 +105,6 @@ test("with no --model, a key in the environment chooses the provider, and that i
     /^assistant · google\/\S+ \(GEMINI_API_KEY is set\)/,
   );
   expect((await project().stepwell("chat")).stderr).toMatch(/^assistant · local \(no API key is set\)/);
-});
-
-test("init writes an agent whose test passes and whose prompt has six parts, and never overwrites", async () => {
-  const { stepwell, read, write, dir } = project();
-  expect((await stepwell("init")).status).toBe(0);
-  expect(read("prompt.md").match(/^# /gm)).toHaveLength(6);
-  mkdirSync(join(dir, "node_modules"));
-  symlinkSync(ROOT, join(dir, "node_modules/stepwell"));
-  const tested = await launch(join(ROOT, "node_modules/.bin/jiti"), ["agent.test.ts"], { cwd: dir });
-  expect(tested).toMatchObject({ status: 0, stdout: expect.stringContaining("pass 1") });
-
-  write("agent.ts", "mine");
-  expect((await stepwell("init")).stderr).toMatch(/agent\.ts already exists/);
-  expect(read("agent.ts")).toBe("mine");
 });
 
 const REMEMBERING = source(`

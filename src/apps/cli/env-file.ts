@@ -1,6 +1,8 @@
 // A folder's `.env` may be a stranger's, so it must neither run code nor redirect a secret that it did not supply.
 
+import { readFileSync, statSync } from "node:fs";
 import { parseEnv } from "node:util";
+import { messageOf } from "../../util/errors.ts";
 
 type Variables = Record<string, string | undefined>;
 
@@ -35,6 +37,22 @@ const SERVICES: { address: RegExp; secret: RegExp }[] = [
 export interface EnvFile {
   variables: Variables;
   warnings: string[];
+}
+
+/** The variables with which the command was started, before `.env` was added. */
+export const SHELL: Variables = { ...process.env };
+
+/** The variables that the current folder's `.env` adds to the shell's. It prints a warning for each that it ignores. */
+export function loadEnvFile(): Variables {
+  try {
+    // A folder of that name is usually a Python environment.
+    if (statSync(".env", { throwIfNoEntry: false })?.isDirectory() !== false) return {};
+    const { variables, warnings } = readEnvFile(readFileSync(".env", "utf8"), SHELL);
+    for (const warning of warnings) console.error(`warning: ${warning}`);
+    return variables;
+  } catch (cause) {
+    throw new Error(`.env cannot be loaded (${messageOf(cause)}). Fix it, or run from another folder.`, { cause });
+  }
 }
 
 /** Reads the text of a `.env` file. Throws if its store would get the shell's password. */

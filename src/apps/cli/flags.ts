@@ -64,6 +64,7 @@ export interface Flags {
   webhook?: string;
   temporal?: string;
   drain?: string;
+  install?: boolean;
   id?: string;
   cron?: string;
   timeZone?: string;

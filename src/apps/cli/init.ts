@@ -1,35 +1,74 @@
-import { constants, copyFileSync, existsSync, lstatSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { spawnSync } from "node:child_process";
+import { appendFileSync, existsSync, lstatSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { join, resolve } from "node:path";
+import { detect, resolveCommand } from "package-manager-detector";
 import { StepwellError } from "../../util/errors.ts";
 import { ownFile } from "../../util/files/package.ts";
-import { EXIT, quote } from "./flags.ts";
+import { EXIT, type Flags, quote } from "./flags.ts";
+import { planManifest } from "./init-manifest.ts";
 import { say } from "./terminal.ts";
 
-const FILES = ["agent.ts", "prompt.md", "agent.test.ts"];
+const template = (name: string) => readFileSync(ownFile(`templates/${name}`), "utf8");
 
-/** `stepwell init`. It writes all of its files or none, and never over another. */
-export async function init([folder = "."]: string[]): Promise<number> {
-  const taken = FILES.filter((name) => lstatSync(join(folder, name), { throwIfNoEntry: false }));
-  if (taken.length > 0) {
-    throw new StepwellError(
-      "init_conflict",
-      `${join(folder, taken[0] ?? "")} already exists, and nothing was written. Name a new folder: stepwell init my-agent`,
-    );
-  }
-  mkdirSync(folder, { recursive: true });
-  for (const name of FILES) copyFileSync(ownFile(`templates/${name}`), join(folder, name), constants.COPYFILE_EXCL);
-  const extras = {
-    "package.json": `${JSON.stringify({ private: true, type: "module", scripts: { test: "jiti agent.test.ts" } }, undefined, 2)}\n`,
-    ".gitignore": "node_modules/\n.stepwell/\n.env\n",
+/** `stepwell init`. It checks everything before it writes, and it never overwrites a file or a script. */
+export async function init([folder = "."]: string[], flags: Flags): Promise<number> {
+  const path = (name: string) => join(folder, name);
+  const manifest = planManifest(folder);
+  const hasTsconfig = existsSync(path("tsconfig.json"));
+  const files = {
+    "agent.ts": template("agent.ts"),
+    "prompt.md": template("prompt.md"),
+    // The project's own compiler settings may not allow an import that ends in .ts.
+    [manifest.testFile]: template("agent.test.ts").replace("./agent.ts", hasTsconfig ? "./agent.js" : "./agent.ts"),
+    "agent.eval.yaml": template("agent.eval.yaml"),
+    ...(manifest.isNewProject && !hasTsconfig && { "tsconfig.json": template("tsconfig.json") }),
   };
-  const added = Object.entries(extras).filter(([name]) => !existsSync(join(folder, name)));
-  for (const [name, text] of added) writeFileSync(join(folder, name), text, { flag: "wx" });
+  const taken = Object.keys(files).find((name) => lstatSync(path(name), { throwIfNoEntry: false }));
+  if (taken) {
+    const message = `${path(taken)} already exists, so nothing was written. Name a new folder: stepwell init my-agent`;
+    throw new StepwellError("init_conflict", message);
+  }
 
-  say(`Created ${[...FILES, ...added.map(([name]) => name)].join(", ")}. Next:`);
-  if (!/"type":\s*"module"/.test(readFileSync(join(folder, "package.json"), "utf8")))
-    say('  add "type": "module" to package.json');
-  if (folder !== ".") say(`  cd ${quote(folder)}`);
-  say('  npx stepwell run agent.ts "Where is order A-1001?"');
-  say("  npx jiti agent.test.ts      (the test; it needs stepwell installed in the project)");
-  return EXIT.done;
+  mkdirSync(folder, { recursive: true });
+  for (const [name, text] of Object.entries(files)) writeFileSync(path(name), text, { flag: "wx" });
+  writeFileSync(path("package.json"), manifest.text);
+  appendMissing(path(".gitignore"), ["node_modules/", ".stepwell/", ".env"], "\n");
+  appendMissing(path(".env.example"), template("env.example").trim().split("\n\n"), "\n\n");
+  say(`Wrote ${Object.keys(files).join(", ")}, and set up package.json, .gitignore and .env.example.`);
+
+  const manager = (await detect({ cwd: resolve(folder) }))?.agent ?? "npm";
+  const command = (...words: ["install"] | ["run", string]) => {
+    const { command, args } = resolveCommand(manager, words[0], words.slice(1)) ?? { command: manager, args: words };
+    return [command, ...args].join(" ");
+  };
+  const isInstalled = flags.install !== false && install(command("install"), folder);
+  const { dev, test, eval: evals } = manifest.scripts;
+  const steps = [
+    ...(folder === "." ? [] : [[`cd ${quote(folder)}`, ""]]),
+    ...(isInstalled ? [] : [[command("install"), "installs the dependencies"]]),
+    [command("run", test), "tests the agent, with no model"],
+    ["cp .env.example .env", "and add an API key; without one, a small local model is used"],
+    [command("run", dev), "opens the agent in Studio, and reloads it on save"],
+    [command("run", evals), "scores the agent on the model"],
+  ].filter(([words]) => !(words?.startsWith("cp ") && existsSync(path(".env"))));
+  say("\nNext:");
+  for (const [words = "", purpose] of steps) say(`  ${words.padEnd(24)} ${purpose}`.trimEnd());
+  return isInstalled || flags.install === false ? EXIT.done : EXIT.failed;
+}
+
+/** Adds to a file each entry whose last line it lacks. */
+function appendMissing(file: string, entries: string[], separator: string): void {
+  const text = existsSync(file) ? readFileSync(file, "utf8") : "";
+  const keyOf = (line = "") => line.trim().replace(/^\/|\/$|^# (?=\w+=)|=.*/g, "");
+  const present = new Set(text.split("\n").map(keyOf));
+  const missing = entries.filter((entry) => !present.has(keyOf(entry.split("\n").at(-1))));
+  if (missing.length > 0) appendFileSync(file, `${text && "\n"}${missing.join(separator)}\n`);
+}
+
+function install(command: string, folder: string): boolean {
+  say(`Running ${command}…`);
+  // The command holds no text of the user's. Windows needs a shell to start npm.
+  const { status } = spawnSync(command, { cwd: folder, shell: true, stdio: ["inherit", 2, 2] });
+  if (status !== 0) say(`"${command}" failed. The project's files are complete, so fix the cause and run it again.`);
+  return status === 0;
 }

@@ -1,7 +1,6 @@
 #!/usr/bin/env node
-import { readFileSync, statSync } from "node:fs";
 import { messageOf } from "../../util/errors.ts";
-import { readEnvFile } from "./env-file.ts";
+import { loadEnvFile } from "./env-file.ts";
 
 // A reader that closes the pipe early, such as `head`, is not an error.
 for (const stream of [process.stdout, process.stderr]) {
@@ -11,15 +10,10 @@ for (const stream of [process.stdout, process.stderr]) {
 }
 
 try {
-  // A folder of that name is usually a Python environment.
-  if (statSync(".env", { throwIfNoEntry: false })?.isDirectory() === false) {
-    const { variables, warnings } = readEnvFile(readFileSync(".env", "utf8"), process.env);
-    Object.assign(process.env, variables);
-    for (const warning of warnings) console.error(`warning: ${warning}`);
-  }
+  Object.assign(process.env, loadEnvFile());
 } catch (error) {
   // Going on could put runs in the wrong store.
-  console.error(`error: .env cannot be loaded (${messageOf(error)}). Fix it, or run from another folder.`);
+  console.error(`error: ${messageOf(error)}`);
   process.exit(1);
 }
 

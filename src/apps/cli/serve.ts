@@ -18,16 +18,29 @@ const viaTemporal = ({ scheduler }: ServerOptions) => (scheduler ? ", through Te
 
 /** `stepwell serve`. */
 export function serve([file]: string[], flags: Flags): Promise<number> {
+  return serveFile(file, flags, async (server, address, what) => {
+    const url = await server.listen(address);
+    say(`Serving ${what}. Studio is at ${url}, and the API at ${url}/v1.`);
+  });
+}
+
+/** Makes a server of an agent file, has `listen` put it on a port, and keeps it until `untilStop` resolves. */
+export function serveFile(
+  file: string | undefined,
+  flags: Flags,
+  listen: (server: Server, address: { port?: number; host: string }, what: string) => Promise<void>,
+  untilStop = signalled,
+): Promise<number> {
   checkStore(flags);
   return withAgents(file, flags, async (loaded) => {
     const options = optionsOf(file, flags, loaded, (run) => [describeRun(run)]);
     const { port, host, token } = addressOf(flags, Boolean(options.token || options.authenticate));
     const memory = options.memory ?? (await openMemory({ store: flags.store }));
     const own = { memory, ...(token && { token }), ...(flags.origin && { origins: flags.origin }) };
-    return untilStopped({ ...options, ...own }, async (server) => {
-      const url = await server.listen({ port, host });
-      say(`Serving ${namesOf(loaded)}${viaTemporal(options)}. Studio is at ${url}, and the API at ${url}/v1.`);
-    }).finally(() => memory === options.memory || memory.close());
+    const begin = (server: Server) => listen(server, { port, host }, `${namesOf(loaded)}${viaTemporal(options)}`);
+    return untilStopped({ ...options, ...own }, begin, untilStop).finally(
+      () => memory === options.memory || memory.close(),
+    );
   });
 }
 
@@ -96,7 +109,18 @@ function optionsOf(
   };
 }
 
-async function untilStopped(options: ServerOptions, begin: (server: Server) => Promise<void>): Promise<number> {
+async function signalled(): Promise<void> {
+  await stopRequested();
+  say(
+    "Waiting for running runs to pause or end. A second Ctrl-C stops at once, and another worker or the next start picks them up.",
+  );
+}
+
+async function untilStopped(
+  options: ServerOptions,
+  begin: (server: Server) => Promise<void>,
+  untilStop = signalled,
+): Promise<number> {
   let fail!: (error: unknown) => void;
   const failed = new Promise<{ error: unknown }>((resolve) => (fail = (error) => resolve({ error })));
   const onWorkerError = (error: unknown) => {
@@ -104,14 +128,11 @@ async function untilStopped(options: ServerOptions, begin: (server: Server) => P
     options.onWorkerError?.(error);
   };
   const server = await createServer({ ...options, onWorkerError });
-  const stopped = Promise.race([stopRequested(), failed]);
+  const stopped = Promise.race([untilStop(), failed]);
   try {
     await begin(server);
     const reason = await stopped;
     if (reason) throw reason.error;
-    say(
-      "Waiting for running runs to pause or end. A second Ctrl-C stops at once, and another worker or the next start picks them up.",
-    );
     const stopNow = () => {
       // Suspending runs needs the store, which may be unreachable.
       setTimeout(() => process.exit(EXIT.failed), 4000).unref();

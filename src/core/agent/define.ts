@@ -1,3 +1,4 @@
+import { channel } from "node:diagnostics_channel";
 import { readFileSync } from "node:fs";
 import { invalidOption, messageOf, StepwellError } from "../../util/errors.ts";
 import type { Json } from "../../util/json.ts";
@@ -204,6 +205,10 @@ function pinning({ pinned }: ContextOptions): Middleware[] {
   return [{ name: "pinned", beforeRun: async (ctx) => ({ pinned: [await factsFor(ctx)].flat().join("\n") }) }];
 }
 
+/** Announces each file of instructions that is read, so that `stepwell dev` can watch it. */
+export const instructionFiles: { publish(file: unknown): void; subscribe(listener: (file: unknown) => void): void } =
+  channel("stepwell:instructions-file");
+
 /** Reads a file now, so that a missing one is found when the program starts. */
 function loadInstructions(instructions: Instructions | undefined, owner: string): LoadedInstructions {
   if (instructions === undefined) return "";
@@ -212,6 +217,7 @@ function loadInstructions(instructions: Instructions | undefined, owner: string)
   if (file === undefined) {
     throw invalidOption(`The instructions of ${owner} must be text, a function or { file }.`, instructions);
   }
+  instructionFiles.publish(file);
   try {
     return decodeText(readFileSync(file)).trim();
   } catch (cause) {

@@ -18,12 +18,14 @@ export async function listenOn(
 ): Promise<Listener> {
   const { serve } = await import("@hono/node-server");
   const server = serve({ fetch, hostname: host, port, overrideGlobalObjects: false }) as Server;
+  return { url: await urlOnceListening(server, host, port), close: () => server.close().closeAllConnections() };
+}
+
+/** Waits for a server that was told to listen on `port` of `host`, and resolves to its address. */
+export async function urlOnceListening(server: Server, host: string, port: number): Promise<string> {
   await once(server, "listening").catch((cause) => {
-    const message = `It cannot listen on port ${port} of ${host} (${cause.code}). Choose another.`;
+    const message = `The server cannot listen on port ${port} of ${host} (${cause.code}). Choose another port.`;
     throw new StepwellError("port_unavailable", message, { cause });
   });
-  return {
-    url: `http://${host.includes(":") ? `[${host}]` : host}:${(server.address() as AddressInfo).port}`,
-    close: () => server.close().closeAllConnections(),
-  };
+  return `http://${host.includes(":") ? `[${host}]` : host}:${(server.address() as AddressInfo).port}`;
 }
