@@ -172,3 +172,14 @@ test("check creates no store for the memory that an agent file opens", async () 
   const { stdout, stderr } = await stepwell("check", "a.ts");
   expect([stdout + stderr, readdirSync(dir)]).toEqual([expect.stringContaining("no store"), ["a.ts"]]);
 });
+
+test("the deps of the file's server export reach a run, and the command that continues it", async () => {
+  const { stepwell, json } = project({
+    "a.ts": source(`
+const pay = tool({ needsApproval: true, execute: (_, { deps }) => deps.bank });
+export const server = { deps: () => ({ bank: "Paid." }) };
+export default agent({ model: scriptedModel(({ results }) => results[0] ?? call("pay")), tools: { pay } });`),
+  });
+  const { requests } = await json("run", "a.ts", "Go.");
+  expect((await stepwell("approve", requests[0].id)).stdout).toBe("Paid.\n");
+});

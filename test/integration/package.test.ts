@@ -27,15 +27,18 @@ describe.each(WAYS.filter(([name]) => name.includes(process.env.INSTALL_FROM ?? 
       expect((await stepwell("show", id, "--store", "runs.db")).stdout).toMatch(/approved by ops.*\n.*← Refunded A-17/);
     });
 
-    test("the agent that init writes passes its test", async () => {
-      await stepwell("init");
-      await here("npx", "--no", "jiti", "agent.test.ts");
+    test("it has its manual", () => expect(existsSync(join(dir, "node_modules/stepwell/docs/tutorial.md"))).toBe(true));
+
+    test("the project that init writes compiles and passes its test", async () => {
+      await stepwell("init", "desk");
+      await here("npm", "--prefix", "desk", "test");
+      await here("desk/node_modules/.bin/tsc", "--project", "desk");
     });
 
     // A minute of the model's time, which the second way to install would only repeat.
     if (locate === fromTarball)
-      test("and it answers on the local model", async () => {
-        expect((await stepwell("run", "agent.ts", "When will order A-1001 arrive?")).stdout).toContain("Friday");
+      test("and its eval on the local model", async () => {
+        await here("npm", "--prefix", "desk", "run", "eval");
       });
 
     test("it serves Studio", async () => {

@@ -3,7 +3,7 @@ import { chmodSync, copyFileSync, mkdirSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import manifest from "../../package.json" with { type: "json" };
-import { fromTarball, installed, PAGES, samplesOf } from "../support/installed.ts";
+import { fileNameOf, fromTarball, installed, PAGES, samplesOf } from "../support/installed.ts";
 import { launch, ROOT } from "../support/project.ts";
 import { freePort } from "../support/servers.js";
 
@@ -17,7 +17,7 @@ const { dir, here, stepwell } = installed(
   fromTarball,
   ...["openai", "@ag-ui/client", "@ai-sdk/anthropic", "@types/node", "typescript"].map(asTested),
   // The first brings the very version of `ai` that it needs.
-  ...["@ai-sdk/react@4", "next@16", "react@19", "react-dom@19", "@types/react@19"],
+  ...["@ai-sdk/react@4", "next@16", "react@19", "react-dom@19", "@types/react@19", "@types/react-dom@19"],
 );
 
 function write(name, content) {
@@ -26,13 +26,23 @@ function write(name, content) {
 }
 
 describe("the samples", () => {
-  const samples = PAGES.filter((page) => page !== NEXT).flatMap((page) =>
-    samplesOf(page).map((code, n) => [`${page.replace(/\W/g, "-")}-${n}.mts`, `${code}export {};`]),
+  const blocks = PAGES.filter((page) => page !== NEXT).flatMap((page) =>
+    samplesOf(page, "tsx?").map((code, n) => ({ page: page.replace(/\W/g, "-"), n, code, file: fileNameOf(code) })),
   );
+  const samples = blocks.flatMap(({ page, n, code, file }) =>
+    file ? [] : [[`${page}-${n}.mts`, `${code}export {};`]],
+  );
+  // The files of a guide import each other. Each is checked beside the latest version of the others.
+  const named = blocks.filter(({ file }) => file);
+  const guides = named.flatMap(({ page, n }) => {
+    const ofPage = named.filter((block) => block.page === page);
+    const latest = [...ofPage, ...ofPage.filter((block) => block.n <= n)];
+    return [...new Map(latest.map(({ file, code }) => [`${page}-${n}/${file}`, code]))];
+  });
   // A sample that names no model runs on the local one.
   beforeAll(() => stepwell("pull"));
   beforeAll(() => {
-    for (const [name, code] of samples) write(`samples/${name}`, code);
+    for (const [name, code] of [...samples, ...guides]) write(`samples/${name}`, code);
     for (const name of ["inference.ts", "doc-globals.d.ts", "doc-globals.js"])
       copyFileSync(join(ROOT, "test/fixtures", name), join(dir, "samples", name.replace(/js$/, "mjs")));
     write("lamp.png", Buffer.from("89504e470d0a1a0a", "hex"));
@@ -47,6 +57,12 @@ describe("the samples", () => {
     const files = ["inference.ts", "doc-globals.d.ts", ...samples.map(([name]) => name)];
     await tsc("--skipLibCheck", "--types", "node", ...files.map((name) => `samples/${name}`));
     expect(samples.length).toBeGreaterThan(50);
+  });
+
+  test("of the guides compile, with nothing but their own imports", async () => {
+    const flags = ["--skipLibCheck", "--types", "node", "--allowImportingTsExtensions", "--jsx", "react-jsx"];
+    await tsc(...flags, ...guides.map(([name]) => `samples/${name}`));
+    expect(guides.length).toBeGreaterThan(5);
   });
 
   test("of sandboxed scripts parse", () => {

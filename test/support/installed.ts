@@ -14,6 +14,9 @@ export const samplesOf = (page, languages = "ts") =>
     ([, code]) => code,
   );
 
+/** The name that a block's first line gives it, as in `// agent.ts`. */
+export const fileNameOf = (code) => /^(?:\/\/|#) ([\w./-]+\.\w+)\n/.exec(code)?.[1];
+
 async function succeed(cwd, command, ...args) {
   const result = await launch(command, args, { cwd, env: { NEXT_TELEMETRY_DISABLED: "1" } });
   expect(result.status, result.stdout + result.stderr).toBe(0);

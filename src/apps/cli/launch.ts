@@ -57,8 +57,8 @@ export interface Loaded {
   observers: Observer[];
   /** The model that `--model` names. */
   model: Model | undefined;
-  /** The `model` and the `budgets` of the file's `server` export, with `--model` in the first. Every command runs under them. */
-  accounting: Pick<RuntimeOptions, "model" | "budgets">;
+  /** The `model`, `budgets` and `deps` of the file's `server` export, with `--model` in the first. Every command uses them. */
+  accounting: Pick<RuntimeOptions, "model" | "budgets" | "deps">;
   launch: Launch;
   /** Calls back with the events of every run that this process executes. Returns a function that stops that. */
   watchEvents(listener: (event: RunEvent) => void): () => void;
@@ -103,8 +103,12 @@ export async function withAgentsOf<T>(
     throw new StepwellError("eval_run", 'It is an eval, which goes on when its "stepwell eval" command is repeated.');
   if (header.operator || header.rewind)
     throw usage(`No agent has made that run, so it has no code to execute. ${oneLine(labelOf(header), 200)}.`);
-  if (header.hasDeps)
-    throw new StepwellError("deps_missing", "The run needs deps, which only its program has. Resume it from there.");
+  const depsMissing = () =>
+    new StepwellError(
+      "deps_missing",
+      "The run needs deps. Resume it in the program that has them, or add a deps function to the agent file's server export.",
+    );
+  if (header.hasDeps && !recorded && !flags.agent) throw depsMissing();
   if (!recorded && !flags.agent) {
     throw new StepwellError(
       "agent_file_missing",
@@ -134,7 +138,10 @@ export async function withAgentsOf<T>(
     concurrency: recorded?.concurrency,
     cwd,
   };
-  return useRuntime(store, await prepare(launch, { ...flags, store: path, name: header.agent }, true), use);
+  const prepared = await prepare(launch, { ...flags, store: path, name: header.agent }, true);
+  return useRuntime(store, prepared, (loaded) =>
+    header.hasDeps && !loaded.accounting.deps ? Promise.reject(depsMissing()) : use(loaded),
+  );
 }
 
 type Prepared = Omit<Loaded, "runtime" | "store" | "batches" | "observers" | "watchEvents"> & { servers: Mcp[] };
@@ -213,6 +220,7 @@ async function prepare(launch: Launch, { store, name, isOffline }: Flags, mayBeM
         ? (request) => choose({ ...request, model: override ?? request.model })
         : (override ?? choose),
     budgets: exported.budgets,
+    deps: exported.deps,
   };
   // A function decides for each request.
   const used =
