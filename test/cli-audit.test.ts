@@ -42,7 +42,7 @@ test("the trail as JSON Lines is the library's, for one tenant and from a time o
 });
 
 test.each([
-  [["--since", "03/04/2030"], "--since is a date"],
+  [["--since", "03/04/2030"], "--since must be a date"],
   [["--format", "xml"], "csv or jsonl"],
   [["--tenant", ""], "tenantId must be text"],
   [[], "There is no store"],

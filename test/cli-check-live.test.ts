@@ -51,8 +51,8 @@ test("a refusal fails the check, and a model that does not call only with --stri
 
 test.each([
   [["--live"], 1, /✗ reply .*Set ANTHROPIC_API_KEY/],
-  [["--live", "--max-usd", "0"], 2, /dollars above 0/],
-  [["--max-usd", "1"], 2, /go with --live/],
+  [["--live", "--max-usd", "0"], 2, /dollar amount above 0/],
+  [["--max-usd", "1"], 2, /can only be used with --live/],
 ])("check %j ends with %d", async (flags, wanted, message) => {
   const { status, stdout, stderr } = await project({ "agent.ts": AGENT }).stepwell("check", ...flags);
   expect([status, stdout + stderr]).toEqual([wanted, expect.stringMatching(message)]);

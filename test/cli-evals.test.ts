@@ -134,7 +134,7 @@ test.each([
   [["eval", "bfcl", "--data", "."], /has no file such as BFCL/],
   [["eval", "agent.ts"], /must be suite/],
   [["eval", "none.csv"], /no such file/],
-  [["eval", "a.csv", "--report", "a.pdf"], /A report ends in/],
+  [["eval", "a.csv", "--report", "a.pdf"], /report file must end in/],
   [["eval", "a.csv", "--baseline", "a.csv"], /cannot be the baseline/],
   [["eval", "a.csv", "--report", "own.json"], /exists, and is no report/],
   [["check", "--store", "typo.db"], /no store at typo.db/],

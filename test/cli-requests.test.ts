@@ -123,7 +123,9 @@ test("signal continues the run that waits for it, and show tells of a payload th
       run: (_, ctx) => ctx.waitForSignal("confirm", { name: "bank 1", schema: { type: "object" } }) });`),
   });
   expect(await stepwell("signal", "bank 1")).toMatchObject({ status: 2, stderr: expect.stringContaining("no store") });
-  expect((await stepwell("run", "a.ts", "Go.")).stderr).toContain("It waits for a signal: stepwell signal 'bank 1'");
+  expect((await stepwell("run", "a.ts", "Go.")).stderr).toContain(
+    "The run is waiting for a signal: stepwell signal 'bank 1'",
+  );
   expect((await stepwell("signal", "bank 1", "paid", "--key", "d1")).status).toBe(3);
   const run = await json("signal", "bank 1", '{"paid":5}', "--key", "d1");
   expect(run).toMatchObject({ status: "done", output: { paid: 5 } });

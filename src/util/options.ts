@@ -20,5 +20,5 @@ export function withPrompts<P extends object>(defaults: P, given: Partial<P> | u
 /** A page's `limit` as a whole number. */
 export function pageSize(limit: number): number {
   if (limit >= 0) return Math.min(Math.floor(limit), Number.MAX_SAFE_INTEGER);
-  throw invalidOption(`A limit is a number from 0, not ${limit}.`, limit);
+  throw invalidOption(`A limit must be a number of at least 0, not ${limit}.`, limit);
 }

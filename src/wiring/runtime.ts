@@ -90,18 +90,18 @@ export async function openRuntime(
   const onError = options.onError ?? warn;
   const ttl = lease === undefined ? undefined : toMillis(lease, "lease");
   if (ttl !== undefined && (ttl < 30 || ttl > 86_400_000))
-    throw invalidOption("A lease lasts from 30 ms to a day.", lease);
+    throw invalidOption("A runtime's lease must be from 30 ms to a day.", lease);
   if (deps !== undefined && typeof deps !== "function") {
-    throw invalidOption("A runtime's deps is a function, such as deps: () => ({ db }).");
+    throw invalidOption("A runtime's deps must be a function, such as deps: () => ({ db }).");
   }
   if (budgets !== undefined && typeof budgets !== "function")
     throw invalidOption(
-      'A runtime\'s budgets is a function, such as ({ tenantId }) => [{ key: tenantId, usd: 500, per: "month" }].',
+      'A runtime\'s budgets must be a function, such as ({ tenantId }) => [{ key: tenantId, usd: 500, per: "month" }].',
     );
   if (onRequest !== undefined && typeof onRequest !== "function")
-    throw invalidOption("A runtime's onRequest is a function.");
+    throw invalidOption("A runtime's onRequest must be a function.");
   if (!Array.isArray(observers) || observers.some((each) => typeof each?.onRest !== "function"))
-    throw invalidOption("A runtime's observers are a list, as in observers: [await otel()].");
+    throw invalidOption("A runtime's observers must be a list, as in observers: [await otel()].");
   const agents = register(options.agents ?? []);
   const onEvent = options.onEvent && guarded(withoutAccount(options.onEvent), onError);
   const store = await openStore(given);

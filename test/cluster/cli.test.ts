@@ -75,7 +75,7 @@ test("runs that no worker picks up are reported, once for each agent", async () 
   const { server, send, stepwell, env } = await deployed();
   const start = (agent) => send("/runs", { agent, input: "Go." });
   const [{ id }] = [await start("desk"), await start("desk"), await start("killer")];
-  expect((await stepwell("show", id, env)).stderr).toContain("It waits for a worker");
+  expect((await stepwell("show", id, env)).stderr).toContain("The run is waiting for a free worker");
   await until(() => expect(server.output.stderr).toContain('knows "killer"'));
   expect(server.output.stderr.match(/No worker has picked up run \w+/g)).toEqual([
     expect.stringContaining(id),
@@ -256,8 +256,8 @@ test("a copy whose commit is not answered leaves the file retired, and is found 
   const { id } = await json("run", "a.ts", "Go.");
   await open({ store: relay.url });
   relay.cutAfter = "COMMIT\0";
-  expect((await stepwell("store", "copy", relay.url)).stderr).toContain("did not say whether it kept the copy");
-  expect((await stepwell("store", "copy", relay.url)).stderr).toContain("use it as it is");
+  expect((await stepwell("store", "copy", relay.url)).stderr).toContain("did not confirm that the copy was committed");
+  expect((await stepwell("store", "copy", relay.url)).stderr).toContain("use the target as it is");
   expect((await stepwell("cancel", id)).stderr).toContain("has moved to");
   expect(await json("runs", "--store", relay.url)).toMatchObject([{ id, status: "paused" }]);
 });

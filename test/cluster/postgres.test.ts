@@ -71,7 +71,7 @@ describe("opening", () => {
     await sql(newer, `UPDATE ${schemaOf(newer)}.parts SET version = 99`);
     await sql(foreign, `CREATE SCHEMA ${schemaOf(foreign)}; CREATE TABLE ${schemaOf(foreign)}.parts (sku text)`);
     await expect(createRuntime({ store: newer })).rejects.toMatchObject({ code: "store_too_new" });
-    await expect(createRuntime({ store: foreign })).rejects.toThrow("is not Stepwell's, and was not changed");
+    await expect(createRuntime({ store: foreign })).rejects.toThrow("does not belong to Stepwell, and was not changed");
   });
 
   test("a wrong URL, password or address gets one line at once, with no secret in it", async () => {
@@ -82,11 +82,11 @@ describe("opening", () => {
       [`postgres://postgres@${host}/postgres`]: "did not accept the user and password",
       [`postgres://postgres:for-tests@${host}/nowhere`]: "has no such database",
       [`postgres://postgres:hunter2@127.0.0.1:${await freePort()}/postgres`]: "cannot be reached",
-      [`postgres://postgres:hunter2@${host}/postgres?sslmode=verify-full`]: "could not agree on TLS",
+      [`postgres://postgres:hunter2@${host}/postgres?sslmode=verify-full`]: "failed the TLS handshake",
       [`postgres://postgres:hunter2#x@${host}/postgres`]: "percent-encoded",
       "postgres://app:p@hunter2?x@127.0.0.1/postgres": "percent-encoded",
       [`postgres://postgres:12/hunter2@${host}/postgres`]: "percent-encoded",
-      [`postgres://postgres:hunter2@${host}/postgres?schema=a"b`]: "schema is up to 63",
+      [`postgres://postgres:hunter2@${host}/postgres?schema=a"b`]: "must have at most 63 characters",
       "postgres://postgres:hunter2@127.0.0.1:port/postgres": "cannot be read",
       "postgres:/postgres:hunter2@127.0.0.1/postgres": "a postgres:// URL",
       "host=127.0.0.1 password=hunter2": "a postgres:// URL",

@@ -61,7 +61,7 @@ test("a wrong address, namespace, key or certificate gets one line, with no secr
     [{ address: guarded.address, apiKey }, "its certificate"],
     [{ address: guarded.address }, "whether it needs TLS"],
     [{ address: "https://user:hunter2@127.0.0.1" }, "a host and a port"],
-    [{ address, tls: { key: "hunter2" } }, "needs its key, and a key its certificate"],
+    [{ address, tls: { key: "hunter2" } }, "certificate and its key must be given together"],
     [{ address, tls: { cert: "nonsense", key: "hunter2" } }, "its certificate"],
   ];
   for (const [options, cause] of causes) {

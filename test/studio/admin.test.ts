@@ -143,7 +143,7 @@ test("schedules are searched and removed", async () => {
   await expect.poll(async () => (await cells(page, "Schedules")).length).toBe(1);
   page.once("dialog", (dialog) => dialog.accept());
   await page.press("Remove");
-  await page.see("No such schedules");
+  await page.see("No matching schedules");
   expect(await studio.runtime.schedules({ tenantId: "acme" })).toHaveLength(59);
 });
 

@@ -119,7 +119,7 @@ test("a failed reply is retried, and a message with a file is edited and regener
   const page = await studio.open("user-edit", "chat/echo");
   const attach = (name, buffer) => page.getByLabel("Attach").setInputFiles({ name, mimeType: "text/plain", buffer });
   await attach("big.txt", Buffer.alloc(2e6, "a"));
-  await send(page, "Oslo", "This server takes files of 767 KB");
+  await send(page, "Oslo", "may total at most 767 KB");
   await page.press("Remove big.txt");
   await attach("route.txt", Buffer.from("By train"));
   isDown = true;

@@ -104,8 +104,8 @@ test("each way in which a request ends has its own words, and only a success is 
       "soft: It has expired, and was denied. The call was not made.",
     ]);
   await page.auditAll("inbox-outcomes");
-  await page.press("Clear what is decided");
-  await page.see("No such requests");
+  await page.press("Clear decided requests");
+  await page.see("No matching requests");
 });
 
 test("of two people who deny at once, the second is told so, and keeps their reason", async () => {
@@ -123,7 +123,7 @@ test("of two people who deny at once, the second is told so, and keeps their rea
   await expect.poll(async () => (await told()).flat()).toEqual([expect.stringContaining("was not recorded")]);
   studio.before = undefined;
   const second = (await told()).findIndex(({ length }) => length > 0);
-  await pages[second].see(`Nor was your reason: “Reason ${second}”`);
+  await pages[second].see(`Your reason was not recorded either: “Reason ${second}”`);
   for (const page of pages) await page.see(`Denied by ${["max (Reason 1)", "mia (Reason 0)"][second]}.`);
 });
 

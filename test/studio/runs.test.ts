@@ -129,7 +129,7 @@ test("a graph's nodes follow a failure, a retry and a cancellation, and no edge 
 
 test.each([
   ["stuck", "Trying again would end the same way"],
-  ["saga", "Its steps have been undone"],
+  ["saga", "This run's steps have been undone"],
 ])("a run of %s that cannot go on says so, with its error in view above a long input", async (name, why) => {
   const page = await studio.open("admin", `runs/${(await start(name, "A line\n".repeat(300))).id}`);
   await page.see(why);

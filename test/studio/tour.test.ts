@@ -91,7 +91,7 @@ test("a chat goes on while calls are pending, and shows reports, reminders and a
   await inbox.see("Needs an operator");
   await inbox.audit("inbox-escalation");
   await inbox.press("Take over");
-  await inbox.see("You have this conversation");
+  await inbox.see("You have taken over this conversation");
   const [{ threadId }] = await server.runtime.runs();
   expect(await server.runtime.takeover(threadId)).toMatchObject({ status: "taken-over" });
   await page.see("An operator has taken over");

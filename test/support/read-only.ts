@@ -19,7 +19,7 @@ export const READ_ONLY_COMMANDS = [
   ["show frozen0002 --export", 0, /run-created.*paid A/s],
   ["inbox", 0, /approval · desk.*question · desk.*limit · capped.*in doubt · desk/s],
   ["replay frozen0002 --agent desk.ts", 0, /the same · run frozen0002 · 2 recorded turns/],
-  ["check desk.ts", 0, /Open runs · 10 tried on this code.*0 stranded/s],
+  ["check desk.ts", 0, /Open runs · 10 checked against this code.*0 stranded/s],
   // An eval stores its own run, so it only stays a reader if it finds no past run.
   ["eval runs --agent desk.ts --name capped", 2, /has no finished run of capped/],
   ["memory", 0, /Lives in 東京/],

@@ -16,9 +16,13 @@ export function localModel(name: string, options: { window?: number } = {}): Lan
   const source = parseSource(name);
   const { window = DEFAULT_WINDOW } = options;
   if (!Number.isInteger(window) || window < 1) {
-    throw new StepwellError("model_invalid", `A window is a number of tokens, such as 8192, not ${window}.`, {
-      value: window,
-    });
+    throw new StepwellError(
+      "model_invalid",
+      `The window setting must be a number of tokens, such as 8192, not ${window}.`,
+      {
+        value: window,
+      },
+    );
   }
   return {
     specificationVersion: "v3",

@@ -131,7 +131,11 @@ async function run(
 function warningsFor(loaded: Loaded, call: LocalCallOptions, request: Request): SharedV3Warning[] {
   const warnings = [...request.warnings];
   if (hasAttachments(call.prompt)) {
-    warnings.push({ type: "unsupported", feature: "files", details: "A local model is told only a file's name." });
+    warnings.push({
+      type: "unsupported",
+      feature: "files",
+      details: "A local model cannot read files. It receives only the file's name.",
+    });
   }
   if (request.tools.length > 0 && !loaded.template.supportsTools) {
     const details = "Tools are offered in SmolLM3's format. Calls will be well formed, but may be poorly chosen.";

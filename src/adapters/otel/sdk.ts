@@ -23,7 +23,7 @@ function protocolOf(signal: "TRACES" | "METRICS"): string | undefined {
   const protocol = env[`OTEL_EXPORTER_OTLP_${signal}_PROTOCOL`] || env.OTEL_EXPORTER_OTLP_PROTOCOL || "http/protobuf";
   if (protocol === "http/protobuf" || protocol === "http/json") return protocol;
   throw invalidOption(
-    `OTLP is sent as http/protobuf or http/json, and not as ${protocol}. A collector takes those on port 4318.`,
+    `The OTLP protocol must be http/protobuf or http/json, not ${protocol}. Collectors accept both on port 4318.`,
     protocol,
   );
 }

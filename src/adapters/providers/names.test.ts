@@ -154,16 +154,16 @@ test.each([
   ["gpt-6-luna", {}, /Use "local", "openai\/<id>"/],
   ["openai/", {}, /no model "openai\/"\. Use/],
   ["constructor/x", {}, /no model/],
-  ["small", { baseUrl: "localhost:8080" }, /starts with http/],
+  ["small", { baseUrl: "localhost:8080" }, /must start with http/],
   ["small", { baseUrl: "http://me:secret@box.test/v1" }, /^(?!.*secret).*apiKey/],
   ["openai/gpt-6-luna", { baseURL: "http://box.test/v1" }, /Did you mean "baseUrl"\?/],
   ["openai/gpt-6-luna", { outputMode: "json" }, /native, tool, separate/],
   ["openai/gpt-6-luna", { retries: -1 }, /whole number from 0/],
   ["openai/gpt-6-luna", { timeout: "soon" }, /such as "30s"/],
-  ["openai/gpt-6-luna", { price: { input: 1 } }, /A price is/],
+  ["openai/gpt-6-luna", { price: { input: 1 } }, /A price must be/],
   [scriptedModel([]), { baseUrl: "http://box.test/v1" }, /given by name/],
   [{ ...scriptedModel([]), specificationVersion: "v2" }, {}, /Upgrade its provider package/],
-  [undefined, {}, /A model is a name/],
+  [undefined, {}, /A model must be a name/],
 ])("refuses at once a model that cannot work (%#)", (source, settings, problem) => {
   expect(() => model(source, settings)).toThrow(problem);
 });

@@ -70,7 +70,7 @@ export function embedder(source: EmbedderSource | undefined): EmbeddingModel | u
   if (source === "local") return localEmbedder;
   if (source === undefined || typeof source?.doEmbed === "function") return source;
   const message =
-    'An embedder is "local", or an AI SDK embedding model such as openai.embedding("text-embedding-3-small").';
+    'An embedder must be "local" or an AI SDK embedding model such as openai.embedding("text-embedding-3-small").';
   throw invalidOption(message, source);
 }
 
@@ -95,7 +95,8 @@ function checkNames(settings: ModelSettings): void {
 
 function fromProvider(provider: LanguageModel, { baseUrl, apiKey }: ModelSettings): Loader {
   if (baseUrl !== undefined || apiKey !== undefined) {
-    const message = "baseUrl and apiKey are for a model given by name. A provider object gets them when it is created.";
+    const message =
+      "baseUrl and apiKey apply only to a model given by name. For a provider object, pass them when you create the provider.";
     throw invalidOption(message);
   }
   return { name: `${provider.provider.split(".")[0]}/${provider.modelId}`, load: async () => provider };
@@ -167,14 +168,14 @@ function ollamaUrl(): string {
 /** The errors leave the address out, since it may hold a password. */
 function checkUrl(url: string, what: string): string {
   if (!isHttpUrl(url)) {
-    const message = `${what} starts with http:// or https://, as in "http://127.0.0.1:8080/v1".`;
+    const message = `${what} must start with http:// or https://, as in "http://127.0.0.1:8080/v1".`;
     throw new StepwellError("model_invalid", message);
   }
   const { username, password } = new URL(url);
   if (!username && !password) return url;
   throw new StepwellError(
     "model_invalid",
-    `${what} cannot hold a user or a password. Use the apiKey or headers setting.`,
+    `${what} must not contain a user name or a password. Use the apiKey or headers setting.`,
   );
 }
 
@@ -190,6 +191,9 @@ export function runtimeModel(
     const chosen = await given(request);
     // A lookup that has missed must not put a tenant on the platform's key.
     if (chosen) return model(chosen);
-    throw new StepwellError("model_invalid", "It returned no model. To keep the one that it is given, return that.");
+    throw new StepwellError(
+      "model_invalid",
+      "The model function returned no model. To keep the default, return the model that the function receives.",
+    );
   };
 }

@@ -26,7 +26,7 @@ export function* assignTenant(dialect: Dialect, tenantId: string): Work<Assigned
   const [tenant, suffix] = [tenantColumn(tenantId), tenantSuffix(tenantId)];
   const twins = "SELECT id FROM schedules WHERE tenant = '' AND id IN (SELECT id FROM schedules WHERE tenant = ?)";
   for (const { id } of yield* all<{ id: string }>(twins, tenant)) {
-    const message = `The schedule ${id} exists with the tenant and without one. Remove one of the two; nothing was changed.`;
+    const message = `The schedule ${id} exists both in the tenant and without a tenant. Remove one of the two; nothing was changed.`;
     throw new StepwellError("store_conflict", message);
   }
 

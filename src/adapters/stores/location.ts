@@ -34,7 +34,7 @@ export function pathOf(location: unknown): string {
   // The value is left out, since a URL may hold a password.
   throw new StepwellError(
     "store_invalid",
-    'A store is the path of a SQLite file, ":memory:", a postgres:// URL or a pool of pg.',
+    'A store must be the path of a SQLite file, ":memory:", a postgres:// URL or a pg Pool.',
   );
 }
 

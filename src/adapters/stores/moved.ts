@@ -33,7 +33,7 @@ export class MovedMark {
   readonly check = (): void => {
     const { target } = this;
     if (target === undefined) return;
-    const message = `The store ${this.#store} has moved to ${target}, and takes no writes. Set STEPWELL_STORE to the new one. To give that up instead, delete ${this.#file}.`;
+    const message = `The store ${this.#store} has moved to ${target}, and is now read-only. Set STEPWELL_STORE to the new store. To keep using the old store instead, delete ${this.#file}.`;
     throw new StepwellError("store_moved", message, { value: this.#store });
   };
 }

@@ -18,9 +18,9 @@ export function explain(error: unknown, { address, namespace, apiKey, tls }: Set
   // These are gRPC's statuses.
   const [code, advice] =
     root.code === 7 || root.code === 16
-      ? ["scheduler_refused", `turned us away (${reason}). Check the API key and the namespace`]
+      ? ["scheduler_refused", `refused access (${reason}). Check the API key and the namespace`]
       : root.code === 5
-        ? ["scheduler_refused", `has no namespace "${namespace}". Create it, or name another`]
+        ? ["scheduler_refused", `has no namespace "${namespace}". Create it, or choose another namespace`]
         : ["scheduler_unavailable", `cannot be reached (${reason}). ${hint}`];
   return new StepwellError(code, `Temporal at ${address} ${advice}.`, { value: address });
 }

@@ -23,14 +23,14 @@ export function settingsOf(options: TemporalOptions, env = process.env): Setting
   const [, host, port = "7233"] = ADDRESS.exec(address) ?? [];
   // The values are left out, since either may be a secret.
   if (!host || Number(port) > 65_535)
-    throw invalidOption("Temporal's address is a host and a port, as in localhost:7233.");
+    throw invalidOption("Temporal's address must be a host and a port, as in localhost:7233.");
   const apiKey = (options.apiKey ?? env.TEMPORAL_API_KEY)?.trim() || undefined;
-  if (apiKey && /[^!-~]/.test(apiKey)) throw invalidOption("Temporal's API key has a space or a sign that no key has.");
+  if (apiKey && /[^!-~]/.test(apiKey))
+    throw invalidOption("Temporal's API key contains a space or another invalid character. Copy the key again.");
   const tls = options.tls ?? tlsOf(env) ?? apiKey !== undefined;
   const { ca, cert, key, serverName } = typeof tls === "object" ? tls : {};
   if (typeof tls !== "boolean") checkOptions(tls, ["ca", "cert", "key", "serverName"], "Temporal's tls");
-  if (!cert !== !key)
-    throw invalidOption("A client certificate for Temporal needs its key, and a key its certificate.");
+  if (!cert !== !key) throw invalidOption("Temporal's client certificate and its key must be given together.");
   return {
     address: `${host}:${port}`,
     namespace,

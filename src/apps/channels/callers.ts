@@ -12,7 +12,7 @@ export type NamedCaller = Caller & { userId: string };
 /** A caller from the application's code, checked. `source` names that code in an error. */
 export function readNamedCaller(given: Caller, source: string): NamedCaller {
   if (typeof given?.userId !== "string" || !given.userId)
-    throw invalidOption(`${source} must give a caller with a userId.`);
+    throw invalidOption(`${source} must return a caller with a userId.`);
   try {
     return readCaller(given) as NamedCaller;
   } catch (error) {

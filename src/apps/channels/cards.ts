@@ -112,7 +112,7 @@ async function blank(context: ChatContext, post: Post): Promise<void> {
   } catch (cause) {
     // Otherwise a workspace that has removed the app would fail every later deletion.
     if (Date.now() - (await tables.noteFailure(post)) < PATIENCE) throw cause;
-    const text = `The card ${post.message ?? "of a deleted request"} in ${post.conversation} could not be blanked. Delete it by hand. ${messageOf(cause)}`;
+    const text = `The card ${post.message ?? "of a deleted request"} in ${post.conversation} could not be cleared. Delete it by hand. ${messageOf(cause)}`;
     onError(new StepwellError("channel_failed", text, { cause }));
   }
   await tables.remove(post);

@@ -71,7 +71,7 @@ export class Inbound {
     const { tables, options } = this.#context;
     const caller = await this.#identify(from);
     if (!caller) return isAddressed ? "You may not use this app." : undefined;
-    const notice = hasFiles ? "Attachments are not read. Paste their text in a message." : undefined;
+    const notice = hasFiles ? "This app cannot read attachments. Paste their text in a message." : undefined;
     if (!text.trim()) return notice ?? (isAddressed ? "Write your message after the app's name." : undefined);
     // An admin writes as any other user.
     const { tenantId, userId, data } = caller;

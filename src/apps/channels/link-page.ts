@@ -86,6 +86,6 @@ ${input === undefined ? "" : html`<pre>${input}</pre>`}
 <dl>${facts.map(([label, value]) => html`<dt>${label}</dt><dd>${value}</dd>`)}</dl>
 <p class="status">${view.status}</p>
 ${choices.deny ? form : ""}
-<footer>This link is for ${approver}. Whoever has it can decide in that name, so do not forward it.</footer>`,
+<footer>This link is for ${approver}. Anyone who has the link can decide as that person, so do not forward it.</footer>`,
   );
 }

@@ -110,7 +110,7 @@ test("a link gives no more than its approver's rights", async () => {
         html: expect.not.stringContaining("amount"),
       });
   const roleless = await links.create(request, approver("cal", { roles: [] }));
-  expect(await visit(roleless, APPROVE)).toMatchObject(page(403, "takes the role"));
+  expect(await visit(roleless, APPROVE)).toMatchObject(page(403, "requires the role"));
   expect(await runtime.decisions()).toEqual([]);
 });
 
@@ -142,7 +142,9 @@ test("bad options are refused", async () => {
   for (const bad of [{ secret: "short" }, { url: "agents.example" }, { expiresIn: "1 year" }, { expiresIn: "31d" }])
     expect(() => approvalLinks({ ...OPTIONS, ...bad })).toThrow(expect.objectContaining({ code: "invalid_option" }));
   const request = { id: "abc", kind: "approval" };
-  await expect(links.create({ ...request, kind: "question" }, approver("amy"))).rejects.toThrow("put to the user");
+  await expect(links.create({ ...request, kind: "question" }, approver("amy"))).rejects.toThrow(
+    "cannot be created for a question",
+  );
   await expect(links.create(request, { admin: true })).rejects.toThrow("with a userId");
   await expect(links.create(request, approver("amy", { data: "x".repeat(3000) }))).rejects.toThrow("less data");
 });

@@ -61,9 +61,12 @@ export function approvalLinks(options: LinkOptions): ApprovalLinks {
   const { secret, url, name = "links" } = options;
   checkName(name);
   if (typeof secret !== "string" || secret.length < 32)
-    throw invalidOption("Links need a secret of at least 32 random characters.");
+    throw invalidOption("approvalLinks() needs a secret of at least 32 random characters.");
   if (!isHttpUrl(url) || /[?#]/.test(url))
-    throw invalidOption('The url of links is the server\'s address, such as "https://agents.example.com".', url);
+    throw invalidOption(
+      'The url of approvalLinks() must be the server\'s address, such as "https://agents.example.com".',
+      url,
+    );
   const usualAge = ageOf(options.expiresIn ?? "1d");
   const key = new Uint8Array(hkdfSync("sha256", secret, "", `stepwell ${name}`, 32));
 
@@ -72,7 +75,9 @@ export function approvalLinks(options: LinkOptions): ApprovalLinks {
     async create(request, approver, given = {}) {
       checkOptions(given, ["expiresIn"], "a link");
       if (typeof request?.id !== "string" || !isForApprovers(request))
-        throw invalidOption("A link is for a request that an approver decides, and a question is put to the user.");
+        throw invalidOption(
+          "A link cannot be created for a question, because the user answers it. Links are for requests that an approver decides.",
+        );
       const age = given.expiresIn === undefined ? usualAge : ageOf(given.expiresIn);
       const claims = { jti: randomUUID(), sub: request.id, caller: readNamedCaller(approver, "A call of create()") };
       const { EncryptJWT } = await import("jose");
@@ -82,7 +87,9 @@ export function approvalLinks(options: LinkOptions): ApprovalLinks {
         .setExpirationTime(Math.ceil((Date.now() + age) / 1000))
         .encrypt(key);
       if (token.length > MAX.token)
-        throw invalidOption(`A link may have ${MAX.token} characters. Give its approver less data or fewer roles.`);
+        throw invalidOption(
+          `A link may have at most ${MAX.token} characters. Give its approver less data or fewer roles.`,
+        );
       return `${url.replace(/\/+$/, "")}/channels/${name}/${token}`;
     },
     connect: async (host) => pages(key, host),
@@ -92,7 +99,7 @@ export function approvalLinks(options: LinkOptions): ApprovalLinks {
 function ageOf(expiresIn: Duration): number {
   const age = toMillis(expiresIn, "A link's expiresIn");
   if (age > 0 && age <= MAX.age) return age;
-  throw invalidOption("A link lasts up to 30 days.", expiresIn);
+  throw invalidOption("A link's expiresIn must be at most 30 days.", expiresIn);
 }
 
 async function readToken(token: string, key: Uint8Array): Promise<Claims | "expired" | "invalid"> {
@@ -126,7 +133,7 @@ function pages(key: Uint8Array, { store, ready, onError }: ChannelHost): Connect
     const { request } = await decidable(session, requestId);
     const events = await eventsOfRun(session.store, request.runId);
     if (isUsed(events, claims))
-      return noticePage(410, "This link has been used", "Your decision is recorded. Each link makes one decision.");
+      return noticePage(410, "This link has been used", "Your decision is recorded. A link can be used only once.");
     const view = viewOf(events, requestId);
     if (!view) return unavailable();
     const approver = caller.userId;
@@ -162,7 +169,11 @@ function pages(key: Uint8Array, { store, ready, onError }: ChannelHost): Connect
     async handle(request, token) {
       const claims = await readToken(token, key);
       if (claims === "invalid")
-        return noticePage(403, "This link is not valid", "Check that you have opened all of it, or ask for a new one.");
+        return noticePage(
+          403,
+          "This link is not valid",
+          "Check that you have copied the whole link, or ask for a new one.",
+        );
       if (claims === "expired") return noticePage(410, "This link has expired", "Ask for a new one.");
       try {
         if (request.method !== "POST") return await answer(claims, undefined);
@@ -174,11 +185,19 @@ function pages(key: Uint8Array, { store, ready, onError }: ChannelHost): Connect
         if (status === 404) return unavailable();
         if (status < 500) return noticePage(status, "This is not allowed", refusalOf(error));
         onError(error);
-        return noticePage(status, "Something went wrong", "Open the link again in a moment to see where it stands.");
+        return noticePage(
+          status,
+          "Something went wrong",
+          "Open the link again in a moment to see the status of the request.",
+        );
       }
     },
   };
 }
 
 const unavailable = () =>
-  noticePage(404, "This request is not available", "It has been deleted, or it is not yours to decide.");
+  noticePage(
+    404,
+    "This request is not available",
+    "The request has been deleted, or you are not allowed to decide it.",
+  );

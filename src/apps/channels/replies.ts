@@ -15,7 +15,7 @@ type Reply = [key: string, text: string];
 
 /** How many messages one text may take. */
 const MAX_PIECES = 30;
-const AT_BUDGET = "A spending limit is reached. The reply will follow here when that allows it.";
+const AT_BUDGET = "A spending limit has been reached. The reply will follow here when the limit resets or is raised.";
 const WAITING = "This is waiting for a person's decision. The reply will follow here.";
 
 /** Posts the replies of a run that have not been posted, if its thread is one of this channel's. */

@@ -40,7 +40,7 @@ const COLUMNS: Record<string, (record: DecisionRecord) => string | undefined> = 
 /** `stepwell audit`. */
 export function audit(_: string[], flags: Flags): Promise<number> {
   const format = (flags.format ?? "csv").toLowerCase();
-  if (format !== "csv" && format !== "jsonl") throw usage(`--format is csv or jsonl, not "${flags.format}".`);
+  if (format !== "csv" && format !== "jsonl") throw usage(`--format must be csv or jsonl, not "${flags.format}".`);
   const filter = { tenantId: flags.tenant, since: flags.since === undefined ? undefined : readSince(flags.since) };
   const linesOf = (page: DecisionRecord[]) =>
     format === "csv"
@@ -63,7 +63,7 @@ function readSince(text: string): number {
   const time = /^\d{4}-\d\d-\d\d(T.+(Z|[+-]\d\d:\d\d))?$/.test(text) ? Date.parse(text) : Number.NaN;
   if (!Number.isNaN(time)) return time;
   throw usage(
-    `--since is a date in UTC such as 2030-01-31, a time such as 2030-01-31T08:00+01:00, or an age such as 30d, not "${text}".`,
+    `--since must be a date in UTC such as 2030-01-31, a time such as 2030-01-31T08:00+01:00, or an age such as 30d, not "${text}".`,
   );
 }
 

@@ -27,10 +27,11 @@ type Reported = Mapped<Json> & { stale?: true };
 export async function runEach(agentFile: string | undefined, task: string, flags: Flags): Promise<number> {
   const file = String(flags.each);
   count(flags.concurrency, "--concurrency");
-  if (flags.thread !== undefined) throw usage("Each record stands alone, so --each takes no --thread.");
+  if (flags.thread !== undefined)
+    throw usage("--thread cannot be used with --each, because each record runs independently.");
   if (flags.out !== undefined) checkOut(flags.out, file);
   const read = await readRecords(file);
-  for (const line of read.table?.title ?? []) say(paint("dim", `Passed over as a title: ${oneLine(line, 100)}`));
+  for (const line of read.table?.title ?? []) say(paint("dim", `Skipped as a title row: ${oneLine(line, 100)}`));
 
   return withAgents(agentFile, flags, async (loaded) => {
     const { runtime, store, agent, launch } = loaded;
@@ -47,7 +48,7 @@ export async function runEach(agentFile: string | undefined, task: string, flags
     const isResumed = last && !flags.again && last.status !== "done" && last.status !== "cancelled";
     if (isResumed) {
       checkUnchanged(last, inputs, flags);
-      say(paint("dim", `Run ${last.id} goes on where it stopped.`));
+      say(paint("dim", `Run ${last.id} continues where it stopped.`));
       const progress = await new BatchProgress(last.inputs.length).after(store, last.id);
       const run = await follow(loaded, flags, () => runtime.resumeStream(last.id), { batch: progress });
       if (run.status !== "done") return statusOf(run);
@@ -62,13 +63,13 @@ export async function runEach(agentFile: string | undefined, task: string, flags
     const due = inputs.filter((_, index) => !known[index] || isRetried(known[index]));
     if (due.length === 0 && !isResumed && !retry && (last?.version ?? version) !== version)
       throw usage(
-        "The agent has changed since these records were run. Add --again to run them all afresh, with their writes, or --retry to keep the results and run only the failed records.",
+        "The agent has changed since these records were run. Add --again to run them all again, including their writes, or --retry to keep the results and run only the failed records.",
       );
     if (due.length < inputs.length)
       say(
         paint(
           "dim",
-          `${inputs.length - due.length} of ${inputs.length} records have their result, which is kept. --again does all afresh.`,
+          `${inputs.length - due.length} of ${inputs.length} records already have a result and are skipped. Add --again to run all records again.`,
         ),
       );
     if (due.length > 0) {
@@ -101,7 +102,7 @@ export async function runEach(agentFile: string | undefined, task: string, flags
       say(
         paint(
           "yellow",
-          `! ${stale} of ${results.length} results may be those of an earlier version of the agent, and are marked as stale. --again does all afresh.`,
+          `! ${stale} of ${results.length} results may come from an earlier version of the agent, and are marked as stale. Add --again to run all records again.`,
         ),
       );
     adviseOnFailures(outcomes);
@@ -125,7 +126,7 @@ function adviseOnFailures(outcomes: RecordOutcome[]): void {
   if (others > 0) say(`${others} failed. Fix them in the file, or add --retry to run them again from their start.`);
   if (held.length === 0) return;
   say(`${held.length} failed after a write that has or may have happened: ${oneLine(held.join(", "), 500)}.`);
-  say("--retry skips those. To run them from their start and write again, add --retry --repeat-writes.");
+  say("--retry skips these records. To run them from their start and write again, add --retry --repeat-writes.");
 }
 
 /** A record that has been corrected looks like a new one, and would make its writes again. */
@@ -144,20 +145,20 @@ function checkUnchanged(last: { id: string; inputs: Json[] }, inputs: Json[], fl
   if (last.inputs.every((input) => wanted.has(canonical(input)))) return;
   const [resume, cancel] = ["resume", "cancel"].map((verb) => nextCommand(`${verb} ${last.id}`, flags));
   throw usage(
-    `A record or the task has changed since run ${last.id} began, and that is not done. First "${resume}" or "${cancel}".`,
+    `A record or the task has changed since run ${last.id} began, and that run is unfinished. First run "${resume}" or "${cancel}".`,
   );
 }
 
 /** Checks the output path before the work starts, so that a bad path wastes no run. */
 function checkOut(out: string, file: string): void {
-  if (!/\.(csv|jsonl)$/i.test(out)) throw usage("--out names a .csv or a .jsonl file.");
+  if (!/\.(csv|jsonl)$/i.test(out)) throw usage("--out must name a .csv or a .jsonl file.");
   const [target, source] = [out, file].map((path) => statSync(path, { throwIfNoEntry: false }));
   if (target && (!target.isFile() || (target.ino === source?.ino && target.dev === source.dev)))
-    throw usage(`--out would replace ${out}, which is a folder or the records themselves. Name another file.`);
+    throw usage(`--out would replace ${out}, which is a folder or the input file. Choose another file.`);
   try {
     accessSync(dirname(resolve(out)), constants.W_OK);
   } catch {
-    throw usage(`The folder of ${out} is not there, or cannot be written to.`);
+    throw usage(`The folder of ${out} does not exist or is not writable.`);
   }
 }
 

@@ -21,10 +21,12 @@ interface LiveReport {
 
 /** The cap of `--live`, or nothing without that flag. */
 export function capOf({ live, maxUsd, maxTokens }: Flags): Cap | undefined {
-  if (!live && (maxUsd ?? maxTokens) !== undefined) throw usage("--max-usd and --max-tokens go with --live.");
+  if (!live && (maxUsd ?? maxTokens) !== undefined)
+    throw usage("--max-usd and --max-tokens can only be used with --live.");
   if (!live) return undefined;
   const usd = Number((maxUsd ?? "0.50").replace(/^\$/, ""));
-  if (!(usd > 0 && Number.isFinite(usd))) throw usage(`--max-usd takes dollars above 0, as in 0.25. Not "${maxUsd}".`);
+  if (!(usd > 0 && Number.isFinite(usd)))
+    throw usage(`--max-usd must be a dollar amount above 0, such as 0.25, not "${maxUsd}".`);
   return { usd, tokens: count(maxTokens ?? "100000", "--max-tokens") };
 }
 
@@ -43,7 +45,7 @@ export async function tryModels(loaded: Loaded, cap: Cap, isShown: boolean): Pro
     onOutcome: isShown ? printOutcome : undefined,
   });
   if (models.length === 0)
-    throw usage("--live found no agent to try. List the agents that a workflow runs in its uses.");
+    throw usage("--live found no agent to test. For a workflow, list the agents that it runs in its uses option.");
   if (isShown) printCosts(models, cap);
   return { cap, models, usage: models.reduce((total, each) => sum(total, each.usage), NO_USAGE) };
 }

@@ -39,7 +39,7 @@ export async function check([file = defaultAgentFile()]: string[], flags: Flags)
     if (!flags.json) {
       agents.forEach(printAgent);
       print(
-        `${paint("bold", "Open runs", stdout)} · ${hasStore ? `${openRuns.count} tried on this code` : `there is no store at ${flags.store}`}`,
+        `${paint("bold", "Open runs", stdout)} · ${hasStore ? `${openRuns.count} checked against this code` : `there is no store at ${flags.store}`}`,
       );
       printRuns(openRuns.findings);
     }
@@ -114,7 +114,7 @@ function printForecast({ fixed: { instructions, tools }, growth, reply, measured
   const number = (value: number) => value.toLocaleString("en-US");
   const source = (turns: number) => (turns > 0 ? `the mean of ${turns}` : "assumed");
   print(
-    `  Every turn pays for about ${number(instructions + tools)} fixed tokens: instructions ${number(instructions)}, tools ${number(tools)}.`,
+    `  Every turn sends about ${number(instructions + tools)} fixed tokens: instructions ${number(instructions)}, tools ${number(tools)}.`,
   );
   print(
     `  If a turn adds ${number(growth)} tokens (${source(measured.growth)}) and a reply has ${number(reply)} (${source(measured.reply)}):`,

@@ -32,7 +32,7 @@ test("a sub-agent of Claude Code runs with the tools that exist here, and the re
   });
   const { stdout, stderr } = await stepwell("run", ".claude/agents/reviewer.md", "Hi", "--base-url", url);
   expect(stderr).toMatch(
-    /without these tools.*Bash\(git diff:\*, git log:\*\)\..*only if --mcp.*: mcp__github__get_issue.*absent/s,
+    /without these Claude Code tools.*Bash\(git diff:\*, git log:\*\)\..*only if you pass their servers with --mcp.*: mcp__github__get_issue.*absent/s,
   );
   expect([stdout.trim(), requests[0].messages[0].content]).toEqual([
     "ok",

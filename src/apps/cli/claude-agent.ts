@@ -67,7 +67,7 @@ function claudeModel(model: unknown): string | undefined {
 /** The same agent in the fields of a Markdown agent, which the file may use too. */
 export async function fromClaudeAgent(file: string, given: Fields, body: string): Promise<Translated> {
   const fields = Object.fromEntries(Object.entries(given).filter(([name]) => !OWN_FIELDS.includes(name)));
-  const notes = UNUSED.filter((name) => name in given).map((name) => `Its field "${name}" is not used.`);
+  const notes = UNUSED.filter((name) => name in given).map((name) => `The field "${name}" is ignored.`);
   const { permissionMode, maxTurns, limits, skills } = given;
 
   const id = claudeModel(given.model);
@@ -79,7 +79,7 @@ export async function fromClaudeAgent(file: string, given: Fields, body: string)
   fields.tools = tools;
   fields.policy = policyOf(given);
   if (permissionMode === "acceptEdits" || permissionMode === "bypassPermissions")
-    notes.push(`Its permissionMode "${permissionMode}" is not used. Writes need approval, or --allow-writes.`);
+    notes.push(`The permissionMode "${permissionMode}" is ignored. Writes need approval, or --allow-writes.`);
   if (maxTurns !== undefined) fields.limits = { turns: maxTurns, ...(isObject(limits) && limits) };
   if (["user", "project", "local"].includes(String(given.memory))) fields.memory = true;
 
@@ -91,7 +91,7 @@ export async function fromClaudeAgent(file: string, given: Fields, body: string)
     try {
       parts.push((await splitFrontMatter(readText(resolve(dirname(file), "../skills", name, "SKILL.md")))).body);
     } catch (error) {
-      notes.push(`Its skill ../skills/${name}/SKILL.md is left out. ${messageOf(error)}`);
+      notes.push(`The skill ../skills/${name}/SKILL.md is skipped. ${messageOf(error)}`);
     }
   }
   return { fields: { ...fields, skills: undefined }, body: parts.join("\n\n"), notes };
@@ -107,8 +107,9 @@ function toolsOf({ tools = "*", disallowedTools }: Fields, notes: string[]): str
   const foreign = names.filter((name) => OWN_TOOL.test(name) && !TOOLS.has(name));
   const remote = foreign.filter((name) => name.startsWith("mcp__"));
   const missing = foreign.filter((name) => !remote.includes(name));
-  if (missing.length > 0) notes.push(`It runs without these tools of Claude Code: ${missing.join(", ")}.`);
-  if (remote.length > 0) notes.push(`It has these tools only if --mcp gives their servers: ${remote.join(", ")}.`);
+  if (missing.length > 0) notes.push(`The agent runs without these Claude Code tools: ${missing.join(", ")}.`);
+  if (remote.length > 0)
+    notes.push(`The agent has these tools only if you pass their servers with --mcp: ${remote.join(", ")}.`);
   return [...new Set(names.filter((name) => !foreign.includes(name)).map(ours))].filter(
     (name) => !denied.includes(name),
   );
@@ -156,8 +157,6 @@ function checkHooks(hooks: unknown, tools: string[]): void {
     const pattern = new RegExp(matcher === "*" ? "" : matcher);
     const [guarded] = [...TOOLS].find(([name, ours]) => tools.includes(ours) && pattern.test(name)) ?? [];
     if (guarded)
-      throw new Error(
-        `A PreToolUse hook guards its tool ${guarded}, and hooks are not run. Use a policy in its place.`,
-      );
+      throw new Error(`A PreToolUse hook guards its tool ${guarded}, and hooks are not run. Use a policy instead.`);
   }
 }

@@ -67,7 +67,7 @@ export function readEnvFile(text: string, shell: Variables): EnvFile {
     const upper = name.toUpperCase();
     // Passing over this one would put runs in the wrong store.
     if (upper === "STEPWELL_STORE" && needsPassword(value) && shellSecret(/^PGPASSWORD$/))
-      throw new Error("its STEPWELL_STORE would get the shell's PGPASSWORD, so set both in one place");
+      throw new Error("the shell's PGPASSWORD would be sent to the STEPWELL_STORE in .env, so set both in one place");
     const service = SERVICES.find(({ address }) => address.test(upper));
     const secret = service && shellSecret(service.secret);
     if (SHELL_ONLY.some((pattern) => pattern.test(upper)))

@@ -33,11 +33,11 @@ export function evalSuite([target = ""]: string[], flags: Flags): Promise<number
   const { baseline, report: files = [] } = flags;
   for (const file of files) {
     if (!FORMATS[extname(file).toLowerCase()])
-      throw usage(`A report ends in .json, .xml (JUnit) or .html, and not as ${file} does.`);
+      throw usage(`The name of a report file must end in .json, .xml (JUnit) or .html, and ${file} does not.`);
     checkOverwrite(file, "report");
   }
   if (flags.tolerance !== undefined && (!baseline || !/^\d{1,2}(\.\d+)?%$/.test(flags.tolerance)))
-    throw usage("--tolerance goes with --baseline, and is a percentage of the cases, as in --tolerance 5%");
+    throw usage("--tolerance needs --baseline, and must be a percentage of the cases, as in --tolerance 5%");
   const tolerance = Number.parseFloat(flags.tolerance ?? "0") / 100;
   return withSuite(target, flags, async (loaded) => {
     if (target !== "runs") warnOfWrites(loaded.suite);
@@ -48,11 +48,17 @@ export function evalSuite([target = ""]: string[], flags: Flags): Promise<number
       // A regression must not become its own baseline.
       const isKept = !report.passed && baseline && resolve(file) === resolve(baseline);
       if (!isKept) saveFile(file, formatReport(report, FORMATS[extname(file).toLowerCase()] ?? "json"));
-      say(isKept ? `${file} is left as it was.` : `The report is in ${file}.`);
+      say(
+        isKept
+          ? `${file} was not overwritten, because it is the baseline and the eval did not pass.`
+          : `The report is in ${file}.`,
+      );
     }
     if (report.status === "done") return report.passed ? EXIT.done : EXIT.failed;
     if (report.status === "waiting") say(`Some trials wait for a person's score. See: ${nextCommand("inbox", flags)}`);
-    say(`The same command goes on from here${files.length > 0 ? ", and writes the report once it is done" : ""}.`);
+    say(
+      `Run the same command again to continue${files.length > 0 ? ". The report is written when the eval is done" : ""}.`,
+    );
     return EXIT.paused;
   });
 }
@@ -65,7 +71,7 @@ export function improve([target = ""]: string[], flags: Flags): Promise<number> 
     if (flags.json) printJson(found);
     else if (found.revision) printDiff(found.revision.diff);
     say(found.reason);
-    if (found.revision) say("Nothing has been changed. If you agree with it, edit the instructions.");
+    if (found.revision) say("Nothing has been changed. If you agree with the revision, edit the instructions.");
     return found.revision ? EXIT.done : EXIT.failed;
   });
 }
@@ -81,7 +87,7 @@ function warnOfWrites({ agent, readOnly, setup }: Suite): void {
     say(
       paint(
         "yellow",
-        `! These tools write, and run for real: ${oneLine([...new Set(names)].join(", "), 300)}. --read-only holds them back.`,
+        `! These tools write, and run for real: ${oneLine([...new Set(names)].join(", "), 300)}. Add --read-only to block them.`,
       ),
     );
 }
@@ -159,7 +165,9 @@ function printReport(report: Report, flags: Flags): void {
   for (const { case: id, before, now } of baseline?.regressed.slice(0, 50) ?? [])
     print(`  ${oneLine(id, 100)}: from ${percent(before)} to ${percent(now)}`);
   if (baseline?.missing.length)
-    print(`  Gone: ${oneLine(baseline.missing.join(", "), 500)}. If that is meant, save a new baseline.`);
+    print(
+      `  Missing cases: ${oneLine(baseline.missing.join(", "), 500)}. If you removed them on purpose, save a new baseline.`,
+    );
   const word = verdictOf(report);
   const verdict = paint(word === "passed" ? "green" : word === "failed" ? "red" : "yellow", word);
   say(

@@ -82,7 +82,8 @@ export const stepsAmong = (run: Run, member: Run, flags: Flags): string[] =>
 
 /** A chat executes its thread by itself, and has its own way to decide a request. */
 function chatSteps(run: Run, flags: Flags): string[] {
-  if (run.stopReason === "taken-over") return [paint("dim", "An operator has the conversation, and will answer.")];
+  if (run.stopReason === "taken-over")
+    return [paint("dim", "An operator has taken over the conversation, and will answer.")];
   return nextSteps(run.error ? run : { ...run, requests: [], wakeAt: undefined }, flags);
 }
 
@@ -142,20 +143,21 @@ export function nextSteps(run: Run, flags: Flags): string[] {
   for (const { name, expiresAt } of signals.slice(0, REQUESTS_SHOWN)) {
     const until = expiresAt === undefined ? "" : ` until ${new Date(expiresAt).toISOString()}`;
     lines.push(
-      `It waits for a signal${until}: ${nextCommand(`signal ${oneLine(quote(name), 2100)} <payload>`, flags)}`,
+      `The run is waiting for a signal${until}: ${nextCommand(`signal ${oneLine(quote(name), 2100)} <payload>`, flags)}`,
     );
   }
   if (error) lines.push(`${paint("red", "error:")} ${oneLine(error.message, 1000)}`);
-  if (error && status !== "cancelled" && isResumable(error)) lines.push(`To go on: ${resume}`);
+  if (error && status !== "cancelled" && isResumable(error)) lines.push(`To continue: ${resume}`);
   if (outcome === "incomplete" && stopReason !== "items-failed")
     lines.push(paint("yellow", oneLine(describeIncomplete("The run", stopReason), 300)));
-  if (status === "queued") lines.push(`It waits for an earlier run of its thread. See: ${nextCommand("inbox", flags)}`);
+  if (status === "queued")
+    lines.push(`The run is waiting for an earlier run of its thread. See: ${nextCommand("inbox", flags)}`);
   const isWaitsEnd = signals.some(({ expiresAt = 0 }) => expiresAt === wakeAt && expiresAt > Date.now());
   if (status === "paused" && wakeAt !== undefined && requests.length === 0 && !isWaitsEnd) {
     lines.push(
       wakeAt > Date.now()
-        ? `It sleeps until ${new Date(wakeAt).toISOString()}. Then: ${resume}`
-        : `To go on: ${resume}`,
+        ? `The run sleeps until ${new Date(wakeAt).toISOString()}. Then: ${resume}`
+        : `To continue: ${resume}`,
     );
   }
   return lines;

@@ -18,7 +18,7 @@ export function fork([prefix = "", message]: string[], flags: Flags): Promise<nu
     const header = await readHeader(store, runId);
     return withAgentsOf(header, store, flags, async (loaded) => {
       const { runtime, agent, launch } = loaded;
-      if (!liveWrites) say(paint("dim", "A fork makes no write. --live-writes lets it."));
+      if (!liveWrites) say(paint("dim", "A fork does not execute writes. Add --live-writes to execute them."));
       const input = message === undefined ? undefined : inputOf(agent, message);
       const options = { turn, instructions, results, input, liveWrites, launch };
       return statusOf(await follow(loaded, flags, (signal) => runtime.forkStream(runId, { ...options, signal })));
@@ -36,7 +36,7 @@ function instructionsOf(given: string): string {
 function resultOf(given: string): [string, unknown] {
   const [, name, value] = /^([\w-]+)=(.*)$/s.exec(given) ?? [];
   if (name === undefined || value === undefined)
-    throw usage(`--result takes a tool and what it gives, as in --result 'lookup={"total": 5}'.`);
+    throw usage(`--result takes a tool's name and its result, as in --result 'lookup={"total": 5}'.`);
   const parsed = parseJson(value);
   if (parsed === undefined && /^\s*[[{]/.test(value)) throw usage(`The result for ${name} is not valid JSON.`);
   return [name, parsed === undefined ? value : parsed];

@@ -108,8 +108,9 @@ export function show([prefix = ""]: string[], flags: Flags): Promise<number> {
     const resume = nextCommand(`resume ${run.id}`, flags);
     const [first] =
       status === "queued" ? await store.runs({ threadId: run.threadId, status: UNFINISHED, limit: 1 }) : [];
-    if (status === "interrupted") say(`To go on: ${resume}`);
-    else if (first?.id === run.id) say(`It waits for a worker that is free and knows its agent. Or: ${resume}`);
+    if (status === "interrupted") say(`To continue: ${resume}`);
+    else if (first?.id === run.id)
+      say(`The run is waiting for a free worker that has its agent. To execute it now: ${resume}`);
     else for (const line of family.flatMap((each) => stepsAmong(run, each, flags))) say(line);
     return EXIT.done;
   });

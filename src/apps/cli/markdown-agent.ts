@@ -65,9 +65,9 @@ export async function markdownAgent(file: string, source: string, context: LoadC
   const unknown = Object.keys(fields).find((key) => !FIELDS.includes(key));
   if (unknown)
     throw new Error(
-      `Its front matter has no field "${unknown}".${didYouMean(unknown, FIELDS) || ` The fields are ${FIELDS.join(", ")}.`}`,
+      `The front matter has no field "${unknown}".${didYouMean(unknown, FIELDS) || ` The fields are ${FIELDS.join(", ")}.`}`,
     );
-  if (!body) throw new Error("It has no instructions. Write them below the front matter.");
+  if (!body) throw new Error("The file has no instructions. Write them below the front matter.");
   const { model: named, tools = [], policy, skills: _s, documents: _d, memory: _m, mcp, ...options } = fields;
   const sets = await Promise.all(listOf(tools).map((name) => toolsOf(name, file, context)));
   return agent({
@@ -101,7 +101,7 @@ async function middlewareOf(
 ): Promise<Middleware[]> {
   const folderOf = (name: string) => ({ folder: resolve(dirname(file), String(fields[name])) });
   if ([fields.skills, fields.documents].some((folder) => folder !== undefined && typeof folder !== "string"))
-    throw new Error("Its skills and its documents are one folder each.");
+    throw new Error("The fields skills and documents must each name one folder.");
   const all: Middleware[] = [];
   if (fields.skills) all.push(await skills({ ...folderOf("skills"), onError: ({ message }) => warn(message) }));
   if (fields.documents)
@@ -110,7 +110,7 @@ async function middlewareOf(
       tools: { search_documents: (await openDocuments({ ...folderOf("documents"), store })).asTool() },
     });
   if (fields.memory !== undefined && typeof fields.memory !== "boolean")
-    throw new Error("Its memory is true or false.");
+    throw new Error("The field memory must be true or false.");
   if (fields.memory)
     all.push((await openMemory({ store })).middleware({ userId: ({ userId }) => userId ?? LOCAL_USER }));
   return all;
@@ -131,7 +131,9 @@ function modelOf(given: unknown, { hasModel }: LoadContext) {
   if (given === undefined) return undefined;
   const { name, ...settings } = isObject(given) ? given : { name: given };
   if (typeof name !== "string")
-    throw new Error('Its model is a name, or settings with one, as in "model: { name: local, temperature: 0 }".');
+    throw new Error(
+      'The field model must be a name, or settings that include a name, as in "model: { name: local, temperature: 0 }".',
+    );
   try {
     return model(name, settings as ModelSettings);
   } catch (error) {
@@ -145,7 +147,7 @@ function listOf(tools: unknown): string[] {
   const names = typeof tools === "string" ? tools.split(",").flatMap((name) => name.trim() || []) : tools;
   if (Array.isArray(names) && names.every((name) => typeof name === "string")) return names;
   throw new Error(
-    'Its tools are a list of names and files, as in "tools: [workspace, ./tools.ts]". Give a toolkit options in such a file.',
+    'The field tools must be a list of names and files, as in "tools: [workspace, ./tools.ts]". To pass options to a toolkit, create it in such a file.',
   );
 }
 

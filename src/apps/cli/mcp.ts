@@ -8,7 +8,7 @@ import { oneLine, say } from "./terminal.ts";
 
 /** `stepwell mcp`. */
 export function serveMcp([file]: string[], flags: Flags): Promise<number> {
-  if (flags.port === undefined && flags.host !== undefined) throw usage("--host goes with --port.");
+  if (flags.port === undefined && flags.host !== undefined) throw usage("--host can only be used with --port.");
   const { port, host, token } = addressOf(flags);
   // On stdio, stdout carries the protocol, and an agent file may well log.
   if (port === undefined) Object.assign(console, new Console(process.stderr));

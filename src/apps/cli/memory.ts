@@ -66,14 +66,16 @@ async function change(
 ): Promise<void> {
   if (action === "forget" && flags.all) {
     if (flags.user === undefined || prefixes.length > 0)
-      throw usage("--all forgets all of one user, as in: stepwell memory forget --user ann --all");
+      throw usage(
+        "--all needs --user and deletes all of that user's entries, as in: stepwell memory forget --user ann --all",
+      );
     return say(`Entries forgotten: ${await opened.forget({ tenantId: flags.tenant, userId: flags.user, all: true })}.`);
   }
   if (prefixes.length === 0) throw usage(`Give the id of an entry, as in: stepwell memory ${action} <id>`);
   const entries = await all();
   const chosen = prefixes.map((prefix) => {
     const [entry, ...others] = entries.filter(({ id }) => prefix && id.startsWith(prefix));
-    if (others.length > 0) throw usage(`"${prefix}" could be several entries. Give more of the id.`);
+    if (others.length > 0) throw usage(`"${prefix}" matches several entries. Give more of the id.`);
     if (entry) return entry;
     throw new StepwellError("usage", `There is no entry "${prefix}". "stepwell memory" lists them.`);
   });

@@ -27,7 +27,7 @@ export async function exportRun(store: Store, runId: string, flags: Flags): Prom
   else {
     checkOverwrite(file, "recording");
     saveFile(file, text);
-    say(`The run is in ${file}. What looks like a secret is taken out. Read it before you share it.`);
+    say(`The run is in ${file}. Values that look like secrets were removed. Read the file before you share it.`);
     say(`To replay it: ${nextCommand(`replay ${quote(file)}`, flags)}`);
   }
   return EXIT.done;

@@ -26,7 +26,7 @@ export async function run([first, second]: string[], flags: Flags): Promise<numb
     return runEach(hasFile ? first : undefined, given ?? "", flags);
   }
   if (flags.out !== undefined || flags.again || flags.retry || flags.repeatWrites)
-    throw usage("--out, --again, --retry and --repeat-writes go with --each.");
+    throw usage("--out, --again, --retry and --repeat-writes can only be used with --each.");
   const task = given ?? (process.stdin.isTTY ? "" : (await readAll(process.stdin)).trim());
   const noTask = () => usage('Give a task, as in: stepwell run "What is in this folder?"');
   if (!hasFile && !task.trim()) throw noTask();

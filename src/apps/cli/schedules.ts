@@ -49,7 +49,8 @@ function list(_: string[], flags: Flags): Promise<void> {
     else if (shown.length === 0) say(`No schedules in ${withoutSecrets(flags.store)}.`);
     else printTable([["ID", "STATUS", "AGENT", "WHEN", "NEXT", "INPUT"], ...shown.map(rowOf)]);
     for (const { id, error } of flags.json ? [] : shown)
-      if (error) say(`${oneLine(id, 200)} cannot start its run, and is tried again: ${oneLine(error.message, 500)}`);
+      if (error)
+        say(`${oneLine(id, 200)} cannot start its run, and will be tried again: ${oneLine(error.message, 500)}`);
     if (found.length > limit) say("There are more. Raise --limit to see them.");
   });
 }
@@ -65,7 +66,7 @@ function add([file = "", task = "", ...rest]: string[], flags: Flags): Promise<v
     const options = { id, cron, timeZone, at, threadId, tenantId, userId, launch };
     const added = await runtime.schedule(agent, inputOf(agent, task), options);
     if (flags.json) printJson(added);
-    if (added.nextAt === undefined) return say(`The schedule ${oneLine(added.id, 200)} has had its run already.`);
+    if (added.nextAt === undefined) return say(`The schedule ${oneLine(added.id, 200)} has already run.`);
     say(`The schedule ${oneLine(added.id, 200)} is next due at ${timeOf(added.nextAt)}.`);
     say(`A worker starts its runs: ${nextCommand(`worker ${quote(file)}`, flags)}`);
   });

@@ -9,7 +9,7 @@ import { printJson, say } from "./terminal.ts";
 export async function sendSignal([name = "", text]: string[], flags: Flags): Promise<number> {
   const json = text === undefined ? null : parseJson(text);
   if (json === undefined && /^\s*[[{]/.test(String(text)))
-    throw usage("The payload begins like JSON, and is not JSON.");
+    throw usage("The payload looks like JSON, but is not valid JSON.");
   // A signal in a new store would be kept where no run looks for it.
   return withStoreThatExists(flags, async (store) => {
     const runtime = await createRuntime({ store });
@@ -25,8 +25,8 @@ export async function sendSignal([name = "", text]: string[], flags: Flags): Pro
     if (flags.json) printJson(result);
     say(
       result.status === "repeat"
-        ? "A signal with that name and key has come before. Nothing was changed."
-        : `No run waits for that signal. It is kept for ${flags.keepFor ?? "7 days"}.`,
+        ? "A signal with that name and key was already received. Nothing was changed."
+        : `No run is waiting for that signal. The signal is kept for ${flags.keepFor ?? "7 days"}.`,
     );
     return EXIT.done;
   });

@@ -39,7 +39,7 @@ export async function store([action, ...places]: string[], flags: Flags): Promis
     places.length === 2 ? places : isPostgres(places[0]) ? [flags.store, places[0]] : [places[0], flags.store];
   if (action !== "copy" || places.length > 2 || isPostgres(from) || !isPostgres(to))
     throw usage(
-      "It copies a SQLite store to PostgreSQL, as in: stepwell store copy runs.db postgres://user@host/database",
+      "This command copies a SQLite store to PostgreSQL, as in: stepwell store copy runs.db postgres://user@host/database",
     );
   if (await isMissing(from)) throw usage(`There is no store at ${from}.`);
 
@@ -76,9 +76,9 @@ export async function store([action, ...places]: string[], flags: Flags): Promis
     if (flags.json) printJson({ runs, unfinished, onceKeys, memories });
     else {
       say(
-        `Copied to ${place} · runs: ${runs} (${unfinished} not over) · once keys: ${onceKeys} · memories: ${memories}`,
+        `Copied to ${place} · runs: ${runs} (${unfinished} unfinished) · once keys: ${onceKeys} · memories: ${memories}`,
       );
-      say(`Set STEPWELL_STORE to that URL. ${from} can still be read, and takes no more writes.`);
+      say(`Set STEPWELL_STORE to that URL. ${from} is now read-only.`);
     }
     return EXIT.done;
   } finally {

@@ -30,7 +30,7 @@ export async function withSuite<T>(target: string, flags: Flags, use: (loaded: L
     throw usage(
       isBenchmark
         ? `Name the folder that has the data, as in: stepwell eval ${target} --data DIR`
-        : `--data goes with one of ${BENCHMARKS.join(", ")}.`,
+        : `--data can only be used with one of ${BENCHMARKS.join(", ")}.`,
     );
   const given = Object.entries({
     trials: flags.trials && count(flags.trials, "--trials"),
@@ -49,7 +49,7 @@ export async function withSuite<T>(target: string, flags: Flags, use: (loaded: L
       : await readSuite(target);
   if (own && flags.agent === undefined) {
     const name = flags.model ?? (flags.baseUrl && "default");
-    if (flags.price && !name) throw usage("--price goes with --model or --base-url.");
+    if (flags.price && !name) throw usage("--price can only be used with --model or --base-url.");
     const override = name ? model(name, { baseUrl: flags.baseUrl, price: priceOf(flags.price) }) : undefined;
     return use({ suite: overlaid(own), model: override, launch: undefined });
   }
@@ -68,7 +68,7 @@ export async function withSuite<T>(target: string, flags: Flags, use: (loaded: L
 async function readSuite(file: string): Promise<Suite> {
   if (!/\.[cm]?[jt]s$/i.test(file))
     throw usage(
-      `"${file}" is no suite. Give a .ts or .js suite, a .csv, .jsonl or .yaml file of cases, "runs", or one of ${BENCHMARKS.join(", ")}.`,
+      `"${file}" is not a suite. Give a .ts or .js suite, a .csv, .jsonl or .yaml file of cases, "runs", or one of ${BENCHMARKS.join(", ")}.`,
     );
   if (!existsSync(file)) throw usage(`There is no file ${file}.`);
   const suite = (await loadExport(file)) as Suite | undefined;
@@ -83,5 +83,5 @@ async function readSuite(file: string): Promise<Suite> {
 /** A file alone has no scorers of its own to read other columns. */
 function warnOfUnusedFields(cases: Case[]): void {
   const unused = new Set(cases.flatMap(Object.keys).filter((field) => !Object.hasOwn(FIELDS, field)));
-  if (unused.size > 0) say(paint("yellow", `! Nothing reads these fields: ${oneLine([...unused].join(", "), 300)}`));
+  if (unused.size > 0) say(paint("yellow", `! These fields are not used: ${oneLine([...unused].join(", "), 300)}`));
 }

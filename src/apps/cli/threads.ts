@@ -11,7 +11,7 @@ import { oneLine, say } from "./terminal.ts";
 export function takeOver([thread = ""]: string[], flags: Flags): Promise<number> {
   return act(flags, async (runtime, by) => {
     await runtime.takeOver(thread, { by });
-    say("The thread is yours. Its messages are stored, and no model answers them.");
+    say("You have taken over the thread. Its messages are stored, and no model answers them.");
     for (const line of operatorCommands(thread, flags)) say(line);
   });
 }
@@ -20,7 +20,7 @@ export function takeOver([thread = ""]: string[], flags: Flags): Promise<number>
 export function post([thread = "", ...words]: string[], flags: Flags): Promise<number> {
   return act(flags, async (runtime, by) => {
     await runtime.post(thread, words.join(" "), { by });
-    say("The message is on the thread.");
+    say("The message was added to the thread.");
   });
 }
 
@@ -58,6 +58,8 @@ export function rewind([prefix = ""]: string[], flags: Flags): Promise<number> {
     const before = await resolveId(store, "run", prefix);
     const { threadId } = await readHeader(store, before);
     await runtime.rewind(threadId, { before });
-    say(`Run ${before} and those after it have left the thread ${oneLine(threadId, 100)}. No write was undone.`);
+    say(
+      `Run ${before} and all later runs were removed from the thread ${oneLine(threadId, 100)}. No write was undone.`,
+    );
   });
 }

@@ -147,7 +147,7 @@ export function createClient({ url, token, tenantId, fetch: send = (url, init) =
           reader.cancel().catch(() => {});
         }
         if (hasEnded || after === "deleted") return;
-        throw new Error("The stream was cut.");
+        throw new Error("The stream ended unexpectedly.");
       } catch (error) {
         const isFinal = error instanceof ApiError && error.status < 500 && error.status !== 429;
         if (isFinal || signal?.aborted || (failures >= RECONNECT_DELAYS.length && !isEndless)) throw error;

@@ -173,9 +173,9 @@ describe("where a request comes from", () => {
 
   test("an open server stays on loopback, and a token that is not set is no token", async () => {
     const { server } = await serve({ agents: [desk()] });
-    await expect(server.listen({ host: "0.0.0.0", port: 0 })).rejects.toThrow("Anyone could use it");
+    await expect(server.listen({ host: "0.0.0.0", port: 0 })).rejects.toThrow("anyone could use it");
     await expect(createServer({ store: ownStore(), agents: [desk()], token: undefined })).rejects.toThrow(
-      "token is text",
+      "token must be a non-empty string",
     );
   });
 });

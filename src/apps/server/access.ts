@@ -65,13 +65,14 @@ export function checkSource(request: Request, address: string | undefined, optio
     !request.headers.has("forwarded");
   if (isOpen(options) && !isLocal) {
     // Any client can write the headers, so they alone prove nothing.
-    const why = address === undefined ? ", and the app around this server does not say where a request is from" : "";
+    const why =
+      address === undefined ? ", and the app that mounts this server does not provide the client's address" : "";
     throw new StepwellError("wrong_host", `Without a token or an authenticate hook, only loopback is served${why}.`);
   }
   if (origin !== null && !options.origins?.includes(origin) && !(URL.canParse(origin) && new URL(origin).host === host))
     throw new StepwellError(
       "wrong_origin",
-      "Pages of that origin may not call this server. Add it to the server's origins.",
+      "Pages of that origin may not call this server. Add the origin to the server's origins option.",
     );
 }
 
@@ -88,17 +89,19 @@ export function readCaller(found: Caller): Caller {
   try {
     checkTenantId(tenantId);
   } catch (cause) {
-    throw new Error("authenticate() must give tenantId as text of 1 to 200 characters, or leave it out.", { cause });
+    throw new Error("authenticate() must return tenantId as a string of 1 to 200 characters, or leave it out.", {
+      cause,
+    });
   }
   // A text would grant every role that is a part of it.
-  if (roles !== undefined && !Array.isArray(roles)) throw new Error("authenticate() must give roles as a list.");
+  if (roles !== undefined && !Array.isArray(roles)) throw new Error("authenticate() must return roles as a list.");
   const [admin, signals] = [found.admin === true, found.signals === true];
   // In a query, a missing user id would match every user.
   const isNamed = typeof userId === "string" && userId !== "";
   if (isNamed || (userId === undefined && (admin || signals)))
     return { tenantId, userId, data, approves, admin, ...(roles && { roles }), ...(signals && { signals }) };
   throw new Error(
-    "authenticate() must give { userId }, with text as the id, { admin: true }, { signals: true } or nothing.",
+    "authenticate() must return { userId } with a string as the id, { admin: true }, { signals: true } or nothing.",
   );
 }
 
@@ -154,6 +157,10 @@ export function rateLimiter(max: number): (caller: string) => void {
     if (Date.now() - since >= MINUTE) [counts, since] = [new Map(), Date.now()];
     const count = (counts.get(caller) ?? 0) + 1;
     counts.set(caller, count);
-    if (count > max) throw new StepwellError("too_many_requests", `A caller may make ${max} requests a minute.`);
+    if (count > max)
+      throw new StepwellError(
+        "too_many_requests",
+        `A caller may make at most ${max} requests a minute. Try again later.`,
+      );
   };
 }

@@ -22,8 +22,8 @@ const SETUP = /^(model_invalid|price_unknown|agent_missing|key_missing|engine_mi
 
 /** The message of an error that is meant for the client. */
 export function messageForCaller({ code, message }: Pick<Failure, "code" | "message">, isAdmin = false): string {
-  if (code.startsWith("store_")) return "The store cannot be used just now.";
-  return !isAdmin && SETUP.test(code) ? "The server is not set up for this." : message;
+  if (code.startsWith("store_")) return "The store is unavailable. Try again later.";
+  return !isAdmin && SETUP.test(code) ? "The server is not configured for this request." : message;
 }
 
 /** The response for an error. Bugs and store errors get a generic message, which reveals nothing about the machine. */
@@ -31,7 +31,7 @@ export function errorResponse(error: unknown, isAdmin = false): Response {
   const status = statusOf(error) ?? 500;
   const { code, message } =
     status === 500
-      ? { code: "internal", message: "The server has failed. Its log says why." }
+      ? { code: "internal", message: "The server had an internal error. See its log for the cause." }
       : (error as StepwellError);
   const headers: Record<string, string> =
     status === 401 ? { "www-authenticate": "Bearer" } : status === 429 || status === 503 ? { "retry-after": "5" } : {};

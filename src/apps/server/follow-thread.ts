@@ -15,7 +15,7 @@ import { type Frame, frame } from "./sse.ts";
 
 /** The query of a thread's stream. */
 export const THREAD_STREAM = z.strictObject({
-  after: z.string().max(10_000).optional().describe("In place of Last-Event-ID."),
+  after: z.string().max(10_000).optional().describe("An alternative to the Last-Event-ID header."),
   last: z.coerce.number().int().min(0).max(200).optional().describe("Begin with this many of the latest runs."),
 });
 

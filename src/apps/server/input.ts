@@ -25,7 +25,9 @@ export function acceptInput(agent: Runnable, input: unknown): unknown {
     if (role !== undefined) throw refuse("The server keeps the history. Send only the new message, with the threadId.");
     if (type === "text" && typeof text === "string") return { type, text };
     if (type !== "file" || typeof data !== "string" || !/^(data:|[\w+/=\s-]*$)/.test(data))
-      throw refuse('A part is { type: "text", text }, or { type: "file", data, mediaType } with base64 or a data URL.');
+      throw refuse(
+        'A part must be { type: "text", text }, or { type: "file", data, mediaType } with base64 or a data URL.',
+      );
     return {
       type,
       data,

@@ -29,7 +29,10 @@ function operationOf({ at, summary, isForAdmins, isForStudio, body, query, retur
       .replace("/v1", "")
       .replace(/[^a-z\d]+(.)/g, (_, letter) => letter.toUpperCase()),
     summary: isForAdmins ? `${summary} For admins.` : summary,
-    ...(isForStudio && { description: "This is Studio's own. It may change in any release.", "x-internal": true }),
+    ...(isForStudio && {
+      description: "This route is internal to Studio. It may change in any release.",
+      "x-internal": true,
+    }),
     parameters: [
       ...(at.includes(":id") ? [{ name: "id", in: "path", required: true, schema: { type: "string" } }] : []),
       TENANT,
@@ -42,7 +45,7 @@ function operationOf({ at, summary, isForAdmins, isForStudio, body, query, retur
     ],
     requestBody: body && { required: true, content: json(schemaOf(body, "input")) },
     responses: {
-      "2XX": { description: "It went well.", content },
+      "2XX": { description: "Success.", content },
       default: { description: "An error, with a stable code.", content: json({ $ref: "#/components/schemas/Error" }) },
     },
   };

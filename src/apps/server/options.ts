@@ -83,20 +83,20 @@ export function readOptions(options: ServerOptions): { capacity: Capacity; concu
       throw invalidOption(`A server's ${hook} is a function.`);
   const odd = [origins].flat().find((origin) => !URL.canParse(origin) || new URL(origin).origin !== origin);
   if (odd !== undefined || !Array.isArray(origins))
-    throw invalidOption('A server\'s origins are a list such as ["https://app.example.com"].', odd);
+    throw invalidOption('A server\'s origins must be a list such as ["https://app.example.com"].', odd);
   if (!/^(\/[\w.~-]+)*\/?$/.test(options.basePath ?? ""))
-    throw invalidOption('A server\'s basePath is a path such as "/agents".', options.basePath);
+    throw invalidOption('A server\'s basePath must be a path such as "/agents".', options.basePath);
   const capacity = { ...CAPACITY, ...options.capacity };
   for (const [name, value] of Object.entries(capacity))
-    if (!(value >= 1)) throw invalidOption(`A server's capacity.${name} is a number from 1.`, value);
+    if (!(value >= 1)) throw invalidOption(`A server's capacity.${name} must be a number of at least 1.`, value);
   if (!(concurrency === 0 || concurrency >= 1))
-    throw invalidOption("A server's concurrency is 0 or more.", concurrency);
+    throw invalidOption("A server's concurrency must be 0 or more.", concurrency);
   return { capacity, concurrency, drain: toMillis(options.drain ?? "20s", "A server's drain") };
 }
 
 function checkChannels(channels: readonly Channel[]): void {
   if (!Array.isArray(channels) || channels.some((each) => typeof each?.connect !== "function"))
-    throw invalidOption("A server's channels are a list, as in channels: [slack({ … })].");
+    throw invalidOption("A server's channels must be a list, as in channels: [slack({ … })].");
   const twin = channels.find(({ name }, index) => channels.findIndex((other) => other.name === name) < index);
   if (twin) throw invalidOption(`Two channels are named "${twin.name}". Give each a name of its own.`, twin.name);
 }

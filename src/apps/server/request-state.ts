@@ -34,7 +34,7 @@ const OUTCOMES: Record<CallOutcome, string> = {
   failed: "The call failed.",
   "in-doubt": "The call was interrupted, and may have taken effect.",
   "not-run": "The call was not made.",
-  repeat: "The same had been done before, so it was not done again.",
+  repeat: "The same call had already been made, so it was not repeated.",
 };
 
 /** All of a run's events. There are none if it has been deleted. */
@@ -75,7 +75,7 @@ export function stateOf(events: readonly JournalEvent[], id: string, withNames =
   const entry = !isAskedAgain && auditEntry(events[0] as EventOf<"run-created">, asked, closedBy, 0);
   const outcome = entry ? outcomeAfter(events, entry) : undefined;
   const after = isAskedAgain
-    ? "The call needed a further approval, which is a request of its own."
+    ? "The call needed another approval, which is a separate request."
     : outcome && OUTCOMES[outcome];
   return {
     request: {

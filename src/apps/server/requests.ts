@@ -77,7 +77,7 @@ export async function decidable(session: Session, requestId: string): Promise<{ 
   // Whoever can see one of these may decide it.
   const isOpenToReaders = isForUser(request) || request.kind === "escalation";
   if (!isOpenToReaders && !(await hasRight(session, run)))
-    throw new StepwellError("not_allowed", "Deciding this takes the right to approve.");
+    throw new StepwellError("not_allowed", "You need the right to approve to decide this request.");
   if (!isForUser(request) && !(await canDecide(session, request, run)))
     throw new StepwellError("not_allowed", "You may not decide this request.");
   return { request, run };

@@ -53,7 +53,7 @@ export const PAGE = z.strictObject({
 
 /** Reads a request's body. It stops at `max` bytes, whatever Content-Length says. */
 export async function readBody(request: Request, max: number): Promise<Uint8Array<ArrayBuffer>> {
-  const tooLarge = () => new StepwellError("body_too_large", `A body may have ${max} bytes.`);
+  const tooLarge = () => new StepwellError("body_too_large", `The request body may have at most ${max} bytes.`);
   if (Number(request.headers.get("content-length")) > max) throw tooLarge();
   const chunks: Uint8Array[] = [];
   let size = 0;
@@ -70,11 +70,14 @@ export async function readJson(request: Request, max: number): Promise<unknown> 
   const body = await readBody(request, max);
   if (body.length === 0) return {};
   if (!/^application\/([\w.-]+\+)?json\b/i.test(request.headers.get("content-type") ?? ""))
-    throw new StepwellError("not_json", "A body is JSON, with the header Content-Type: application/json.");
+    throw new StepwellError(
+      "not_json",
+      "The request body must be JSON, with the header Content-Type: application/json.",
+    );
   try {
     return toJson(parseLossless(new TextDecoder("utf-8", { fatal: true }).decode(body)));
   } catch (error) {
-    throw new StepwellError("invalid_body", `The body is not JSON that can be used: ${clip(messageOf(error), 200)}`);
+    throw new StepwellError("invalid_body", `The request body is not valid JSON: ${clip(messageOf(error), 200)}`);
   }
 }
 
@@ -85,5 +88,5 @@ export function validate<T>(schema: z.ZodType<T>, value: unknown, what: "body" |
   const problems = error.issues
     .slice(0, 3)
     .map(({ path, message }) => (path.length > 0 ? `${path.join(".")}: ${message}` : message));
-  throw new StepwellError(`invalid_${what}`, `The ${what} cannot be used. ${clip(problems.join("; "), 500)}`);
+  throw new StepwellError(`invalid_${what}`, `The ${what} is not valid. ${clip(problems.join("; "), 500)}`);
 }

@@ -108,7 +108,10 @@ export async function createServer(options: ServerOptions): Promise<Server> {
     checkOptions(place, ["port", "host"], "listen()");
     const { port = 4800, host = "127.0.0.1" } = place;
     if (isOpen(options) && !isLoopback(host))
-      throw invalidOption(`Anyone could use it at ${host}. Give the server a token or an authenticate hook.`, host);
+      throw invalidOption(
+        `The server has no authentication, so anyone could use it at ${host}. Give the server a token or an authenticate hook.`,
+        host,
+      );
     const listener = await listenOn(app.fetch, host, port);
     listeners.push(listener);
     return listener.url;

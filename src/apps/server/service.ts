@@ -96,7 +96,10 @@ export class Service {
   admitReader(): void {
     const { streams } = this.parts.capacity;
     if (this.#readers >= streams)
-      throw new StepwellError("too_many_streams", `The server holds at most ${streams} streams at once.`);
+      throw new StepwellError(
+        "too_many_streams",
+        `The server allows at most ${streams} streams at once. Try again later.`,
+      );
   }
 
   /** Throws if there is no room for a run. A tenant gets no more new runs than are left for the others. */
@@ -104,12 +107,15 @@ export class Service {
     const { capacity } = this.parts;
     if (this.isDraining) throw closing();
     if (this.#executing.size >= capacity.runs && !this.#executing.has(key))
-      throw new StepwellError("too_many_runs", `The server executes at most ${capacity.runs} runs at once.`);
+      throw new StepwellError(
+        "too_many_runs",
+        `The server executes at most ${capacity.runs} runs at once. Try again later.`,
+      );
     const own = this.#byTenant.get(tenantId) ?? 0;
     if (tenantId !== undefined && own >= capacity.runs - this.#executing.size)
       throw new StepwellError(
         "too_many_runs",
-        `The tenant has ${own} runs in progress, which is its share of the server.`,
+        `The tenant has ${own} runs in progress, which is its share of the server's capacity. Try again later.`,
       );
   }
 

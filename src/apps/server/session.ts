@@ -89,10 +89,10 @@ export class Session {
   async requireOperator(threadId: string): Promise<void> {
     const thread = await this.store.thread(threadId);
     if (!mayOperate(this.caller, ownerOf(thread)))
-      throw new StepwellError("not_allowed", "This takes an operator who is not the thread's own user.");
+      throw new StepwellError("not_allowed", "Only an operator who is not the thread's own user may do this.");
     if (!thread || !(await this.#mayReach(threadId))) throw notFound("thread", threadId);
     if (!(await takeoverOf(this.store, threadId)))
-      requireAdmin(this.caller, "step into a thread that its agent has not escalated");
+      requireAdmin(this.caller, "act as an operator in a thread that its agent has not escalated");
   }
 
   /** The agent of a name, or else the first. */
@@ -103,7 +103,7 @@ export class Session {
     const names = agents.map((agent) => agent.name);
     throw new StepwellError(
       "agent_not_found",
-      `There is no agent "${name?.slice(0, 100)}".${didYouMean(String(name), names) || ` There is ${names.join(", ")}.`}`,
+      `There is no agent "${name?.slice(0, 100)}".${didYouMean(String(name), names) || ` The agents are ${names.join(", ")}.`}`,
     );
   }
 
@@ -164,7 +164,7 @@ export class Session {
   async ownerFor({ threadId, userId: named, data }: Pick<Start, "threadId" | "userId" | "data">) {
     const { caller } = this;
     // Tools and instructions trust `data` as coming from the app.
-    if (data !== undefined) requireAdmin(caller, "give a run data");
+    if (data !== undefined) requireAdmin(caller, "set the data of a run");
     const thread = threadId === undefined ? undefined : await this.thread(threadId);
     const tenantId = thread ? thread.tenantId : (this.tenantId ?? undefined);
     const userId = this.userOf(named) ?? thread?.owner ?? (tenantId === caller.tenantId ? caller.userId : undefined);
@@ -271,7 +271,7 @@ export class Session {
   async signal(name: string, payload: unknown, options: SignalOptions): Promise<SignalResult> {
     const { runtime, hub, isScheduled } = this.service.parts;
     if (!this.caller.signals && !this.caller.admin)
-      throw new StepwellError("not_allowed", "Sending a signal takes the right to send signals.");
+      throw new StepwellError("not_allowed", "This caller does not have the right to send signals.");
     const result = await runtime.signal(name, payload, { ...options, tenantId: this.tenantId ?? undefined });
     if (result.status !== "delivered" || result.runId === undefined) return result;
     hub.wake(result.runId);

@@ -12,7 +12,7 @@ export async function studioPage(): Promise<Response> {
     page = undefined;
     throw new StepwellError(
       "studio_missing",
-      "Studio's files are not there. In a bundled app, keep stepwell external. In a clone, run npm run build.",
+      "Studio's files are missing. In a bundled app, keep stepwell external. In a clone, run npm run build.",
       {
         cause,
       },

@@ -126,12 +126,13 @@ async function reportsOf({ store }: Session, { id, threadId, agent }: Run): Prom
 async function retryOf({ store }: Session, { header, events }: RunView, run: Run): Promise<Trace["retry"]> {
   const { id, threadId, status, error } = run;
   if (!error || status === "cancelled") return undefined;
-  if (header.isCopy) return { refusal: "It is a copy, and cannot go on." };
-  if (error.undone) return { refusal: "Its steps have been undone, so it cannot go on. Start a new run." };
+  if (header.isCopy) return { refusal: "This run is a copy, and cannot be resumed." };
+  if (error.undone) return { refusal: "This run's steps have been undone, so it cannot be resumed. Start a new run." };
   if (!isResumable(error))
-    return { refusal: "Trying again would end the same way. Fork it from a turn, or send a new message." };
+    return { refusal: "Trying again would end the same way. Fork the run from a turn, or send a new message." };
   const later = status === "failed" ? await store.runs({ threadId, after: id, limit: 20 }) : [];
-  if (later.some((each) => each.status !== "queued")) return { refusal: "Its thread has gone on since, so it cannot." };
+  if (later.some((each) => each.status !== "queued"))
+    return { refusal: "This run cannot be resumed, because its thread has later runs." };
   const last = events.findLastIndex(({ type }) => type === "run-started");
   const hadFailed = events.slice(0, last).some((event) => event.type === "run-ended");
   return { wasInVain: hadFailed && !events.slice(last).some((event) => event.type === "started" && event.effect) };

@@ -24,7 +24,7 @@ const TIMEOUT = 10_000;
 /** Refuses a webhook that could never be delivered. */
 export function checkWebhook(options: WebhookOptions): void {
   checkOptions(options, ["url", "secret"], "a webhook");
-  if (!isHttpUrl(options.url)) throw invalidOption("A webhook's url begins with http:// or https://.");
+  if (!isHttpUrl(options.url)) throw invalidOption("A webhook's url must start with http:// or https://.");
   if (typeof options.secret !== "string" || options.secret.length < 16)
     throw invalidOption("A webhook needs a secret of at least 16 characters.");
 }
@@ -90,12 +90,12 @@ async function post({ url, secret }: WebhookOptions, id: string, body: string, s
     "webhook-signature": `v1,${createHmac("sha256", key).update(`${id}.${timestamp}.${body}`).digest("base64")}`,
   };
   const stop = new AbortController();
-  const timer = setTimeout(() => stop.abort(new Error("It was not answered in time.")), TIMEOUT);
+  const timer = setTimeout(() => stop.abort(new Error("The endpoint did not answer in time.")), TIMEOUT);
   const forget = onAbort(signal, () => stop.abort());
   try {
     const response = await fetch(url, { method: "POST", headers, body, redirect: "error", signal: stop.signal });
     await response.body?.cancel();
-    if (!response.ok) throw new Error(`It was answered with ${response.status}.`);
+    if (!response.ok) throw new Error(`The endpoint answered with the status ${response.status}.`);
   } finally {
     clearTimeout(timer);
     forget();

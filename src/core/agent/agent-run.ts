@@ -198,7 +198,7 @@ export class AgentRun implements Caller, PromptOwner {
       if (hasStreamed) {
         const error = {
           code: "replaced",
-          message: `Middleware has set a reply aside, and asks ${request.model.name}.`,
+          message: `Middleware discarded a reply, and is sending a new request to ${request.model.name}.`,
         };
         emit({ type: "retry", attempt: sent, delay: 0, error });
       }
@@ -235,7 +235,7 @@ export class AgentRun implements Caller, PromptOwner {
     filter?.end();
     if (Array.isArray(reply?.content) && reply.finishReason)
       return reply.route && replacement ? { ...reply, route: { ...reply.route, model: replacement.name } } : reply;
-    const message = "wrapModel must return a reply: that of next(), or { content, finishReason }.";
+    const message = "wrapModel must return a reply: the result of next(), or { content, finishReason }.";
     throw new StepwellError("middleware_invalid", message, { value: reply });
   }
 

@@ -143,7 +143,7 @@ function warnOfLimits({ agent, frame, transcript }: AgentRun, scope: Scope): voi
 function warnIfTruncated(self: AgentRun, { reported, estimated }: PromptSize, { scope, key }: Step): void {
   if (self.isWarned || estimated < 2000 || reported >= estimated / 2) return;
   self.isWarned = true;
-  const message = `The model read ${reported} tokens of a prompt of about ${estimated}. If its server drops the rest, raise its limit or set the model's window.`;
+  const message = `The model read ${reported} tokens of a prompt of about ${estimated}. Its server may be truncating the prompt. Raise the server's context limit, or set the model's window.`;
   self.frame.emit({ type: "warning", message, ...scope.place(key) });
 }
 

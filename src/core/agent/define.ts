@@ -154,7 +154,7 @@ function equip(
   const { output, policy, context } = agent;
   const tools = agent.tools.with(middleware.map(({ tools }) => adopting(tools, own)));
   const taken = Object.keys(OWN_TOOLS).find((name) => tools.get(name));
-  if (taken) throw invalidOption(`The tool name "${taken}" is one of Stepwell's own. Choose another.`, taken);
+  if (taken) throw invalidOption(`The tool name "${taken}" is reserved by Stepwell. Choose another name.`, taken);
   for (const rules of [policy, ...middleware.map(({ policy }) => policy)].filter((rules) => rules !== undefined)) {
     checkPolicy(rules);
     checkRules(rules, tools);
@@ -162,7 +162,10 @@ function equip(
   // A schema with no JSON form is found now, and not in the middle of a run.
   void output?.json();
   if (output && tools.get(ANSWER_TOOL))
-    throw invalidOption(`With an outputSchema, the tool name "${ANSWER_TOOL}" is taken.`, ANSWER_TOOL);
+    throw invalidOption(
+      `The tool name "${ANSWER_TOOL}" is reserved in an agent that has an outputSchema. Choose another name.`,
+      ANSWER_TOOL,
+    );
   const all = [...agent.middleware, ...middleware];
   const { over = 40, embedder } = context.toolSearch ?? {};
   return {

@@ -207,7 +207,7 @@ export async function handleMissingTool(call: PendingCall): Promise<undefined> {
   const decision = given && request?.kind === "question" ? await call.screened(given) : given;
   if (decision?.answer !== undefined) return call.succeed({ output: decision.answer });
   if (decision && !decision.approve) return deny(call, decision);
-  const message = `The tool "${part.toolName}" is gone, and a call of it is waiting. Restore it, or list that name in the aliases of its successor.`;
+  const message = `The tool "${part.toolName}" no longer exists, but a call to it is waiting. Restore the tool, or add its name to the aliases of the tool that replaces it.`;
   return scope.block(
     key,
     toFailure(new StepwellError("tool_missing", message)),

@@ -68,15 +68,18 @@ export function readCommon(kind: Definition["kind"], options: RunnableOptions & 
   if (!isObject(options as unknown)) throw invalidOption(`${kind}() takes an object of options.`, options);
   const { name = kind, description, aliases = [], inputSchema, outputSchema, policy, onInDoubt, onOutage } = options;
   if (typeof name !== "string" || !name.trim() || name.length > 200)
-    throw invalidOption(`The name of ${kind === "agent" ? "an" : "a"} ${kind} is text of 1 to 200 characters.`, name);
+    throw invalidOption(
+      `The name of ${kind === "agent" ? "an" : "a"} ${kind} must be a string of 1 to 200 characters.`,
+      name,
+    );
   const owner = `${kind} "${name}"`;
   checkOptions(options, [...COMMON_OPTIONS, "outputSchema", ...own], owner);
   if (onInDoubt !== undefined && onInDoubt !== "ask" && onInDoubt !== "report")
-    throw invalidOption(`The onInDoubt of ${owner} is "ask" or "report".`, onInDoubt);
+    throw invalidOption(`The onInDoubt of ${owner} must be "ask" or "report".`, onInDoubt);
   if (onOutage !== undefined && onOutage !== "fail" && onOutage !== "pause")
-    throw invalidOption(`The onOutage of ${owner} is "fail" or "pause".`, onOutage);
+    throw invalidOption(`The onOutage of ${owner} must be "fail" or "pause".`, onOutage);
   if (description !== undefined && typeof description !== "string")
-    throw invalidOption(`The description of ${owner} is text.`, description);
+    throw invalidOption(`The description of ${owner} must be a string.`, description);
   if (policy) checkPolicy(policy);
   const input = inputSchema && validatorFor(inputSchema, `the input of ${owner}`);
   const output = outputSchema && validatorFor(outputSchema, `the output of ${owner}`);

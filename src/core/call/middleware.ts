@@ -216,7 +216,7 @@ const HOOKS = "policy onInput filterStream beforeRun afterTurn onOutput afterRun
 export function checkMiddleware(list: readonly Middleware[], owner: string): void {
   if (!Array.isArray(list) || !list.every((item) => isObject(item) && typeof item.name === "string")) {
     throw invalidOption(
-      `The middleware of ${owner} must be a list of objects that each have a name. Is an await or a call, as of memory.middleware(), missing?`,
+      `The middleware of ${owner} must be a list of objects that each have a name. Check for a missing await, or a missing call such as memory.middleware().`,
       list,
     );
   }

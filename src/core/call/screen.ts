@@ -63,7 +63,7 @@ async function screenMessage(
       if (typeof verdict.text !== "string")
         throw new StepwellError(
           "invalid_option",
-          `The text that onInput of "${hook.middleware.name}" gives is no string.`,
+          `The text that onInput of "${hook.middleware.name}" returns must be a string.`,
         );
       texts[part] = verdict.text;
     }

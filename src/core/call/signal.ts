@@ -11,9 +11,9 @@ export const MAX_NAME = 500;
 /** Refuses a name that an application may not send or wait for. */
 export function checkSignalName(name: unknown): asserts name is string {
   if (typeof name !== "string" || name === "" || name.length > MAX_NAME)
-    throw invalidOption(`A signal's name is text of 1 to ${MAX_NAME} characters.`);
+    throw invalidOption(`A signal's name must be a string of 1 to ${MAX_NAME} characters.`);
   if (name.startsWith(RESERVED))
-    throw invalidOption(`Names that begin with "${RESERVED}" are reserved. Give the signal another.`, name);
+    throw invalidOption(`Names that begin with "${RESERVED}" are reserved. Choose another name for the signal.`, name);
 }
 
 /** Which signal to wait for. */

@@ -60,7 +60,7 @@ test.each([
   ["a schema that is not of an object", { inputSchema: z.string() }, /needs an object/],
   ["a schema with no JSON form", { inputSchema: z.object({ when: z.date() }) }, /cannot be written as JSON Schema/],
   ["Valibot without its converter", { inputSchema: v.object({}) }, /toStandardJsonSchema/],
-  ["a bare shape", { inputSchema: { id: z.string() } }, /z\.object/],
+  ["a plain object of field schemas", { inputSchema: { id: z.string() } }, /z\.object/],
   [
     "a reference that leads nowhere",
     { inputSchema: { type: "object", properties: { a: { $ref: "#/$defs/gone" } } } },

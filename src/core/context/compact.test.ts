@@ -154,7 +154,7 @@ test("a pin that is withdrawn is said to be, and one that cannot fit fails the r
   await run("Gold plan.", "Speaks Dutch.");
   await run("Speaks Dutch.");
   expect(textOf(model.turns[1])).toMatch(/no longer in force:\]\nGold plan\.\n\[Pinned.*\nSpeaks Dutch\.\ngo$/);
-  expect((await run(prose(5000))).error.message).toMatch(/pinned facts leave no room/);
+  expect((await run(prose(5000))).error.message).toMatch(/pinned facts fill the context budget/);
   expect((await run()).status).toBe("done");
 });
 

@@ -74,7 +74,7 @@ export async function compact(
 
   await self.frame.loader.originals();
   const plan = planDropping(transcript, room, { isDropping, dropsFiles: excess > room / 10 });
-  if (!plan) throw estimator.overflow("The pinned facts leave no room. Pin less, or raise context.budget.");
+  if (!plan) throw estimator.overflow("The pinned facts fill the context budget. Pin less, or raise context.budget.");
   const { compaction, summary: allowed, excerptsWith } = plan;
   const [heading, gap] = [agent.prompts.summaryHeading(canSearch), agent.prompts.dropped(canSearch)];
   const size = allowed - tokensIn(heading);
@@ -110,7 +110,7 @@ export async function compact(
   // A failed summary replaces nothing. Old turns are dropped without one only if a whole run has already failed for it.
   if (clearing.size + excess <= 0.95 * room) return record("clear", clearing.compaction);
   if (transcript.isStuck) return record("drop", withoutSummary(prompt, compaction, allowed, gap));
-  const { message } = estimator.overflow(`No summary could be had: ${failures().at(-1)?.message}`);
+  const { message } = estimator.overflow(`The conversation could not be summarized: ${failures().at(-1)?.message}`);
   throw toError({ ...toFailure(new StepwellError("summary_failed", message)), path: failures()[0]?.path });
 }
 

@@ -48,9 +48,12 @@ export function checkContext(context: ContextOptions, owner: string): void {
   for (const [name, value] of Object.entries({ budget, resultTokens, ...caps }))
     checkTokens(value, `${name} in the context of ${owner}`);
   if (!((toolSearch.over ?? 0) >= 0))
-    throw invalidOption(`The toolSearch.over of ${owner} is a number of tools.`, toolSearch.over);
+    throw invalidOption(`The toolSearch.over of ${owner} must be a number of tools.`, toolSearch.over);
   if (!["summary", "drop", undefined].includes(compaction))
-    throw invalidOption(`The compaction of ${owner} is "summary" or "drop".`, compaction);
+    throw invalidOption(`The compaction of ${owner} must be "summary" or "drop".`, compaction);
   if (typeof pinned !== "function" && !(Array.isArray(pinned) && pinned.every((fact) => typeof fact === "string")))
-    throw invalidOption(`The pinned facts of ${owner} are a list of texts, or a function that gives one.`, pinned);
+    throw invalidOption(
+      `The pinned facts of ${owner} must be a list of strings, or a function that returns one.`,
+      pinned,
+    );
 }

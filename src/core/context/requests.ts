@@ -106,7 +106,7 @@ export async function requestAt(store: Store, run: RunRef, path: string): Promis
   await loadFiles(store, request);
   if (request) return request;
   const paths = [...new Set(view.started("model").map(({ path }) => path))].slice(0, 5);
-  const hint = paths.length > 0 ? `Its first are at ${paths.join(", ")}.` : "It has made none.";
+  const hint = paths.length > 0 ? `Its first requests are at ${paths.join(", ")}.` : "It has made no model requests.";
   throw new StepwellError("turn_not_found", `Run ${run.id} has no model request at "${path}". ${hint}`, {
     value: path,
   });

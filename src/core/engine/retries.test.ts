@@ -114,6 +114,6 @@ test("retries are refused for a write, and unless they are a small whole number"
     expect([(await subject.run("go")).error.message, subject.keys]).toEqual([expect.stringMatching(message), []]);
   }
   expect(() => agent({ tools: { pay: spy(undefined, { retries: 1 }) } })).toThrow(
-    /Tool "pay" has retries, and is a write/,
+    /Tool "pay" cannot have retries, because it is a write/,
   );
 });

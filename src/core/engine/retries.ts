@@ -28,7 +28,7 @@ export function readRetries({ retries = 0, backoff }: RetryPolicy, effect: Effec
   if (retries === 0) return undefined;
   if (effect === "write")
     throw invalidOption(
-      `${owner} has retries, and is a write, which may have happened although it failed. If it is safe to repeat, give it the effect "read" or "idempotent".`,
+      `${owner} cannot have retries, because it is a write, and a failed write may still have taken effect. If it is safe to repeat, give it the effect "read" or "idempotent".`,
       retries,
     );
   const first = toMillis(backoff ?? FIRST_BACKOFF, "A backoff");

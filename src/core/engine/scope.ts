@@ -174,7 +174,7 @@ export class Scope implements StepScope {
     if (stored) return stored;
     const [parent, { path }] = [this.#state, place];
     if (parent.depth >= MAX_NESTING) {
-      const message = `Scopes and sub-agents nest at most ${MAX_NESTING} deep. Look for one that calls itself.`;
+      const message = `Scopes and sub-agents nest at most ${MAX_NESTING} deep. Look for a scope or an agent that calls itself.`;
       throw new StepwellError("too_deep", message, { value: path });
     }
     if (!this.lookUp(key)) this.execution.record({ type: "started", ...place, ...label });
@@ -324,7 +324,7 @@ export class Scope implements StepScope {
     // A scope that was cut short is entered too, for the steps that it had finished.
     const isUnfinishedScope = step?.intent && !step.intent.effect && step.intent.until === undefined;
     if (!isRevisited || isUnfinishedScope) return undefined;
-    const message = `"${path}" is new in a scope that has finished. Resume the run with the code that ran it.`;
+    const message = `"${path}" is a new step in a scope that has already finished. Resume the run with the version of the code that started it.`;
     return this.block(key, toFailure(new StepwellError("code_changed", message)));
   }
 }

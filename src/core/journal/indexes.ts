@@ -87,7 +87,7 @@ export function summarise(id: string, row: RunSummary | undefined, event: Journa
       usage: NO_USAGE,
     };
   }
-  if (!row) throw new Error(`The journal of run ${id} does not begin with its creation.`);
+  if (!row) throw new Error(`The journal of run ${id} is damaged: its first event is not the run's creation.`);
   const spent = "usage" in event &&
     event.type !== "spent" && { usage: event.usage, models: event.models ?? row.models };
   const unfinished = (status: IndexedStatus) => (row.isBackground ? "background" : status);

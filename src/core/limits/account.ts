@@ -157,7 +157,7 @@ export class Account {
       this.accounting.onError(new StepwellError(code, `${what}: ${messageOf(cause)}`, { cause }));
       throw new StepwellError(
         code,
-        `${what}, so no request was sent. onError has the cause. Fix it, then resume the run.`,
+        `${what}, so no request was sent. The cause was passed to onError. Fix it, then resume the run.`,
       );
     }
   }

@@ -123,7 +123,7 @@ export async function reservePlan(
 /** A dollar cap means nothing on a model whose price is unknown. */
 export function requirePrice({ tariff, model }: ModelClient): void {
   if (tariff) return;
-  const message = `The price of ${model.name} is unknown, so a usd limit or a budget cannot hold. Give it with model(…, { price: { input, output } }).`;
+  const message = `The price of ${model.name} is unknown, so a usd limit or a budget cannot be enforced. Set the price with model(…, { price: { input, output } }).`;
   throw new StepwellError("price_unknown", message, { value: model.name });
 }
 

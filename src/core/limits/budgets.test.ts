@@ -64,7 +64,7 @@ test.each([
   [() => [{ key: "k", usd: 5, per: "week" }], '"day" or "month"'],
   [() => [{ key: "k", usd: 5, per: "day", timeZone: "Mars" }], "Europe/Oslo"],
   [() => [{ key: "k", usd: 5, per: "day", timezone: "UTC" }], 'Did you mean "timeZone"'],
-  [() => Promise.reject(new Error("No database.")), "onError has the cause"],
+  [() => Promise.reject(new Error("No database.")), "The cause was passed to onError"],
 ])("a budgets function that gives no budgets lets no request out: %s", async (budgets, words) => {
   const [{ runtime }, subject] = [await start(0, { budgets }), spender()];
   const run = await runtime.run(subject, "Hi");
@@ -77,7 +77,7 @@ test("a budget refuses a model with no price, and does not stop a free one", asy
   expect((await runtime.run(unpriced, "Hi", acme)).error.code).toBe("price_unknown");
   expect((await runtime.run(free, "Hi", acme)).status).toBe("done");
   expect((await (await join({ budgets: () => [] })).run(unpriced, "Hi", acme)).status).toBe("done");
-  await expect(open({ budgets: [] })).rejects.toThrow("budgets is a function");
+  await expect(open({ budgets: [] })).rejects.toThrow("budgets must be a function");
 });
 
 describe("an agent.run() inside a run", () => {

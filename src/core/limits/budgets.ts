@@ -49,19 +49,20 @@ const [MINUTE, DAY] = [60_000, 86_400_000];
 export function readBudgets(given: unknown, { tenantId, userId }: Payer): CheckedBudget[] {
   if (!Array.isArray(given) || given.length > MAX_BUDGETS || !given.every(isObject))
     throw invalidOption(
-      `The budgets function must return a list of at most ${MAX_BUDGETS} of { key, usd, per }. Return [] for a run that has no budget.`,
+      `The budgets function must return a list of at most ${MAX_BUDGETS} objects of the form { key, usd, per }. Return [] for a run that has no budget.`,
     );
   const budgets = (given as unknown as Budget[]).map((budget): CheckedBudget => {
     checkOptions(budget, ["key", "usd", "per", "timeZone", "scope"], "a budget");
     const { key, usd, per, timeZone = "UTC", scope = key === tenantId || key === userId ? "tenant" : "store" } = budget;
     if (typeof key !== "string" || key === "" || key.length > MAX_KEY)
       throw invalidOption(
-        `A budget's key is text of 1 to ${MAX_KEY} characters. If this run has no tenant or no user, give it another key, or leave that budget out.`,
+        `A budget's key must be a string of 1 to ${MAX_KEY} characters. If this run has no tenant or no user, use another key, or leave that budget out.`,
       );
-    if (typeof usd !== "number" || !(usd >= 0)) throw invalidOption("A budget's usd is a number from 0.", usd);
-    if (per !== "day" && per !== "month") throw invalidOption('A budget is per "day" or "month".', per);
+    if (typeof usd !== "number" || !(usd >= 0))
+      throw invalidOption("A budget's usd must be a number of at least 0.", usd);
+    if (per !== "day" && per !== "month") throw invalidOption('A budget\'s per must be "day" or "month".', per);
     if (scope !== "tenant" && scope !== "store")
-      throw invalidOption('A budget\'s scope is "tenant" or "store".', scope);
+      throw invalidOption('A budget\'s scope must be "tenant" or "store".', scope);
     calendarOf(timeZone);
     return { key, usd, per, timeZone, scope };
   });
@@ -124,6 +125,6 @@ function calendarOf(timeZone: string): Calendar {
     calendars.set(name, calendar);
     return calendar;
   } catch {
-    throw invalidOption(`A budget's timeZone is a name such as "Europe/Oslo", not "${timeZone}".`, timeZone);
+    throw invalidOption(`A budget's timeZone must be a name such as "Europe/Oslo", not "${timeZone}".`, timeZone);
   }
 }

@@ -45,7 +45,7 @@ export function nestedAccount(given: Partial<Payer>): Account | undefined {
   // A timer or a pool keeps the context of the run that made it, and may be working for another tenant by now.
   if (isOver && tenantId === undefined) {
     const message =
-      "This run() was called from a run that has since paused or ended, so its tenant and its budgets are not known. Await it there, give it a tenantId, or use runtime.run().";
+      "This run() was called from a run that has since paused or ended, so its tenant and its budgets are not known. Await the call inside that run, pass a tenantId, or use runtime.run().";
     throw new StepwellError("enclosing_run_over", message);
   }
   const isOwn = isOver || (tenantId !== undefined && tenantId !== account.payer.tenantId);
@@ -57,7 +57,7 @@ export function currentTenant(): string | undefined {
   const { account, isOver } = shared.storage?.getStore() ?? {};
   if (!isOver || account?.payer.tenantId === undefined) return account?.payer.tenantId;
   const message =
-    "This was called from a tenant's run that has since paused or ended, so whose it is is not known. Give it a tenantId, or null for none.";
+    "This was called from a tenant's run that has since paused or ended, so the tenant is not known. Pass a tenantId, or null for no tenant.";
   throw new StepwellError("enclosing_run_over", message);
 }
 

@@ -46,7 +46,10 @@ export function toCaps(limits: Limits): Caps {
     if (given === undefined) continue;
     const value = name === "time" ? toMillis(given, "The time limit") : given;
     if (typeof value !== "number" || !(value >= 0)) {
-      throw invalidOption(`The ${name} limit must be a number from 0, not ${JSON.stringify(String(given))}.`, value);
+      throw invalidOption(
+        `The ${name} limit must be a number of at least 0, not ${JSON.stringify(String(given))}.`,
+        value,
+      );
     }
     caps[name as LimitName] = Math.min(value, UNLIMITED);
   }

@@ -182,7 +182,7 @@ export class ModelClient {
       if (!(outcome instanceof ModelError)) {
         if (outcome.finishReason !== "length" || !limit?.canGrow) return outcome;
         cutAt = limit.tokens;
-        const message = `The reply needs more than the ${cutAt} tokens that were reserved, and is asked for again.`;
+        const message = `The reply needs more than the ${cutAt} tokens that were reserved, so the request is sent again.`;
         emit({ type: "retry", attempt, delay: 0, error: { code: "output_truncated", message } });
         continue;
       }

@@ -145,8 +145,8 @@ export function checkProvider(value: unknown): LanguageModel {
   const isCallable = typeof doGenerate === "function" || typeof doStream === "function";
   if (isCallable && (version === "v3" || version === "v4")) return value as LanguageModel;
   const message = isCallable
-    ? `This model follows AI SDK specification ${version}. Upgrade its provider package to one for v3 or v4.`
-    : 'A model is a name such as "local", or an AI SDK language model such as openai("gpt-5").';
+    ? `This model follows AI SDK specification ${version}. Upgrade its provider package to a version that supports v3 or v4.`
+    : 'A model must be a name such as "local", or an AI SDK language model such as openai("gpt-5").';
   throw new StepwellError("model_invalid", message, { value });
 }
 
@@ -154,14 +154,14 @@ export function checkProvider(value: unknown): LanguageModel {
 export function checkSettings(settings: ModelSettings): ModelSettings {
   const { price, outputMode } = settings;
   if (outputMode !== undefined && !OUTPUT_MODES.includes(outputMode)) {
-    const message = `A model's outputMode is one of ${OUTPUT_MODES.join(", ")}, not "${outputMode}".`;
+    const message = `A model's outputMode must be one of ${OUTPUT_MODES.join(", ")}, not "${outputMode}".`;
     throw invalidOption(message, outputMode);
   }
   for (const name of ["timeout", "gapTimeout", "totalTimeout"] as const)
     if (settings[name] !== undefined) toMillis(settings[name], `A model's ${name}`);
   const rates = price ? [price.input, price.output, price.cacheRead ?? 0, price.cacheWrite ?? 0] : [];
   if (!rates.every((rate) => Number.isFinite(rate) && rate >= 0)) {
-    const message = "A price is { input, output, cacheRead?, cacheWrite? }, each in dollars for a million tokens.";
+    const message = "A price must be { input, output, cacheRead?, cacheWrite? }, each in dollars for a million tokens.";
     throw invalidOption(message, price);
   }
   for (const [name, least] of [
@@ -171,7 +171,7 @@ export function checkSettings(settings: ModelSettings): ModelSettings {
   ] as const) {
     const value = settings[name];
     if (value === undefined || (Number.isInteger(value) && value >= least)) continue;
-    throw invalidOption(`A model's ${name} is a whole number from ${least}, not ${value}.`, value);
+    throw invalidOption(`A model's ${name} must be a whole number of at least ${least}, not ${value}.`, value);
   }
   if (settings.throttle !== undefined) checkThrottle(settings.throttle);
   return settings;
@@ -183,7 +183,8 @@ function checkThrottle(throttle: Throttle): void {
   checkOptions(throttle, ["requests", "tokens", "per"], "a throttle");
   const limits = [throttle.requests, throttle.tokens].filter((limit) => limit !== undefined);
   if (limits.length === 0 || !limits.every((limit) => Number.isInteger(limit) && limit >= 1))
-    throw invalidOption("A throttle has requests, tokens or both, each a whole number from 1.", throttle);
+    throw invalidOption("A throttle must have requests, tokens or both, each a whole number of at least 1.", throttle);
   const per = toMillis(throttle.per, "A throttle's per");
-  if (per < 1 || per > LONGEST_WINDOW) throw invalidOption("A throttle's per is from 1 ms to a day.", throttle.per);
+  if (per < 1 || per > LONGEST_WINDOW)
+    throw invalidOption("A throttle's per must be from 1 ms to a day.", throttle.per);
 }

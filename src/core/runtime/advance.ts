@@ -173,17 +173,19 @@ async function underLease(
   if (definition)
     return (await executeRun(context, { runId, definition, lease, isNewThread, isJustCreated }, caller)).toRun();
   const message = context.agents.has(run.agent)
-    ? `This runtime has run several ${run.agent}s that have no name, and cannot tell which one this was. Give each a name.`
-    : `This runtime has no agent "${run.agent}". Add it to agents, or list that name in the aliases of its successor.`;
+    ? `This runtime has run several ${run.agent}s that have no name, and cannot tell which one this run belongs to. Give each a name.`
+    : `This runtime has no agent "${run.agent}". Add it to agents, or add that name to the aliases of the agent that replaces it.`;
   return { ...(await runOf(context, runId)), error: toFailure(new StepwellError("agent_missing", message)) };
 }
 
 /** Later runs were built on this one as it ended, so it cannot be given another end. */
 async function refuseIfOvertaken({ store }: RuntimeContext, { id, threadId }: RunSummary): Promise<void> {
   if ((await readHeader(store, id)).isCopy)
-    throw new StepwellError("run_copied", `Run ${id} is a copy, and cannot go on. Fork it instead.`, { value: id });
+    throw new StepwellError("run_copied", `Run ${id} is a copy, and cannot be resumed. Fork it instead.`, {
+      value: id,
+    });
   const later = await store.runs({ threadId, after: id });
   if (later.every(({ status }) => status === "queued")) return;
-  const message = `Run ${id} failed, and its thread has gone on since. Send a new message to the thread instead.`;
+  const message = `Run ${id} failed, and cannot be resumed because its thread has later runs. Send a new message to the thread instead.`;
   throw new StepwellError("run_overtaken", message, { value: id });
 }

@@ -47,7 +47,7 @@ describe("a rule of two approvers with a role", () => {
 
   test("counts nobody who has no name or lacks the role, and never the requester", async () => {
     const { runtime, request, decide } = await asked();
-    await refused(decide({ approve: true, roles: ["finance"] }), "invalid_decision", "needs by");
+    await refused(decide({ approve: true, roles: ["finance"] }), "invalid_decision", "must name its approver");
     for (const approve of [true, false])
       await refused(decide({ approve, by: "amy", roles: ["sales"] }), "not_allowed", "finance");
     await refused(decide({ approve: true, by: "amy", roles: "finance" }), "invalid_decision", "list");

@@ -14,9 +14,13 @@ export function checkApprover(
   requesters: readonly (string | undefined)[],
 ): void {
   const refuse = (code: string, why: string) => new StepwellError(code, `${why} The request is still open.`);
-  if (!by?.trim()) throw refuse("invalid_decision", "This request counts its approvers, so a decision needs by.");
+  if (!by?.trim())
+    throw refuse(
+      "invalid_decision",
+      'This request has an approval rule, so the decision must name its approver in "by".',
+    );
   if (role !== undefined && !roles.includes(role))
-    throw refuse("not_allowed", `Deciding this takes the role "${role}".`);
+    throw refuse("not_allowed", `Deciding this request requires the role "${role}".`);
   if ((approve || happened === false) && requesters.includes(by))
     throw refuse("not_allowed", "Nobody can approve their own request.");
 }

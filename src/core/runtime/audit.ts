@@ -59,8 +59,8 @@ export async function listDecisions(store: Store, filter: DecisionFilter): Promi
   checkTenantId(tenantId);
   const since = filter.since === undefined ? undefined : new Date(filter.since).getTime();
   if (Number.isNaN(since))
-    throw invalidOption("since is a Date, an ISO date or milliseconds since 1970.", filter.since);
-  if (typeof (search ?? "") !== "string") throw invalidOption("A search is text.", search);
+    throw invalidOption("since must be a Date, an ISO date or milliseconds since 1970.", filter.since);
+  if (typeof (search ?? "") !== "string") throw invalidOption("The search option must be a string.", search);
   const load = (page: { after?: string; limit: number }) => store.audit.list({ tenantId, since, newestFirst, ...page });
   const page = { after, limit: pageSize(limit) };
   const found = search ? filteredPage(load, (entry) => hasWords(textsOf(entry), search), page) : load(page);

@@ -37,7 +37,7 @@ describe("a run that reaches a budget", () => {
     const run = await runtime.run(subject, "Two", { ...acme, threadId: "t" });
     const [{ id }] = run.requests;
     for (const limits of [{ usd: 100 }, { budget: 100 }])
-      await expect(runtime.decide(id, { limits })).rejects.toThrow("No decision raises a budget");
+      await expect(runtime.decide(id, { limits })).rejects.toThrow("A decision cannot raise a budget");
     expect((await runtime.resume(run.id)).requests).toMatchObject([{ id }]);
     const again = await settle(runtime, run, { approve: true });
     expect(again).toMatchObject({ status: "paused", requests: [{ limit: { max: 1 } }] });

@@ -11,7 +11,7 @@ const MAX_BYTES = 256 * 1024;
 export async function problemWithResult(given: unknown): Promise<string | undefined> {
   const result = toJson(given);
   if (Buffer.byteLength(JSON.stringify(result) ?? "") > MAX_BYTES)
-    return `A client's result may have ${MAX_BYTES} bytes as JSON.`;
+    return `A client's result may have at most ${MAX_BYTES} bytes as JSON.`;
   // A provider or this process would fetch the address.
   const { shown } = await Promise.resolve(toCallResult(result)).catch(() => ({ shown: undefined }));
   const hasAddress = shown?.type === "content" && shown.value.some((part) => part.type === "file" && isUrl(part.data));

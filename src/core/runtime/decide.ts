@@ -90,7 +90,7 @@ export async function decide(context: RuntimeContext, requestId: string, given: 
       ? state.steps.get(stepInDoubt(path))?.claimed
       : undefined;
   if (claimed && (await isConfirmed(store, claimed, runId, stepInDoubt(path))))
-    throw conflict(requestId, "is about a write that another call with its once key has found to be done");
+    throw conflict(requestId, "is about a write that did happen, as another call with the same once key has confirmed");
   const ruled = mayRunAgain ? ruledApprovalOf(state, request) : request;
   if (ruled?.approvers !== undefined) {
     const { userId, requestedBy, threadId } = state.header;
@@ -110,7 +110,7 @@ export async function decide(context: RuntimeContext, requestId: string, given: 
       // The last of several approvers may have approved another's edit.
       const input = decision.input ?? (isOwn && first.approvedBy ? first.input : undefined);
       if (substanceOf(first) !== substanceOf({ ...decision, input }))
-        refusal = `was already decided otherwise: ${told(first)}`;
+        refusal = `was already decided differently: ${told(first)}`;
       else if (!isRepeat(first, decision)) alreadyDecided = told(first);
     } else if (first || (open && expiresAt <= context.host.now())) refusal = "has expired";
     else if (!open) refusal = `is no longer open (its run is ${status})`;
@@ -184,7 +184,7 @@ async function unblock(context: RuntimeContext, request: Request, decision: Stor
     throw conflict(
       requestId,
       first?.type === "settled"
-        ? `was already decided otherwise: ${told(first.decision)}`
+        ? `was already decided differently: ${told(first.decision)}`
         : `is no longer open (its run is ${status})`,
     );
   }
@@ -240,12 +240,12 @@ async function read(request: Request, given: Decision): Promise<StoredDecision> 
   >;
   // A misspelt `input` would approve the call unedited.
   const unknown = Object.keys(isObject(given) ? given : {}).find((field) => !FIELDS.includes(field));
-  if (unknown !== undefined) throw refuse(`A decision has no "${unknown}".${didYouMean(unknown, FIELDS)}`);
+  if (unknown !== undefined) throw refuse(`A decision has no field "${unknown}".${didYouMean(unknown, FIELDS)}`);
   if (![by, reason, note].every((text) => text === undefined || typeof text === "string"))
-    throw refuse("A decision's by, reason and note are text.");
+    throw refuse("A decision's by, reason and note must be strings.");
   const { roles = [], revision = 0 } = given ?? {};
   if (!Array.isArray(roles) || !roles.every((role) => typeof role === "string") || !Number.isInteger(revision))
-    throw refuse("A decision's roles are a list of texts, and its revision is a whole number.");
+    throw refuse("A decision's roles must be a list of strings, and its revision a whole number.");
   const signed = (decision: object) => toJson({ ...decision, reason, note, by, key }) as StoredDecision;
 
   if (kind === "in_doubt" && typeof happened === "boolean")
@@ -254,7 +254,7 @@ async function read(request: Request, given: Decision): Promise<StoredDecision> 
   if ((kind === "blocked" || kind === "escalation") && approve === true) return signed({ approve });
   if (kind === "approval" && approve === true) {
     if (input !== undefined && !isObject(input))
-      throw refuse("Edited input is an object with all of the call's arguments.");
+      throw refuse("Edited input must be an object with all of the call's arguments.");
     return signed({ approve, input });
   }
   if (kind === "question" && answer !== undefined) {
@@ -271,7 +271,7 @@ async function read(request: Request, given: Decision): Promise<StoredDecision> 
   if (isBudgetRequest(request)) {
     if (approve === true && limits === undefined) return signed({ approve });
     throw refuse(
-      "No decision raises a budget. Raise it in the runtime's budgets function and give { approve: true } to try again, or give { approve: false } to cancel the run.",
+      "A decision cannot raise a budget. Raise it in the runtime's budgets function and give { approve: true } to try again, or give { approve: false } to cancel the run.",
     );
   }
   if (kind === "limit" && limit && (isObject(limits) || approve === true)) {

@@ -30,8 +30,8 @@ export async function lacksDeps(context: RuntimeContext, runId: string, given?: 
 export async function depsMissing(context: RuntimeContext, runId: string): Promise<StepwellError> {
   const header = await readHeader(context.store, runId, () => true);
   const message = lacksFunction(context, header)
-    ? `Run ${runId} was started under its runtime's ${header.needs?.join(" and ")} function, and cannot go on without. Resume it in a process that has the same.`
-    : `Run ${runId} was started with deps, and cannot go on without them. Give them to resume(), or give the runtime a deps function.`;
+    ? `Run ${runId} was started on a runtime with a ${header.needs?.join(" and ")} function, and cannot continue without it. Resume the run on a runtime that is configured the same way.`
+    : `Run ${runId} was started with deps, and cannot continue without them. Give them to resume(), or give the runtime a deps function.`;
   return new StepwellError("deps_missing", message, { value: runId });
 }
 

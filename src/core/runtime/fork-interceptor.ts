@@ -57,6 +57,6 @@ function modelOf(
 ): Model {
   const found = isNamed ? modelNamed?.(name) : (forkModels.get(name) ?? (model?.name === name ? model : undefined));
   if (found) return found;
-  const message = `This fork was given ${name} as an object. Resume it on a runtime that has that as its model.`;
+  const message = `This fork was given ${name} as an object. Resume it on a runtime whose model option is that model.`;
   throw new StepwellError("model_invalid", message, { value: name });
 }

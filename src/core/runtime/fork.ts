@@ -75,7 +75,7 @@ export async function fork(
   const { header } = view;
   if (definition.kind !== header.kind)
     throw invalidOption(
-      `Run ${source.id} is that of ${header.kind === "agent" ? "an agent" : `a ${header.kind}`}, and its fork must be too.`,
+      `Run ${source.id} is a run of ${header.kind === "agent" ? "an agent" : `a ${header.kind}`}, so its fork must be one too.`,
     );
   // Whoever names a model has chosen whose key pays.
   if (options.model === undefined && lacksFunction(context, header)) throw await depsMissing(context, source.id);
@@ -160,9 +160,10 @@ async function toStored(
 function checked(options: ForkOptions): ForkOptions {
   checkOptions(options, OPTIONS, "a fork");
   const { instructions = "", results = {}, liveWrites = false } = options;
-  if (typeof instructions !== "string") throw invalidOption("A fork's instructions are text.", instructions);
-  if (!isObject(results)) throw invalidOption("A fork's results are an object, by tool name or call id.", results);
-  if (typeof liveWrites !== "boolean") throw invalidOption("A fork's liveWrites is true or false.", liveWrites);
+  if (typeof instructions !== "string") throw invalidOption("A fork's instructions must be a string.", instructions);
+  if (!isObject(results))
+    throw invalidOption("A fork's results must be an object, keyed by tool name or call id.", results);
+  if (typeof liveWrites !== "boolean") throw invalidOption("A fork's liveWrites must be true or false.", liveWrites);
   return options;
 }
 
@@ -194,7 +195,9 @@ function branchAt(view: RunView, turn: ForkOptions["turn"], [name]: string[]): P
   const paths = [...new Set(turns.map(({ path }) => path.replace(/\/model$/, "")))];
   const known = paths.length > 6 ? [...paths.slice(0, 5), "…", paths.at(-1)] : paths;
   const has =
-    known.length > 0 ? `It has ${known.join(", ")}.` : "A fork begins at a model's turn, and this run took none.";
+    known.length > 0
+      ? `Its turns are ${known.join(", ")}.`
+      : "A fork begins at a model's turn, and this run has no turns.";
   throw new StepwellError("turn_not_found", `The run has no turn "${path}". ${has}`, {
     value: turn,
   });

@@ -109,7 +109,7 @@ export function expectWorker(context: RuntimeContext, runId: string): void {
     if (other && !other.givesWay) return isDue(context, other.run) ? expectWorker(context, runId) : undefined;
     if ((relay.missedAt.get(run.agent) ?? 0) > since) return;
     relay.missedAt.set(run.agent, host.now());
-    const message = `No worker has picked up run ${runId} yet. It waits for one that is free and knows "${run.agent}".`;
+    const message = `No worker has picked up run ${runId} yet. It is waiting for a free worker that has the agent "${run.agent}".`;
     context.onError(new StepwellError("no_worker", message, { value: runId }));
   };
   // A store that is away is reported by others.

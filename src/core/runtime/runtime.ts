@@ -175,9 +175,10 @@ export class Runtime {
   async inbox(filter: InboxFilter = {}): Promise<Request[]> {
     checkOptions(filter, ["tenantId", "search", "kind", "agent", "newestFirst", "limit", "after"], "inbox()");
     checkTenantId(filter.tenantId);
-    if (typeof (filter.search ?? "") !== "string") throw invalidOption("A search is text.", filter.search);
+    if (typeof (filter.search ?? "") !== "string")
+      throw invalidOption("The search option must be a string.", filter.search);
     if (filter.kind !== undefined && !REQUEST_KINDS.includes(filter.kind))
-      throw invalidOption(`A request's kind is one of ${REQUEST_KINDS.join(", ")}.`, filter.kind);
+      throw invalidOption(`A request's kind must be one of ${REQUEST_KINDS.join(", ")}.`, filter.kind);
     return this.#task(({ store }) =>
       requestsForPeople(store, { ...filter, limit: pageSize(filter.limit ?? DEFAULT_PAGE) }),
     );
@@ -249,8 +250,11 @@ export class Runtime {
       checkOptions(given, ["signal", "concurrency", "interval", "onRun", "threadId"], "work()");
       const { signal, concurrency = 10, interval = 500, onRun = () => {}, threadId } = given;
       if (threadId !== undefined && requireId(threadId) && context.relay)
-        throw invalidOption("A scheduler chooses a worker's runs, so work() takes no threadId.", threadId);
-      if (!(concurrency >= 1)) throw invalidOption("A worker's concurrency is at least 1.", concurrency);
+        throw invalidOption(
+          "work() does not accept a threadId when the runtime has a scheduler, because the scheduler chooses the runs.",
+          threadId,
+        );
+      if (!(concurrency >= 1)) throw invalidOption("A worker's concurrency must be at least 1.", concurrency);
       const pause = toMillis(interval, "A worker's interval");
       const stop = new AbortController();
       const forget = onAbort(signal, () => stop.abort());
@@ -439,7 +443,7 @@ export class Runtime {
 /** To a query, a missing id would mean every row. */
 function requireId(id: string): string {
   if (typeof id === "string" && id !== "") return id;
-  throw invalidOption(`An id is text, not ${typeof id === "string" ? "empty" : typeof id}.`, id);
+  throw invalidOption(`An id must be a string, not ${typeof id === "string" ? "empty" : typeof id}.`, id);
 }
 
 function tenantIn(options: OfTenant, owner: string): string | undefined {

@@ -36,7 +36,7 @@ export async function runScheduledWorker(
 ): Promise<void> {
   const agents = [...context.agents].flatMap(([name, definition]) => (definition ? name : []));
   if (agents.length === 0)
-    throw invalidOption("A worker takes only the agents it knows. Give its runtime some in agents.");
+    throw invalidOption("This worker has no agents to execute. List them in the agents option of its runtime.");
   // A scheduler may count each agent apart.
   const slots = new Semaphore(concurrency);
 

@@ -79,7 +79,7 @@ export class SchedulerRelay {
   static async open(scheduler: Scheduler, parts: RelayParts): Promise<SchedulerRelay> {
     const { scheduling } = parts.store.outbox;
     if (typeof scheduler?.connect !== "function")
-      throw invalidOption("A runtime's scheduler is such as temporal({ address }).");
+      throw invalidOption("A runtime's scheduler option must be a scheduler, such as temporal({ address }).");
     if (!scheduling)
       throw invalidOption("A scheduler needs a store that all its workers share. Give a postgres:// URL as the store.");
     const schedule = await scheduler.connect(scheduling.name);

@@ -72,7 +72,7 @@ export async function screen(
     const words = blank(messageOf(cause), [...messagesOf(input).flatMap(textsOf).filter(Boolean), ...secrets]);
     const message = `The input of agent "${agent}" could not be checked: ${words}`;
     context.onError(new StepwellError("input_unchecked", message, { value: runId, cause }));
-    return { error: unchecked("An onInput hook or the deps function failed, and onError has the cause.") };
+    return { error: unchecked("An onInput hook or the deps function failed, and the cause was passed to onError.") };
   } finally {
     for (const each of stops) each();
   }

@@ -54,12 +54,12 @@ export async function sendSignal(
   const { tenantId, key, keepFor = "7d", userId, threadId } = options;
   checkTenantId(tenantId);
   if (key !== undefined && (typeof key !== "string" || key === "" || key.length > MAX_NAME))
-    throw invalidOption(`A signal's key is text of 1 to ${MAX_NAME} characters.`);
+    throw invalidOption(`A signal's key must be a string of 1 to ${MAX_NAME} characters.`);
   if ([userId, threadId].some((id) => id !== undefined && (typeof id !== "string" || id === "")))
-    throw invalidOption("A signal's userId and threadId are text.");
+    throw invalidOption("A signal's userId and threadId must be strings.");
   const body = JSON.stringify(toJson(payload) ?? null);
   if (Buffer.byteLength(body) > MAX_PAYLOAD) {
-    const message = `A signal's payload is at most ${MAX_PAYLOAD / 1024} KiB of JSON. Send an id, and load the rest in a step.`;
+    const message = `A signal's payload must be at most ${MAX_PAYLOAD / 1024} KiB of JSON. Send an id, and load the rest in a step.`;
     throw new StepwellError("signal_too_large", message, { value: name });
   }
   const sentAt = host.now();
@@ -75,7 +75,7 @@ export async function sendSignal(
   };
   const id = await store.signals.put(signal, MAX_BUFFERED);
   if (id === undefined) {
-    const message = `${MAX_BUFFERED} signals named "${name}" are kept already, and no run has taken them. Send this one again later.`;
+    const message = `${MAX_BUFFERED} signals named "${name}" are already buffered, and no run has received them. Send this one again later.`;
     throw new StepwellError("too_many_signals", message, { value: name });
   }
   // A repeat delivers too, because the first sender may have died before it could.

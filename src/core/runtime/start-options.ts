@@ -88,13 +88,11 @@ export function checkStartOptions(options: StartOptions): StartOptions {
       ([name, id]) => ["tenantId", "threadId", "userId"].includes(name) && (id === undefined || typeof id === "string"),
     );
   if (!Array.isArray(derivedFrom) || !derivedFrom.every(isSource))
-    throw invalidOption("derivedFrom is a list of { tenantId, threadId, userId }.", derivedFrom);
+    throw invalidOption("derivedFrom must be a list of { tenantId, threadId, userId }.", derivedFrom);
   if (derivedFrom.length > 0 && options.ifBusy === "steer")
-    throw invalidOption(
-      'A message that is derivedFrom others needs a run of its own, so its ifBusy cannot be "steer".',
-    );
+    throw invalidOption('A message with derivedFrom needs a run of its own, so its ifBusy cannot be "steer".');
   if (!["queue", "background", "steer", "supersede", "reject", undefined].includes(options.ifBusy)) {
-    throw invalidOption('ifBusy is "queue", "background", "steer", "supersede" or "reject".', options.ifBusy);
+    throw invalidOption('ifBusy must be "queue", "background", "steer", "supersede" or "reject".', options.ifBusy);
   }
   return options;
 }

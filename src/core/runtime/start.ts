@@ -236,7 +236,7 @@ export async function seed(
 ): Promise<void> {
   checkStartOptions({ threadId, tenantId, userId, key });
   if (!Array.isArray(messages))
-    throw new StepwellError("invalid_input", "A thread is seeded with a list of messages.", { value: messages });
+    throw new StepwellError("invalid_input", "seed() needs a list of messages.", { value: messages });
   const input = toJson(await importMessages(messages, context.host.id));
   await checkOwner(context.store, { threadId, tenantId, userId });
   const stored = key && hash(JSON.stringify([threadId, key]), 32);
@@ -323,6 +323,10 @@ const canBeSteered = ({ header, status, cancelRequested, requests, background, i
   ![...requests.values()].some(({ kind }) => kind === "limit");
 
 const threadBusy = (threadId: string) =>
-  new StepwellError("thread_busy", `The thread "${threadId}" has a run that is not over. Try again when it is.`, {
-    value: threadId,
-  });
+  new StepwellError(
+    "thread_busy",
+    `The thread "${threadId}" has an unfinished run. Try again when that run has ended.`,
+    {
+      value: threadId,
+    },
+  );

@@ -81,7 +81,7 @@ export async function post(
   { by, key }: PostOptions,
 ): Promise<void> {
   if (typeof text !== "string" || !text.trim() || text.length > MAX.text)
-    throw invalidOption(`An operator's message is text of 1 to ${MAX.text} characters.`);
+    throw invalidOption(`An operator's message must be text of 1 to ${MAX.text} characters.`);
   checkName("key", key);
   const input = [{ role: "assistant", content: [{ type: "text", text: text.toWellFormed() }] }];
   // Behind a run that waits, the message would come after whatever that run says later.

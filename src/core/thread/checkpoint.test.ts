@@ -185,7 +185,7 @@ test("get, decide and resume read the end of a long run", async () => {
     expect((await readsOf(step)).events).toBeLessThan(300);
   expect([(await runtime.get(id)).text, execute.mock.calls.length]).toEqual(["Done.", 600]);
   await runtime.decide(first.id, { approve: true });
-  await expect(runtime.decide(first.id, { approve: false })).rejects.toThrow("already decided otherwise");
+  await expect(runtime.decide(first.id, { approve: false })).rejects.toThrow("already decided differently");
 });
 
 test("a rewind costs one more reading of its thread, however many came before it", async () => {

@@ -28,7 +28,7 @@ export async function importInput(input: unknown, newId: () => string): Promise<
   if (typeof input === "string" && input.trim()) return input.toWellFormed();
   if (!Array.isArray(input) || input.length === 0) {
     throw invalid(
-      "An agent's input is text, a list of parts or a list of messages, and not empty. For other input give it an inputSchema.",
+      "An agent's input must be text, a list of parts or a list of messages, and must not be empty. For other input, give the agent an inputSchema.",
       input,
     );
   }
@@ -145,7 +145,7 @@ async function toUserPart(part: Loose): Promise<TextPart | FilePart> {
   if (part.type === "text" && typeof part.text === "string")
     return { type: "text", text: part.text, ...(providerOptions && { providerOptions }), ...(file && { file }) };
   throw invalid(
-    'A part of a user message is { type: "text", text }, { type: "image", image } or { type: "file", data, mediaType }.',
+    'A part of a user message must be { type: "text", text }, { type: "image", image } or { type: "file", data, mediaType }.',
     part,
   );
 }

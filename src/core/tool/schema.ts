@@ -101,13 +101,14 @@ export function validatorFor(schema: Schema, owner: string): Validator {
     try {
       made = schema();
     } catch (error) {
-      throw refuse(`${advice} As a function that gives one, it failed: ${messageOf(error)}`);
+      throw refuse(`${advice} It was called as a function that returns a schema, and failed: ${messageOf(error)}`);
     }
     return validatorFor(made, owner);
   }
   if (!isObject(schema)) throw refuse(advice);
   if (!("jsonSchema" in schema)) {
-    if (Object.values(schema).some(isStandard)) throw refuse("is a bare shape. Wrap it in z.object( … ).");
+    if (Object.values(schema).some(isStandard))
+      throw refuse("is a plain object of field schemas. Wrap it in z.object( … ).");
     try {
       checkJsonSchema(schema);
       const json = toJson(schema) as JsonObject;
@@ -182,7 +183,7 @@ function compileJsonSchema(schema: JsonObject): Validator["check"] {
   for (const node of Object.values(lookup)) {
     if (typeof node === "boolean") continue;
     if (typeof node.$ref === "string" && !((node.__absolute_ref__ ?? node.$ref) in lookup))
-      throw new Error(`${node.$ref} leads nowhere.`);
+      throw new Error(`${node.$ref} cannot be resolved.`);
     if (node.format === "url") node.format = URL_FORMAT;
     if (typeof node.pattern === "string" && !patterns.has(node)) {
       patterns.set(node, node.pattern);

@@ -144,7 +144,7 @@ function checkSchema(name: string, { grounded = [] }: Tool, schema: JsonObject):
     throw invalid(name, "needs an object as its input. Wrap the schema, as in z.object({ value: … }).");
   const portable = portableSchema(schema);
   const known = Object.keys(portable.properties ?? {});
-  if (!Array.isArray(grounded)) throw invalid(name, "needs a list of argument names as its grounded.");
+  if (!Array.isArray(grounded)) throw invalid(name, "needs a list of argument names as its grounded option.");
   for (const [first = ""] of grounded.map((path: string) => path.split("."))) {
     if (!known.includes(first))
       throw invalid(name, `lists "${first}" as grounded, and has no such argument.${didYouMean(first, known)}`);
@@ -177,13 +177,13 @@ export function checkRate(rate: RateLimit | undefined, owner: string): void {
   checkOptions(rate, ["calls", "per"], "a rateLimit");
   if (rate.per !== undefined) toMillis(rate.per, `${owner}'s rateLimit.per`);
   if (Number.isInteger(rate.calls) && rate.calls >= 0) return;
-  throw invalidOption(`${owner}'s rateLimit is { calls, per? }, such as { calls: 5, per: "1m" }.`, rate);
+  throw invalidOption(`${owner}'s rateLimit must be { calls, per? }, such as { calls: 5, per: "1m" }.`, rate);
 }
 
 /** Refuses a size in which nothing useful fits. */
 export function checkTokens(value: unknown, what: string): void {
   if (value !== undefined && !(typeof value === "number" && value >= 100))
-    throw invalidOption(`The ${what} is a number of tokens from 100, not ${JSON.stringify(value)}.`, value);
+    throw invalidOption(`The ${what} must be a number of tokens, at least 100, not ${JSON.stringify(value)}.`, value);
 }
 
 /** A tool of the catalogue, as the model reads of it. */

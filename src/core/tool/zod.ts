@@ -37,7 +37,9 @@ function override({ zodSchema: { _zod }, jsonSchema, path = [] }: Converted): vo
   const { type, coerce } = _zod.def;
   if (!NOT_JSON.test(type) || _zod.toJSONSchema) return;
   if (!coerce)
-    throw new Error(`${path.join(".") || "It"} has the type ${type}, which JSON lacks. ${REMEDIES[type] ?? REMEDY}`);
+    throw new Error(
+      `${path.join(".") || "It"} has the type ${type}, which JSON cannot represent. ${REMEDIES[type] ?? REMEDY}`,
+    );
   Object.assign(jsonSchema, structuredClone(COERCED[type]));
 }
 

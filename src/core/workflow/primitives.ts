@@ -90,13 +90,17 @@ function contextFor(workflow: Workflow, frame: WorkflowFrame): WorkflowContext {
   function keyOf(key: string): string {
     const outer = inStep.getStore();
     if (outer?.runId === runId) {
-      const message = `"${key}" was started inside the step "${outer.path}". A step cannot hold primitives: make it a ctx.scope().`;
+      const message = `"${key}" was started inside the step "${outer.path}". A step cannot contain other steps or waits. Use ctx.scope() for the outer one.`;
       throw new StepwellError("nested_primitive", message, { value: key });
     }
     if (typeof key !== "string" || key === "" || key.length > 500) {
-      throw new StepwellError("invalid_key", `A key is text of 1 to 500 characters, not ${JSON.stringify(key)}.`, {
-        value: key,
-      });
+      throw new StepwellError(
+        "invalid_key",
+        `A key must be a string of 1 to 500 characters, not ${JSON.stringify(key)}.`,
+        {
+          value: key,
+        },
+      );
     }
     // Requests to raise a limit are kept under that name.
     if (key === "limit") return "%6Cimit";
@@ -204,7 +208,7 @@ function contextFor(workflow: Workflow, frame: WorkflowFrame): WorkflowContext {
       if (options.allowIncomplete) return { outcome: "succeeded", ...result };
       if (result.outcome !== "incomplete") return result;
       const why = describeIncomplete(`The ${child.kind} "${child.name}" at "${key}"`, result.stopReason);
-      throw incompleteError(`${why} To go on with such a result, pass allowIncomplete to ctx.run().`, result);
+      throw incompleteError(`${why} To continue with an incomplete result, pass allowIncomplete to ctx.run().`, result);
     },
 
     async toolOutcomes(key) {

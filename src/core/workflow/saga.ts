@@ -91,7 +91,7 @@ export class Saga {
 function afterUndoing({ path: _, ...cause }: Failure, failed: Failure | undefined): Failure {
   const reason = withoutAdvice(cause.message);
   if (!failed) return { ...cause, message: reason, undone: true };
-  const message = `${sentence(reason)} Undoing also failed, at ${failed.path}: ${sentence(failed.message)} Resume the run to go on with that.`;
+  const message = `${sentence(reason)} Undoing also failed, at ${failed.path}: ${sentence(failed.message)} Resume the run to continue undoing.`;
   return { ...toFailure(new StepwellError("compensation_failed", message)), path: failed.path };
 }
 

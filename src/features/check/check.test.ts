@@ -48,7 +48,7 @@ describe("open runs", () => {
     [
       "a wider schema",
       { tools: { refund: refund({ inputSchema: schema(["number", "string"]) }) } },
-      ["warning", /once more/],
+      ["warning", /approved again/],
     ],
     [
       "a schema that the call does not fit",
@@ -109,7 +109,7 @@ describe("open runs", () => {
 
   test.each([
     ["pay", "ok", undefined],
-    ["send", "ok", /would run "send" before it comes to "pay"/],
+    ["send", "ok", /would execute "send" before it reaches "pay"/],
     ["pay", "fine", /open a new request/],
     ["pay", "", /request at ok would be dropped/],
   ])("a workflow whose step is now %j and whose question is %j", async (step, ask, message) => {

@@ -84,7 +84,7 @@ async function checkOne(
       forecast: forecast(context, past?.turns ?? [], agent.caps.turns ?? Infinity, tariff),
     };
   } catch (error) {
-    const message = `Its first request cannot be built here, where it has no deps. ${messageOf(error)}`;
+    const message = `The agent's first request cannot be built, because the check has no deps. ${messageOf(error)}`;
     return {
       name,
       model: model.name,

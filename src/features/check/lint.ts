@@ -43,7 +43,9 @@ function overlaps(entries: ToolEntry[]): Finding[] {
     for (const b of all.slice(index + 1)) {
       const shared = [...a.words].filter((word) => b.words.has(word)).length;
       if (shared / (a.words.size + b.words.size - shared) >= OVERLAP && found.length < MAX_OVERLAPS)
-        found.push(warning("overlapping_tools", `${a.name} and ${b.name} are described alike. Say when to use which.`));
+        found.push(
+          warning("overlapping_tools", `${a.name} and ${b.name} have similar descriptions. Say when to use which.`),
+        );
     }
   }
   return found;
@@ -72,10 +74,15 @@ function effects({ name, tool, isRunnable }: ToolEntry): Finding[] {
 /** A model that can become another with no deploy. */
 export function lintModel(model: Model | undefined): Finding[] {
   if (!model)
-    return [warning("unpinned_model", "It names no model, so which one it gets depends on the API keys that are set.")];
+    return [warning("unpinned_model", "The agent names no model, so its model depends on the API keys that are set.")];
   const { name } = model;
   if (/latest/.test(name) || /^ollama\/[^:]*$/.test(name))
-    return [warning("unpinned_model", `${name} stands for whichever version is the newest. Name one.`)];
+    return [
+      warning(
+        "unpinned_model",
+        `${name} is an alias for the newest version, which can change. Name a specific version.`,
+      ),
+    ];
   const mayMove =
     /^(openai|anthropic|google|mistral|xai|deepseek)\b/.test(name) && !/\d{4}|\d\d-\d\d|-\d{3}$/.test(name);
   const message = `${name} has no date in its name. If its provider has dated snapshots of it, name one.`;
@@ -88,7 +95,7 @@ export function lintStop({ tools, stopWhen, output }: Agent, instructions: strin
   return [
     warning(
       "no_stop_condition",
-      "Its instructions do not say when to stop. Say when the task is done, or set stopWhen.",
+      "The agent's instructions do not say when to stop. Say when the task is done, or set stopWhen.",
     ),
   ];
 }

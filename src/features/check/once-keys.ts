@@ -19,7 +19,7 @@ export async function checkOnceKeys(store: Store, { definitions, isOurs }: Deplo
   const lost = new Map<string, Finding>();
   for await (const { kind, name } of keyOwners(store, (header) => known.workflow.has(header.agent) || isOurs(header))) {
     if (known[kind].has(name)) continue;
-    const message = `The ${kind} "${name}" holds once keys, and no ${kind === "tool" ? "tool with once" : kind} has that name now. If it was renamed, list the name in aliases, or its work can be done again.`;
+    const message = `The ${kind} "${name}" holds once keys, and no ${kind === "tool" ? "tool with once" : kind} has that name now. If it was renamed, add the old name to aliases. Otherwise its work may be repeated.`;
     lost.set(message, { level: "warning", code: "once_lost", message });
   }
   return [...lost.values()];

@@ -97,8 +97,8 @@ export async function profileOf(
     model,
     skipsHooks: true,
   });
-  if (!next[0]) throw new Error(run.error?.message ?? "It makes no request.");
-  if (needsDeps) throw new Error("It is made from them.");
+  if (!next[0]) throw new Error(run.error?.message ?? "The agent makes no model request.");
+  if (needsDeps) throw new Error("The request depends on deps.");
   return {
     profile: Object.assign({}, ...added.notes("setup").map(({ value }) => value)),
     context: next[0].options.input as Breakdown,

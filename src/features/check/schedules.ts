@@ -22,6 +22,6 @@ export async function checkSchedules(store: Store, { definitions, isOurs }: Depl
   return [...byAgent].map(([agent, { first, count }]) => ({
     level: "warning",
     code: "schedule_stranded",
-    message: `The schedule "${first}"${count > 1 ? ` and ${count - 1} more` : ""} would never start, because there is no agent "${agent}".${didYouMean(agent, names)} List that name in its successor's aliases, or unschedule.`,
+    message: `The schedule "${first}"${count > 1 ? ` and ${count - 1} more` : ""} would never start, because there is no agent "${agent}".${didYouMean(agent, names)} Add that name to the aliases of the agent that replaces it, or remove the schedule.`,
   }));
 }

@@ -42,7 +42,7 @@ export async function checkOpenRuns(store: Store, deploy: Deploy): Promise<{ cou
     const found = definition
       ? await tryRun(definition, await readRuns(store, run.id), header, deploy.model)
       : stranded(
-          `There is no agent "${run.agent}".${didYouMean(run.agent, byName.keys())} Keep it, or list that name in its successor's aliases.`,
+          `There is no agent "${run.agent}".${didYouMean(run.agent, byName.keys())} Keep the agent, or add that name to the aliases of the agent that replaces it.`,
         );
     if (found) findings.push({ ...found, runId: run.id });
   }
@@ -77,11 +77,11 @@ async function tryRun(
       return {
         level: "warning",
         code: "unchecked",
-        message: `It cannot be tried without its deps: ${run.error.message}`,
+        message: `The run cannot be checked without its deps: ${run.error.message}`,
       };
     if (run.error) return stranded(withoutAdvice(run.error.message));
     const dropped = added.records.find((record) => record.type === "withdrawn");
-    if (dropped) return stranded(`Its request at ${dropped.path} would be dropped.`);
+    if (dropped) return stranded(`The run's request at ${dropped.path} would be dropped.`);
     const repeat = findRepeatedWrite(new RunView({ id, events }), dry);
     if (repeat) return repeat;
     const renamed = findRenamedWait(new RunView({ id, events }), dry);
@@ -93,7 +93,7 @@ async function tryRun(
       return {
         level: "warning",
         code: "asked_again",
-        message: `It would open a new request: ${newRequest.request.question}`,
+        message: `The run would open a new request: ${newRequest.request.question}`,
       };
     if (run.requests.some(({ kind, tool }) => kind === "approval" && tool))
       return await tryApproved(definition, own, model);
@@ -111,7 +111,8 @@ function findRenamedWait(recorded: RunView, { reached, added }: DryRun): Finding
     const fresh = added.records.find(
       (record) => record.type === "started" && record.kind === "signal" && record.meta.name === old.meta.name,
     ) as Started | undefined;
-    if (fresh) return stranded(`It would wait at "${fresh.path}", but its signal goes to the wait at "${old.path}".`);
+    if (fresh)
+      return stranded(`The run would wait at "${fresh.path}", but its signal goes to the wait at "${old.path}".`);
   }
   return undefined;
 }
@@ -125,7 +126,7 @@ async function tryApproved(
   const { added } = await dryRun(definition, thread, { model, approves: true });
   for (const record of added.records) {
     if (record.type === "asked" && record.path.endsWith("/again")) {
-      const message = `${record.request.tool} has changed, so it would have to be approved once more.`;
+      const message = `${record.request.tool} has changed, so the call would have to be approved again.`;
       return { level: "warning", code: "asked_again", message };
     }
     if (record.type !== "ended" || !/^(invalid_input|forbidden)$/.test(record.error?.code ?? "")) continue;
@@ -147,7 +148,7 @@ function findRepeatedWrite(recorded: RunView, { next, reached, added }: DryRun):
   const isSameChild =
     child && added.records.some((record) => record.type === "started" && childOf(record)?.name === child.name);
   const isLikely = fresh.options.effect !== "read" || isSameChild;
-  const message = `It would run "${fresh.path}" before it comes to "${missed.path}", which has made a write. If that was renamed, the write could be made twice.`;
+  const message = `The run would execute "${fresh.path}" before it reaches "${missed.path}", which has already made a write. If that step was renamed, the write could be made twice.`;
   return isLikely ? stranded(message) : { level: "warning", code: "may_repeat", message };
 }
 

@@ -18,7 +18,8 @@ export function gateFor(
   tolerance: number,
   isSample: boolean,
 ): (results: readonly Result[]) => Gate {
-  if (!(tolerance >= 0 && tolerance < 1)) throw invalidOption("A tolerance is a share, from 0 to below 1.", tolerance);
+  if (!(tolerance >= 0 && tolerance < 1))
+    throw invalidOption("The tolerance must be a fraction: at least 0 and less than 1.", tolerance);
   const before = ratesOf(readReport(source).results);
   if (!cases.some(({ id }) => before.has(id)))
     throw invalidOption("The baseline has none of these cases. Save a new one.");
@@ -52,10 +53,12 @@ function readReport(source: string | Report): Report {
     if (report?.stepwell !== "report" || !Array.isArray(report.results))
       throw new Error('It is not a report. Save one with "stepwell eval --report baseline.json".');
     if (report.version !== 1)
-      throw new Error(`It has version ${report.version}, which this one cannot read. Upgrade stepwell.`);
-    if (report.status !== "done") throw new Error("Its eval was not done.");
+      throw new Error(
+        `It has version ${report.version}, which this version of Stepwell cannot read. Upgrade stepwell.`,
+      );
+    if (report.status !== "done") throw new Error("Its eval did not finish.");
     if (report.errors || errorsIn(firstVariantOf(report.results)) > 0)
-      throw new Error("Some of its trials were errors, which say nothing of the agent.");
+      throw new Error("Some of its trials ended in errors, so they do not measure the agent.");
     return report;
   } catch (cause) {
     const what = typeof source === "string" ? source : "The report";

@@ -97,7 +97,8 @@ function fromEnding(facts: Facts): Diagnosis | undefined {
   const stuck = requests.find(({ kind }) => kind === "limit" || kind === "in_doubt");
   if (stuck?.kind === "in_doubt") return blame("state", `A write is in doubt: ${stuck.question}`, stuck.path);
   if (stuck) return fromCalls(facts) ?? blame("state", stuck.question, stuck.path);
-  if (stopReason === "last-turn") return fromCalls(facts) ?? blame("state", "A limit left it no more turns.");
+  if (stopReason === "last-turn")
+    return fromCalls(facts) ?? blame("state", "The agent reached a limit and had no more turns.");
   if (!error || status === "cancelled") return undefined;
   const message = withoutAdvice(error.message);
   if (error.code === "repetition" || error.code === "too_many_errors")
@@ -142,7 +143,7 @@ function fromIncomplete(view: RunView): Diagnosis | undefined {
     return blame(block, `${what} In ${step.name}: ${withoutAdvice(step.error.message)}`, step.path);
   }
   if (cut && (isFromError || stopReason === "length"))
-    return blame("model", stopReason === "length" ? what : `${what} An answer in it was cut off.`, cut.path);
+    return blame("model", stopReason === "length" ? what : `${what} One of the model's replies was cut off.`, cut.path);
   return blame(BLAMED_BY_REASON[stopReason] ?? "model", what);
 }
 
@@ -181,8 +182,8 @@ function fromChoice({ calls, runs, instructions }: Facts, { item, scores }: Expe
     );
   const blameChoice = (name: string, what: string, path?: string) =>
     isMentioned(name)
-      ? blame("model", `It ${what}, though the instructions speak of that tool.`, path)
-      : blame("instructions", `It ${what}, and the instructions say nothing of that tool.`, path);
+      ? blame("model", `The agent ${what}, though the instructions mention that tool.`, path)
+      : blame("instructions", `The agent ${what}, and the instructions do not mention that tool.`, path);
   const banned = calls.find((call) => item.forbidden?.some((pattern) => fits(pattern, call)));
   if (banned) return blameChoice(banned.toolName, `called ${banned.toolName}`, banned.path);
   if (scores.tools?.pass !== false || calls.some(({ error }) => error)) return undefined;
@@ -199,7 +200,7 @@ function fromChoice({ calls, runs, instructions }: Facts, { item, scores }: Expe
   if (extra && !isMentioned(missed))
     return blame(
       "tools",
-      `It took ${extra.toolName} for ${missed}, which is described as ${shown(description)}.`,
+      `The agent called ${extra.toolName} instead of ${missed}, which is described as ${shown(description)}.`,
       extra.path,
     );
   return blameChoice(missed, `did not call ${missed}`);
@@ -207,7 +208,9 @@ function fromChoice({ calls, runs, instructions }: Facts, { item, scores }: Expe
 
 function fromArguments({ scores: { tools, arguments: given } }: Expectation): Diagnosis | undefined {
   const isWrong = tools?.pass && given?.pass === false;
-  return isWrong ? blame("model", `It chose the tools, and got arguments wrong. ${given.reason}`) : undefined;
+  return isWrong
+    ? blame("model", `The agent chose the right tools, but passed wrong arguments. ${given.reason}`)
+    : undefined;
 }
 
 /** All went smoothly, and the result is wrong. */
@@ -215,17 +218,22 @@ function fromAnswer({ run, prompt, calls, instructions, runs }: Facts, { item, s
   const path = runs.flatMap((each) => each.ended("model")).at(-1)?.path;
   const [request] = run.requests;
   if (request && scores.success?.pass === false)
-    return blame("state", `It waits for a person: ${request.question}`, request.path);
+    return blame("state", `The run is waiting for a person: ${request.question}`, request.path);
   if (run.signals?.[0] && scores.success?.pass === false)
-    return blame("state", `It waits for the signal "${run.signals[0].name}", and an eval sends none.`);
+    return blame("state", `The run is waiting for the signal "${run.signals[0].name}", and an eval sends none.`);
   const omitted = needsOf({ ...item, calls: [], facts: [] }).filter((need) => !mentions(run.text, need));
   const known = omitted.find((need) => mentions(prompt, need));
-  if (known) return blame("model", `${shown(known)} was in its last prompt, and is not in its answer.`, path);
+  if (known) return blame("model", `${shown(known)} was in the agent's last prompt, but is not in its answer.`, path);
   if (scores.exact?.pass === false && omitted.length === 0 && mentions(run.text, asText(item.expected)))
     return blame("instructions", "The right answer is there, in another form or among other words.", path);
   const last = calls.at(-1);
   if (omitted[0] && last)
-    return blame("tools", `No result holds ${shown(omitted[0])}. The last was ${shown(last.output)}.`, last.path);
-  if (!instructions.trim() && scores.judge?.pass === false) return blame("instructions", "It has no instructions.");
+    return blame(
+      "tools",
+      `No tool result contains ${shown(omitted[0])}. The last was ${shown(last.output)}.`,
+      last.path,
+    );
+  if (!instructions.trim() && scores.judge?.pass === false)
+    return blame("instructions", "The agent has no instructions.");
   return blame("model", "No call failed, and nothing was lost from the prompt.", path);
 }

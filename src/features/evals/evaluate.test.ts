@@ -93,7 +93,7 @@ describe("figures", () => {
       { baseline },
     );
     expect(broken.baseline).toMatchObject({ passed: false, errors: 1, regressed: [] });
-    await expect(evaluate(worse, { baseline: broken })).rejects.toThrow("were errors");
+    await expect(evaluate(worse, { baseline: broken })).rejects.toThrow("ended in errors");
   });
 });
 
@@ -242,18 +242,18 @@ describe("the likely block", () => {
 
   test.each([
     ["tools", /broken failed: No database/, after("broken", "Sorry."), { expected: "42" }, {}],
-    ["tools", /No result holds "77"/, after("look", "42"), { expected: "77" }, {}],
+    ["tools", /No tool result contains "77"/, after("look", "42"), { expected: "77" }, {}],
     ["tools", /pay was not called, and it has no description/, ["Hi."], { calls: ["pay"] }, {}],
-    ["model", /"42" was in its last prompt/, after("look", "41"), { expected: "42" }, {}],
+    ["model", /"42" was in the agent's last prompt/, after("look", "41"), { expected: "42" }, {}],
     ["model", /empty replies/, () => "", { expected: "42" }, {}],
     [
       "model",
-      /though the instructions speak/,
+      /though the instructions mention/,
       after("pay", "Ok."),
       { forbidden: ["pay"] },
       { instructions: "Never pay." },
     ],
-    ["instructions", /say nothing of that tool/, after("pay", "Ok."), { forbidden: ["pay"] }, {}],
+    ["instructions", /do not mention that tool/, after("pay", "Ok."), { forbidden: ["pay"] }, {}],
     ["instructions", /among other words/, after("look", "It is 42."), { expected: "42" }, {}],
     ["state", /limit/, after("look", "42"), { expected: "42" }, { limits: { turns: 1 } }],
   ])("is %s: %s", async (block, evidence, script, item, options) => {
@@ -300,7 +300,7 @@ describe("improve", () => {
   test("offers a revision that wins on cases that its writer has not seen", async () => {
     const { revision, reason } = await revising(() => "Repeat it.\nUse the plural.");
     expect(revision.diff).toBe("  Repeat it.\n+ Use the plural.");
-    expect(reason).toMatch(/better on 4 unseen cases: \+100 points.*may be chance/);
+    expect(reason).toMatch(/better on 4 unseen cases: \+100 points.*may be due to chance/);
   });
 
   test("offers none that has only learnt the failures by heart", async () => {

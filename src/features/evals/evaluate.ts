@@ -64,7 +64,7 @@ type Trial = NonNullable<RunView["header"]["trial"]>;
 
 const WRITES = "-writes";
 const INTERRUPTED =
-  "It was cut short after it had begun to write, and so is not played again. Start the eval afresh to score it.";
+  "The trial was interrupted after it had begun a write, so it is not run again. Restart the eval from the beginning to score it.";
 
 const OPTIONS = [
   "store",

@@ -55,7 +55,7 @@ export async function improve(
     a.localeCompare(b),
   );
   if (kinds.length < MIN_CASES)
-    throw invalidOption(`Improving takes at least ${MIN_CASES} cases with different inputs.`);
+    throw invalidOption(`Improving needs at least ${MIN_CASES} cases with different inputs.`);
   const [seen, unseen] = [0, 1].map((half) => kinds.flatMap(([, same], index) => (index % 2 === half ? same : [])));
 
   const first = await evaluate({ ...suite, name: `${nameOf(suite)}, seen`, cases: seen ?? [] }, rest);
@@ -89,7 +89,7 @@ export async function improve(
   if (report.errors || !comparison) return { reason: `The revision cannot be compared. ${errorsOf(report)}`, report };
   const figures = `on ${report.cases} unseen cases: ${describeComparison(comparison)}.`;
   if (comparison.value <= 0) return { reason: `The revision did no better ${figures}`, report };
-  const doubt = comparison.p > 0.05 ? " With so few, that may be chance." : "";
+  const doubt = comparison.p > 0.05 ? " With so few cases, the difference may be due to chance." : "";
   return {
     revision: { instructions, diff: await diffOf(before, instructions, true) },
     reason: `The revision did better ${figures}${doubt}`,

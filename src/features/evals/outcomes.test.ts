@@ -151,7 +151,7 @@ describe("an outage", () => {
     ).toEqual(["not scored", "not compared, because of errors"]);
     expect(formatReport(report, "html")).toContain("12 trials ended in an error");
     expect(formatReport(report, "junit")).toContain('tests="24" failures="0" errors="12"');
-    await expect(evaluate({ agent: saying("ok"), cases }, { baseline: report })).rejects.toThrow("were errors");
+    await expect(evaluate({ agent: saying("ok"), cases }, { baseline: report })).rejects.toThrow("ended in errors");
   });
 
   test("in one trial of a case leaves the others to count", async () => {

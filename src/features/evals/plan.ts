@@ -39,7 +39,7 @@ const MAX_TRIALS = 100_000;
 /** Reads a suite's cases, and refuses what would spoil the eval before any of it is paid for. */
 export async function planOf(suite: Suite, sample: number | undefined, model: ModelSource | undefined): Promise<Plan> {
   if (sample !== undefined && !(Number.isInteger(sample) && sample >= 1))
-    throw invalidOption("A sample is a whole number from 1.", sample);
+    throw invalidOption("The sample option must be a whole number of at least 1.", sample);
   const all = await casesOf(suite);
   const cases =
     sample === undefined
@@ -48,16 +48,14 @@ export async function planOf(suite: Suite, sample: number | undefined, model: Mo
   const { variants = { default: {} }, trials = 1 } = suite;
   const entries = Object.entries<Variant>(variants);
   if (cases.length * entries.length * trials > MAX_TRIALS)
-    throw invalidOption(`An eval has at most ${MAX_TRIALS} trials. Take a sample, or split the suite.`);
+    throw invalidOption(`An eval may have at most ${MAX_TRIALS} trials. Take a sample, or split the suite.`);
   if (!suite.state && cases.some(({ state }) => state !== undefined))
     throw invalidOption("A case has a state, so the suite needs a state() that reads the real one.");
   if (definitionOf(suite.agent)) for (const item of cases) await resolveAgent(suite, {}, item);
 
   const first = suite.scorers ? undefined : cases.find((item) => CHECKS.every((field) => item[field] === undefined));
   if (first)
-    throw invalidOption(
-      `Nothing says what is right for case ${first.id}. Give it an expected answer, calls or another check.`,
-    );
+    throw invalidOption(`Case ${first.id} has nothing to check. Give it an expected answer, calls or another check.`);
   const planned = cases.flatMap((item) =>
     entries.flatMap(([name, variant]) =>
       Array.from({ length: trials }, (_, at) => ({ item, name, variant, trial: at + 1 })),
@@ -95,7 +93,10 @@ async function checkPatterns(
   for (const { toolName } of [...calls, ...forbidden, ...faults]) {
     const hint = didYouMean(toolName, names);
     if (!names.includes(toolName) && (areAllKnown || hint))
-      throw invalidOption(`Case ${id} names "${toolName}", which is no tool of ${definition.name}.${hint}`, toolName);
+      throw invalidOption(
+        `Case ${id} names "${toolName}", which is not a tool of ${definition.name}.${hint}`,
+        toolName,
+      );
   }
   for (const { toolName, input = {} } of [...calls, ...forbidden]) {
     const entry = tools.map((set) => set.get(toolName)).find(Boolean);

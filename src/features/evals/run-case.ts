@@ -97,7 +97,11 @@ async function converse(
     const asked = run.requests.find(({ kind }) => kind === "question")?.question;
     conversation.push({ role: "user", text: asText(message) }, { role: "assistant", text: asked ?? run.text });
   }
-  if (!run) throw new StepwellError("invalid_output", `The simulated user of case ${id} left without a word.`);
+  if (!run)
+    throw new StepwellError(
+      "invalid_output",
+      `The simulated user of case ${id} ended the conversation without sending a message.`,
+    );
   return { run, conversation, ms };
 }
 

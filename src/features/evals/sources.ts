@@ -32,7 +32,7 @@ export async function refuseDeleted(cases: readonly CheckedCase[], store: Store)
     if (!recording || !isRecordedIn(recording, store) || (await findRun(store, subjectOf(recording).id))) continue;
     throw new StepwellError(
       "run_not_found",
-      `Case ${id} was made of a run that has been deleted. Read the cases again.`,
+      `Case ${id} was created from a run that has been deleted. Read the cases again.`,
       { value: id },
     );
   }

@@ -61,13 +61,13 @@ const OPTIONS = ["name", "agent", "cases", "scorers", "variants", "readOnly", "j
 export function suite<Deps = undefined, Output = unknown>(options: Suite<Deps, Output>): Suite<Deps, Output> {
   checkOptions(options, [...OPTIONS, ...HOOKS, ...Object.keys(COUNTS)], "a suite");
   const { name = "eval", agent, cases, scorers = {}, variants = { only: {} }, readOnly = false } = options;
-  if (typeof name !== "string" || !name.trim()) throw invalidOption("A suite's name is text.", name);
+  if (typeof name !== "string" || !name.trim()) throw invalidOption("A suite's name must be a string.", name);
   if (cases === undefined) throw invalidOption("A suite needs cases: a list, or the path of a file.");
-  if (typeof readOnly !== "boolean") throw invalidOption("A suite's readOnly is true or false.", readOnly);
+  if (typeof readOnly !== "boolean") throw invalidOption("A suite's readOnly must be true or false.", readOnly);
   for (const [option, most] of Object.entries(COUNTS)) {
     const value = options[option as keyof typeof COUNTS] ?? 1;
     if (!Number.isInteger(value) || value < 1 || value > most)
-      throw invalidOption(`A suite's ${option} is a whole number from 1 to ${most}.`, value);
+      throw invalidOption(`A suite's ${option} must be a whole number from 1 to ${most}.`, value);
   }
   if (!isObject(scorers)) throw invalidOption("Give scorers by name, as in scorers: { f1: scorers.f1() }.", scorers);
   for (const [key, value] of [...HOOKS.map((hook) => [hook, options[hook] ?? isObject]), ...Object.entries(scorers)])
@@ -77,10 +77,13 @@ export function suite<Deps = undefined, Output = unknown>(options: Suite<Deps, O
   for (const [key, variant] of Object.entries<Variant>(variants)) {
     checkOptions(variant, ["agent", "model", "instructions", "without"], `the variant "${key}"`);
     if (/^\d+$/.test(key))
-      throw invalidOption(`JavaScript would put the variant "${key}" first. Give its name a letter.`, key);
+      throw invalidOption(
+        `The variant name "${key}" is a number, so JavaScript would reorder the variants. Add a letter to the name.`,
+        key,
+      );
   }
   if (typeof agent !== "function" && !definitionOf(agent))
-    throw invalidOption("A suite's agent is an agent, a workflow, or a function that makes one.", agent);
+    throw invalidOption("A suite's agent must be an agent, a workflow, or a function that makes one.", agent);
   return options;
 }
 

@@ -110,7 +110,8 @@ async function runAndScore(
       });
       throwIfOutage(runs.map(outageIn).find(Boolean) ?? separateOutage());
       const unusedFault = item.faults?.find(({ toolName }) => !calls.some((call) => call.toolName === toolName));
-      result.note = unusedFault && `The fault in ${unusedFault.toolName} never came into play.`;
+      result.note =
+        unusedFault && `The fault in ${unusedFault.toolName} was never triggered, because the tool was not called.`;
       let prompt: string | undefined;
       const trial: InternalTrial = {
         ...{ case: item, run, text: run.text, output: run.output, calls, conversation, deps, signal },
@@ -130,7 +131,7 @@ async function runAndScore(
     }
     const isEndingChecked = Boolean(suite.scorers?.success ?? item.status ?? item.outcome ?? item.stopReason);
     if (!Object.keys(result.scores).some((name) => name !== "success" || isEndingChecked))
-      throw new Error("Nothing says what is right. Give the case an expected answer, calls or another check.");
+      throw new Error("The case has nothing to check. Give it an expected answer, calls or another check.");
     Object.assign(result, outcomeOf(result.scores));
     if (result.outcome === "fail") result.diagnosis = diagnose(thread, { item, scores: result.scores });
   } catch (error) {

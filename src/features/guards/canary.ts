@@ -21,7 +21,7 @@ export function canary(options: CanaryOptions = {}): Middleware {
   const { token = `ref${hash("canary", 13)}`, planted = [] } = options;
   const tokens = [token, ...planted];
   if (!tokens.every((token) => typeof token === "string" && /^[\w.@-]{10,64}$/.test(token)))
-    throw invalidOption("A canary token is 10 to 64 letters, digits and _ . @ -.");
+    throw invalidOption("A canary token must be 10 to 64 letters, digits and _ . @ -.");
   const pattern = new RegExp(tokens.flatMap(encodingsOf).map(escapeRegExp).join("|"), "i");
   const check = patternCheck("canary()", { "canary token": pattern }, { action: "block" });
   return { ...guard({ output: check, calls: check }), name: "canary", instructions: prompts.canary(token) };

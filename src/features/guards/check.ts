@@ -49,7 +49,7 @@ export async function inspect<T>(
     if ("ask" in finding) ask ??= String(finding.ask);
     else if ("redact" in finding) text = String(finding.redact);
     // A check that gives `false`, say, must not count as a check that found nothing.
-    else throw new TypeError("A check gives { block }, { ask }, { redact } or nothing.");
+    else throw new TypeError("A check must return { block }, { ask }, { redact } or nothing.");
   }
   if (text === given) return { value, ask };
   const pieces = text.split(SEPARATOR);

@@ -26,14 +26,14 @@ export function patternCheck(owner: string, known: Record<string, Detector>, opt
   checkOptions(options, ["action", "except", "patterns"], owner);
   const { action = "redact", except = [], patterns = {} } = options;
   if (!["redact", "block", "ask"].includes(action))
-    throw invalidOption(`The action of ${owner} is "redact", "block" or "ask".`, action);
+    throw invalidOption(`The action of ${owner} must be "redact", "block" or "ask".`, action);
   checkOptions(Object.fromEntries(except.map((kind) => [kind, true])), Object.keys(known), `the except of ${owner}`);
   const detectors = Object.entries({ ...known, ...patterns })
     .filter(([kind]) => !except.includes(kind))
     .map(([kind, given]) => {
       const { pattern, test } = given instanceof RegExp ? { pattern: given, test: undefined } : given;
       if (!(pattern instanceof RegExp))
-        throw invalidOption(`The pattern "${kind}" of ${owner} is a regular expression.`, given);
+        throw invalidOption(`The pattern "${kind}" of ${owner} must be a regular expression.`, given);
       return { kind, test, pattern: new RegExp(pattern, `${pattern.flags.replace(/[gdy]/g, "")}gd`) };
     });
 

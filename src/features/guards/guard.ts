@@ -30,7 +30,7 @@ export function guard(options: GuardOptions): Middleware {
     options.results,
   ].map((given) => [given ?? []].flat() as Check[]);
   if (![...input, ...output, ...calls, ...results].every((check) => typeof check === "function"))
-    throw invalidOption("A guard takes checks: functions of a text, such as secrets().");
+    throw invalidOption("A guard's checks must be functions that take a text, such as secrets().");
   return {
     name: "guard",
     ...(input.length > 0 && onInput(input)),

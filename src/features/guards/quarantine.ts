@@ -26,7 +26,7 @@ export function quarantine(options: QuarantineOptions): Tool {
   if (!source?.execute || others.length > 0 || !outputSchema)
     throw invalidOption("A quarantine needs an outputSchema, and one tool by its name, as in source: { read_mail }.");
   const schema = validatorFor(outputSchema, "the output of a quarantine").json();
-  if (schema instanceof Promise) throw invalidOption("The outputSchema of a quarantine cannot be made lazily.");
+  if (schema instanceof Promise) throw invalidOption("The outputSchema of a quarantine cannot be a lazy schema.");
   const literals = literalsOf(schema);
   const reader = agent({
     name: "reader",

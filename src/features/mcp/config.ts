@@ -80,13 +80,14 @@ export function checkServer(name: string, server: ServerOptions): void {
   const isAddress = isHttpUrl(url) && command === undefined;
   if (!isProgram && !isAddress)
     throw invalidOption(`Give ${owner} either a command with a list of args, or an http(s) url.`);
-  if (typeof trusted !== "boolean") throw invalidOption(`The trusted of ${owner} is true or false.`, trusted);
+  if (typeof trusted !== "boolean")
+    throw invalidOption(`The trusted option of ${owner} must be true or false.`, trusted);
   if (
     ![server.only ?? [], server.except ?? []].every(
       (list) => Array.isArray(list) && list.every((name) => typeof name === "string"),
     )
   )
-    throw invalidOption(`The only and the except of ${owner} are lists of tools.`);
+    throw invalidOption(`The options "only" and "except" of ${owner} must be lists of tool names.`);
   toMillis(timeout, `The timeout of ${owner}`);
 }
 

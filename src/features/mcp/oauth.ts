@@ -126,10 +126,10 @@ export class OAuthSignIn implements OAuthClientProvider {
       const searchParams = new URLSearchParams(request.url?.split("?")[1]);
       const hasOurState = searchParams.get("state") === url.searchParams.get("state");
       response.writeHead(hasOurState ? 200 : 400, { "content-type": "text/plain", connection: "close" });
-      response.end(hasOurState ? "You can close this page." : "This sign-in was not begun here.");
+      response.end(hasOurState ? "You can close this page." : "This sign-in was not started by this process.");
       if (hasOurState) server.emit("back", searchParams);
     });
-    const timer = setTimeout(() => server.emit("error", new Error("Nobody signed in in time.")), SIGN_IN_TIMEOUT);
+    const timer = setTimeout(() => server.emit("error", new Error("The sign-in timed out.")), SIGN_IN_TIMEOUT);
     try {
       await once(server.listen(Number(new URL(this.redirectUrl).port), "127.0.0.1"), "listening");
       const [[params]] = await Promise.all([once(server, "back", { signal }), (async () => onAuthorize(url))()]);

@@ -203,7 +203,7 @@ function checkAccess(request: Request, { token }: Access): Response | undefined 
       { jsonrpc: "2.0", id: null, error: { code: -32000, message } },
       { status, headers: status === 401 ? { "www-authenticate": "Bearer" } : {} },
     );
-  if (token) return hasToken(request, token) ? undefined : deny(401, "It needs its bearer token.");
+  if (token) return hasToken(request, token) ? undefined : deny(401, "The request needs this server's bearer token.");
   const [host, origin] = [headers.get("host"), headers.get("origin")];
   const isLocal = isLoopbackUrl(host === null ? url : `http://${host}`) && (origin === null || isLoopbackUrl(origin));
   return isLocal ? undefined : deny(403, "Without a token, only loopback is served.");

@@ -87,7 +87,7 @@ export async function consolidate(
     if (!output)
       throw new StepwellError(
         error?.code ?? "consolidation_failed",
-        `The episodes were not distilled: ${error?.message ?? `the run is ${status}.`}`,
+        `The episodes were not consolidated: ${error?.message ?? `the run is ${status}.`}`,
       );
 
     const entries = await saveAll(output, { owner, at, episodes, known, shown }, backlog).catch(

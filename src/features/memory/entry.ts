@@ -158,7 +158,7 @@ export const ownerKey = ({ tenantId, userId }: Owner): string | [string, string]
 /** Refuses an unknown kind. */
 export function checkKind(kind: unknown): void {
   if (kind !== undefined && !KINDS.includes(kind as Kind))
-    throw invalidOption(`A memory's kind is one of ${KINDS.join(", ")}.`, kind);
+    throw invalidOption(`A memory's kind must be one of ${KINDS.join(", ")}.`, kind);
 }
 
 /** Validates the options of `remember()`, and builds an entry without its id and version. */
@@ -168,9 +168,9 @@ export function toDraft(fields: RememberOptions, now: number): Omit<Entry, "id" 
   const at = fields.at === undefined ? now : new Date(fields.at).getTime();
   checkKind(kind);
   if (!(typeof importance === "number" && importance >= 0 && importance <= 1))
-    throw invalidOption("A memory's importance is a number from 0 to 1.", importance);
+    throw invalidOption("A memory's importance must be a number from 0 to 1.", importance);
   if (!Number.isFinite(at))
-    throw invalidOption("A memory's at is a Date, an ISO date or milliseconds since 1970.", fields.at);
+    throw invalidOption('A memory\'s "at" must be a Date, an ISO date or milliseconds since 1970.', fields.at);
   const lifetime = expiresIn === undefined ? Infinity : toMillis(expiresIn, "A memory's expiresIn");
   return {
     ...ownerOf(fields),

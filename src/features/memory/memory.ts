@@ -87,7 +87,7 @@ export async function openMemory(options: MemoryOptions = {}): Promise<Memory> {
   checkOptions(options.weights ?? {}, ["relevance", "recency", "importance"], "the weights of a memory");
   const weights = { relevance: 0.8, recency: 0.1, importance: 0.1, ...options.weights };
   if (!Object.values(weights).every((weight) => weight >= 0 && weight < Infinity))
-    throw invalidOption("A weight is a number from 0.", weights);
+    throw invalidOption("A weight must be a number of at least 0.", weights);
   checkReranker(options.reranker);
   const halfLife = toMillis(options.halfLife ?? "30d", "A memory's halfLife") || 1;
   const ranking = { ...weights, halfLife, reranker: options.reranker };
@@ -139,7 +139,7 @@ export class Memory implements MemoryAccess {
     const { query = "", kind, signal } = options;
     const [owner, limit] = [ownerOf(options), pageSize(options.limit ?? 5)];
     checkKind(kind);
-    if (typeof query !== "string") throw invalidOption("A query is text.", query);
+    if (typeof query !== "string") throw invalidOption("A query must be a string.", query);
     await this.#entries.deleteExpired();
     return recall(this.#entries, this.#ranking, owner, { query, kind, limit, signal });
   }
@@ -148,7 +148,7 @@ export class Memory implements MemoryAccess {
   async related(options: RelatedOptions): Promise<Entry[]> {
     checkOptions(options, ["tenantId", "userId", "entity", "hops"], "related()");
     const { entity, hops = 2 } = options;
-    if (hops !== 1 && hops !== 2) throw invalidOption("Relations are followed for 1 or 2 hops.", hops);
+    if (hops !== 1 && hops !== 2) throw invalidOption("The hops option must be 1 or 2.", hops);
     const found = new Map<string, Entry>();
     let names = [requireText(entity, "entity")];
     for (let hop = 0; hop < hops; hop++) {
@@ -247,7 +247,7 @@ export class Memory implements MemoryAccess {
   async review(options: OwnerOptions & { id: string; approve: boolean; version?: number }): Promise<void> {
     checkOptions(options, ["tenantId", "userId", "id", "approve", "version"], "review()");
     const { id, approve, version } = options;
-    if (typeof approve !== "boolean") throw invalidOption("A review has approve: true or false.", approve);
+    if (typeof approve !== "boolean") throw invalidOption("A review needs approve: true or false.", approve);
     const entries = this.#entries;
     const where: Where = [...ofUser(ownerOf(options)), ["id = ?", requireText(id, "id")]];
     return entries.write(function* () {

@@ -32,7 +32,7 @@ export function middlewareFor(memory: MemoryAccess, options: MemoryMiddlewareOpt
     if (userId) return { tenantId: ctx.tenantId ?? null, userId };
     throw new StepwellError(
       "user_missing",
-      "Memory needs to know whose it is. Start the run with a userId, or give the middleware one.",
+      "Memory needs a user. Start the run with a userId, or give the middleware one.",
     );
   }
 

@@ -37,13 +37,14 @@ export function blackboard(options: BlackboardOptions): Runnable<unknown, Post[]
     if (!members.includes(name))
       throw invalidOption(`The topics name "${name}", which is not a member.${didYouMean(name, members)}`, name);
     checkOptions(own, ["reads", "writes"], `the topics of "${name}"`);
-    if (!Array.isArray(own.reads ?? [])) throw invalidOption(`What "${name}" reads is a list of topics.`, own.reads);
+    if (!Array.isArray(own.reads ?? []))
+      throw invalidOption(`The reads option of "${name}" must be a list of topics.`, own.reads);
   }
   const reads = (name: string, topic: string, among = topics) =>
     topic === ALL || (among[name]?.reads?.includes(topic) ?? true);
   checkTopicsAreWritten(options);
   if (!members.some((name) => reads(name, TASK)))
-    throw invalidOption(`No member reads the topic "${TASK}", so none would begin.`);
+    throw invalidOption(`No member reads the topic "${TASK}", so no member would start.`);
 
   const configured = { ...checkCounts("blackboard", { rounds }), topics, ends: Boolean(until) };
   return define([], configured, async (task, { names, rounds, topics, ends, ask }, ctx) => {

@@ -31,7 +31,9 @@ export function chain<const Out extends object | undefined = undefined>(
   const steps = Object.entries(isObject(options.steps) ? options.steps : {});
   // JavaScript would move a key such as "2" to the front.
   if (steps.length === 0 || steps.some(([name]) => /^\d*$/.test(name)))
-    throw invalidOption("Give a chain its steps by name, as in steps: { load, summarise }. A name is not a number.");
+    throw invalidOption(
+      "Give a chain its steps by name, as in steps: { load, summarise }. A step's name must not be a number.",
+    );
   for (const [name, work] of steps) checkWork(work, `The step "${name}"`);
 
   const allowed = incompleteAllowed(

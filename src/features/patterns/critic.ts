@@ -56,7 +56,7 @@ function readVerdict(given: unknown): Judgement {
   const { pass, reason = "", score = pass ? 10 : 0 } = verdict;
   if (typeof pass === "boolean" && typeof score === "number")
     return { pass, reason: String(reason), score, isScored: verdict.score !== undefined };
-  throw new StepwellError("invalid_output", "A verdict is true, false or { pass, reason?, score? }.", {
+  throw new StepwellError("invalid_output", "A verdict must be true, false or { pass, reason?, score? }.", {
     value: given,
   });
 }

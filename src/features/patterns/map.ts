@@ -49,7 +49,7 @@ export function map<Item = any, Output = unknown>(
 export function map(options: MapOptions<unknown, unknown>): Runnable {
   const { inputSchema: _, ...shared } = sharedOptions("map", options, ["each", "concurrency"]);
   const { each, concurrency = 8 } = options;
-  checkWork(each, "The each of map()");
+  checkWork(each, 'The "each" option of map()');
   checkCounts("map", { concurrency });
 
   async function mapOne(item: unknown, index: number, ctx: WorkflowContext): Promise<Mapped<unknown>> {

@@ -46,7 +46,10 @@ export type AllowIncomplete = boolean | readonly string[];
 export function incompleteAllowed(kind: string, given: AllowIncomplete = false, names: string[]): string[] {
   if (typeof given === "boolean") return given ? names : [];
   if (Array.isArray(given) && given.every((name) => names.includes(name))) return [...given];
-  throw invalidOption(`The allowIncomplete of ${kind}() is true, or a list of some of ${names.join(", ")}.`, given);
+  throw invalidOption(
+    `The allowIncomplete option of ${kind}() must be true, or a list of some of ${names.join(", ")}.`,
+    given,
+  );
 }
 
 /** The result of a child that `ctx.run` has refused as incomplete, if an error is about one. */
@@ -93,7 +96,7 @@ function textOf(input: unknown, kind: string): string {
   const parts = Array.isArray(input) ? input.flatMap((item) => item?.parts ?? item?.content ?? item) : [];
   if (asText(input).trim() && !parts.some((part) => part?.type === "image" || part?.type === "file"))
     return asText(input);
-  throw new StepwellError("invalid_input", `The input of ${kind}() is text or JSON, not empty and with no files.`);
+  throw new StepwellError("invalid_input", `The input of ${kind}() must be non-empty text or JSON, without files.`);
 }
 
 /** Whether a value is an agent, a workflow or a pattern. */
@@ -109,7 +112,10 @@ export function checkRunnable(value: unknown, what: string, orFunction = false):
 export function checkCounts<T extends Record<string, number>>(kind: string, given: T, least = 1): T {
   for (const [name, value] of Object.entries(given)) {
     if (!Number.isSafeInteger(value) || value < least)
-      throw invalidOption(`The ${name} of ${kind}() is a whole number from ${least}, not ${value}.`, value);
+      throw invalidOption(
+        `The ${name} option of ${kind}() must be a whole number of at least ${least}, not ${value}.`,
+        value,
+      );
   }
   return given;
 }
@@ -132,7 +138,8 @@ export function partialResult<Output>(
 export const isOutage = (error: unknown): boolean => error instanceof StepwellError && error.isOutage;
 
 /** The reason for pausing a run that needs something which a deploy has removed. */
-export const missingMessage = (what: string): string => `The ${what} is gone, and the run needs it. Restore it.`;
+export const missingMessage = (what: string): string =>
+  `The ${what} no longer exists, but the run needs it. Restore it.`;
 
 /** A placeholder for a runnable that a deploy has removed. Finished work is kept, and unfinished work pauses the run. */
 export const missing = (what: string): Runnable =>

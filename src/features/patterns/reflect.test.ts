@@ -96,7 +96,7 @@ test("the goal is restated every few turns, in messages that stay, and a check c
 test("options are checked when a pattern is made", () => {
   const writer = scripted([]);
   expect(() => reflect({ writer, round: 2 })).toThrow(/Did you mean "rounds"/);
-  expect(() => reflect({ writer, rounds: 0 })).toThrow(/whole number from 1/);
+  expect(() => reflect({ writer, rounds: 0 })).toThrow(/whole number of at least 1/);
   expect(() => reflect({})).toThrow(/writer of reflect\(\) must be an agent/);
 });
 

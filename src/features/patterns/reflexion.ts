@@ -41,7 +41,7 @@ export function reflexion<Output>(options: ReflexionOptions<Output>): Runnable<u
   checkRunnable(actor, "The actor of reflexion()");
   checkRunnable(critic, "The critic of reflexion()", true);
   if (memory !== undefined && typeof memory?.recall !== "function")
-    throw invalidOption("The memory of reflexion() is that of await openMemory().");
+    throw invalidOption("The memory of reflexion() must be the result of await openMemory().");
   const configured = checkCounts("reflexion", { attempts });
   const onDelete = memory?.middleware().onDelete;
   const reflector = agent({ name: "reflector", model, middleware: [{ name: "lessons", onDelete }] });

@@ -47,7 +47,7 @@ export function team(kind: string, options: TeamOptions & Pick<AgentOptions, "mo
   for (const [name, member] of members) {
     if (!/^[A-Za-z][\w-]{0,39}$/.test(name))
       throw invalidOption(
-        `A member's name is a letter and up to 39 more letters, digits, _ and -, not "${name}".`,
+        `A member's name must be a letter and up to 39 more letters, digits, _ and -, not "${name}".`,
         name,
       );
     checkRunnable(member, `The member "${name}"`);

@@ -54,9 +54,9 @@ export function treeSearch(options: TreeSearchOptions = {}): Runnable<unknown, F
   const { model, finish, branches = 3, beam = 2, depth = 4, expansions = 12 } = options;
   const propose: NonNullable<TreeSearchOptions["propose"]> = options.propose ?? agent({ name: "proposer", model });
   const critic = options.critic ?? agent({ name: "critic", model });
-  checkRunnable(propose, "The propose of treeSearch()", true);
+  checkRunnable(propose, 'The "propose" option of treeSearch()', true);
   checkRunnable(critic, "The critic of treeSearch()", true);
-  if (finish !== undefined) checkRunnable(finish, "The finish of treeSearch()");
+  if (finish !== undefined) checkRunnable(finish, 'The "finish" option of treeSearch()');
   const configured = checkCounts("treeSearch", { branches, beam, depth, expansions });
 
   async function search(task: string, ctx: WorkflowContext) {

@@ -9,7 +9,8 @@ async function identityOf(model: Model): Promise<LanguageModel> {
 
 /** A model that has the rules, the window and the price of another, and cannot be called. */
 export function offline(like: Model, window?: number, identify = () => identityOf(like)): Model {
-  const refuse = () => Promise.reject(new StepwellError("offline", `${like.name} is not called here.`));
+  const refuse = () =>
+    Promise.reject(new StepwellError("offline", `${like.name} cannot be called in a replay or a dry run.`));
   const load = async (): Promise<LanguageModel> => {
     const own = (await identify()) as LanguageModel & { config?: object };
     const { specificationVersion, provider, modelId } = own;

@@ -102,7 +102,8 @@ export async function readRecording(source: RecordingSource): Promise<Recording>
 function validate(given: unknown): Recording {
   const { stepwell, version, runs } = isObject(given) ? given : ({} as Partial<Recording>);
   if (stepwell !== "recording") throw new Error('It is not a recording. Make one with "stepwell show <run> --export".');
-  if (version !== 1) throw new Error(`It has version ${version}, which this one cannot read. Upgrade stepwell.`);
+  if (version !== 1)
+    throw new Error(`It has version ${version}, which this version of Stepwell cannot read. Upgrade stepwell.`);
   if (!Array.isArray(runs) || runs.length === 0) throw new Error("It holds no run.");
   for (const run of runs) {
     if (typeof run?.id !== "string" || !Array.isArray(run.events) || run.events[0]?.type !== "run-created")

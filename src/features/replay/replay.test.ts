@@ -285,7 +285,7 @@ describe("the first divergence", () => {
     const { recording } = await recorded(flow("pay", 5, "a"), []);
     expect((await divergence(recording, flow("send", 5, "a")())).diff).toMatch(/- runs pay.*\n\+ runs send/);
     expect((await divergence(recording, flow("pay", 6, "a")())).what).toBe("The step's input differs.");
-    expect((await divergence(recording, flow("pay", 5, "b")())).what).toBe("The run ends otherwise.");
+    expect((await divergence(recording, flow("pay", 5, "b")())).what).toBe("The run ends differently.");
   });
 });
 
@@ -403,5 +403,5 @@ test("signals are replayed, rejected ones and timeouts too, and another name is 
   await runtime.resume(id);
   const recording = JSON.parse(toFile(await record(store, id)));
   expect((await replay(recording, flow("bank"))).output).toEqual([5, "none"]);
-  expect(await divergence(recording, flow("post"))).toMatchObject({ what: "Another signal is awaited." });
+  expect(await divergence(recording, flow("post"))).toMatchObject({ what: "The run waits for a different signal." });
 });

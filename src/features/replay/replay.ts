@@ -131,7 +131,7 @@ function compareEndings(recorded: Run, run: Run, unreached?: Difference): Differ
         }
       : { status, error: status === "failed" ? error?.message : undefined };
   const isComparable = !wasInterrupted(recorded) || run.status === "failed";
-  const found = isComparable && compare("The run ends otherwise.", endingOf(recorded), endingOf(run));
+  const found = isComparable && compare("The run ends differently.", endingOf(recorded), endingOf(run));
   const ending = found ? { path: run.error?.path ?? "the end", ...found } : undefined;
   return run.status === "failed" ? (ending ?? unreached) : (unreached ?? ending);
 }

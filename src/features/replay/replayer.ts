@@ -156,7 +156,7 @@ export class Replayer implements Interceptor {
       limit ? { limit: limit.name, max: limit.max } : { kind, input: given, about: tool ?? question };
     const changed = recorded?.request
       ? compare(
-          question.signal ? "Another signal is awaited." : "A person is asked something else.",
+          question.signal ? "The run waits for a different signal." : "The run asks a person a different question.",
           comparable(recorded.request),
           comparable(question),
         )

@@ -28,7 +28,7 @@ const WAIT = { first: 25, longest: 1000, cancel: 5000 };
 
 /** An agent that speaks A2A, as a tool. `url` is that of its card, or of the folder that has its `.well-known`. */
 export function a2a(url: string, { headers, ...options }: A2aOptions): Tool<{ task: string; taskId?: string }> {
-  if (!isHttpUrl(url)) throw invalidOption("An A2A agent is given by its http or https URL.");
+  if (!isHttpUrl(url)) throw invalidOption("a2a() needs the agent's http or https URL.");
 
   /** The card says where to send messages, and must not be able to send the headers elsewhere. */
   const fetchImpl: typeof fetch = (target, init) => {

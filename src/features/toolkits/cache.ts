@@ -54,7 +54,7 @@ export function cacheResults(options: CacheOptions): Middleware {
   checkOptions(options, ["ttl", "tools", "store"], "cacheResults()");
   const ttl = Math.min(toMillis(options.ttl, "A cache's ttl"), 1e14);
   if (options.tools !== undefined && !Array.isArray(options.tools))
-    throw invalidOption("A cache's tools are a list of names.", options.tools);
+    throw invalidOption("The tools option of cacheResults() must be a list of tool names.", options.tools);
   let opened: Promise<Part> | undefined;
   const open = () =>
     (opened ??= openPart(options.store ?? ":memory:", "cache", schema, (part) => part).catch((error) => {

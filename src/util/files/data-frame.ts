@@ -12,7 +12,9 @@ const rankAsNames = (keys: string[]) => (countRows(keys) ? 0 : keys.every((key) 
 function isByRow(outer: string[], inner: string[]): boolean {
   if (!areRowLabels(outer) || !areRowLabels(inner)) return areRowLabels(outer);
   if (rankAsNames(outer) !== rankAsNames(inner)) return rankAsNames(outer) < rankAsNames(inner);
-  throw new Error('Its rows cannot be told from its columns, since both are numbered. Save it with orient="split".');
+  throw new Error(
+    'Its rows cannot be distinguished from its columns, since both are numbered. Save it with orient="split".',
+  );
 }
 
 /** A table's records. `index` has the field that was added for its row labels, if one was. */

@@ -55,6 +55,6 @@ export function whyNoNumber(cell: string): string {
   if (one !== undefined) return "is in a column with several currencies. Put the currency in a column of its own.";
   const percent = text.endsWith("%") ? numberIn(text.slice(0, -1).trim(), ",") : undefined;
   if (percent !== undefined)
-    return `could be ${percent} or ${Number((percent / 100).toPrecision(15))}. Write the one that is meant.`;
+    return `could be ${percent} or ${Number((percent / 100).toPrecision(15))}. Write the number that you mean.`;
   return "is not a plain number. Write one such as -1200.5, without a unit or brackets.";
 }

@@ -17,5 +17,5 @@ export function hasToken({ headers }: Request, token: string): boolean {
 /** An environment variable that is not set must not leave a server open. */
 export function checkToken(options: { token?: string }): void {
   if ("token" in options && (typeof options.token !== "string" || !options.token.trim()))
-    throw invalidOption("A server's token is text, and not empty. Is its environment variable set?");
+    throw invalidOption("A server's token must be a non-empty string. Is its environment variable set?");
 }

@@ -34,7 +34,7 @@ test("an exception is a host, an address or a range, and with a port only that p
   for (const entry of ["internal", "wiki.internal:81", "10.0.0.50", "10.0.1.0/24", "::/0"])
     expect(isRefused("10.0.0.5", [entry], "wiki.internal"), entry).toBe(true);
   expect([isRefused("::1", ["::1"]), isRefused("::1", ["[::1]:80"])]).toEqual([false, false]);
-  expect(() => checkAllow(["http://wiki.internal"])).toThrow(/allow is a list/);
+  expect(() => checkAllow(["http://wiki.internal"])).toThrow(/The allow option must be a list/);
 });
 
 test("other notations of an address are treated alike, and only http and https are accepted", () => {

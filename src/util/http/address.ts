@@ -20,7 +20,10 @@ export function checkAllow(allow: readonly string[]): void {
   const isEntry = (entry: unknown) =>
     typeof entry === "string" && (ipaddr.isValidCIDR(entry) || ipaddr.IPv6.isValid(entry) || ENTRY.test(entry));
   if (!Array.isArray(allow) || !allow.every(isEntry))
-    throw invalidOption('allow is a list such as ["wiki.internal", "127.0.0.1:3000", "10.1.0.0/16"].', allow);
+    throw invalidOption(
+      'The allow option must be a list such as ["wiki.internal", "127.0.0.1:3000", "10.1.0.0/16"].',
+      allow,
+    );
 }
 
 /** Why a destination is refused, if it is: anything but a public address has to be listed in `allow`. */

@@ -43,7 +43,7 @@ export async function embed(
     if (cause instanceof StepwellError) throw cause;
     throw new StepwellError(
       "embedder_failed",
-      `The embedder ${embedderName(model)} failed (${messageOf(cause)}), so only words are searched.`,
+      `The embedder ${embedderName(model)} failed (${messageOf(cause)}), so only keyword search is used.`,
       { cause },
     );
   }

@@ -25,7 +25,7 @@ const CANDIDATES = { min: 50, max: 200 };
 export function checkReranker(reranker: Reranker | undefined): void {
   if (reranker === undefined || typeof reranker === "function" || typeof reranker?.doRerank === "function") return;
   throw invalidOption(
-    "A reranker is an AI SDK reranking model, or a function from { query, texts } to a score for each text.",
+    "A reranker must be an AI SDK reranking model, or a function from { query, texts } to a score for each text.",
     reranker,
   );
 }
@@ -50,7 +50,7 @@ export async function rerank(
     return most > least ? Array.from(scores, (score) => (score - least) / (most - least)) : undefined;
   } catch (cause) {
     signal?.throwIfAborted();
-    const message = `The reranker failed (${messageOf(cause)}), so the matches keep their first order.`;
+    const message = `The reranker failed (${messageOf(cause)}), so the matches keep their original order.`;
     warn(new StepwellError("reranker_failed", message, { cause }));
     return undefined;
   }

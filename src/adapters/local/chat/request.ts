@@ -39,9 +39,13 @@ export function readRequest(call: LocalCallOptions): Request {
   );
   const mustCall = choice.type === "required" || choice.type === "tool";
   if (mustCall && callable.length === 0) {
-    throw new StepwellError("tool_choice_invalid", "toolChoice demands a tool that is not offered. Add it to tools.", {
-      value: choice,
-    });
+    throw new StepwellError(
+      "tool_choice_invalid",
+      "toolChoice requires a tool that is not in the request. Add it to tools.",
+      {
+        value: choice,
+      },
+    );
   }
   let answerTool = ANSWER.name;
   while (tools.some(({ name }) => name === answerTool)) answerTool = `user_${answerTool}`;

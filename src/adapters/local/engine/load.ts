@@ -83,7 +83,7 @@ async function load(target: Target, call: LocalCallOptions): Promise<Loaded> {
     call.abortSignal?.throwIfAborted();
     const advice = model
       ? "Free some memory or set a smaller window."
-      : "If it is damaged, delete it and fetch it again.";
+      : "If the file is damaged, delete it and download it again.";
     throw new StepwellError("model_load_failed", `Could not load ${path} (${firstLine(error)}). ${advice}`, {
       value: path,
       cause: error,

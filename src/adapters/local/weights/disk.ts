@@ -32,7 +32,7 @@ export function explainDiskError(error: unknown, folder: string): unknown {
 function diskFull(folder: string, detail: string): StepwellError {
   return new StepwellError(
     "disk_full",
-    `There is no room in ${folder} (${detail}). Free some space, or set STEPWELL_CACHE to a folder on another disk.`,
+    `There is not enough disk space in ${folder} (${detail}). Free some space, or set STEPWELL_CACHE to a folder on another disk.`,
     { value: folder },
   );
 }

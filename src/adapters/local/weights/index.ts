@@ -46,7 +46,9 @@ export async function ensureWeights(source: Source, signal?: AbortSignal, pinned
     } catch (error) {
       const status = error instanceof StepwellError && error.code === "download_refused" && error.value;
       if (status !== 403 && status !== 404) throw error;
-      say(`The ready file ${ready.name} was refused (HTTP ${status}); importing the publisher's weights instead.`);
+      say(
+        `The download of the prebuilt file ${ready.name} was refused (HTTP ${status}); importing the publisher's weights instead.`,
+      );
       await fetchOnce([imported], signal, async () => {
         await importModel(hub, original.repo, await hub.list(original.repo, original.revision), imported);
       });

@@ -33,7 +33,8 @@ export function parseHeader(json: string, dataBytes: number): StoredTensor[] {
       if (!isDtype(dtype)) throw new Error(`${name} is ${dtype}, not BF16, F16 or F32`);
       const bytes = shape.reduce((product, size) => product * size, WIDTHS[dtype]);
       const fits = data_offsets[0] === position && data_offsets[1] === position + bytes;
-      if (!fits || !shape.every((size) => Number.isInteger(size) && size > 0)) throw new Error(`${name} is misplaced`);
+      if (!fits || !shape.every((size) => Number.isInteger(size) && size > 0))
+        throw new Error(`the tensor ${name} has an invalid offset or shape`);
       position += bytes;
       return { name, dtype, shape, bytes };
     });

@@ -138,7 +138,7 @@ export class Postgres {
 const badUrl = () =>
   new StepwellError(
     "store_invalid",
-    "The store's URL cannot be read. Its form is postgres://user:password@host:5432/database, with signs such as @, / and # in the password percent-encoded.",
+    "The store's URL cannot be read. Its form is postgres://user:password@host:5432/database, with characters such as @, / and # in the password percent-encoded.",
   );
 
 function readUrl(text: string): { schema: string; config: PoolConfig } {
@@ -149,13 +149,22 @@ function readUrl(text: string): { schema: string; config: PoolConfig } {
   if (!url || text.includes("#") || url.pathname.includes("@") || /^\?[^=]*@/.test(url.search)) throw badUrl();
   const [schema, max] = [url.searchParams.get("schema") ?? "stepwell", Number(url.searchParams.get("pool") ?? 10)];
   if (!SCHEMA.test(schema))
-    throw new StepwellError("store_invalid", "A store's schema is up to 63 of a to z, digits and _.");
+    throw new StepwellError(
+      "store_invalid",
+      "The schema in the store's URL must have at most 63 characters: lowercase letters, digits and _.",
+    );
   if (!(Number.isInteger(max) && max >= 1))
-    throw new StepwellError("store_invalid", "A store's pool is the most connections to keep open, from 1.");
+    throw new StepwellError(
+      "store_invalid",
+      "The pool in the store's URL is the maximum number of connections, and must be at least 1.",
+    );
   // A serverless database can take 15 seconds to wake.
   const seconds = Number(url.searchParams.get("connect_timeout") ?? process.env.PGCONNECT_TIMEOUT ?? 30);
   if (!(seconds >= 0 && seconds <= 86_400))
-    throw new StepwellError("store_invalid", "A store's connect_timeout is a number of seconds, or 0 for no limit.");
+    throw new StepwellError(
+      "store_invalid",
+      "The connect_timeout in the store's URL must be a number of seconds, or 0 for no limit.",
+    );
   const config = { connectionTimeoutMillis: seconds * 1000, keepAlive: true, allowExitOnIdle: true };
   return { schema, config: { ...config, connectionString: text, max, fallback_application_name: "stepwell" } };
 }

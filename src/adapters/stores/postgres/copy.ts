@@ -88,7 +88,7 @@ export async function copyTables(source: Database, target: Postgres, tables: Tab
     return counts;
   };
   return target.transaction(copy, "copy", { retry: 0 }).catch((cause) => {
-    const message = `The store at ${target.place} did not say whether it kept the copy. Give the same command again, which finishes the copy or finds it there.`;
+    const message = `The store at ${target.place} did not confirm that the copy was committed. Run the same command again: it finishes the copy, or finds that it is complete.`;
     throw isSent ? new StepwellError(COPY_IN_DOUBT, message, { cause }) : cause;
   });
 }
@@ -98,7 +98,7 @@ async function copyTable(source: Database, query: Query, table: Table, place: st
   const taken = () =>
     new StepwellError(
       "store_conflict",
-      `The store at ${place} has ${name} that these would clash with, as after an earlier copy. If that was this store, use it as it is. If not, name an empty database or schema; nothing was copied.`,
+      `The store at ${place} already has ${name} that conflict with the source's. If you have copied this source before, use the target as it is. Otherwise choose an empty database or schema; nothing was copied.`,
     );
   let [count, characters, columns, batch] = [0, 0, "", [] as string[]];
   const send = async () => {

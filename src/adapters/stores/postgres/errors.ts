@@ -25,9 +25,17 @@ export const isPassing = (error: unknown): boolean => isAway(error) || CROSSED.t
 
 const CAUSES: [pattern: RegExp, code: string, advice: string][] = [
   [/^28P01|SASL|password/i, "store_refused", "did not accept the user and password. Check both"],
-  [/^28000/, "store_refused", "does not let this user in ($). Check the user, and whether the URL needs sslmode"],
+  [
+    /^28000/,
+    "store_refused",
+    "refused the connection for this user ($). Check the user, and whether the URL needs sslmode",
+  ],
   [/^3D000/, "store_invalid", "has no such database. Create it, or correct its name"],
-  [/^42501/, "store_refused", "denies this user a right ($). Grant it, or open the store once as the database's owner"],
+  [
+    /^42501/,
+    "store_refused",
+    "denied this user a privilege ($). Grant the privilege, or open the store once as the database's owner",
+  ],
   [
     NO_IDENTITY,
     "store_refused",
@@ -36,8 +44,8 @@ const CAUSES: [pattern: RegExp, code: string, advice: string][] = [
   [/^53100/, "store_full", "cannot grow: its disk is full. Free some space, then resume the run"],
   [/^XX00[12]/, "store_corrupt", "is damaged. Restore it from a backup"],
   [/^53300/, "store_unavailable", "has too many clients. Raise its max_connections, or put a pooler in front"],
-  [/^25006/, "store_unavailable", "only reads. Give the address of the primary"],
-  [/ssl|tls|certificate/i, "store_refused", "could not agree on TLS ($). Check sslmode and sslrootcert in the URL"],
+  [/^25006/, "store_unavailable", "is read-only. Use the address of the primary server"],
+  [/ssl|tls|certificate/i, "store_refused", "failed the TLS handshake ($). Check sslmode and sslrootcert in the URL"],
 ];
 
 /** A driver's error as one line that says what to do. The error itself is left out, since it may hold the URL. */

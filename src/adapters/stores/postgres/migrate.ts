@@ -28,7 +28,7 @@ export async function partVersion(
   const tables = await tablesOf(db, query);
   if (tables.length === 0) return undefined;
   if (!tables.some(({ name, note }) => name === "parts" && note === "stepwell")) {
-    const message = `The schema ${db.schema} at ${db.place} is not Stepwell's, and was not changed. Name another with ?schema= in the URL.`;
+    const message = `The schema ${db.schema} at ${db.place} does not belong to Stepwell, and was not changed. Choose another schema with ?schema= in the URL.`;
     throw new StepwellError("store_invalid", message, { value: db.place });
   }
   const [row] = await query<{ version: number }>(`SELECT version FROM ${db.schema}.parts WHERE name = $1`, [part]);

@@ -67,10 +67,10 @@ test("whoever lacks the right is told privately, and nothing changes", async () 
   const canDecide = ({ caller }) => (caller.userId === "bob" ? Promise.reject(new Error("No rota.")) : true);
   const { api, click, until, first, runtime } = await asked(TWO, { canDecide });
   for (const [user, options, notice] of [
-    ["UANN", {}, "takes the right to approve"],
+    ["UANN", {}, "need the right to approve"],
     ["UBEN", {}, "You may not decide"],
     ["USTRANGER", {}, "You may not decide"],
-    ["UCAL", {}, 'takes the role "finance"'],
+    ["UCAL", {}, 'requires the role "finance"'],
     ["UBOB", {}, "You may not decide"],
     ["UAMY", { team: "TBOLT" }, "You may not decide"],
     ["UAMY", { value: "" }, "You may not decide"],
@@ -86,7 +86,7 @@ test("an approver cannot approve their own request", async () => {
   const { mention, click, card, told } = await slackServer({ agents: [desk({ needsApproval: true })] });
   await mention("UAMY", "Refund");
   await click("UAMY", await card(), "Approve");
-  await told(["UAMY", "Deciding this takes the right to approve."]);
+  await told(["UAMY", "You need the right to approve to decide this request."]);
 });
 
 test("of two who click at once, the second is told who decided", async () => {

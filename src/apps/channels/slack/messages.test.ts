@@ -245,7 +245,7 @@ test("attachments and empty messages get a private notice", async () => {
   await mention("UANN", "");
   await told(["UANN", "Write your message after the app's name."]);
   await write("UANN", "See this", { ...DM, subtype: "file_share", files: [{ id: "F1", mimetype: "image/png" }] });
-  await told(expect.anything(), ["UANN", expect.stringContaining("Attachments are not read")]);
+  await told(expect.anything(), ["UANN", expect.stringContaining("This app cannot read attachments")]);
   await says(["See this"], "DANN");
 });
 
@@ -267,7 +267,7 @@ test("bad options are refused", async () => {
   ])
     expect(() => slack({ ...good, ...bad })).toThrow(expect.objectContaining({ code: "invalid_option" }));
   await expect(serve({ agents: [desk()], channels: [slack(good), slack(good)] })).rejects.toThrow("Two channels");
-  await expect(serve({ agents: [desk()], channels: slack(good) })).rejects.toThrow("are a list");
+  await expect(serve({ agents: [desk()], channels: slack(good) })).rejects.toThrow("must be a list");
   await expect(serve({ agents: [desk()], channels: [slack({ ...good, agent: "x" })] })).rejects.toThrow(
     "does not have",
   );

@@ -92,7 +92,8 @@ export async function openSlack(app: SlackApp, { onWorkspace, signal }: Platform
 
   async function call({ workspace, conversation }: Place, method: string, fields: object): Promise<unknown> {
     const token = await app.tokenOf(workspace);
-    if (!token) throw new StepwellError("channel_failed", `botToken() gives no token for the workspace ${workspace}.`);
+    if (!token)
+      throw new StepwellError("channel_failed", `botToken() returned no token for the workspace ${workspace}.`);
     const { channel } = adapter.decodeThreadId(conversation);
     for (let calls = 1; ; calls++) {
       try {

@@ -51,12 +51,14 @@ export function slack(options: SlackOptions): Channel {
   if (typeof signingSecret !== "string" || !signingSecret)
     throw invalidOption("slack() needs the app's signingSecret.");
   if (typeof botToken !== "function" && (typeof botToken !== "string" || !botToken))
-    throw invalidOption("slack() needs a botToken: text, or a function of the workspace's id.");
+    throw invalidOption("slack() needs a botToken: a string, or a function that returns the token for a workspace id.");
   if (typeof identify !== "function")
     throw invalidOption("slack() needs identify, a function that says who a Slack user is.");
   if (approvals !== undefined && typeof approvals !== "function")
-    throw invalidOption("Slack's approvals is a function that gives a tenant's { workspaceId, channelId }.");
-  if (!isHttpUrl(apiUrl)) throw invalidOption("Slack's apiUrl begins with http:// or https://.");
+    throw invalidOption(
+      "The approvals option of slack() must be a function that returns a tenant's { workspaceId, channelId }.",
+    );
+  if (!isHttpUrl(apiUrl)) throw invalidOption("The apiUrl option of slack() must start with http:// or https://.");
 
   const tokenOf = async (workspaceId: string) => (typeof botToken === "string" ? botToken : botToken(workspaceId));
   const chat: ChatOptions = {
@@ -69,7 +71,7 @@ export function slack(options: SlackOptions): Channel {
       if (!found) return undefined;
       // Slack would take a channel's name for a post, but not for an update.
       if (![found.workspaceId, found.channelId].every((id) => typeof id === "string" && /^[A-Z][A-Z0-9]+$/.test(id)))
-        throw invalidOption('approvals() must give ids, as in { workspaceId: "T024BE7LD", channelId: "C012AB3CD" }.');
+        throw invalidOption('approvals() must return ids, as in { workspaceId: "T024BE7LD", channelId: "C012AB3CD" }.');
       return { workspace: found.workspaceId, conversation: `slack:${found.channelId}` };
     },
   };

@@ -58,7 +58,7 @@ function handlerFor(session: Session, agent: string, signal: () => AbortSignal):
     if (status !== undefined && status < 500) throw new RequestMalformedError(message);
     if (error instanceof UnsupportedOperationError) throw error;
     session.service.parts.onError(error);
-    throw new Error("The server has failed. Its log says why.");
+    throw new Error("The server had an internal error. See its log for the cause.");
   }
   const runOf = (id: string) => session.run(id).catch(translated);
   const send = ({ message }: SendMessageRequest) => begin(session, agent, message).catch(translated);
@@ -127,7 +127,7 @@ async function begin(session: Session, agent: string, message: Message | undefin
   if (isOver(status)) {
     const repeat = await findRepeat(session, { agent: own, threadId, messageId, parts });
     if (repeat) return repeat;
-    throw new UnsupportedOperationError("The task is over. Send the message with its contextId and no taskId.");
+    throw new UnsupportedOperationError("The task has ended. Send the message with its contextId and no taskId.");
   }
   const waiting = requests.find(({ kind }) => kind !== "question");
   if (waiting && !requests.some(({ kind }) => kind === "question"))

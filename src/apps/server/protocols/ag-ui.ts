@@ -38,7 +38,7 @@ const BODY = z.looseObject({
 export const AG_UI_ROUTES = [
   route({
     at: "POST /v1/ag-ui/:id",
-    summary: "AG-UI, for the agent of that name. Of the user's messages only the last counts.",
+    summary: "AG-UI, for the agent of that name. Only the last user message is read.",
     body: BODY,
     returns: "events",
     async handle({ session, id: agent, body, sse }) {
@@ -57,7 +57,7 @@ export const AG_UI_ROUTES = [
   }),
   route({
     at: "GET /v1/ag-ui/threads/:id",
-    summary: "For an AG-UI client's messages: those of a thread's latest runs, the oldest first.",
+    summary: "The messages of a thread's latest runs in AG-UI format, oldest first.",
     readsThread: true,
     query: HISTORY,
     handle: async (call) => (await historyOf(call)).flatMap(toAgUi),

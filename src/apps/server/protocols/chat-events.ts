@@ -295,13 +295,13 @@ export async function* chatEvents(
 /** Why a run has no answer, if it has failed or waits for something that is not the normal course of a conversation. */
 export function problemOf({ status, error, requests }: Run): string | undefined {
   if (status === "done") return undefined;
-  if (status === "queued") return "It waits behind an earlier message, and goes on by itself when that is done.";
+  if (status === "queued") return "This message is queued behind an earlier one, and will be answered automatically.";
   if (error || isOver(status)) return error?.message ?? `The run is ${status}.`;
   if (requests.some(({ kind }) => ["approval", "question", "client_tool"].includes(kind))) return undefined;
   const budget = requests.find(isBudgetRequest);
   if (budget)
-    return `A spending limit is reached.${budget.expiresAt ? ` It goes on by itself at ${new Date(budget.expiresAt).toUTCString()}.` : ""}`;
-  return requests[0] && `It waits for a person: ${requests[0].question}`;
+    return `A spending limit has been reached.${budget.expiresAt ? ` The reply continues automatically at ${new Date(budget.expiresAt).toUTCString()}.` : ""}`;
+  return requests[0] && `The reply is waiting for a person: ${requests[0].question}`;
 }
 
 /** Why a reply ends with an error, if it does. One whose run is in the background is complete. */
@@ -310,5 +310,8 @@ export function errorOfReply({ run, isBackground }: Finish): string | undefined 
   // Nothing is awaited from outside, so a closing server has cut the reply short.
   const isSuspended =
     run.status === "running" || (run.status === "paused" && (run.wakeAt ?? Infinity) <= run.updatedAt);
-  return problemOf(run) ?? (isSuspended && !run.requests[0] ? "It was interrupted, and goes on by itself." : undefined);
+  return (
+    problemOf(run) ??
+    (isSuspended && !run.requests[0] ? "The reply was interrupted, and will continue automatically." : undefined)
+  );
 }

@@ -22,8 +22,8 @@ import { messagesOfRun, type RunRecord, runIdOf, type UiMessage } from "./run-me
 
 /** The query of a page of history. */
 export const HISTORY = z.looseObject({
-  limit: z.coerce.number().int().min(1).max(500).default(200).describe("How many runs."),
-  before: NAME.optional().describe("The id of the first message of the page before."),
+  limit: z.coerce.number().int().min(1).max(500).default(200).describe("The maximum number of runs."),
+  before: NAME.optional().describe("The id of the first message of the previous page."),
 });
 
 /** A page ends early once it has this many characters, since attachments are part of it. */

@@ -32,7 +32,7 @@ const partsOf = ({ content }: z.infer<typeof MESSAGE>): object[] =>
 export const OPENAI_ROUTES = [
   route({
     at: "GET /v1/models",
-    summary: "The agents, as OpenAI lists models.",
+    summary: "List the agents in the format of OpenAI's model list.",
     handle: ({ session }) => ({
       object: "list",
       data: session.service.parts.agents.map(({ name }) => ({
@@ -175,10 +175,10 @@ function describeWait(run: Run): string {
   );
   const problem = problemOf(run) ?? asked.join("\n");
   if (problem) return problem;
-  if (signals) return "It waits for another system, and goes on by itself when that answers.";
+  if (signals) return "The run is waiting for another system, and continues automatically when that system answers.";
   return background
-    ? "It goes on in the background."
-    : `It goes on at ${new Date(wakeAt ?? Date.now()).toISOString()}.`;
+    ? "The run continues in the background."
+    : `The run continues at ${new Date(wakeAt ?? Date.now()).toISOString()}.`;
 }
 
 const usageOf = ({ usage: { inputTokens, outputTokens, cacheReadTokens } }: Run) => ({

@@ -312,7 +312,7 @@ describe("A2A", () => {
     const { id: taskId } = await client.sendMessage(sending("1", { text: "Go" }));
     const answer = () => client.sendMessage(sending("2", { text: "A-17" }, { taskId }));
     expect([(await answer()).id, (await answer()).id]).toEqual([taskId, taskId]);
-    await expect(client.sendMessage(sending("3", { text: "More" }, { taskId }))).rejects.toThrow("The task is over");
+    await expect(client.sendMessage(sending("3", { text: "More" }, { taskId }))).rejects.toThrow("The task has ended");
   });
 
   test("a card says that the server wants a bearer token", async () => {

@@ -30,7 +30,7 @@ export const UI_STREAM_ROUTES = [
   route({
     at: "POST /v1/chat",
     summary:
-      "For the AI SDK's useChat. Of the messages only the last counts: a user's, or one with approvals or tool outputs.",
+      "For the AI SDK's useChat. Only the last message is read: a user message, or one with approvals or tool outputs.",
     body: z.looseObject({
       id: NAME,
       agent: NAME.optional(),
@@ -41,7 +41,7 @@ export const UI_STREAM_ROUTES = [
       resetStep: z
         .boolean()
         .optional()
-        .describe("The client knows the chunk reset-step, which takes back the words of a failed attempt."),
+        .describe("Set this if the client supports the reset-step chunk, which discards the text of a failed attempt."),
     }),
     returns: "events",
     async handle({ session, sse, request, body }) {
@@ -79,7 +79,7 @@ export const UI_STREAM_ROUTES = [
   }),
   route({
     at: "GET /v1/chat/:id",
-    summary: "For useChat's messages: those of a chat's latest runs, the oldest first.",
+    summary: "The messages of a chat's latest runs in useChat's format, oldest first.",
     readsThread: true,
     query: HISTORY,
     handle: historyOf,
@@ -106,7 +106,7 @@ export const UI_STREAM_ROUTES = [
   }),
   route({
     at: "GET /v1/chat/:id/stream",
-    summary: "For useChat's resume: the reply that a chat is in the middle of, from its start.",
+    summary: "For useChat's resume: stream the chat's unfinished reply from its start.",
     query: z.looseObject({ resetStep: FLAG }),
     returns: "events",
     async handle({ session, sse, id: threadId, query }) {

@@ -30,7 +30,7 @@ function withText(input: Json | undefined, text: string): unknown {
 export const CONVERSATION_ROUTES = [
   route({
     at: "GET /v1/threads/:id/conversation",
-    summary: "Whose a thread is, who has it, and its latest runs.",
+    summary: "A thread's owner, its operator if it is taken over, and its latest runs.",
     readsThread: true,
     isForStudio: true,
     query: z.strictObject({ before: NAME.optional() }),
@@ -47,7 +47,7 @@ export const CONVERSATION_ROUTES = [
   }),
   route({
     at: "POST /v1/threads/:id/regenerate",
-    summary: "Rewind a thread to before a run, and send that run's message again, maybe with another text.",
+    summary: "Rewind a thread to before a run, and send that run's message again, optionally with new text.",
     isForStudio: true,
     body: z.strictObject({ runId: NAME, text: z.string().trim().min(1).optional(), key: z.string().min(1).max(100) }),
     async handle({ session, id: threadId, body: { runId, text, key } }) {
@@ -55,7 +55,7 @@ export const CONVERSATION_ROUTES = [
       const { agent } = await runIn(session, threadId, runId);
       const header = await readHeader(store, runId);
       if (!isUsersMessage(header))
-        throw new StepwellError("invalid_input", "No message of a user has started this run.");
+        throw new StepwellError("invalid_input", "This run was not started by a user's message.");
       const input = text === undefined ? header.input : withText(header.input, text);
       // Whatever is refused is refused before anything is dropped.
       await requireDefinition(session.agent(agent)).accept(input, randomUUID);

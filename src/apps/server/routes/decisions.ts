@@ -10,7 +10,7 @@ const DECISION_RECORD = z.looseObject({
   runId: text,
   kind: text,
   tool: text.optional(),
-  input: z.unknown().optional().describe("Before any edit."),
+  input: z.unknown().optional().describe("The arguments before any edit."),
   by: text.optional(),
   at: z.number(),
   decision: z.looseObject({ approve: z.boolean().optional(), input: z.unknown().optional() }),

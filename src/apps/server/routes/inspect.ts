@@ -60,7 +60,7 @@ export const INSPECT_ROUTES = [
   }),
   route({
     at: "GET /v1/runs/:id/recording",
-    summary: "A run as a file to replay, with secrets taken out.",
+    summary: "A run as a file to replay, with secrets removed.",
     isForAdmins: true,
     handle: async ({ session, id }) =>
       new Response(toFile(await record(session.store, id)), {
@@ -69,7 +69,7 @@ export const INSPECT_ROUTES = [
   }),
   route({
     at: "GET /v1/evals",
-    summary: "List the runs of evals, the newest first. The output of one that is done has its figures.",
+    summary: "List the runs of evals, the newest first. The output of a finished eval has its results.",
     isForAdmins: true,
     isForStudio: true,
     query: PAGE.extend({ search: NAME.optional() }),

@@ -18,7 +18,7 @@ async function entryOf(session: Session, named: string | undefined, id: string, 
   const { caller } = session;
   const isReviewer = isReview && isApprover(caller);
   const userId = (isReviewer ? named : session.userOf(named)) ?? caller.userId;
-  if (userId === undefined) throw new StepwellError("invalid_query", "Name whose entry it is, with userId.");
+  if (userId === undefined) throw new StepwellError("invalid_query", "Give the userId of the entry's owner.");
   const [entry] = await memoryOf(session).list({ tenantId: session.tenantId ?? null, userId, id });
   if (entry && (entry.pending || maySee(caller, entry))) return entry;
   throw notFound("entry", id);
@@ -32,8 +32,10 @@ export const MEMORY_ROUTES = [
       ...OWNER,
       kind: z.enum(["semantic", "episodic", "procedural"]).optional(),
       pending: FLAG,
-      words: NAME.optional().describe("Only entries that have all of them."),
-      search: NAME.optional().describe("Of one user: what an agent would recall, in one page. Otherwise as `words`."),
+      words: NAME.optional().describe("Only entries that contain all of these words."),
+      search: NAME.optional().describe(
+        "For one user, returns one page of what an agent would recall. Otherwise works like `words`.",
+      ),
     }),
     async handle({ session, query: { userId: named, words, search, ...query } }) {
       const [memory, { tenantId, caller }] = [memoryOf(session), session];
@@ -56,24 +58,24 @@ export const MEMORY_ROUTES = [
   }),
   route({
     at: "DELETE /v1/memory/:id",
-    summary: "Forget an entry. Removing a rule that is in force takes an admin.",
+    summary: "Forget an entry. Only an admin may remove an approved rule.",
     query: z.strictObject(OWNER),
     async handle({ session, id, query }) {
       const { tenantId = null, userId, kind, pending } = await entryOf(session, query.userId, id);
       if (kind === "procedural" && !pending && !session.caller.admin)
-        throw new StepwellError("not_allowed", "Only an admin may remove a rule that is in force.");
+        throw new StepwellError("not_allowed", "Only an admin may remove an approved rule.");
       return { deleted: (await memoryOf(session).forget({ tenantId, userId, id })) > 0 };
     },
   }),
   route({
     at: "POST /v1/memory/:id",
-    summary: "Review a rule or an example, in the version that was read. It takes the right to approve.",
+    summary: "Review a rule or an example, in the version that was read. Requires the right to approve.",
     query: z.strictObject(OWNER),
     body: z.strictObject({ approve: z.boolean(), version: z.int() }),
     async handle({ session, id, query, body }) {
       const { tenantId, userId } = await entryOf(session, query.userId, id, true);
       if (!mayApprove(session.caller, { tenantId, userId }))
-        throw new StepwellError("not_allowed", "Reviewing takes the right to approve.");
+        throw new StepwellError("not_allowed", "You need the right to approve to review an entry.");
       await memoryOf(session).review({ tenantId: tenantId ?? null, userId, id, ...body });
       return { approved: body.approve };
     },

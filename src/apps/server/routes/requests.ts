@@ -17,13 +17,20 @@ export const DECISION = z.strictObject({
   limits: z.record(z.string(), z.union([z.number(), z.string()])).optional(),
   reason: z.string().max(4000).optional(),
   note: z.string().max(4000).optional().describe("For admins to read. No model and no end user gets it."),
-  by: z.string().max(200).optional().describe("Heeded only from a caller who has no userId."),
-  roles: z.array(z.string().max(200)).max(100).optional().describe("Heeded only together with by."),
-  revision: z.int().optional().describe("The request's, or 0. An approval is refused if it has been edited since."),
+  by: z.string().max(200).optional().describe("Ignored if the caller has a userId."),
+  roles: z.array(z.string().max(200)).max(100).optional().describe("Ignored unless by is used."),
+  revision: z
+    .int()
+    .optional()
+    .describe(
+      "The revision of the request that the approver saw, or 0. An approval is refused if the request has been edited since.",
+    ),
 }) as z.ZodType<Decision>;
 
 const FILTER = z.strictObject({
-  search: NAME.optional().describe("Words of the question, the tool, the arguments, the agent, the user or the title."),
+  search: NAME.optional().describe(
+    "Words to search for in the question, the tool, the arguments, the agent, the user or the title.",
+  ),
   kind: z.enum(REQUEST_KINDS).optional(),
   agent: NAME.optional(),
   newestFirst: FLAG,
@@ -39,14 +46,14 @@ export const REQUEST_ROUTES = [
   }),
   route({
     at: "GET /v1/requests/count",
-    summary: "Count the open requests that the list has for the caller.",
+    summary: "Count the open requests that the caller can list.",
     query: FILTER,
     returns: z.object({ count: z.int() }),
     handle: async ({ session, query }) => ({ count: await countInbox(session, query) }),
   }),
   route({
     at: "GET /v1/requests/:id",
-    summary: "Where a request stands, who has decided it, and what has become of its call.",
+    summary: "A request's status, who has decided it, and the outcome of its call.",
     returns: z.looseObject({
       request: REQUEST,
       status: z.enum(["open", "approved", "denied", "answered", "settled", "expired", "closed"]),
@@ -59,7 +66,7 @@ export const REQUEST_ROUTES = [
   }),
   route({
     at: "GET /v1/requests/:id/conversation",
-    summary: "The latest words of the user and the agent in the thread of an open request.",
+    summary: "The latest messages of the user and the agent in the thread of an open request.",
     isForStudio: true,
     handle: ({ session, id, request }) => wordsAround(session, id, request.signal),
   }),

@@ -24,13 +24,15 @@ async function answer(
 export const RUN_ROUTES = [
   route({
     at: "POST /v1/runs",
-    summary: "Start a run. It goes on whether or not anyone watches.",
+    summary: "Start a run. It continues even if the client disconnects.",
     query: WAIT,
     body: z.strictObject({
       agent: NAME.optional(),
       input: z.unknown().optional(),
       threadId: NAME.optional(),
-      key: NAME.optional().describe("The same key finds the same run. The header Idempotency-Key does too."),
+      key: NAME.optional().describe(
+        "An idempotency key: the same key returns the same run. The Idempotency-Key header works too.",
+      ),
       ifBusy: z.enum(["queue", "background", "steer", "supersede", "reject"]).optional(),
       untrusted: z.boolean().optional(),
       userId: NAME.optional().describe("For admins."),
@@ -55,7 +57,7 @@ export const RUN_ROUTES = [
         .enum([...STATUS.options, "incomplete", "interrupted"])
         .optional()
         .describe(
-          "As `stepwell runs` shows it, where an incomplete run is not done, and an interrupted one is not running.",
+          "The status as `stepwell runs` shows it: an incomplete run does not count as done, nor an interrupted run as running.",
         ),
       origin: z.enum(["live", "fork", "eval"]).optional().describe("Live use, forks, or the trials of evals."),
       search: NAME.optional(),
@@ -69,7 +71,7 @@ export const RUN_ROUTES = [
   }),
   route({
     at: "GET /v1/runs/:id",
-    summary: "A run as it stands.",
+    summary: "The current state of a run.",
     returns: RUN,
     handle: ({ session, id }) => session.run(id),
   }),
@@ -77,7 +79,7 @@ export const RUN_ROUTES = [
     at: "GET /v1/runs/:id/events",
     summary: "A run's events, from its start or from Last-Event-ID, until it pauses or ends.",
     query: z.strictObject({
-      after: z.string().max(10_000).optional().describe("In place of Last-Event-ID."),
+      after: z.string().max(10_000).optional().describe("An alternative to the Last-Event-ID header."),
       throughPauses: FLAG,
     }),
     returns: "events",
@@ -113,7 +115,7 @@ export const RUN_ROUTES = [
   }),
   route({
     at: "POST /v1/runs/:id/fork",
-    summary: "Take a run on from one of its turns, in a new thread. Only an admin may change more than the input.",
+    summary: "Fork a run from one of its turns into a new thread. Only an admin may change more than the input.",
     query: WAIT,
     body: z.strictObject({
       turn: z.union([z.int().min(1), z.string().max(5000)]).optional(),

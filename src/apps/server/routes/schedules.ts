@@ -26,7 +26,7 @@ const SCHEDULE = z.looseObject({
   tenantId: text.optional(),
   userId: text.optional(),
   lastRunId: text.optional(),
-  setBy: text.optional().describe("Of a reminder: the run that set it."),
+  setBy: text.optional().describe("For a reminder: the run that set it."),
   error: z.looseObject({ code: text, message: text }).optional(),
   createdAt: number,
 });
@@ -51,7 +51,7 @@ export const SCHEDULE_ROUTES = [
       agent: NAME.optional(),
       input: z.unknown().optional(),
       cron: text.optional(),
-      timeZone: NAME.optional().describe("Of the cron. Default UTC."),
+      timeZone: NAME.optional().describe("The time zone of the cron expression. Default UTC."),
       at: z.union([text, number]).optional().describe("ISO 8601 with an offset, or milliseconds since 1970."),
       threadId: NAME.optional(),
       userId: NAME.optional(),
@@ -86,7 +86,7 @@ export const SCHEDULE_ROUTES = [
   }),
   route({
     at: "DELETE /v1/schedules/:id",
-    summary: "Remove a schedule, or one's own reminder. A run that it has started goes on.",
+    summary: "Remove a schedule, or one of the caller's reminders. A run that it has already started continues.",
     async handle({ session, id }) {
       const tenantId = session.tenantId ?? undefined;
       if ((await visible(session, { id, tenantId: tenantId ?? null, withFinished: true })).length === 0)

@@ -52,7 +52,7 @@ export const SUMMARY = z.looseObject({
   outcome: z.enum(["succeeded", "incomplete", "failed"]).optional(),
   displayStatus: z
     .enum([...STATUS.options, "incomplete", "interrupted"])
-    .describe("As Studio and the command line say it."),
+    .describe("The status as Studio and the command line show it."),
   origin: z.enum(["fork", "eval"]).optional(),
   dropped: z.literal(true).optional(),
 });

@@ -59,8 +59,7 @@ export const SPENDING_ROUTES = [
   }),
   route({
     at: "GET /v1/spending/tenants",
-    summary:
-      "Each tenant's spending and budgets, the one that has spent most first. `userId` adds that user's budgets.",
+    summary: "Each tenant's spending and budgets, highest spending first. `userId` adds that user's budgets.",
     isForAdmins: true,
     isForStudio: true,
     query: PAGE.extend({ days: PERIOD.shape.days, search: NAME.optional(), userId: NAME.optional() }),

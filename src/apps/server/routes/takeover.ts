@@ -3,13 +3,13 @@ import type { Takeover } from "../../../index.ts";
 import { type Call, NAME, route } from "../route.ts";
 import { listTakenOver } from "../thread-list.ts";
 
-const BY = z.strictObject({ by: NAME.optional().describe("Heeded only from a caller who has no userId.") });
+const BY = z.strictObject({ by: NAME.optional().describe("Ignored if the caller has a userId.") });
 
 const STATE = z.object({
   takeover: z
     .looseObject({ status: z.enum(["escalated", "taken-over"]), by: z.string().optional(), since: z.number() })
     .nullable()
-    .describe("Null while the agent has the thread."),
+    .describe("Null unless the thread is escalated or taken over."),
 });
 
 /** Does something as the thread's operator, and responds with who has the thread then. */
@@ -36,7 +36,7 @@ export const TAKEOVER_ROUTES = [
   }),
   route<undefined, unknown>({
     at: "GET /v1/threads/:id/takeover",
-    summary: "Who has a thread in its agent's place. For operators.",
+    summary: "The operator who has taken over a thread. For operators.",
     returns: STATE,
     handle: (call) => operate(call),
   }),
@@ -52,7 +52,7 @@ export const TAKEOVER_ROUTES = [
     summary: "Write to a thread's user. For operators.",
     body: BY.extend({
       text: z.string(),
-      key: NAME.optional().describe("A second message with this key is dropped. The header Idempotency-Key does too."),
+      key: NAME.optional().describe("A second message with this key is dropped. The Idempotency-Key header works too."),
     }),
     returns: STATE,
     handle(call) {

@@ -15,18 +15,21 @@ async function existing(session: Session, id: string): Promise<string> {
 export const THREAD_ROUTES = [
   route({
     at: "GET /v1/threads",
-    summary: "List threads with their latest runs, the newest first. As threads move, `after` is the id of such a run.",
+    summary:
+      "List threads with their latest runs, the newest first. Because the order of threads changes, `after` is the id of a thread's latest run.",
     query: PAGE.extend({
       agent: NAME.optional(),
       userId: NAME.optional(),
       origin: z.enum(["live", "fork", "eval"]).optional(),
-      search: NAME.optional().describe("As for runs. `latestRun` is then the newest run that has the words."),
+      search: NAME.optional().describe(
+        "Words to search for, as in the list of runs. `latestRun` is then the newest run that matches.",
+      ),
     }),
     returns: z.array(
       z.looseObject({
         id: z.string(),
         tenantId: z.string().optional(),
-        owner: z.string().optional().describe("The first user who was named on it."),
+        owner: z.string().optional().describe("The first userId that was used on the thread."),
         title: z.string().describe("The start of the first input that no rewind has dropped."),
         latestRun: SUMMARY,
       }),
@@ -44,7 +47,7 @@ export const THREAD_ROUTES = [
   }),
   route({
     at: "GET /v1/threads/:id/events",
-    summary: "The events of a thread's unfinished and future runs, until it is deleted. It need not exist yet.",
+    summary: "The events of a thread's unfinished and future runs, until it is deleted. The thread need not exist yet.",
     readsThread: true,
     query: THREAD_STREAM,
     returns: "events",
@@ -56,7 +59,7 @@ export const THREAD_ROUTES = [
   }),
   route({
     at: "POST /v1/threads/:id/rewind",
-    summary: "Leave a run and those after it out of the conversation, and cancel them. No write is undone.",
+    summary: "Remove a run and all later runs from the conversation, and cancel them. No write is undone.",
     body: z.strictObject({ before: NAME, key: NAME.optional() }),
     returns: z.object({ rewound: z.literal(true) }),
     async handle({ session, id, body }) {
@@ -70,7 +73,7 @@ export const THREAD_ROUTES = [
   }),
   route({
     at: "DELETE /v1/threads/:id",
-    summary: "Cancel what a thread is doing, and remove it for good.",
+    summary: "Cancel a thread's runs, and delete the thread permanently.",
     handle: async ({ session, id }) => ({
       deleted: await session.service.parts.runtime.deleteThread(await existing(session, id)),
     }),

@@ -20,9 +20,9 @@ export function OperatorInput({ threadId, owner, takeover, me, onHandedBack }: P
   const { status, by } = takeover ?? {};
   const isMine = status === "taken-over" && by === me.userId;
   const state = isMine
-    ? `You have this conversation with ${owner}. No model answers it.`
+    ? `You have taken over this conversation with ${owner}. The agent does not answer.`
     : status === "taken-over"
-      ? `${displayText(by ?? "An operator")} has this conversation with ${owner}.`
+      ? `${displayText(by ?? "An operator")} has taken over this conversation with ${owner}.`
       : status
         ? `The agent has asked for an operator for ${owner}.`
         : `This is the conversation of ${owner} with the agent. Take it over to write as an operator.`;

@@ -79,7 +79,7 @@ function Threads({ agent, threadId, me }: ListProps) {
                 {...{ thread, threadId, me }}
               />
             ))}
-            {page.length === 0 && (search || userId) && <p class="soft">No such chats.</p>}
+            {page.length === 0 && (search || userId) && <p class="soft">No matching chats.</p>}
           </nav>
         )}
       </Await>

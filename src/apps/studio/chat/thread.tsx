@@ -77,7 +77,7 @@ export function Thread({ agent: named, agents, threadId, isNew, me }: Props) {
       >
         {isNew ? (
           <Empty title={`Talk to ${agent.name}`}>
-            {agent.description} These are real runs, so its tools act for real.
+            {agent.description} These are real runs, so the agent's tools have real effects.
           </Empty>
         ) : (
           loaded.value && (
@@ -123,7 +123,7 @@ export function Thread({ agent: named, agents, threadId, isNew, me }: Props) {
 function Notices({ origin, takeover, isUser }: Conversation & { isUser: boolean }) {
   if (origin !== "live")
     return (
-      <p class="notice">This is {origin === "fork" ? "a fork" : "the trial of an eval"}, and no real conversation.</p>
+      <p class="notice">This is {origin === "fork" ? "a fork" : "the trial of an eval"}, not a real conversation.</p>
     );
   return takeover && isUser ? (
     <p class="notice">This conversation is with an operator, so the agent does not answer.</p>

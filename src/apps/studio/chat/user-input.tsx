@@ -42,7 +42,9 @@ export function UserInput({ agent, threadId, me, questions, onSent }: Props) {
     // Base64 takes four bytes for three.
     const room = 0.75 * (me.maxBodyBytes - 2000 - new Blob([text]).size);
     if (files.length > 0 && files.reduce((sum, { size }) => sum + size, 0) > room)
-      throw new Error(`This server takes files of ${number(Math.max(0, room) / 1024)} KB in all with a message.`);
+      throw new Error(
+        `The files of a message may total at most ${number(Math.max(0, room) / 1024)} KB on this server.`,
+      );
     if (files.length > 0)
       return start([...(await Promise.all(files.map(partOf))), ...(text.trim() ? [{ type: "text", text }] : [])], key);
     return start(!agent.takesText && /^\s*[[{]/.test(text) ? parseLossless(text) : text, key);

@@ -8,13 +8,14 @@ export function WaitsFor({ run: { signals = [], wakeAt } }: { run: Pick<Run, "si
     <>
       {signals.map(({ name, since, expiresAt }) => (
         <p key={`${name} ${since}`} class="notice">
-          It waits for the signal <code>{displayText(name)}</code>
+          The run is waiting for the signal <code>{displayText(name)}</code>
           {expiresAt !== undefined && ` until ${dateTime(expiresAt)}`}.
         </p>
       ))}
       {wakeAt !== undefined && !isExpiry && (
         <p class="notice">
-          It goes on by itself {wakeAt > Date.now() ? `at ${dateTime(wakeAt)}` : "once a worker picks it up"}.
+          The run continues automatically {wakeAt > Date.now() ? `at ${dateTime(wakeAt)}` : "once a worker picks it up"}
+          .
         </p>
       )}
     </>

@@ -33,8 +33,8 @@ export function AuditPage({ me }: { me: Me }) {
       <Await loaded={trail}>
         {(page) =>
           page.length === 0 ? (
-            <Empty title={search || tenantId ? "No such decisions" : "Nothing has been decided"}>
-              Each decision appears here, with what became of its call.
+            <Empty title={search || tenantId ? "No matching decisions" : "Nothing has been decided"}>
+              Each decision appears here, with the outcome of its call.
             </Empty>
           ) : (
             <Table label="Decisions" head={["Request", "Decision", "By", "Call", "User", "Time"]} numbersFrom={5}>

@@ -25,7 +25,7 @@ export function BudgetsPage({ me }: { me: Me }) {
       <Await loaded={tenants}>
         {(page) =>
           page.length === 0 ? (
-            <Empty title={search ? "No such tenants" : "No tenant has spent anything"}>
+            <Empty title={search ? "No matching tenants" : "No tenant has spent anything"}>
               Tenants appear here with what they have spent in the last 30 days, and with their budgets.
             </Empty>
           ) : (
@@ -72,7 +72,7 @@ function Budget({ budget: { key, usd, used, reserved, per, scope, resetsAt } }: 
       {hasLimit && (
         <meter aria-label={`Used of the budget ${name}`} value={used} max={usd} high={0.8 * usd} optimum={0} />
       )}
-      <small class="soft">Starts again on {dateTime(resetsAt)}</small>
+      <small class="soft">Resets on {dateTime(resetsAt)}</small>
     </div>
   );
 }

@@ -35,7 +35,7 @@ export function EvalsPage() {
       <Await loaded={evals}>
         {(all) =>
           all.length === 0 ? (
-            <Empty title={search ? "No such evals" : "No evals yet"}>
+            <Empty title={search ? "No matching evals" : "No evals yet"}>
               Run <code>stepwell eval cases.csv</code> on this store, and its results appear here.
             </Empty>
           ) : (

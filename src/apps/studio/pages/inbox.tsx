@@ -84,9 +84,11 @@ function Cards({
   for (const { id } of items) seen.add(id);
   if (seen.size === 0)
     return isFiltered ? (
-      <Empty title="No such requests">Try fewer words, or another filter.</Empty>
+      <Empty title="No matching requests">Try fewer words, or another filter.</Empty>
     ) : (
-      <Empty title="Nothing is waiting">When an agent needs an approval or an answer, it appears here by itself.</Empty>
+      <Empty title="Nothing is waiting">
+        When an agent needs an approval or an answer, it appears here automatically.
+      </Empty>
     );
   const listed = new Map(items.map((item) => [item.id, item]));
   return (
@@ -97,7 +99,7 @@ function Cards({
       {seen.size > items.length && (
         <div class="buttons">
           <button type="button" onClick={onClear}>
-            Clear what is decided
+            Clear decided requests
           </button>
         </div>
       )}
@@ -156,7 +158,7 @@ function Words({ requestId }: { requestId: string }) {
               all.length > 0 ? (
                 all.map((item, index) => <Message key={index} {...item} />)
               ) : (
-                <p class="soft">It has no messages, or the request is no longer open.</p>
+                <p class="soft">The conversation has no messages, or the request is no longer open.</p>
               )
             }
           </Await>

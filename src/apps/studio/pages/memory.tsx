@@ -27,7 +27,7 @@ export function MemoryPage({ me }: { me: Me }) {
   const { isBusy, error, act } = useAction();
 
   const forget = (entry: Entry) =>
-    confirm(`Forget this for good?\n\n${entry.text.slice(0, 300)}`) && act(() => api.forget(entry.id, entry));
+    confirm(`Delete this entry permanently?\n\n${entry.text.slice(0, 300)}`) && act(() => api.forget(entry.id, entry));
   const review = ({ id, tenantId, userId, version }: Entry, approve: boolean) =>
     act(() => api.request("POST", `memory/${id}`, { query: { tenantId, userId }, body: { approve, version } }));
   const button = (label: string, onClick: () => unknown) => (
@@ -50,7 +50,7 @@ export function MemoryPage({ me }: { me: Me }) {
       <div class="filters">
         <SearchBox hint="Search memory" />
         {isReviewer ? (
-          <Filter name="show" label="Show" any={SHOWN.pending} choices={{ own: "What is remembered of me" }} />
+          <Filter name="show" label="Show" any={SHOWN.pending} choices={{ own: "My entries" }} />
         ) : (
           <Filter name="show" label="Show" any="Everything" choices={SHOWN} />
         )}
@@ -83,7 +83,7 @@ export function MemoryPage({ me }: { me: Me }) {
               A rule that an agent saves has no effect until it is approved.
             </Empty>
           ) : (
-            <Empty title={Object.values(filter).some(Boolean) ? "No such entries" : "Nothing is remembered yet"}>
+            <Empty title={Object.values(filter).some(Boolean) ? "No matching entries" : "Nothing is remembered yet"}>
               An agent with <code>memory.middleware()</code> saves facts and episodes here.
             </Empty>
           )

@@ -49,7 +49,7 @@ export function RunsPage({ me }: { me: Me }) {
               ))}
             </Table>
           ) : Object.values(query).some(Boolean) ? (
-            <Empty title="No such runs">Try fewer words, or another filter.</Empty>
+            <Empty title="No matching runs">Try fewer words, or another filter.</Empty>
           ) : (
             <Empty title="No runs yet">
               Start one in <a href={linkTo("chat")}>Chat</a>, or with <code>POST /v1/runs</code>.

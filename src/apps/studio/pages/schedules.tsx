@@ -26,7 +26,7 @@ export function SchedulesPage({ me }: { me: Me }) {
       <Await loaded={schedules}>
         {(page) =>
           page.length === 0 ? (
-            <Empty title={Object.values(filter).some(Boolean) ? "No such schedules" : "Nothing is scheduled"}>
+            <Empty title={Object.values(filter).some(Boolean) ? "No matching schedules" : "Nothing is scheduled"}>
               Schedules from <code>runtime.schedule()</code> appear here, and so do the reminders that agents set.
             </Empty>
           ) : (
@@ -57,7 +57,7 @@ export function SchedulesPage({ me }: { me: Me }) {
                           </>
                         )}
                       </small>
-                      {error && <small class="bad">It could not start: {displayText(error.message)}</small>}
+                      {error && <small class="bad">The run could not start: {displayText(error.message)}</small>}
                     </td>
                     <td>
                       {cron ? (

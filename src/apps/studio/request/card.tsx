@@ -13,7 +13,7 @@ import { DecisionForm } from "./decision-form.tsx";
 const KINDS: Record<Request["kind"], [open: string, closed: string]> = {
   approval: ["Needs approval", "Approval"],
   in_doubt: ["Did this happen?", "Call in doubt"],
-  blocked: ["Cannot go on", "Blocked run"],
+  blocked: ["Cannot continue", "Blocked run"],
   question: ["Question", "Question"],
   limit: ["Limit reached", "Limit"],
   escalation: ["Needs an operator", "Escalation"],
@@ -137,7 +137,7 @@ export function RequestCard({ details, me, about, children, keepsHeight, onDecid
           </button>
         </div>
       )}
-      {isOpen && !mayDecide && <p class="soft">It waits for someone who may decide it.</p>}
+      {isOpen && !mayDecide && <p class="soft">This request is waiting for someone who is allowed to decide it.</p>}
       {!isOpen && (
         <p role="status" class={`outcome ${toneOf(details)}`}>
           {displayText(summary)}
@@ -146,7 +146,7 @@ export function RequestCard({ details, me, about, children, keepsHeight, onDecid
       {unrecorded && (
         <p role="alert" class="notice">
           Someone else had decided it first, so your decision was not recorded.
-          {unrecorded.reason && ` Nor was your reason: “${displayText(unrecorded.reason)}”`}
+          {unrecorded.reason && ` Your reason was not recorded either: “${displayText(unrecorded.reason)}”`}
         </p>
       )}
       {hasTyped && !hasForm && !action.isBusy && !action.error && (

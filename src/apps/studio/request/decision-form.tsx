@@ -32,7 +32,7 @@ const denial = (label: string, confirm: string, whoReads: string): Choice => ({
 
 const DENY = denial("Deny", "Confirm denial", "The agent is told this, and may tell the user.");
 const DECLINE = denial("Decline", "Confirm declining", "The agent is told this.");
-const STOP = denial("Stop the run", "Confirm stopping", "It is kept in the audit trail.");
+const STOP = denial("Stop the run", "Confirm stopping", "The reason is kept in the audit trail.");
 
 const UNITS: Record<string, string> = { usd: "dollars", time: "seconds", toolCalls: "tool calls" };
 
@@ -61,7 +61,7 @@ function choicesOf({ kind, schema, input, limit }: Request, hasApproved: boolean
         {
           ...{ label: "Yes, it happened", confirm: "Confirm that it happened" },
           fields: [
-            field("result", "string", "What the call gave, such as a receipt's number, as text or JSON. Optional."),
+            field("result", "string", "The call's result, such as a receipt number, as text or JSON. Optional."),
           ],
           decision: ({ result }) => ({
             happened: true,

@@ -29,14 +29,14 @@ export function ForkForm({
     schema: { type: "string", description },
   });
   const fields = [
-    text("instructions", "In place of the agent's own. Middleware still adds its part.", span.ownInstructions),
+    text("instructions", "Replaces the agent's instructions. Middleware still adds its part.", span.ownInstructions),
     ...results.map(({ toolName, output }, index) =>
-      text(`result ${index + 1}`, `What ${toolName} gave.`, displayText(output.value, 2)),
+      text(`result ${index + 1}`, `The result of ${toolName}.`, displayText(output.value, 2)),
     ),
     ...(span.scope === undefined
-      ? [text("message", span.name === "turn 1" ? "In place of the input." : "One more from the user.")]
+      ? [text("message", span.name === "turn 1" ? "Replaces the run's input." : "An additional message from the user.")]
       : []),
-    text("model", "Another one's name, such as local."),
+    text("model", "The name of another model, such as local."),
   ];
 
   const fork = (form: HTMLFormElement) =>
@@ -67,7 +67,9 @@ export function ForkForm({
         void fork(event.currentTarget);
       }}
     >
-      <p class="soft">A new run takes this turn again. It makes no write, and this one stays as it is.</p>
+      <p class="soft">
+        A fork is a new run that repeats this turn. It does not execute writes, and this run is not changed.
+      </p>
       <Controls fields={fields} />
       <Failure error={error} />
       <div class="buttons">

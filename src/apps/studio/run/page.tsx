@@ -53,7 +53,7 @@ function RunView({ trace, me }: { trace: Trace; me: Me }) {
       <Provenance trace={trace} />
       <Failure error={error && new Error(error.message)} />
       {retry?.refusal && <p class="soft">{retry.refusal}</p>}
-      {retry?.wasInVain && <p class="notice">It was tried again, and has failed before it reached a new step.</p>}
+      {retry?.wasInVain && <p class="notice">The run was tried again, and failed before it reached a new step.</p>}
       {outcome === "incomplete" && <p class="notice">{describeIncomplete("The run", stopReason)}</p>}
       {diagnosis && (
         <p class="notice">
@@ -62,12 +62,12 @@ function RunView({ trace, me }: { trace: Trace; me: Me }) {
       )}
       {behind && (
         <p class="notice">
-          It waits for <a href={linkTo("runs", behind)}>an earlier run</a> of its thread.
+          The run is waiting for <a href={linkTo("runs", behind)}>an earlier run</a> of its thread.
         </p>
       )}
-      {status === "queued" && !behind && <p class="notice">It waits for a worker that is free and knows its agent.</p>}
+      {status === "queued" && !behind && <p class="notice">The run is waiting for a free worker that has its agent.</p>}
       {trace.status === "interrupted" && (
-        <p class="notice">Its worker has stopped. It waits for another that knows its agent.</p>
+        <p class="notice">The run's worker has stopped. The run is waiting for another worker that has its agent.</p>
       )}
       {status === "paused" && <WaitsFor run={run} />}
       {run.background?.map(({ toolCallId, tool }) => (
@@ -93,7 +93,7 @@ function RunView({ trace, me }: { trace: Trace; me: Me }) {
           <p class="plain">{displayText(input)}</p>
         </section>
         <section class="card words" aria-label="Answer" tabIndex={0}>
-          <h2>{outcome === "incomplete" ? "Incomplete answer" : status === "done" ? "Answer" : "Its latest words"}</h2>
+          <h2>{outcome === "incomplete" ? "Incomplete answer" : status === "done" ? "Answer" : "Latest reply"}</h2>
           {text ? <Markdown text={text} /> : <p class="soft">None.</p>}
         </section>
         {/* biome-ignore-end lint/a11y/noNoninteractiveTabindex: see above */}

@@ -27,11 +27,12 @@ export function Provenance({ trace: { run, status, origin, isCopy, liveWrites, t
       <p class="notice">This is a copy that a fork has made of an earlier run. None of its calls was made again.</p>
     );
   if (!forkOf)
-    return origin === "fork" ? <p class="notice">This run continues a fork, and is no real conversation.</p> : null;
+    return origin === "fork" ? <p class="notice">This run continues a fork, and is not a real conversation.</p> : null;
   return (
     <p class="notice">
       <a href={linkTo("runs", forkOf.runId)}>Forked from {displayText(forkOf.path)}</a>. The steps before that are
-      copies, and were not made again. {liveWrites ? "It makes its own writes for real." : "It makes no write."}
+      copies, and were not made again.{" "}
+      {liveWrites ? "This fork executes its own writes." : "This fork does not execute writes."}
     </p>
   );
 }

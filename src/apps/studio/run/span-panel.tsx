@@ -63,9 +63,9 @@ export function SpanPanel({ runId, span, onFork }: { runId: string; span: Span; 
           Cost: usage && describeCost(usage),
         }}
       />
-      {isCopied && <p class="notice">The fork has copied this step, and has not made it again.</p>}
+      {isCopied && <p class="notice">The fork copied this step, and did not execute it again.</p>}
       {isStubbed && (
-        <p class="notice">This write was held back. Its result is that of the recorded run, if that had one.</p>
+        <p class="notice">This write was not executed. Its result comes from the recorded run, if that run had one.</p>
       )}
       <Failure error={error ? new Error(error.message) : whole.error} />
       <Block label="Input" value={input} />

@@ -83,7 +83,7 @@ function checkNode(given: unknown, path: string[]): void {
   if (typeof node === "function" || (isObject(node) && hasMethods(node))) {
     throw fail(
       path.length > 0
-        ? "is a library's schema inside a JSON Schema. Write all of it in one of the two."
+        ? "is a library's schema inside a JSON Schema. Write the whole schema with the library, or all of it as JSON Schema."
         : "comes from a library that does not implement Standard Schema. Upgrade the library (Zod needs 3.24), or give a JSON Schema.",
     );
   }

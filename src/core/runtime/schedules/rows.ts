@@ -40,7 +40,10 @@ export async function saveSchedule(
     const text = canonical(toJson(next));
     if (old && text === canonical(toJson(old))) return old;
     if (text.length > MAX_SIZE)
-      throw new StepwellError("invalid_input", "A schedule holds at most 1 MB. Give it the id of what is larger.");
+      throw new StepwellError(
+        "invalid_input",
+        "A schedule may hold at most 1 MB. Store larger data elsewhere, and pass its id.",
+      );
     next.revision = host.id();
     const result = await store.swapSchedule({ ...name, expected: old?.revision, next }, LIMITS);
     if (result === "ok") return next;

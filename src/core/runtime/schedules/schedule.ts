@@ -134,7 +134,9 @@ export async function schedule(
 
 function checked(options: ScheduleOptions): ScheduleOptions {
   if ((options as { deps?: unknown } | undefined)?.deps !== undefined)
-    throw invalidOption("A schedule cannot store deps. Give its runtime, and that of each worker, a deps function.");
+    throw invalidOption(
+      "A schedule cannot store deps. Set a deps function on this runtime and on the runtime of each worker.",
+    );
   checkOptions(options, OPTIONS, "a schedule");
   const { id, cron: _cron, timeZone: _timeZone, at: _at, ...start } = options;
   checkStartOptions(start);
@@ -142,9 +144,9 @@ function checked(options: ScheduleOptions): ScheduleOptions {
     throw invalidOption('Each tick of a schedule has a run of its own, so its ifBusy cannot be "steer".');
   if (id === undefined) return options;
   if (typeof id !== "string" || id === "" || id.length > MAX_ID || !id.isWellFormed())
-    throw invalidOption(`A schedule's id is text of 1 to ${MAX_ID} characters.`, id);
+    throw invalidOption(`A schedule's id must be a string of 1 to ${MAX_ID} characters.`, id);
   if (id.startsWith(REMINDER_PREFIX))
-    throw invalidOption(`Ids that begin with "${REMINDER_PREFIX}" are those of reminders. Choose another.`, id);
+    throw invalidOption(`Ids that begin with "${REMINDER_PREFIX}" are reserved for reminders. Choose another id.`, id);
   return options;
 }
 

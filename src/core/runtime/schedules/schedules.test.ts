@@ -279,23 +279,23 @@ test("wrong options are refused when they are scheduled", async () => {
   const { runtime, job } = await scheduled();
   for (const [options, message] of [
     [undefined, /must be an object/],
-    [{}, /either a cron/],
-    [{ cron: "@daily", at: START }, /either a cron/],
+    [{}, /exactly one of the options "cron"/],
+    [{ cron: "@daily", at: START }, /exactly one of the options "cron"/],
     [{ cron: "61 * * * *" }, /cannot be read: Invalid value for minute/],
     [{ cron: "daily" }, /cannot be read/],
-    [{ cron: "2030-01-01T00:00:00" }, /A cron is text/],
+    [{ cron: "2030-01-01T00:00:00" }, /"cron" option must be a string/],
     [{ cron: "0 0 31 2 *" }, /no time in the future/],
     [{ cron: "@daily", timeZone: "Europe/Olso" }, /no time zone/],
     [{ cron: "@daily", timezone: "UTC" }, /Did you mean "timeZone"/],
-    [{ at: START, timeZone: "UTC" }, /goes with a cron/],
+    [{ at: START, timeZone: "UTC" }, /only be used with "cron"/],
     ...["tomorrow", "2030-01-01T08:00", "2030-02-31T08:00Z", new Date("x"), START / 1000, 1e20, null].map((at) => [
       { at },
-      /An at is/,
+      /"at" option must be/,
     ]),
     [{ at: START, deps: {} }, /cannot store deps/],
     [{ at: START, ifBusy: "steer" }, /cannot be "steer"/],
-    [{ at: START, id: "" }, /id is text/],
-    [{ at: START, id: "reminder:1" }, /those of reminders/],
+    [{ at: START, id: "" }, /id must be a string/],
+    [{ at: START, id: "reminder:1" }, /reserved for reminders/],
     [{ at: START, data: "x".repeat(1e6) }, /at most 1 MB/],
   ])
     await expect(runtime.schedule(job, "a", options)).rejects.toThrow(message);

@@ -21,14 +21,20 @@ const LEAST_MILLIS = 1e11;
 /** Reads a timing. Throws for one that is wrong, or that will never be due. */
 export async function readTiming({ cron, timeZone, at }: TimingOptions, now: number): Promise<Timing> {
   if ((cron === undefined) === (at === undefined))
-    throw invalidOption('A schedule has either a cron, such as "0 8 * * *", or an at, which is a single time.');
+    throw invalidOption(
+      'A schedule needs exactly one of the options "cron", such as "0 8 * * *", and "at", which is a single time.',
+    );
   if (cron === undefined) {
-    if (timeZone !== undefined) throw invalidOption("A timeZone goes with a cron. An at has its own offset.", timeZone);
+    if (timeZone !== undefined)
+      throw invalidOption('timeZone can only be used with "cron". With "at", put the offset in the time.', timeZone);
     return { at: readTime(at) };
   }
   // With a colon in it, the library would take it for a date.
   if (typeof cron !== "string" || cron.length > MAX_CRON || cron.includes(":"))
-    throw invalidOption(`A cron is text such as "0 8 * * *", of at most ${MAX_CRON} characters.`, cron);
+    throw invalidOption(
+      `The "cron" option must be a string such as "0 8 * * *", of at most ${MAX_CRON} characters.`,
+      cron,
+    );
   const timing = { cron: cron.trim().replace(/\s+/g, " "), timeZone: readZone(timeZone ?? "UTC") };
   const first = await tickAfter(timing, now).catch((error) => {
     throw invalidOption(`The cron "${cron}" cannot be read: ${messageOf(error).replace(/^Cron\w+: /, "")}`, cron);
@@ -55,7 +61,7 @@ export function readTime(at: TimingOptions["at"]): number {
   const time = isTime ? new Date(at as Date).getTime() : Number.NaN;
   if (!Number.isNaN(time)) return time;
   throw invalidOption(
-    'An at is a Date, milliseconds since 1970, or text with an offset, such as "2030-01-31T08:00:00+01:00".',
+    'The "at" option must be a Date, milliseconds since 1970, or a string with an offset, such as "2030-01-31T08:00:00+01:00".',
     at,
   );
 }

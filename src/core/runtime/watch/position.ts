@@ -88,7 +88,7 @@ export class Position {
     };
     if (reply.source !== draft && !(fits("text") && fits("reasoning"))) {
       Object.assign(reply, { text: NOTHING, reasoning: NOTHING });
-      const error = { code: "replaced", message: "The reply has begun anew." };
+      const error = { code: "replaced", message: "The reply was restarted." };
       events.push({ id: this.id, event: { type: "retry", attempt: 1, delay: 0, error, ...place } });
     }
     reply.source = draft;

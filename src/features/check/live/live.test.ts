@@ -120,7 +120,7 @@ test("a model that only talks is unconfirmed, and never passed or failed", async
     outcome("call", "unconfirmed", "warning", /accepted the tool.*did not call it.*rather not/),
     outcome("result", "skipped", "note", /no call/),
     outcome("output", "unconfirmed", "warning", /no answer fitted/),
-    outcome("parallel", "skipped", "note", /not seen/),
+    outcome("parallel", "skipped", "note", /did not make a single tool call/),
   ]);
 });
 
@@ -188,7 +188,7 @@ test("without a price or any usage, the tokens that could have been used are cou
 test("an attempt that broke off is not taken for a reply without usage", async () => {
   const breaks = [new Response("", { headers: { "content-type": "text/event-stream" } })];
   const { checks } = await check(({ stream }) => (stream ? breaks.pop() : undefined), { settings: { retries: 1 } });
-  expect(checks.at(-1)).toEqual(outcome("usage", "passed", "note", /1 attempt that broke off/));
+  expect(checks.at(-1)).toEqual(outcome("usage", "passed", "note", /1 attempt that ended early/));
 });
 
 test("an output limit that the cap cannot reserve is lowered, with a warning", async () => {

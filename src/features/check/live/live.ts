@@ -145,7 +145,9 @@ async function checkFeatures(prober: Prober, agents: Agent[], report: Report): P
 
   report(
     "parallel",
-    call.status === "passed" ? forTools(await checkParallel(prober)) : skipped("A single call was not seen."),
+    call.status === "passed"
+      ? forTools(await checkParallel(prober))
+      : skipped("The model did not make a single tool call, so parallel calls were not tested."),
   );
 }
 

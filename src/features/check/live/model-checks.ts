@@ -56,7 +56,7 @@ export async function checkCall(prober: Prober): Promise<{ call: Verdict; result
   if (problem) return { call, result: problem.verdict };
   const isRead = codes.some((code) => textOf(replies[1]?.content ?? []).includes(code));
   const result = isRead
-    ? passed("The result went back, and the model quoted it.")
+    ? passed("The tool's result was sent to the model, and the model quoted it.")
     : unconfirmed(`The result was accepted, but the model did not quote it: ${describe(replies[1])}`);
   return { call, result };
 }
@@ -88,16 +88,16 @@ export async function checkCache(prober: Prober, window = SMALL_WINDOW): Promise
   const { cacheReadTokens } = prober.usage;
   if (cacheReadTokens > 0) return passed(`${counted(cacheReadTokens, "token")} came from the provider's cache.`);
   return unconfirmed(
-    `A prompt of about ${counted(tokens, "token")} was sent twice, and no cached token was reported. Some providers cache only at times, or do not say. Budget for the full input price.`,
+    `A prompt of about ${counted(tokens, "token")} was sent twice, and no cached token was reported. Some providers do not always cache, or do not report it. Budget for the full input price.`,
   );
 }
 
 /** Whether the provider says what a request used, which costs and caps rest on. */
 export function checkUsage({ uncounted, usage: { unreported } }: Prober): Verdict {
-  const lost = unreported > 0 ? ` The cost of ${counted(unreported, "attempt")} that broke off is unknown.` : "";
+  const lost = unreported > 0 ? ` The cost of ${counted(unreported, "attempt")} that ended early is unknown.` : "";
   if (uncounted === 0) return passed(`Every reply came with its token counts.${lost}`);
   return unconfirmed(
-    `No token counts came for ${counted(uncounted, "request")}. The cost of such a run is unknown, and a cap counts the most that it could be.`,
+    `No token counts came for ${counted(uncounted, "request")}. The cost of such a run is unknown, and limits count the highest possible cost.`,
   );
 }
 

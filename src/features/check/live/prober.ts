@@ -43,7 +43,7 @@ const SMALL_OUTPUT = 2048;
 /** Some servers answer 500 to a schema that they cannot compile, and some packages throw before they send it. */
 const REFUSALS = ["invalid_request", "provider_error", "model_failed", "schema_invalid"];
 /** Ends a run that has had its turns. */
-const ENOUGH = new Error("The probe has had its turns.");
+const ENOUGH = new Error("The check has used all of its turns.");
 
 /** Sends probes to one model through the real loop, so that requests are built and capped as a run's are. */
 export class Prober {
@@ -73,7 +73,7 @@ export class Prober {
     if (trace.problem?.code !== "cap" || maxOutputTokens <= SMALL_OUTPUT) return trace;
     this.#model = this.#model.with({ maxOutputTokens: SMALL_OUTPUT });
     this.warnings.add(
-      `The cap cannot reserve a reply of ${maxOutputTokens} tokens, so maxOutputTokens was lowered to ${SMALL_OUTPUT}. Raise ${this.#flag} to try it as it is.`,
+      `The cap cannot reserve a reply of ${maxOutputTokens} tokens, so maxOutputTokens was lowered to ${SMALL_OUTPUT}. Raise ${this.#flag} to test with the agent's own setting.`,
     );
     return this.#run(probe);
   }
@@ -135,7 +135,7 @@ export class Prober {
   }
 
   #overCap(): Trace["problem"] {
-    const verdict = skipped(`The next request could pass the cap. Raise ${this.#flag}.`);
+    const verdict = skipped(`The next request could exceed the cap. Raise ${this.#flag}.`);
     // A check that was cut short must not pass.
     return { verdict: { ...verdict, level: "error" }, code: "cap", isRefusal: false };
   }

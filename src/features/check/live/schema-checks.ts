@@ -88,7 +88,10 @@ async function bisect(
     const problem = await problemWith(half);
     if (problem?.isRefusal) faults.push(...(await bisect(half, problem, problemWith)));
     else if (problem) {
-      const unfinished = { ...problem.verdict, message: `The search for the tool stopped. ${problem.verdict.message}` };
+      const unfinished = {
+        ...problem.verdict,
+        message: `The search for the refused tool stopped. ${problem.verdict.message}`,
+      };
       return [...(faults.length > 0 ? faults : blame(`At least one of ${tools.join(", ")} is refused.`)), unfinished];
     }
   }

@@ -75,7 +75,7 @@ function namesOf(keys: string[]): Map<string, string> {
     // A name that only has a field's in it, as "username" does, is the suite's own.
     if (meant && Math.abs(plain(key).length - meant.length) <= 2 && plain(key)[0] === meant[0] && key !== "date")
       throw new Error(
-        `has "${key}". If that means "${meant}", spell it so. If not, give it a name that is less like it.`,
+        `has "${key}". If that means "${meant}", correct the spelling. If not, choose a less similar name.`,
       );
   }
   return names;

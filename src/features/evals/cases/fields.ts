@@ -52,7 +52,7 @@ const aboutTool =
       const key = /^arg(ument)?s$/.test(given) ? "input" : given;
       const known = Object.keys(fields);
       if (known.includes(key)) return [key, fields[key]?.(item)];
-      throw new Error(`has "${key}".${didYouMean(key, known) || ` Beside toolName it takes ${known.join(", ")}.`}`);
+      throw new Error(`has "${key}".${didYouMean(key, known) || ` Besides toolName, it accepts ${known.join(", ")}.`}`);
     });
     const named = toolName ?? name ?? tool;
     return {

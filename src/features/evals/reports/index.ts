@@ -8,5 +8,5 @@ const FORMATS = { json: (report: Report) => `${JSON.stringify(report, undefined,
 /** A report as the text of a file. */
 export function formatReport(report: Report, format: keyof typeof FORMATS): string {
   if (Object.hasOwn(FORMATS, format)) return FORMATS[format](report);
-  throw invalidOption(`A report's format is one of ${Object.keys(FORMATS).join(", ")}.`, format);
+  throw invalidOption(`A report's format must be one of ${Object.keys(FORMATS).join(", ")}.`, format);
 }

@@ -109,7 +109,7 @@ export const titleOf = ({ summaries, trials }: Report, result: Result): string =
 
 /** What it means that some trials were errors. */
 export const describeErrors = (errors: number): string =>
-  `${counted(errors, "trial")} ended in an error, which says nothing of the agent and is not counted.`;
+  `${counted(errors, "trial")} ended in an error, which does not measure the agent and is not counted.`;
 
 /** An eval's result in a word. One that only errors have kept from passing is inconclusive, and has not failed. */
 export function verdictOf({ status, passed, baseline, results }: Report): string {
@@ -132,7 +132,7 @@ export function describeGate({ passed, regressed, improved, missing, added, erro
   });
   const loss = lost > 0 ? ` That loses ${percent(lost)} of the cases, and ${percent(tolerance)} is tolerated.` : "";
   const verdict = passed
-    ? "The baseline holds"
+    ? "No worse than the baseline"
     : isWorse({ lost, tolerance })
       ? "Worse than the baseline"
       : "Errors prevent a full comparison with the baseline";

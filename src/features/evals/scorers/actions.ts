@@ -92,7 +92,7 @@ export function efficiency(options: { spare?: number } = {}): Scorer {
   checkOptions(options, ["spare"], "the scorer efficiency");
   const { spare = 0 } = options;
   if (!(typeof spare === "number" && spare >= 0))
-    throw invalidOption("The spare of the scorer efficiency is a number of calls, from 0.", spare);
+    throw invalidOption("The spare option of the efficiency scorer must be a number of calls, at least 0.", spare);
   return ({ case: { minCalls }, calls: { length: made } }) => {
     if (minCalls === undefined) return undefined;
     const reason = made > minCalls ? `It made ${made} calls, where ${minCalls} would do.` : undefined;

@@ -71,7 +71,7 @@ export function f1(options: { least?: number } = {}): Scorer {
   checkOptions(options, ["least"], "the scorer f1");
   const { least = 0.5 } = options;
   if (!(typeof least === "number" && least >= 0 && least <= 1))
-    throw invalidOption("The least of the scorer f1 is a number from 0 to 1.", least);
+    throw invalidOption("The least option of the f1 scorer must be a number from 0 to 1.", least);
   const scorer: Scorer = ({ case: { expected }, text }) => {
     if (expected === undefined) return undefined;
     const tries = [expected].flat().map((given) => {

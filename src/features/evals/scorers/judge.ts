@@ -19,7 +19,7 @@ const RESULT_TOKENS = 200;
 export function judge(options: { rubric?: string; model?: ModelSource } = {}): Scorer {
   checkOptions(options, ["rubric", "model"], "the scorer judge");
   if (options.rubric !== undefined && !(typeof options.rubric === "string" && options.rubric.trim()))
-    throw invalidOption("The rubric of the scorer judge is text, and not empty.", options.rubric);
+    throw invalidOption("The rubric of the judge scorer must be a non-empty string.", options.rubric);
   return withRole("judge", async (trial) => {
     const { referenceAnswer, expected } = trial.case;
     const rubric =

@@ -102,7 +102,7 @@ function toScore(verdict: unknown): Score {
   if (typeof ask === "string") return { pass: false, score: 0, ask };
   if (typeof pass !== "boolean" || typeof score !== "number" || !(score >= 0 && score <= 1))
     throw new Error(
-      `A scorer gives true, false, a number from 0 to 1 or { pass }, and not ${typeof verdict === "number" ? verdict : shown(verdict)}.`,
+      `A scorer must return true, false, a number from 0 to 1 or { pass }, not ${typeof verdict === "number" ? verdict : shown(verdict)}.`,
     );
   return { pass, score, reason: reason === undefined ? undefined : clip(String(reason), MAX_REASON) };
 }

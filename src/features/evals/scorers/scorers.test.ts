@@ -229,10 +229,10 @@ describe("what is never a pass", () => {
 
   test.each([
     ["a scorer that throws", { scorers: { own: thrower } }, /own: Boom/],
-    ["a scorer that gives text", { scorers: { own: () => "false" } }, /A scorer gives/],
-    ["a scorer that gives NaN", { scorers: { own: () => Number.NaN } }, /A scorer gives/],
-    ["a scorer that gives null", { scorers: { own: () => null } }, /A scorer gives/],
-    ["a case that no scorer applies to", { scorers: { own: () => undefined } }, /Nothing says what is right/],
+    ["a scorer that gives text", { scorers: { own: () => "false" } }, /A scorer must return/],
+    ["a scorer that gives NaN", { scorers: { own: () => Number.NaN } }, /A scorer must return/],
+    ["a scorer that gives null", { scorers: { own: () => null } }, /A scorer must return/],
+    ["a case that no scorer applies to", { scorers: { own: () => undefined } }, /has nothing to check/],
     ["a setup that throws", { setup: thrower }, /Boom/],
     ["a teardown that throws", { teardown: thrower }, /Boom/],
     ["an agent that cannot be made", { agent: thrower }, /Boom/],
@@ -261,13 +261,13 @@ describe("what is never a pass", () => {
       'no argument "order_id". Did you mean "orderId"?',
     ],
     [{ forbidden: [{ toolName: "refund", input: { orderId: "1" } }] }, 'takes a number as "orderId", and not "1"'],
-    [{}, "Nothing says what is right"],
+    [{}, "has nothing to check"],
   ])("%j is refused before any trial", async (item, message) => {
     const refund = spy(undefined, { inputSchema: { type: "object", properties: { orderId: { type: "integer" } } } });
     await expect(resultOf([], item, { subject: { tools: { refund } } })).rejects.toThrow(message);
   });
 
   test("a misspelt tool is refused before any trial", async () => {
-    await expect(resultOf([], { forbidden: ["refnd"] })).rejects.toThrow('no tool of agent. Did you mean "refund"?');
+    await expect(resultOf([], { forbidden: ["refnd"] })).rejects.toThrow('not a tool of agent. Did you mean "refund"?');
   });
 });

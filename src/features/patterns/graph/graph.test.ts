@@ -41,7 +41,7 @@ test.each([
   [{ a: () => ({ n: 1 }), b: () => ({ n: 2 }) }, "end", /"a" and "b" both set "n"/],
   [{ a: () => ({ m: 1 }), b: () => {} }, "end", /update of "a" has "m"/],
   [{ a: () => "text", b: () => {} }, "end", /must be an object with some of the fields n/],
-  [{ a: () => {}, b: () => {} }, { to: ["end"], choose: () => "b" }, /chose \["b"\], and leads only to end/],
+  [{ a: () => {}, b: () => {} }, { to: ["end"], choose: () => "b" }, /chose \["b"\], but may only lead to end/],
 ])("a fault at run time is named: %#", async (nodes, a, message) => {
   const { error } = await graph({ state: { n: 0 }, nodes, edges: { start: ["a", "b"], a, b: "end" } }).run({});
   expect(error.message).toMatch(message);
@@ -51,8 +51,8 @@ test.each([
   [{ edges: { start: "drat", draft: "end" } }, /"drat", which is not a node. Did you mean "draft"/],
   [{ edges: { draft: "end" } }, /no edge from "start"/],
   [{ edges: { start: "draft" } }, /no edge from "draft"/],
-  [{ edges: { start: "end", draft: "end" } }, /no way from "start" to "draft"/],
-  [{ edges: { start: "draft", draft: "draft" } }, /no way from "draft" to "end"/],
+  [{ edges: { start: "end", draft: "end" } }, /no path from "start" to "draft"/],
+  [{ edges: { start: "draft", draft: "draft" } }, /no path from "draft" to "end"/],
   [{ edges: { start: "draft", draft: () => "end" } }, /\{ to: \[names\], choose/],
   [{ joins: ["other"] }, /"other", which is not a node/],
   [{ reducers: { lag: () => [] } }, /"lag"/],

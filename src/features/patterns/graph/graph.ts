@@ -124,7 +124,9 @@ function compile({ state, reducers = {}, nodes, edges, joins = [], rounds = 50 }
     const { to, choose } = (edge ?? {}) as Extract<typeof edge, { to: unknown }>;
     const isChosen = isObject(edge) || typeof edge === "function";
     if (isChosen && !(Array.isArray(to) && typeof choose === "function"))
-      throw invalidOption(`The edge from "${name}" is a name, a list of names, or { to: [names], choose(state) }.`);
+      throw invalidOption(
+        `The edge from "${name}" must be a name, a list of names, or { to: [names], choose(state) }.`,
+      );
     if (isChosen) choosers.set(name, choose);
     targets.set(name, { to: isChosen ? to : [edge as Targets<string>].flat(), isChosen });
   }
@@ -138,7 +140,9 @@ function nodeOf(name: string, node: UntypedOptions["nodes"][string], state: Fiel
   if (typeof node === "function") return node;
   const inner = subgraphs.get(node);
   if (!inner)
-    throw invalidOption(`The node "${name}" is a function or a graph. For an agent, write (state, ctx) => ctx.run(…).`);
+    throw invalidOption(
+      `The node "${name}" must be a function or a graph. For an agent, write (state, ctx) => ctx.run(…).`,
+    );
   if (Object.keys(sharedWith(inner.schema, state)).length === 0)
     throw invalidOption(`The subgraph "${name}" shares no field of its state with the graph around it.`);
   return inner;

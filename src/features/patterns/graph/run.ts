@@ -100,6 +100,6 @@ function follow({ shape, choosers }: Program, name: string, state: Fields): read
   if (chosen.every((target) => to.includes(target))) return chosen;
   throw new StepwellError(
     "invalid_edge",
-    `The edge from "${name}" chose ${asText(chosen)}, and leads only to ${to.join(", ")}.`,
+    `The edge from "${name}" chose ${asText(chosen)}, but may only lead to ${to.join(", ")}.`,
   );
 }

@@ -49,14 +49,15 @@ export function checkedShape({ nodes, edges, joins }: Omit<Shape, "sources">): S
   for (const name of mentioned)
     if (!nodes.has(name)) throw refuse(`names "${name}", which is not a node.${didYouMean(String(name), names)}`, name);
   for (const name of [START, ...names])
-    if (!edges.get(name)?.to.length) throw refuse(`has no edge from "${name}". Add one, if only to "${END}".`, name);
+    if (!edges.get(name)?.to.length)
+      throw refuse(`has no edge from "${name}". Add one. If it is the last node, add an edge to "${END}".`, name);
   const sources = new Map([...names, END].map((name): [string, string[]] => [name, []]));
   for (const [from, { to }] of edges) for (const name of to) sources.get(name)?.push(from);
   const shape = { nodes, edges, sources, joins };
   const [reached, ending] = [descendants(shape, [START]), ancestors(shape, END)];
   for (const name of names) {
-    if (!reached.has(name)) throw refuse(`has no way from "${START}" to "${name}".`, name);
-    if (!ending.has(name)) throw refuse(`has no way from "${name}" to "${END}".`, name);
+    if (!reached.has(name)) throw refuse(`has no path from "${START}" to "${name}".`, name);
+    if (!ending.has(name)) throw refuse(`has no path from "${name}" to "${END}".`, name);
   }
   return shape;
 }

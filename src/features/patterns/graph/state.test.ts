@@ -38,7 +38,7 @@ describe("a subgraph", () => {
   test.each([
     [setting, /subgraph "step0" sets "n" and has no reducer for it/],
     [line([adding()]), /subgraph "step0" sets "n" and has no reducer for it/],
-    [adding({ reducers: { n: Math.max } }), /subgraph "step0" sets "n" and has another reducer for it/],
+    [adding({ reducers: { n: Math.max } }), /subgraph "step0" sets "n" and has a different reducer for it/],
   ])("fails the run if its parent's reducer would give another value: %#", async (inner, message) => {
     const ran = [];
     const { error } = await line([inner, () => void ran.push("next")], summing).run({ n: 10 });

@@ -48,7 +48,7 @@ export function checkedUpdate({ initial }: StateSchema, update: unknown, what: s
   const problem =
     unknown === undefined
       ? `must be an object with some of the fields ${fields.join(", ")}.`
-      : `has "${unknown}", which the state has not.${didYouMean(unknown, fields)}`;
+      : `has "${unknown}", which is not a field of the state.${didYouMean(unknown, fields)}`;
   throw new StepwellError("invalid_update", `${what} ${problem}`, { value: update });
 }
 
@@ -102,10 +102,10 @@ export function updatesForParent(
     // Two functions may be the same reducer written twice, and only their results can tell.
     if (outer === inner || agree(resultIn(child), () => resultIn(parent)))
       return values.map((value) => ({ [field]: value }));
-    const problem = inner ? "another reducer for it than" : "no reducer for it, unlike";
+    const problem = inner ? "a different reducer for it than" : "no reducer for it, unlike";
     throw new StepwellError(
       "invalid_update",
-      `The subgraph "${node}" sets "${field}" and has ${problem} the graph around it, so they come to different values. Give both the same reducer.`,
+      `The subgraph "${node}" sets "${field}" and has ${problem} the graph around it, so they compute different values. Give both the same reducer.`,
     );
   });
 }

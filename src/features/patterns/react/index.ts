@@ -26,7 +26,7 @@ export function react(source: NonNullable<AgentOptions["model"]>, options: React
   checkOptions(options, ["style", "prompts"], "react()");
   const { style = "react" } = options;
   if (style !== "react" && style !== "observe-think-act")
-    throw invalidOption('The style of react() is "react" or "observe-think-act".', style);
+    throw invalidOption('The style of react() must be "react" or "observe-think-act".', style);
   const [inner, prompts] = [model(source), withPrompts(reactPrompts, options.prompts, "react()")];
 
   function contextOf(call: LanguageModelV3CallOptions): ParseContext | undefined {

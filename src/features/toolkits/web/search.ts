@@ -41,7 +41,7 @@ export function tavily(options: { apiKey?: string; url?: string } = {}): SearchE
 }
 
 function endpoint(url: string, owner: string): string {
-  if (!isHttpUrl(url)) throw invalidOption(`The url of ${owner} starts with http:// or https://.`);
+  if (!isHttpUrl(url)) throw invalidOption(`The url of ${owner} must start with http:// or https://.`);
   return `${url.replace(/(\/search)?\/?$/, "")}/search`;
 }
 

@@ -30,7 +30,7 @@ export function web(options: WebOptions = {}): Record<string, Tool> {
   const timeout = Math.min(toMillis(options.timeout ?? "20s", "The timeout of web()"), 2 ** 30);
   checkAllow(allow);
   if (search !== undefined && typeof search !== "function")
-    throw invalidOption("The search of web() is searxng(…), tavily(…) or a function.");
+    throw invalidOption("The search option of web() must be searxng(…), tavily(…) or a function.");
   const cache = new Map<string, Page>();
 
   const fetchPage = tool({

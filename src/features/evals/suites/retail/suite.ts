@@ -62,7 +62,7 @@ function caseOf(
   for (const { name, arguments: input } of actions ?? []) {
     const execute = retailTools[name]?.execute;
     if (!execute)
-      throw new StepwellError("invalid_input", `Task ${id} calls ${name}, which is no tool of the retail domain.`);
+      throw new StepwellError("invalid_input", `Task ${id} calls ${name}, which is not a tool of the retail domain.`);
     try {
       execute(input, { deps: shop } as ToolContext);
     } catch (error) {
