@@ -60,37 +60,46 @@ export {
   type WorkflowContext,
 };
 
-/** What an agent is made of. */
+/** The options of `agent()`. */
 export interface AgentOptions<T extends Tools = Tools, In = Schema, Out = Schema, Deps = unknown, Data = AnyData>
   extends Omit<LoopOptions<T, Deps, Data>, "context"> {
-  /** How the prompt is kept small. A long run needs none of it. */
+  /** How the prompt is kept small. The defaults already handle long runs. */
   context?: ContextOptions<Deps, ModelSource, EmbedderSource>;
-  /** By default that of the agent whose tool it is, or the provider whose key is in the environment, or else `"local"`. */
+  /**
+   * The agent's model. The default is the model of the agent that calls it as a tool, then a model of the provider
+   * whose API key is in the environment, then `"local"`.
+   */
   model?: ModelSource;
-  /** Without it the input is text, the parts of a message, or messages. */
+  /** The schema of the input. Without it, the input is text, the parts of a message, or messages. */
   inputSchema?: In;
   /** Makes the answer a value of this type, in `run.output`. */
   outputSchema?: Out;
 }
 
-/** What a workflow is made of. */
+/** The options of `workflow()`. */
 export interface WorkflowOptions<In, Out, Input, Output, Deps, Data = AnyData> extends RunnableOptions {
   inputSchema?: In;
   outputSchema?: Out;
-  /** What `ctx.call` can call. Without them, a workflow that is a tool has those of its agent. */
+  /**
+   * The tools that `ctx.call` can call. By default, a workflow that is used as a tool has the tools of the calling
+   * agent.
+   */
   tools?: Tools;
-  /** Covers its input, its answer, its calls and every agent in it. */
+  /** Middleware for the workflow's input, its answer, its tool calls and every agent in it. */
   middleware?: readonly Middleware<Deps, Data>[];
-  /** The agents and workflows that it runs. Their prices are then checked before a run, and their middleware is told of deletions. */
+  /**
+   * The agents and workflows that this workflow runs. Their prices are then checked before a run, and their middleware
+   * is notified of deletions.
+   */
   uses?: readonly Runnable[];
-  /** What it returns becomes `run.output`. */
+  /** The workflow's code. Its return value becomes `run.output`. */
   run(
     input: Or<In, Parsed<In>, Input>,
     ctx: WorkflowContext<Deps, Data>,
   ): Output | Finished<Output> | PromiseLike<Output | Finished<Output>>;
 }
 
-/** What a runtime is made of. */
+/** The options of `createRuntime()`. */
 export interface RuntimeOptions<Agents extends readonly Runnable[] = readonly Runnable[]>
   extends Options<ModelSource, DepsOf<Agents[number]>, Readable<DataOf<Agents[number]>>> {
   agents?: Agents;
@@ -149,7 +158,7 @@ export function workflow<
   return toRunnable(defineWorkflow(options as Parameters<typeof defineWorkflow>[0]), options.inputSchema);
 }
 
-/** Opens a store, on which runs can pause, survive a crash and carry a conversation on. */
+/** Creates a runtime on a store, where runs can pause, survive a crash and continue a conversation. */
 export async function createRuntime<Agents extends readonly Runnable[]>(
   options?: RuntimeOptions<Agents>,
 ): Promise<Runtime>;

@@ -103,7 +103,7 @@ export interface Failure {
   path?: string;
   /** A write failed in a way that leaves open whether it took effect. */
   unsure?: true;
-  /** A workflow has undone its steps because of this, so resuming it would change nothing. */
+  /** A workflow has undone its steps because of this error, so resuming the run would change nothing. */
   undone?: true;
   /** With the code `"incomplete"`: why a child run or a sub-agent has left work undone. */
   stopReason?: string;

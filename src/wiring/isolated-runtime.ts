@@ -18,7 +18,7 @@ export interface IsolatedRuntimeOptions {
   interceptor?: Interceptor;
   /** Replaces the model of every agent. */
   model?: Model;
-  /** Whether a run may answer and go on in the background. By default it waits for its calls. */
+  /** Whether a run may answer and continue in the background. By default it waits for its calls. */
   mayLeaveThread?: boolean;
   /** Replaces the clock. */
   now?(): number;

@@ -16,7 +16,9 @@ import { DEFINITION } from "../core/tool/tool.ts";
 import { inMemoryObservers } from "./in-memory-observers.ts";
 import { openRuntime } from "./runtime.ts";
 
-/** What can be said of a Runnable that is used as a tool. Its own tools declare the effects. */
+/**
+ * The options of `asTool()`. There is no `effect`, because the tools inside the agent or workflow declare their own.
+ */
 export type AsToolOptions = Pick<
   Tool,
   | "description"
@@ -38,7 +40,10 @@ export type AsToolOptions = Pick<
   | "hidden"
   | "background"
 > & {
-  /** Untrusted content that is read inside it does not taint the thread, unless it fails or `untrusted` says so. */
+  /**
+   * Untrusted content that is read inside the tool does not taint the thread, unless the call fails or `untrusted` says
+   * so.
+   */
   sealed?: boolean;
 };
 
@@ -51,11 +56,17 @@ export interface Runnable<Input = any, Output = any, Deps = any, Data = AnyData>
   readonly inputSchema: Schema | undefined;
   /** Whether it is an agent with no `inputSchema`, which takes text and not any JSON. */
   readonly takesText: boolean;
-  /** Runs it in memory, and keeps nothing. To pause, resume or converse, use `createRuntime()`. Inside another run, it has that run's tenant, model function and budgets. */
+  /**
+   * Runs the agent or workflow in memory, and stores nothing. To pause, resume or continue a conversation, use
+   * `createRuntime()`. Inside another run, it inherits that run's tenant, model function and budgets.
+   */
   run(input: Input, ...options: StartArguments<RunOptions<Deps>, Data>): Promise<Run<Output>>;
   /** `run()`, with events. */
   stream(input: Input, ...options: StartArguments<RunOptions<Deps>, Data>): LiveRun<Output>;
-  /** It as a tool for another agent. The tool's input is its `inputSchema`, or else `{ task }`. */
+  /**
+   * Wraps the agent or workflow as a tool for another agent. The tool's input is the `inputSchema`, or `{ task }` if
+   * there is none.
+   */
   asTool(options?: AsToolOptions): Tool<unknown, Output, Deps, Readable<Data>>;
 }
 

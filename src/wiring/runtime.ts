@@ -29,29 +29,44 @@ import { toMillis } from "../util/duration.ts";
 import { codeOf, guarded, invalidOption, warn } from "../util/errors.ts";
 import { checkOptions } from "../util/options.ts";
 
-/** What a runtime is made of. */
+/** The options of `createRuntime()`. */
 export interface RuntimeOptions<ModelGiven = Model, Deps = unknown, Data = AnyData> {
   /** The path of a SQLite file, `":memory:"`, a `postgres://` URL, a pool of `pg`, or a Store. Default `STEPWELL_STORE`, or `".stepwell/runs.db"`. */
   store?: Location | Store;
   /** Decides which worker executes which run, such as `temporal()`. By default a run is executed by its caller. */
   scheduler?: Scheduler;
-  /** The agents and workflows whose runs it can resume. Running one adds it. */
+  /**
+   * The agents and workflows whose runs this runtime can resume. An agent or a workflow is also added when you run it.
+   */
   agents?: readonly { readonly [DEFINITION]: Definition }[];
-  /** Supplies `deps` whenever a run is executed by a caller who gives none. */
+  /** Supplies `deps` whenever a run is executed by a caller who passes no `deps`. */
   deps?(run: RunInfo<Data>): Awaitable<Deps>;
-  /** Replaces the model of every agent, as a test or the command line's `--model` does. A function is asked for every request, and can give a tenant's own model and key. */
+  /**
+   * Replaces the model of every agent, as a test or the command line's `--model` does. A function is called for every
+   * request, and can return a tenant's own model and key.
+   */
   model?: ModelGiven | ModelFunction<ModelGiven, Data>;
-  /** Gives the budgets by day or month that a run's requests count against. All processes on the store share them. */
+  /**
+   * Returns the daily or monthly budgets that a run's requests count against. All processes on the store share them.
+   */
   budgets?: BudgetsFunction<Data>;
-  /** Called at least once for each new request, and again for a day while it throws: the place to notify someone. */
+  /**
+   * Called at least once for each new request. Use it to notify someone. If it throws, it is retried for up to a day.
+   */
   onRequest?(request: Request): unknown;
-  /** Is given the events of every run that this process executes. */
+  /** Called with the events of every run that this process executes. */
   onEvent?(event: RunEvent): void;
-  /** Is given the errors that have no caller to be thrown to: those of these hooks and of `work()`. By default a process warning. */
+  /**
+   * Called with errors that cannot be thrown to a caller, such as errors from these hooks and from `work()`. By default
+   * they are emitted as process warnings.
+   */
   onError?(error: unknown): void;
-  /** Are told of each run that this process pauses or ends, such as `await otel()`. */
+  /** Observers such as `await otel()`, which are notified of each run that this process pauses or ends. */
   observers?: readonly Observer[];
-  /** How long a silent worker on another machine keeps its threads. Default 30 seconds, and 8 on PostgreSQL. */
+  /**
+   * How long a worker on another machine may be unresponsive before its threads are taken over. Default 30 seconds, or
+   * 8 seconds on PostgreSQL.
+   */
   lease?: Duration;
 }
 

@@ -1,7 +1,9 @@
 import { checkOptions } from "../../util/options.ts";
 import type { Otel, OtelOptions } from "./types.ts";
 
-/** Exports runs as OpenTelemetry spans and metrics. A run is one trace, however often it pauses and whichever process has it. */
+/**
+ * Exports runs as OpenTelemetry spans and metrics. A run is one trace, even if it pauses or moves to another process.
+ */
 export async function otel(options: OtelOptions = {}): Promise<Otel> {
   checkOptions(options, ["content", "traces", "metrics"], "otel()");
   const asked = /^(true|span_only|span_and_event)$/i.test(

@@ -8,14 +8,21 @@ interface Exporter {
 
 /** What is exported, and where to. */
 export interface OtelOptions {
-  /** Whether spans carry prompts, replies, arguments and results. By default only if the environment asks for them. */
+  /**
+   * Whether spans carry prompts, replies, arguments and results. By default they do only if the environment enables it.
+   */
   content?: boolean;
-  /** A `SpanExporter` and a `PushMetricExporter`. With neither, both go over OTLP as the `OTEL_*` variables say. */
+  /**
+   * A `SpanExporter` and a `PushMetricExporter`. If neither is given, both are sent over OTLP, configured by the
+   * `OTEL_*` variables.
+   */
   traces?: Exporter;
   metrics?: Exporter;
 }
 
-/** One of a runtime's `observers`. Close it after the runtime, to send what is left. */
+/**
+ * An observer for a runtime's `observers` option. Close it after the runtime, to flush the remaining spans and metrics.
+ */
 export interface Otel extends Observer {
   close(): Promise<void>;
 }

@@ -50,7 +50,10 @@ const HOSTED: Record<string, HostedProvider> = {
   },
 };
 
-/** A model with its settings. Nothing is loaded, and no key is looked for, until a run needs it. */
+/**
+ * Creates a model with its settings. The provider is not loaded, and the API key is not read, until a run needs the
+ * model.
+ */
 export function model(source: ModelSource, settings: ModelSettings = {}): Model {
   if (isModel(source)) return Object.keys(settings).length === 0 ? source : source.with(settings);
   checkNames(settings);

@@ -35,7 +35,7 @@ export function* assignTenant(dialect: Dialect, tenantId: string): Work<Assigned
   yield* all(`UPDATE threads SET tenant = ? WHERE tenant = '' AND ${thread} NOT IN (${shared})`, tenant);
   const moved = `tenant = '' AND thread IN (SELECT ${thread} FROM threads WHERE tenant = ?)`;
   const runs = `(SELECT id FROM runs WHERE ${moved})`;
-  // A process that still executes one of the runs has read its header, and must not go on.
+  // A process that still executes one of the runs has read its header, and must not continue.
   yield* all(`DELETE FROM ${leases}`);
   for (const table of ["checkpoints", "checkpoint_parts", "checkpoint_terms"]) yield* all(`DELETE FROM ${table}`);
   const isFirst = `until = (SELECT min(until) FROM ${journal} AS other WHERE other.run = ${journal}.run)`;

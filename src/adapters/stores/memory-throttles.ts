@@ -1,5 +1,5 @@
 import {
-  allot,
+  assignSlots,
   type BacklogSummary,
   type Slot,
   type SlotClaim,
@@ -27,7 +27,7 @@ export class MemoryThrottles implements Throttles {
     }
     this.#backlogs = this.#backlogs.filter((each) => each.queue !== queue && each.until >= now);
     const others = this.#backlogs.filter((each) => each.throttle === throttle);
-    const { slots, waiting } = allot(claim, [...window.values()], others);
+    const { slots, waiting } = assignSlots(claim, [...window.values()], others);
     for (const slot of slots) this.#slots.set(slot.id, { ...slot, throttle, until: slotsUntil });
     for (const backlog of waiting) this.#backlogs.push({ ...backlog, throttle, queue, until: waitsUntil });
     return { granted: slots.map(({ id }) => id), nextAt };

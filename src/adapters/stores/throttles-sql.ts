@@ -1,7 +1,7 @@
 // The tables `throttle_slots` and `throttle_backlogs` of the SQL stores.
 
 import {
-  allot,
+  assignSlots,
   type BacklogSummary,
   type SlotClaim,
   type Throttles,
@@ -54,7 +54,7 @@ function* take(claim: SlotClaim, dialect: Dialect): Work<Awaited<ReturnType<Thro
     "SELECT tenant, requests, tokens, since FROM throttle_backlogs WHERE throttle = ?",
     throttle,
   );
-  const { slots, waiting } = allot(claim, window, others);
+  const { slots, waiting } = assignSlots(claim, window, others);
   // A slot is there if only the answer to an earlier try was lost.
   yield* insert(
     "throttle_slots",

@@ -22,19 +22,22 @@ import { decisionOf, isForApprovers, viewOf } from "./request-view.ts";
 
 /** The options of {@link approvalLinks}. */
 export interface LinkOptions {
-  /** Random text of at least 32 characters. Changing it ends every link. */
+  /** A random string of at least 32 characters. Changing it invalidates every link. */
   secret: string;
   /** The address at which approvers reach the server, with its `basePath`. */
   url: string;
   /** How long a link lasts, up to 30 days. Default 1 day. */
   expiresIn?: Duration;
-  /** Default `"links"`. */
+  /** The channel's name, which is part of each link's path. Default `"links"`. */
   name?: string;
 }
 
-/** Makes links, and serves their pages if it is one of a server's `channels`. */
+/** Creates approval links. Add it to a server's `channels` to serve their pages. */
 export interface ApprovalLinks extends Channel {
-  /** A link with which this approver can read and decide this request, with the rights that they have now. It needs no server. */
+  /**
+   * Creates a link with which the approver can read and decide the request, with the rights that they have now. This
+   * works without a running server.
+   */
   create(
     request: Pick<RunRequest, "id" | "kind">,
     approver: Caller,

@@ -1,4 +1,4 @@
-// A run whose calls go on in the background has its answer only once other runs have reported them.
+// A run whose calls continue in the background has its answer only once other runs have reported them.
 
 import { systemHost } from "../../core/engine/lease.ts";
 import { isOver, UNFINISHED } from "../../core/journal/events.ts";
@@ -36,7 +36,7 @@ async function originOf(store: Store, runId: string): Promise<RunSummary | undef
 
 /**
  * Resolves when a run's background calls and reports have all ended or only wait, whichever process executes them. The
- * end of a report also lets the run that it is for go on. Aborting `cancel` cancels them.
+ * end of a report also lets the run that it is for continue. Aborting `cancel` cancels them.
  */
 export async function awaitReports(
   { runtime, store }: Pick<Loaded, "runtime" | "store">,

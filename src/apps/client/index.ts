@@ -113,7 +113,7 @@ export function createClient({ url, token, tenantId, fetch: send = (url, init) =
   const request = async <T>(method: string, path: string, options?: RequestOptions) =>
     (await (await call(method, path, options)).json()) as T;
 
-  /** Resolves to who has the thread afterwards. */
+  /** Resolves to the thread's takeover after the action. */
   const operate = async (method: string, threadId: string, action: string, body?: object) =>
     (await request<{ takeover: Takeover | null }>(method, `threads/${part(threadId)}/${action}`, { body })).takeover ??
     undefined;
@@ -201,7 +201,7 @@ export function createClient({ url, token, tenantId, fetch: send = (url, init) =
     threadEvents: (threadId: string, options: FollowOptions & { after?: string } = {}) =>
       stream<ServerEvent | ThreadEvent>(`threads/${part(threadId)}/events`, options, true),
     followChat,
-    /** A page of a thread's messages for `useChat`. `before` is the id of the first message of the page before. */
+    /** A page of a thread's messages for `useChat`. `before` is the id of the first message of the previous page. */
     chatHistory: <Message = UiMessage>(threadId: string, query: { limit?: number; before?: string } = {}) =>
       request<Message[]>("GET", `chat/${part(threadId)}`, { query }),
     /** Cancels the newest reply of a thread that is queued or being written. */
@@ -221,7 +221,7 @@ export function createClient({ url, token, tenantId, fetch: send = (url, init) =
     /** How many requests the pages of `inbox()` hold. */
     inboxCount: async (query: InboxQuery = {}) =>
       (await request<{ count: number }>("GET", "requests/count", { query })).count,
-    /** Where a request stands, open or not, and what has become of its call. */
+    /** The status of a request, open or closed, and the outcome of its call. */
     requestState: (requestId: string) => request<RequestDetails>("GET", `requests/${part(requestId)}`),
     /** Decides a request, and so continues its run. */
     decide: (requestId: string, body: Decision) =>
@@ -238,12 +238,12 @@ export function createClient({ url, token, tenantId, fetch: send = (url, init) =
         "GET",
         `threads/${part(threadId)}`,
       ),
-    /** Leaves a run and those after it out of a thread's conversation. */
+    /** Removes a run and all later runs from a thread's conversation. */
     rewind: (threadId: string, body: { before: string; key?: string }) =>
       request<{ rewound: true }>("POST", `threads/${part(threadId)}/rewind`, { body }),
-    /** Who has a thread in its agent's place. Like the next three, it is for operators. */
+    /** The operator who has taken over a thread, if any. This method and the next three are for operators. */
     takeover: (threadId: string) => operate("GET", threadId, "takeover"),
-    /** Takes a thread over. `by` counts only for a caller who has no `userId`. */
+    /** Takes a thread over. `by` is ignored if the caller has a `userId`. */
     takeOver: (threadId: string, options: { by?: string } = {}) => operate("POST", threadId, "takeover", options),
     /** Writes to a thread's user. */
     post: (threadId: string, text: string, options: { by?: string; key?: string } = {}) =>

@@ -10,21 +10,29 @@ import { hasToken, isLoopback } from "../../util/http/access.ts";
  * nothing.
  */
 export interface Caller<Data = unknown> {
-  /** All of their rights end at this tenant. Without one, an admin reaches every tenant, and anyone else only the data that has none. */
+  /**
+   * Limits all of the caller's rights to this tenant. Without it, an admin can access every tenant, and anyone else
+   * only data that has no tenant.
+   */
   tenantId?: string;
   userId?: string;
-  /** The `data` of the runs that they start for themselves. */
+  /** The `data` of the runs that the caller starts for themselves. */
   data?: Data;
   /**
-   * Whose approvals, limits and calls in doubt they may decide. `"others"` is everyone's but their own. With that or
-   * `"all"` they may also operate a thread that is escalated or taken over.
+   * Whose approvals, limits and calls in doubt the caller may decide. `"others"` is everyone's but their own. With
+   * `"others"` or `"all"`, the caller may also act as an operator in a thread that is escalated or taken over.
    */
   approves?: "own" | "others" | "all";
-  /** For requests whose approvers need a role. */
+  /** The caller's roles, for requests whose approvers need a role. */
   roles?: readonly string[];
-  /** May send any signal. A caller who has only this needs no `userId`, and can do nothing else. */
+  /**
+   * Whether the caller may send any signal. A caller with only this right needs no `userId`, and can do nothing else.
+   */
   signals?: boolean;
-  /** Sees and changes everyone's runs and memory, and reads prompts. It may send signals, and alone approves nothing. */
+  /**
+   * An admin can see and change everyone's runs and memory, read prompts and send signals. Approving also requires
+   * `approves`.
+   */
   admin?: boolean;
 }
 
@@ -40,9 +48,12 @@ export interface AccessOptions<Data = unknown> {
   token?: string;
   /** Identifies the sender of a request, or returns nothing to reject it. */
   authenticate?(request: Request): Awaitable<CallerWith<Data> | null | undefined>;
-  /** Narrows the right to approve: a caller who has it decides, and is listed, only the requests for which this gives `true`. */
+  /**
+   * Narrows the right to approve: a caller with that right can list and decide only the requests for which this returns
+   * `true`.
+   */
   canDecide?(subject: { caller: Caller<Data>; request: RunRequest; run: ListedRun }): Awaitable<boolean>;
-  /** Other sites whose pages may call the server. */
+  /** Other origins whose pages may call the server (CORS). */
   origins?: readonly string[];
 }
 

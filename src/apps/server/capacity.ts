@@ -1,4 +1,7 @@
-/** `requestsPerMinute` is for each caller. `runs` and `streams` are at once, for all together. */
+/**
+ * A server's limits. `requestsPerMinute` applies to each caller. `runs` and `streams` limit how many are active at
+ * once, over all callers.
+ */
 export type Capacity = typeof CAPACITY;
 
 /** The defaults. */

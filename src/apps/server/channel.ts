@@ -3,9 +3,12 @@ import type { Runnable, Store } from "../../index.ts";
 import type { Capacity } from "./capacity.ts";
 import type { Service } from "./service.ts";
 
-/** A place where people write and decide, for a server's `channels`. Pass it on, but do not call or implement `connect`: it may change in any release. */
+/**
+ * An integration through which people send messages and decide requests, for a server's `channels`. Pass it on, but do
+ * not call or implement `connect`: it may change in any release.
+ */
 export interface Channel {
-  /** It is served at `/channels/<name>`. */
+  /** The channel is served at `/channels/<name>`. */
   readonly name: string;
   connect(host: ChannelHost): Promise<Connection>;
 }

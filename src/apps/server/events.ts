@@ -5,10 +5,15 @@ import type { RunEvent } from "../../index.ts";
 import { isObject, type Json } from "../../util/json.ts";
 import { withoutStack } from "./errors.ts";
 
-/** What has started a run, or has been said during it. Unless the user has, it names its source. */
+/**
+ * The input that started a run, or a message that arrived during the run. It names its source, unless that is the user.
+ */
 type InputEvent = { type: "input"; text: string } & Pick<RunHeader, "reportFor" | "schedule" | "operator">;
 
-/** The run has left its thread, and its calls go on. It has an `answer` unless it was moved there while it waited. */
+/**
+ * The run has moved to the background, where its calls continue. The event has an `answer`, unless the run was moved
+ * while it was waiting.
+ */
 type BackgroundEvent = { type: "background"; answer?: { text: string; output?: Json } };
 
 /** An event of a run as the server sends it: a library event, or one of the server's own. */

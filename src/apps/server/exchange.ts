@@ -45,7 +45,7 @@ export interface Exchange extends Pick<Run, "id" | "signals" | "wakeAt"> {
   activity?: string;
   /** Why it has stopped, or has left work undone. */
   problem?: string;
-  /** Whether it can go on from where it has stopped. */
+  /** Whether it can continue from where it has stopped. */
   isResumable: boolean;
   /** Whether its message can be sent again, and whether with another text. */
   mayRegenerate: boolean;
@@ -147,7 +147,7 @@ class Transcript {
   readonly items = new Map<string, TextItem | CallItem | { kind: "request" }>();
   activity = "Starting";
   origin: string | undefined;
-  /** Later runs have the thread, and only its background calls go on. */
+  /** Later runs have the thread, and only its background calls continue. */
   hasLeftThread = false;
   readonly #header: RunHeader;
   #hasInput = false;

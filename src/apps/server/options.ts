@@ -18,10 +18,13 @@ export interface ServerOptions<Agents extends readonly Runnable[] = readonly Run
     AccessOptions<DataOf<Agents[number]>> {
   /** The agents and workflows to serve. The first is the default. */
   agents: Agents;
-  /** Shown under `/v1/memory`. */
+  /** The memory to expose under `/v1/memory`. */
   memory?: Memory;
   webhook?: WebhookOptions;
-  /** Other places where people write and decide, from `stepwell/channels`. Each is served at `/channels/<name>`. */
+  /**
+   * Integrations through which people send messages and decide requests, from `stepwell/channels`. Each is served at
+   * `/channels/<name>`.
+   */
   channels?: readonly Channel[];
   /** Limits on request size, request rate, runs and streams. */
   capacity?: Partial<Capacity>;
@@ -38,7 +41,10 @@ export interface ServerOptions<Agents extends readonly Runnable[] = readonly Run
   studio?: boolean;
   /** Called if an error stops the loop that picks up orphaned, due and scheduled runs. Default: `onError`. */
   onWorkerError?(error: unknown): void;
-  /** JSON that is stored with each run that the server starts or forks, as a run's `launch` option is. No request can set it. */
+  /**
+   * JSON that is stored with each run that the server starts or forks, like a run's `launch` option. No request can set
+   * it.
+   */
   launch?: JsonObject;
 }
 

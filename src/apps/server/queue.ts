@@ -3,10 +3,10 @@ import { findRun, type Store } from "../../core/journal/store.ts";
 import { isDue } from "../../core/runtime/context.ts";
 import { ahead } from "../../core/runtime/threads.ts";
 
-/** How long a reader waits for a paused run to give way, in milliseconds. It does not if its thread has too many calls pending. */
+/** How long a reader waits for a paused run to move to the background, in milliseconds. It does not if its thread has too many calls pending. */
 const PATIENCE = 10_000;
 
-/** Makes a check, for one reader, of whether a run is queued behind one that will not go on by itself soon. */
+/** Makes a check, for one reader, of whether a run is queued behind one that will not continue by itself soon. */
 export function stuckCheck(store: Store): (run: RunSummary) => Promise<boolean> {
   const context = { store, host: { now: () => Date.now() } };
   let expectedSince: number | undefined;

@@ -19,10 +19,10 @@ import { Service } from "./service.ts";
 import { ThreadWatchers } from "./thread-watchers.ts";
 import { checkWebhook, webhookSubscriber } from "./webhooks.ts";
 
-/** A Hono app, to be mounted with `app.route()`, handed requests through `fetch`, or put on a port of its own. */
+/** A Hono app. Mount it with `app.route()`, pass requests to `fetch`, or call `listen()`. */
 export interface Server extends Hono {
   readonly runtime: Runtime;
-  /** Serves on loopback, unless told otherwise, and resolves to its address. Default port 4800. */
+  /** Starts listening, by default on loopback and port 4800, and resolves to the server's address. */
   listen(options?: { port?: number; host?: string }): Promise<string>;
   /**
    * Refuses new runs, waits up to `drain` for running runs, then suspends the rest so that another process can resume

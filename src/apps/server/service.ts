@@ -79,7 +79,7 @@ export class Service {
     return this.#draining.signal.aborted;
   }
 
-  /** Whether streams have been ended, though their runs may go on. */
+  /** Whether streams have been ended, though their runs may continue. */
   get isClosed(): boolean {
     return this.#closed.signal.aborted;
   }

@@ -10,11 +10,11 @@ import type { RunItem, Session } from "./session.ts";
 export interface ThreadItem {
   id: string;
   tenantId?: string;
-  /** The first user who was named on it. */
+  /** The first `userId` that was used on the thread. */
   owner?: string;
   /** The start of the first input that no rewind has dropped. */
   title: string;
-  /** The newest of its runs that meet the query. */
+  /** The thread's newest run that matches the query. */
   latestRun: RunItem;
 }
 

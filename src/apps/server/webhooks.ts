@@ -11,7 +11,7 @@ import { onAbort } from "../../util/signals.ts";
 import { isHttpUrl } from "../../util/text.ts";
 import { withoutStack } from "./errors.ts";
 
-/** Where new requests and finished runs are posted, signed as Standard Webhooks are. */
+/** Where new requests and finished runs are posted, with Standard Webhooks signatures. */
 export interface WebhookOptions {
   url: string;
   /** `whsec_` and base64, or any text of at least 16 characters, whose bytes are the key. */

@@ -19,7 +19,7 @@ export async function hearOfCalls(self: AgentRun, scope: Scope, turn: number): P
   if (turn === 1 || hasWaited) await hearOfEarlierCalls(self, scope, hasWaited === true);
 }
 
-/** For a run that has been started to report: whether there is anything that the model has not heard. */
+/** For a run that has been started to report: whether there is anything that the model has not been told. */
 export async function hasReports(self: AgentRun): Promise<boolean> {
   const scope = self.frame.scope.at("turn/1");
   await hearOfEarlierCalls(self, scope, true);

@@ -33,13 +33,13 @@ import { ANSWER_TOOL } from "./answer.ts";
 import { runLoop } from "./loop.ts";
 import { OWN_TOOLS } from "./own-tools.ts";
 
-/** What an agent is made of, apart from its model and its schemas. */
+/** An agent's options, apart from its model and its schemas. */
 export interface LoopOptions<T extends Tools = Tools, Deps = unknown, Data = AnyData> extends RunnableOptions {
   instructions?: Instructions<Deps, Data>;
   tools?: T;
   middleware?: readonly Middleware<Deps, Data>[];
   stopWhen?: StopCondition | readonly StopCondition[];
-  /** How many of a turn's calls execute at once, those of its sub-agents included. Default 8. */
+  /** How many tool calls of one turn execute at once, including the calls of sub-agents. Default 8. */
   concurrency?: number;
   prompts?: Partial<Prompts>;
   context?: ContextOptions<Deps>;

@@ -80,7 +80,7 @@ async function conclude(self: AgentRun, scope: Scope, result: Result, next: Turn
   return (await leaveThread(self, answer)) ? finishInBackground(self) : undefined;
 }
 
-/** Ends a run whose thread an operator has taken. Its background calls go on. */
+/** Ends a run whose thread an operator has taken. Its background calls continue. */
 async function stopForOperator(self: AgentRun, scope: Scope): Promise<Result> {
   const { transcript } = self;
   const result = { ...TAKEN_OVER, text: transcript.text };
@@ -91,7 +91,7 @@ async function stopForOperator(self: AgentRun, scope: Scope): Promise<Result> {
   return self.hasPendingCalls ? finishInBackground(self) : result;
 }
 
-/** The model was told that these writes may have happened, and now hears whether they did. */
+/** The model was told that these writes may have happened, and is now told whether they did. */
 async function reportSettled({ frame, agent }: AgentRun): Promise<void> {
   for (const doubt of await settledDoubts(frame)) {
     const { id, path, tool = stepInDoubt(path), inputs, decision } = doubt;

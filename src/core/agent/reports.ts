@@ -19,7 +19,7 @@ import { reportsAt, takeEnded } from "./background-news.ts";
 import { afterRun } from "./hooks.ts";
 import { failedCallReason } from "./stop-reason.ts";
 
-/** The result of a run that was to report calls of which the model has heard already. */
+/** The result of a run that was to report calls whose results the model already has. */
 export const ALREADY_REPORTED: Result = { text: "", output: undefined, stopReason: "already-reported" };
 
 /** Stands for the answer of a report that has given none. */
@@ -109,7 +109,7 @@ async function answerOf({ frame }: AgentRun, scope: Scope, { runId, grant }: Sta
 const mapGrant = (grant: Grant, change: (amount: number, name: keyof Grant) => number): Grant =>
   Object.fromEntries(Object.entries(grant).map(([name, amount]) => [name, change(amount, name as keyof Grant)]));
 
-/** The run that has heard of some calls before their own report could tell them, as when the calls of two runs end together. */
+/** The run that received the results of some calls before their own report could deliver them, as when the calls of two runs end together. */
 async function reporterOf(
   store: Store,
   { id: after, header }: RunView,

@@ -56,7 +56,7 @@ export class PendingCall {
   /** What the tool has said of its own result, if it has run and has a test for that. */
   isUntrusted: boolean | undefined;
   approvedBy: readonly string[] = NOBODY;
-  /** Set if it goes on in the background: its turn, and how many messages came before the reply that made it. */
+  /** Set if it continues in the background: its turn, and how many messages came before the reply that made it. */
   madeAt: { turn: number; messages: number } | undefined;
   /** Is called once the policy has let it pass, as it starts or begins to wait for a person. */
   onAccepted: ((waitsFor: WaitsFor) => void) | undefined;

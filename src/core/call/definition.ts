@@ -31,17 +31,20 @@ import type { Prompts } from "./prompts.ts";
 
 /** What agents and workflows have in common. */
 export interface RunnableOptions {
-  /** Finds the code again when a run is resumed. */
+  /** Identifies the agent or workflow in the store, so that its runs can be resumed. */
   name?: string;
-  /** What it is for, written for a model that can hand it work. */
+  /** What the agent or workflow does, written for a model that can delegate work to it. */
   description?: string;
-  /** Earlier names, under which runs may be paused. */
+  /** Earlier names. Runs that were started under one of these names can still be resumed. */
   aliases?: readonly string[];
   limits?: Limits;
   policy?: PolicyOptions;
   /** What happens when a write was interrupted and `reconcile` cannot tell: ask a person (the default), or report it. */
   onInDoubt?: "ask" | "report";
-  /** What a provider's outage does to the agents in it: fail them, or pause the run and try again later. The default is to fail, except after a step that has `compensate`. */
+  /**
+   * What happens when a model provider has an outage: the agent fails, or the run pauses and tries again later. The
+   * default is to fail, except after a step that has `compensate`.
+   */
   onOutage?: "fail" | "pause";
 }
 
@@ -158,13 +161,13 @@ export interface Frame {
   call?: { toolCallId: string; toolName: string };
   /** Passes a person's reply to a call through the `onInput` hooks of the agents around it, in steps under `key`. */
   screenAnswer?(decision: StoredDecision, limiter: Limiter, scope: Scope, key: string): Promise<StoredDecision>;
-  /** Has an agent's `onDelete` hooks hear of earlier deletions, before the agent runs. */
+  /** Runs an agent's `onDelete` hooks for earlier deletions, before the agent runs. */
   catchUp?(agent: Pick<Definition, "name" | "middleware">): Promise<void> | undefined;
 }
 
 /** What a run asks of its runtime, because it reaches beyond its own journal. */
 export interface RunServices {
-  /** False where nobody would hear a later report. */
+  /** False if nobody would receive a later report. */
   mayLeaveThread: boolean;
   /** Goes into the background with these calls, unless a message has arrived that the agent should answer first. */
   leaveThread(calls: PendingCallRef[], answer: Result): Promise<boolean>;

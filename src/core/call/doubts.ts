@@ -15,7 +15,7 @@ export async function settledDoubts({ scope, thread, run }: Frame): Promise<(Dou
     const settled = events.find(
       (event): event is EventOf<"settled"> => event.type === "settled" && event.requestId === doubt.id,
     );
-    // A later decision is left to a later run, so that a replay of this one hears the same.
+    // A later decision is left to a later run, so that a replay of this run sees the same decisions.
     if (settled && settled.at <= run.createdAt) taken.push({ ...doubt, decision: settled.decision });
   }
   return taken;

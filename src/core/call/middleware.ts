@@ -23,42 +23,58 @@ export interface ToolCall {
   toolCallId: string;
   input: unknown;
   tool: Tool;
-  /** A script or a workflow has made it, and no model reads its result. */
+  /** True if a script or a workflow made the call, so no model reads its result. */
   isDirect: boolean;
 }
 
 /** On an agent's middleware: a list of middleware that is to guard the agent's sub-agents, at any depth. */
 export const FOR_SUB_AGENTS: unique symbol = Symbol.for("stepwell.forSubAgents");
 
-/** The one way to extend an agent, or all agents of a workflow. In a list, the first is the outermost. */
+/** Extends an agent, or all agents of a workflow. In a list, the first middleware is the outermost. */
 export interface Middleware<Deps = unknown, Data = AnyData> {
   name: string;
   /** @internal */
   [FOR_SUB_AGENTS]?: readonly Middleware[];
-  /** Added after the agent's own. */
+  /** Instructions that are added after the agent's own. */
   instructions?: Instructions<Deps, Data>;
-  /** Read again whenever a run starts or resumes, so a getter can give others. */
+  /**
+   * Tools to add to the agent. This is read whenever a run starts or resumes, so a getter can return different tools.
+   */
   tools?: Tools;
-  /** Holds beside the agent's own, and so for its sub-agents too. */
+  /** A policy that applies in addition to the agent's own, and also to its sub-agents. */
   policy?: PolicyOptions;
-  /** Sees each message of the user before any model does, and in a top-level agent before it is stored. It can replace the text, or withhold the message with a reason. */
+  /**
+   * Receives each user message before any model reads it, and in a top-level agent before it is stored. The hook can
+   * replace the text, or block the message with a reason.
+   */
   onInput?(text: string, ctx: InputContext<Deps, Data>): Awaitable<{ text?: string; block?: string } | undefined>;
-  /** Makes a filter for one streamed text: it is given each piece, and then nothing, and gives what readers may see. */
+  /**
+   * Creates a filter for one streamed text. The filter is called with each chunk, and with `undefined` at the end. It
+   * returns the text that readers may see.
+   */
   filterStream?(): (piece: string | undefined) => string;
   /** Runs once before an agent's first request. `recalled` is shown to the model, and `pinned` stays until it is replaced. */
   beforeRun?(
     ctx: HookContext<Deps, Data>,
   ): Awaitable<{ recalled?: string; pinned?: string; untrusted?: boolean } | undefined>;
-  /** Runs once after each turn whose calls have their results. `notice` is told to the model, and `stop` ends the run. */
+  /**
+   * Runs once after each turn whose calls have their results. `notice` is sent to the model, and `stop` ends the run.
+   */
   afterTurn?(turn: Turn, ctx: TurnContext<Deps, Data>): Awaitable<AfterTurn | undefined>;
-  /** Sees an answer that is no reply of a model: what a workflow returns, or the text of a `stop`. It can replace the answer, or throw. */
+  /**
+   * Receives an answer that is not a model's reply: what a workflow returns, or the text of a `stop`. The hook can
+   * replace the answer, or throw.
+   */
   onOutput?(
     answer: { text: string; output: unknown },
     ctx: InputContext<Deps, Data>,
   ): Awaitable<{ text?: string; output?: unknown } | undefined>;
   /** Runs when an agent or a workflow has its answer, and again if the process dies meanwhile. An error does not fail the run. */
   afterRun?(result: Answer, ctx: HookContext<Deps, Data>): unknown;
-  /** Runs at least once when any process on the store deletes a thread, a user or a tenant, so that what was kept elsewhere can go too. */
+  /**
+   * Runs at least once when any process on the store deletes a thread, a user or a tenant, so that you can delete data
+   * that is kept elsewhere.
+   */
   onDelete?(what: DataSubject): unknown;
   /** Runs around each request to the model. What it returns is journaled, and so is any change to the request. */
   wrapModel?(
@@ -70,14 +86,17 @@ export interface Middleware<Deps = unknown, Data = AnyData> {
   wrapTool?(call: ToolCall, next: (call?: ToolCall) => Promise<unknown>, ctx: ToolContext<Deps, Data>): unknown;
 }
 
-/** What `onInput` is told. */
+/** The context of `onInput`. */
 export interface InputContext<Deps = unknown, Data = AnyData> extends RunContext<Deps, Data>, Asking {
   signal: AbortSignal;
-  /** As a tool's. A top-level agent stores `redacted`, if it is given, in place of the text that waits for the answer. */
+  /**
+   * Asks a person, like a tool's `ctx.ask`. If `redacted` is given, a top-level agent stores it instead of the original
+   * text while it waits for the answer.
+   */
   ask(request: Parameters<Asking["ask"]>[0] & { redacted?: string }): Promise<never>;
 }
 
-/** What `beforeRun` and `afterRun` are told. */
+/** The context of `beforeRun` and `afterRun`. */
 export interface HookContext<Deps = unknown, Data = AnyData> extends RunContext<Deps, Data> {
   signal: AbortSignal;
   /** The same for every attempt. */
@@ -88,7 +107,7 @@ export interface HookContext<Deps = unknown, Data = AnyData> extends RunContext<
   input: string;
 }
 
-/** What `afterTurn` is told. */
+/** The context of `afterTurn`. */
 export interface TurnContext<Deps = unknown, Data = AnyData> extends HookContext<Deps, Data> {
   /** Set while a call that was denied or has failed would leave the run incomplete. */
   stopReason?: string;
@@ -96,7 +115,7 @@ export interface TurnContext<Deps = unknown, Data = AnyData> extends HookContext
   readonly toolCalls: Turn["toolCalls"];
 }
 
-/** What `wrapModel` is told. */
+/** The context of `wrapModel`. */
 export interface ModelContext<Deps = unknown, Data = AnyData> extends RunContext<Deps, Data>, Asking {
   signal: AbortSignal;
   /** Whether the request is for a turn, or for the summary of a compaction. More may be added. */
@@ -112,16 +131,16 @@ export interface Turn {
   text: string;
   finishReason: FinishReason;
   toolCalls: DescribedCall[];
-  /** Of the whole run so far. */
+  /** The usage of the whole run so far. */
   usage: Usage;
 }
 
-/** What `afterRun` is told of an agent's work. */
+/** The result of an agent's work, as `afterRun` receives it. */
 export interface Answer {
   text: string;
   output: unknown;
   toolCalls: Turn["toolCalls"];
-  /** What people made of the calls that needed approval, those of its sub-agents too. */
+  /** The decisions on the calls that needed approval, including the calls of sub-agents. */
   readonly approvals: {
     toolName: string;
     input: Json;
@@ -129,7 +148,7 @@ export interface Answer {
   }[];
 }
 
-/** Ends a run after a turn with calls, where the model would go on. */
+/** Checked after each turn that has tool calls. If it returns true, the run ends instead of taking another turn. */
 export type StopCondition = (turn: Turn) => Awaitable<boolean>;
 
 /** A chain of wrappers, given what goes into it, the wrappers' context, and the work at its centre. */

@@ -241,7 +241,7 @@ async function delegate(call: PendingCall, allowed: Allowed, locks: LockQueue): 
   await call.scope.scope(call.key, body, { kind: "call", meta: { ...call.meta, runs: child.kind, name: child.name } });
 }
 
-/** A model that hears only of a failure takes it that nothing happened. Code gets the error as it is. */
+/** A model that is told only of a failure assumes that nothing happened. Code gets the error as it is. */
 function withWrites({ caller, scope, key, isDirect }: PendingCall, error: unknown): unknown {
   const writes = isDirect ? [] : caller.frame.thread.writes.inside(scope.place(key).path);
   const failure = toFailure(error);

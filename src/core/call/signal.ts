@@ -46,7 +46,7 @@ export async function awaitSignal(
   return scope.ask(key, question, isDetached ? undefined : () => frame.services.deliverSignals(name));
 }
 
-/** A fork takes the application's signals only if it writes for real, and never hears of the end of another thread's run. */
+/** A fork takes the application's signals only if it writes for real, and is never notified of the end of another thread's run. */
 async function mayForkTake(
   { run, thread }: Pick<Frame, "run" | "thread">,
   scope: Scope,

@@ -62,7 +62,7 @@ export async function joinTwin(call: PendingCall, entry: ToolEntry, given: Input
     const differs =
       canonical(input) !== canonical(given.json) ? ` Its arguments are ${isInside ? "different." : asText(input)}` : "";
     const text = agent.prompts.joined(id, STATES[waitsFor]) + differs;
-    // Only the agent that will get the report may go on as if all were well. Other work could depend on the result.
+    // Only the agent that will get the report may continue as if all were well. Other work could depend on the result.
     if (transcript?.background.has(id)) {
       call.meta.own = true;
       call.succeed({ output: text });

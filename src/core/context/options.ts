@@ -7,11 +7,16 @@ import { checkTokens } from "../tool/toolset.ts";
 
 /** How an agent's prompt is kept small. All sizes are tokens. */
 export interface ContextOptions<Deps = unknown, ModelGiven = Model, EmbedderGiven = EmbeddingModel> {
-  /** The most that a prompt may have. Default 60,000, or what the model's window allows. `Infinity` turns compaction off. */
+  /**
+   * The maximum size of a prompt. Default 60,000, or what the model's window allows. `Infinity` turns compaction off.
+   */
   budget?: number;
-  /** The most for each part of the prompt. `results` is for those of one turn together. */
+  /** The maximum size of each part of the prompt. `results` applies to all tool results of one turn together. */
   caps?: { instructions?: number; tools?: number; memory?: number; history?: number; results?: number };
-  /** A longer result is stored whole, and the model gets both ends and a handle. Default 2,000. */
+  /**
+   * The maximum size of a tool result in the prompt. A longer result is stored in full, and the model gets its start,
+   * its end and a handle to read the rest. Default 2,000.
+   */
   resultTokens?: number;
   /** `"drop"` drops old turns without a summary. */
   compaction?: "summary" | "drop";
@@ -19,11 +24,16 @@ export interface ContextOptions<Deps = unknown, ModelGiven = Model, EmbedderGive
   summaryModel?: ModelGiven;
   /** Facts that stay in the prompt word for word. */
   pinned?: readonly string[] | ((ctx: RunContext<Deps>) => readonly string[] | PromiseLike<readonly string[]>);
-  /** Whether the agent can keep a scratchpad and notes. By default one with tools can, unless its model is local. */
+  /**
+   * Whether the agent can keep a scratchpad and notes. By default an agent with tools can, unless its model is local.
+   */
   notes?: boolean;
   /** Whether the agent can keep a to-do list. Default false. */
   todos?: boolean;
-  /** With more than `over` tools (default 40), the model searches for them, by meaning too if there is an `embedder`. */
+  /**
+   * With more than `over` tools (default 40), the model searches for them, with semantic search if there is an
+   * `embedder`.
+   */
   toolSearch?: { over?: number; embedder?: EmbedderGiven };
 }
 

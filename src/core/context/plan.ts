@@ -81,7 +81,7 @@ export function planDropping(
       ? ""
       : outcomesOf(prompt, reply + 1, Math.min(SHARE.result * room, budget.left - forOthers));
   budget.left -= tokensIn(unread);
-  // No model has read these, and one that does not hear of a result makes the call again.
+  // No model has read these, and a model that does not see a result makes the call again.
   const reports = prompt.slots.flatMap(({ source }, at) => (source === "report" && at >= afterTurn ? at : []));
   for (const [count, position] of reports.entries())
     budget.keep(position, Math.max(MARKER_TOKENS, (budget.left - forOthers) / (reports.length - count)));

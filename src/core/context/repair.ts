@@ -56,7 +56,7 @@ function suspectFiles({ messages, accepted }: Prompt, subject: "file" | "link"):
   return all.some(isNewUpload) ? [] : all;
 }
 
-/** Leaves out what the provider declined to answer in an earlier run. Claude goes on declining while that is in the prompt. */
+/** Leaves out what the provider declined to answer in an earlier run. Claude continues declining while that is in the prompt. */
 export function withholdDeclined(scope: StepScope, { declined, start }: Transcript): void {
   if (declined && !declined.isWithheld && declined.reply <= start && declined.from < start)
     note(scope, "withheld", "withheld", { from: declined.from, reply: declined.reply });

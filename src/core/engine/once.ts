@@ -168,7 +168,7 @@ async function holderStatus(step: Step, once: Pick<Claim, "key" | "print">): Pro
   if (isUndoable && outcome && !outcome.error && runId !== journal.state.id) {
     const undo = state.steps.get(`${path}/undo`);
     if (undo?.outcome && tookEffect(undo.outcome.error)) return notDone;
-    // An undo that has failed goes on when its run is resumed.
+    // An undo that has failed continues when its run is resumed.
     if (!isOver(state.status) || (undo && state.status === "failed"))
       return { type: "undoable", runId, isRunning: await isExecuting() };
   }

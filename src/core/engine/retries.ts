@@ -9,9 +9,9 @@ import type { Retries, Step, StepScope } from "./step.ts";
 
 /** How a step or a tool call is tried again when it throws or times out. Its effect must be `"read"` or `"idempotent"`. */
 export interface RetryPolicy {
-  /** How many more attempts it gets, at most 100. All have the same `idempotencyKey`. */
+  /** The maximum number of retries, up to 100. All attempts have the same `idempotencyKey`. */
   retries?: number;
-  /** The longest wait before the first of them. It doubles with each failure, up to an hour. Default 200 ms. */
+  /** The longest wait before the first retry. It doubles with each failure, up to an hour. Default 200 ms. */
   backoff?: Duration;
 }
 

@@ -106,7 +106,7 @@ export class Scope implements StepScope {
     return new Scope(this.#state, this.path, new Semaphore(size, this.semaphore, onWait));
   }
 
-  /** The same scope, for work that `close` can stop while the rest goes on. */
+  /** The same scope, for work that `close` can stop while the rest continues. */
   branch(): Scope {
     return new Scope({ ...this.#state, parent: this.#state, isClosed: false }, this.path, this.semaphore);
   }

@@ -8,7 +8,7 @@ import type { StepState } from "../journal/state.ts";
 import { asStepOf } from "./current-step.ts";
 import type { Execution, RunningStep } from "./execution.ts";
 
-/** What a step's work is given. */
+/** The context of one attempt at a step. */
 export interface Attempt {
   /** Aborts on a timeout, and when the result is no longer wanted. */
   readonly signal: AbortSignal;

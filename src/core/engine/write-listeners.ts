@@ -1,4 +1,4 @@
-// Lets a feature hear of every write in this process, whichever agent or workflow makes it.
+// Lets a feature observe every write in this process, whichever agent or workflow makes it.
 
 import { setTimeout as delay } from "node:timers/promises";
 import type { RunHeader } from "../journal/events.ts";

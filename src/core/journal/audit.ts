@@ -6,7 +6,7 @@ import type { EventOf, JournalEvent, Request, RunHeader, SignalWait, StoredDecis
 import { type DataSubject, subjectKey } from "./indexes.ts";
 import type { TenantFilter } from "./tenants.ts";
 
-/** What became of the call or the step that a decision was about. */
+/** The outcome of the call or the step that a decision was about. */
 export type CallOutcome = "pending" | "succeeded" | "failed" | "in-doubt" | "not-run" | "repeat";
 
 /** A decision as the trail keeps it. */

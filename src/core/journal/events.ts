@@ -6,13 +6,15 @@ import type { ByModel, Spending, Usage } from "./usage.ts";
 /** The version of the events below. A run in a newer format is refused, never guessed at. */
 export const FORMAT = 1;
 
-/** Where a run stands. A sleeping run is `"paused"`. More states may be added. */
+/** A run's status. A sleeping run is `"paused"`. More states may be added. */
 export type RunStatus = "queued" | "running" | "paused" | "done" | "failed" | "cancelled";
 
 /** A status as stores index it. An unfinished run that has left its thread to later runs is `"background"`, and users see it as paused. */
 export type IndexedStatus = RunStatus | "background";
 
-/** What repeating a call would do: nothing, the same again harmlessly, or harm. */
+/**
+ * What happens if a call is repeated: `"read"` changes nothing, `"idempotent"` is safe to repeat, and `"write"` is not.
+ */
 export type Effect = "read" | "idempotent" | "write";
 
 /** A process that executes runs. */
@@ -26,9 +28,9 @@ export interface Worker {
 
 /** Who has to approve. Under a rule, every decision names its approver, and the run's own user never counts. */
 export interface ApprovalRule {
-  /** How many different people. Default 1. */
+  /** How many different people must approve. Default 1. */
   approvers?: number;
-  /** A role that each of them must have. */
+  /** A role that each approver must have. */
   role?: string;
 }
 
@@ -42,9 +44,9 @@ export interface Request extends ApprovalRule {
   createdAt: number;
   /** One line that says what is being asked. */
   question: string;
-  /** The sentence of its tool's `describe`, with which `question` begins. */
+  /** The sentence from the tool's `describe`. `question` begins with it. */
   description?: string;
-  /** Under a rule: how many people have approved its present `input`, and who. */
+  /** Under an approval rule: how many people have approved the current `input`, and who. */
   approvals?: number;
   approvedBy?: string[];
   /** How often its `input` has been edited while it was open. */
@@ -52,21 +54,21 @@ export interface Request extends ApprovalRule {
   /** The tool, for a request about a call. */
   tool?: string;
   toolCallId?: string;
-  /** Of a write in doubt whose thread has been deleted: the key by which the other system may know it. */
+  /** For a write in doubt whose thread has been deleted: the key with which to look it up in the other system. */
   idempotencyKey?: string;
   /** The arguments of that call. An approval has them as the tool will get them, with defaults filled in. */
   input?: Json;
   /** The arguments before their defaults were filled in, if that has changed them. */
   given?: Json;
-  /** A hash of the schema under which the arguments were written. An approval holds for no other. */
+  /** A hash of the schema under which the arguments were written. An approval is valid only for that schema. */
   version?: string;
   /** The JSON Schema that an answer, or edited arguments, must fit. */
   schema?: JsonObject;
   /** The limit that was reached. For a budget by day or month, `name` is `"budget"`. */
   limit?: { name: string; max: number; used: number };
-  /** When the request decides itself. */
+  /** When the request expires, in milliseconds since 1970. */
   expiresAt?: number;
-  /** What it then decides. */
+  /** The decision that applies when the request expires. */
   onExpiry?: StoredDecision;
 }
 
@@ -141,13 +143,13 @@ export interface Trial {
 
 /** The tick of a schedule that has started a run. */
 export interface Tick {
-  /** The schedule's. */
+  /** The schedule's id. */
   id: string;
   /** When it was due, in milliseconds since 1970. For a catch-up run, that is the first tick that was missed. */
   at: number;
-  /** Of a reminder: the id of the run that set it. The input is then a model's words, and not the user's. */
+  /** For a reminder: the id of the run that set it. The input is then a model's words, and not the user's. */
   setBy?: string;
-  /** Of a reminder: how many in a row have led to this run, its own included. */
+  /** For a reminder: how many reminders in a row have led to this run, including this reminder. */
   depth?: number;
 }
 
@@ -189,7 +191,7 @@ export interface RunHeader {
   schedule?: Tick;
   fork?: Fork;
   rewind?: Rewind;
-  /** It is the copy of a run that took place elsewhere, and cannot go on. */
+  /** It is the copy of a run that took place elsewhere, and cannot continue. */
   isCopy?: true;
   /** Of the copy of an eval's trial. */
   trial?: Trial;
@@ -209,7 +211,7 @@ export interface OperatorAction {
   by?: string;
 }
 
-/** A call that goes on in the background. */
+/** A call that continues in the background. */
 export interface PendingCallRef {
   toolCallId: string;
   tool: string;
@@ -307,7 +309,7 @@ export type NewEvent =
   // It `closes` the requests that the last pause or end left open.
   | { type: "run-started"; worker: Worker; closes?: string[] }
   | { type: "cancel-requested"; stopReason?: string }
-  // The run leaves its thread to later runs, which see none of its events after this one, and goes on with these calls
+  // The run leaves its thread to later runs, which see none of its events after this one, and continues with these calls
   // alone. It has an `answer` unless it was moved here while it waited.
   | { type: "backgrounded"; text: string; calls: PendingCallRef[]; answer?: Json; usage: Usage; models?: ByModel }
   // The agent has cancelled the background call at this path, maybe from a later run.
@@ -356,7 +358,7 @@ export type NewEvent =
       /** It ends a wait for a signal, and `consumes` the signal with that id unless the wait has expired. */
       isSignal?: true;
       consumes?: string;
-      /** An interceptor has decided it, and no person. */
+      /** The request was decided by an interceptor, not by a person. */
       feigned?: true;
     }
   // The decision on a request of a pause or an end. Later runs may exist by then, so a thread's state must not depend on it.

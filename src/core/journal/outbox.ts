@@ -12,7 +12,7 @@ export type Topic = "request.opened" | "request.changed" | "run.paused" | "run.f
 /** What last happened to a run, as a scheduler is told. */
 export type RunChange = "decided" | "cancelled" | "changed";
 
-/** A standing order for a message of some topics. Every process that delivers it renews it. */
+/** A subscription to the messages of some topics. Every process that delivers it renews it. */
 export interface Subscription {
   subscriber: string;
   topics: readonly Topic[];

@@ -43,7 +43,7 @@ export interface Slot {
 
 /** A store's throttles. */
 export interface Throttles {
-  /** Stores what `allot` makes of a claim, one claim at a time. Gives the ids that have a slot, and when the oldest slot ends. */
+  /** Stores what `assignSlots` makes of a claim, one claim at a time. Gives the ids that have a slot, and when the oldest slot ends. */
   take(claim: SlotClaim): Promise<{ granted: string[]; nextAt: number | undefined }>;
   /** Corrects a slot's tokens, and ends it by `until` at the latest. */
   finish(slotId: string, tokens: number, until: number): Promise<void>;
@@ -53,7 +53,7 @@ export interface Throttles {
  * Fills a window. The tenant that has the least of it goes next, and of equals the one that has waited the longest. A turn of another
  * process is left free for it. No request passes one that does not fit yet, or small ones would starve a large one.
  */
-export function allot(
+export function assignSlots(
   { limits, backlogs, now }: SlotClaim,
   window: readonly WindowShare[],
   others: readonly BacklogSummary[],

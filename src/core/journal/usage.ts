@@ -1,6 +1,6 @@
 /** What a request or a run has used. */
 export interface Usage {
-  /** All input tokens, those read from and written to a cache included. */
+  /** All input tokens, including cache reads and cache writes. */
   inputTokens: number;
   /** All output tokens, reasoning included. */
   outputTokens: number;

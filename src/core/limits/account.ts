@@ -10,12 +10,12 @@ import type { AnyData } from "../tool/needs.ts";
 import type { Awaitable } from "../tool/tool.ts";
 import { type Budget, type BudgetUsage, type CheckedBudget, type Payer, periodOf, readBudgets } from "./budgets.ts";
 
-/** Gives the model for one request. `model` is the one that would be used otherwise. */
+/** Returns the model for one request. `model` is the model that would be used otherwise. */
 export type ModelFunction<Given = Model, Data = AnyData> = (
   request: Payer<Data> & { model: Model },
 ) => Awaitable<Given>;
 
-/** Gives the budgets that a run's next request counts against. */
+/** Returns the budgets that a run's next request counts against. */
 export type BudgetsFunction<Data = AnyData> = (run: Payer<Data>) => Awaitable<readonly Budget[]>;
 
 /** A budget that has no room for a request. */

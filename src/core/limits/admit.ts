@@ -138,7 +138,7 @@ async function reserveBudgets(
   return { plan };
 }
 
-/** The run can go on when the last of these budgets begins anew. */
+/** The run can continue when the last of these budgets begins anew. */
 function shortfallOf(short: PeriodBalance[], needed: number): Shortfall {
   const {
     per,

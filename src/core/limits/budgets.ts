@@ -8,27 +8,30 @@ import type { BudgetPeriod } from "../journal/budgets.ts";
 import type { AnyData } from "../tool/needs.ts";
 import type { RunContext } from "../tool/tool.ts";
 
-/** Whose run it is, as a runtime's `model` and `budgets` functions are told. */
+/** Identifies a run's owner for a runtime's `model` and `budgets` functions. */
 export type Payer<Data = AnyData> = Pick<RunContext<unknown, Data>, "tenantId" | "userId" | "data">;
 
 /** The dollars that all runs with one key may spend on model requests in a calendar day or month. */
 export interface Budget {
-  /** Such as a tenant's or a user's id. A run for which it is `undefined` fails. */
+  /** Identifies the budget, such as a tenant's or a user's id. If the key is `undefined`, the run fails. */
   key: string | undefined;
   usd: number;
   per: "day" | "month";
-  /** Where the day or the month begins, such as `"Europe/Oslo"`. Default UTC. */
+  /** The time zone in which the day or the month begins, such as `"Europe/Oslo"`. Default UTC. */
   timeZone?: string;
-  /** Whether each tenant has its own budget under this key. By default it has if the key is the run's `tenantId` or `userId`. */
+  /**
+   * Whether each tenant has its own budget under this key. By default it does if the key is the run's `tenantId` or
+   * `userId`.
+   */
   scope?: "tenant" | "store";
 }
 
-/** A budget in its present period. */
+/** A budget's usage in the current period. */
 export interface BudgetUsage extends Required<Budget> {
   key: string;
-  /** Dollars spent. A request whose cost will never be known counts with its worst case. */
+  /** Dollars spent. A request whose cost will never be known counts with its highest possible cost. */
   used: number;
-  /** The worst case of the requests that are in progress. */
+  /** The highest possible cost of the requests that are in progress. */
   reserved: number;
   /** When the period ends, in milliseconds since 1970. */
   resetsAt: number;

@@ -12,7 +12,10 @@ import type { Cost } from "../thread/values.ts";
 import type { RateLimit } from "../tool/tool.ts";
 import { BudgetRequest } from "./budget-request.ts";
 
-/** Totals for a run, with its sub-agents and over its restarts. Reaching one pauses the run. `Infinity` lifts one. */
+/**
+ * Limits for a whole run, including its sub-agents and across restarts. Reaching a limit pauses the run. `Infinity`
+ * removes a limit.
+ */
 export interface Limits {
   /** Requests to a model. An agent's default is 25. */
   turns?: number;

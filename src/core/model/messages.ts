@@ -40,7 +40,9 @@ export interface ToolCallPart extends Opaque {
   input: JsonObject;
   /** What the model wrote, if that was not a JSON object. `input` is then empty. */
   unparsed?: string;
-  /** The model made this call through another tool, as `{ name, input }`, and must read it back so. */
+  /**
+   * The model made this call through another tool, as `{ name, input }`, and must see it in that form in later prompts.
+   */
   via?: string;
   /** The provider executed the call, so Stepwell does not. */
   providerExecuted?: boolean;
@@ -67,7 +69,7 @@ export interface SourcePart {
   title?: string;
 }
 
-/** A part that only its provider understands, and gets back as it came. */
+/** A part that only its provider understands, and that is sent back to the provider unchanged. */
 export interface ForeignPart extends Opaque {
   type: "foreign";
   part: JsonObject;
@@ -85,7 +87,10 @@ export type Message = Opaque &
     | { role: "tool"; content: readonly ToolResultPart[] }
   );
 
-/** Why a reply ended. `"pause"` asks to be sent back; `"rejected"` is a tool call that the provider itself refused. */
+/**
+ * Why a reply ended. `"pause"` means that the provider wants the reply sent back to continue it; `"rejected"` is a tool
+ * call that the provider itself refused.
+ */
 export type FinishReason = "stop" | "tool-calls" | "length" | "refusal" | "pause" | "rejected";
 
 /** Why a turn went to the model that answered it. */

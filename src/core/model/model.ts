@@ -10,13 +10,13 @@ export interface LanguageModel {
   readonly specificationVersion: "v3" | "v4";
   readonly provider: string;
   readonly modelId: string;
-  /** How many tokens it holds, if it knows that itself. */
+  /** The size of the model's context window in tokens, if the model reports it. */
   readonly window?: number;
   doGenerate(options: never): PromiseLike<unknown>;
   doStream(options: never): PromiseLike<unknown>;
 }
 
-/** Dollars for a million tokens. Cached tokens cost as much as fresh ones unless priced apart. */
+/** Dollars per million tokens. Cached tokens cost the same as other input tokens, unless they have their own price. */
 export interface Price {
   input: number;
   output: number;
@@ -24,9 +24,9 @@ export interface Price {
   cacheWrite?: number;
 }
 
-/** The most that all processes on a store send to one model under one API key, in any span of the length `per`. */
+/** A rate limit that all processes on a store share, for one model and API key, over any period of the length `per`. */
 export interface Throttle {
-  /** Every attempt counts, a retry too. */
+  /** The maximum number of requests. Retries count too. */
   requests?: number;
   /** Input and output tokens together. */
   tokens?: number;
@@ -55,15 +55,15 @@ export const CALL_SETTINGS = [
 export interface ModelSettings extends Pick<LanguageModelV3CallOptions, (typeof CALL_SETTINGS)[number]> {
   /** Passed to the provider package, as in the AI SDK. */
   providerOptions?: Record<string, Record<string, unknown>> | ProviderOptions;
-  /** How many tokens the model can hold, if the price list does not know. */
+  /** The size of the context window in tokens, for a model that is not in the built-in price list. */
   window?: number;
-  /** For a model that the price list does not know, or knows wrongly. */
+  /** The price, for a model that is missing or wrong in the built-in price list. */
   price?: Price;
-  /** For a model given by name: the OpenAI-compatible server that has it. */
+  /** For a model given by name: the URL of the OpenAI-compatible server that serves it. */
   baseUrl?: string;
-  /** For a model given by name: the key to use in place of the one in the environment. */
+  /** For a model given by name: the API key to use instead of the key in the environment. */
   apiKey?: string;
-  /** How often a request that may yet succeed is sent again. Default 3. */
+  /** How many times a request is retried after a temporary error. Default 3. */
   retries?: number;
   /** The longest wait for a reply, or for a stream's first output. Default 15 minutes. */
   timeout?: Duration;
@@ -75,7 +75,7 @@ export interface ModelSettings extends Pick<LanguageModelV3CallOptions, (typeof 
   outputMode?: OutputMode;
   /** Treat a reply that consists only of a tool call written as text as that call. */
   recoverCalls?: boolean;
-  /** Whether to mark the prompt for a provider that only caches what is marked. Default true. */
+  /** Whether to add cache markers to the prompt, for providers that need them. Default true. */
   cache?: boolean;
   /** Makes requests wait, so that they stay within the provider's rate limit. */
   throttle?: Throttle;

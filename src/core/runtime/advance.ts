@@ -95,7 +95,7 @@ export async function advance(context: RuntimeContext, job: AdvanceJob, caller: 
   return signal?.aborted ? cancel(context, runId) : runOf(context, runId);
 }
 
-/** Whether to go on waiting for a thread. Its holder may be executing this very run, or have just paused or ended it. */
+/** Whether to continue waiting for a thread. Its holder may be executing this very run, or have just paused or ended it. */
 async function shouldKeepWaiting(context: RuntimeContext, { runId, seen }: AdvanceJob): Promise<boolean> {
   const run = await summaryOf(context, runId);
   // A message has its answer by then.
@@ -143,7 +143,7 @@ async function underLease(
       !(isNew && isAbandoned(state)) &&
       !(await lacksDeps(context, run.id, deps))
     ) {
-      // The earlier run is not this caller's to stop, so it goes on after an abort.
+      // The earlier run is not this caller's to stop, so it continues after an abort.
       const forget = onAbort(caller.signal, () => caller.respond?.(cancel(context, runId)));
       const { notifications } = caller;
       state = await executeRun(context, { runId: run.id, definition, lease }, { deps, notifications }).finally(forget);

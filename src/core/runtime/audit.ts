@@ -12,7 +12,10 @@ import type { Store } from "../journal/store.ts";
 import { checkTenantId } from "../journal/tenants.ts";
 import { outcomeAfter, subjectOf } from "../thread/call-outcome.ts";
 
-/** One accepted decision. Once the run's user or thread is deleted, it has only what says nothing of them. */
+/**
+ * One accepted decision. Once the run's user or thread is deleted, the record keeps only the fields that hold none of
+ * their data.
+ */
 export interface DecisionRecord
   extends Pick<Request, "runId" | "kind" | "tool" | "approvers" | "role" | "description"> {
   id: string;

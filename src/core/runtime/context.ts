@@ -21,10 +21,10 @@ import type { SchedulerRelay } from "./scheduler.ts";
 import { settleSchedules } from "./schedules/rows.ts";
 import type { Hub } from "./watch/hub.ts";
 
-/** What a runtime's `deps` function is told of a run. */
+/** The facts about a run that a runtime's `deps` function receives. */
 export type RunInfo<Data = AnyData> = Omit<RunContext<unknown, Data>, "deps"> & { id: string };
 
-/** What `otel()` gives. Its members may change in any release; your own code has `onEvent` and `onRequest`. */
+/** What `otel()` returns. Its members may change in any release, so use `onEvent` and `onRequest` in your own code. */
 export interface Observer {
   /** Called whenever this process has paused or ended a run. */
   onRest(run: Run, store: Store): unknown;
@@ -53,8 +53,8 @@ export interface RuntimeContext {
   /** Set in a runtime for a replay, a dry run or an eval. */
   interceptor: Interceptor | undefined;
   /**
-   * With `"one-answer"`, nobody would hear a later report, so an agent waits for its background calls before it answers.
-   * With `"transient"`, the store also ends with that answer, as that of `agent.run()` does, so reminders are refused.
+   * With `"one-answer"`, nobody would receive a later report, so an agent waits for its background calls before it
+   * answers. With `"transient"`, the store also ends with that answer, as in `agent.run()`, so reminders are refused.
    */
   mode: "normal" | "one-answer" | "transient";
   deps: ((run: RunInfo) => unknown) | undefined;
@@ -90,7 +90,7 @@ export interface CallOptions {
   emit?(event: RunEvent): void;
   /** Is given the run's id as soon as the run is stored. */
   onStart?(runId: string): void;
-  /** Resolves the call now, though the work that it has begun goes on. */
+  /** Resolves the call now, though the work that it has begun continues. */
   respond?(run: Promise<Run>): void;
   /** This caller has executed its run itself. */
   hasExecuted?: boolean;

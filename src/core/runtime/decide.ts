@@ -34,11 +34,11 @@ import { tenantStore } from "./tenant-store.ts";
 /** A person's reply to a request. */
 export type Decision = {
   by?: string;
-  /** The tenant of `by`. A request of any other is then not found. */
+  /** The tenant of `by`. A request of another tenant is then not found. */
   tenantId?: string;
   /** The roles of `by`, for a request that needs one. */
   roles?: readonly string[];
-  /** The request's `revision` as the person saw it. If it has been edited since, an approval is refused. */
+  /** The request's `revision` as the person saw it. If the request has been edited since, an approval is refused. */
   revision?: number;
   reason?: string;
   /** A private remark for the journal. Unlike `reason`, no model and no end user gets it. */

@@ -21,7 +21,7 @@ export interface HookOwner {
   middleware?: readonly Middleware[];
 }
 
-/** The `onDelete` hooks that a runtime has met. Each subscribes to the outbox, so it hears of the deletions of every process. */
+/** The `onDelete` hooks that a runtime has met. Each subscribes to the outbox, so it is notified of the deletions of every process. */
 export class DeleteHooks {
   readonly #parts: RelayParts;
   readonly #notifier: Notifier;

@@ -37,14 +37,14 @@ export interface ExecutionJob extends Executable {
 }
 
 /**
- * Executes a run until it ends, pauses or goes into the background, where it goes on as a follow-up. Throws only if the
+ * Executes a run until it ends, pauses or goes into the background, where it continues as a follow-up. Throws only if the
  * store fails or the lease is lost.
  */
 export function executeRun(context: RuntimeContext, job: ExecutionJob, caller: CallOptions): Promise<StoredRun> {
   return new Promise((resolve, reject) => {
     const own = { ...caller };
     const lease = new RunLease(context, job.lease, (run) => {
-      // The caller has its answer, so it neither hears of the rest nor can abort it.
+      // The caller has its answer, so it gets no events of the remaining work and cannot abort it.
       Object.assign(own, { emit: undefined, signal: undefined, notifications: [] });
       followUp(context, caller, async () => {
         const stopped = (await executions).toRun();

@@ -1,9 +1,9 @@
-// Work that goes on after the call that caused it has resolved: a run in the background, and the runs that report for it.
+// Work that continues after the call that caused it has resolved: a run in the background, and the runs that report for it.
 
 import { codeOf } from "../../util/errors.ts";
 import type { CallOptions, RuntimeContext } from "./context.ts";
 
-/** Lets some work go on by itself. `close()` waits for it, and so does a caller who has asked to. */
+/** Lets some work continue by itself. `close()` waits for it, and so does a caller who has asked to. */
 export function followUp(
   context: RuntimeContext,
   caller: CallOptions,

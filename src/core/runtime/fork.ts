@@ -25,23 +25,26 @@ import type { ResumeOptions, StartOptions } from "./start-options.ts";
 import { RESUME_OPTIONS } from "./start-options.ts";
 import { tryThread } from "./threads.ts";
 
-/** Where a fork branches off, and what is different in it. */
+/** Where a fork starts, and what is changed in it. */
 export interface ForkOptions extends ResumeOptions, Pick<StartOptions, "launch" | "requestedBy"> {
-  /** The first turn to take again: a number, or a sub-agent's by its path. Default 1, or the turn that reads `results`. */
+  /**
+   * The first turn to repeat: a number, or the path of a sub-agent's turn. The default is 1, or the turn that reads
+   * `results`.
+   */
   turn?: number | string;
-  /** In place of those of that turn's agent. */
+  /** Replaces the instructions of that turn's agent. */
   instructions?: string;
-  /** In place of every agent's. */
+  /** Replaces the model of every agent. */
   model?: string | LanguageModel | Model;
-  /** In place of those of the turn before, by the tool's name or the call's id. */
+  /** Replaces tool results of the previous turn, keyed by tool name or call id. */
   results?: Record<string, unknown>;
-  /** At turn 1 it replaces the run's input, and at a later one it is one more message. */
+  /** At turn 1 this replaces the run's input. At a later turn it is added as a new message. */
   input?: unknown;
-  /** In place of the run's own. */
+  /** Replaces the run's agent. */
   agent?: Typed<never, unknown> | string;
-  /** Make writes for real, those that the run has already made too. */
+  /** Executes writes, including writes that the original run has already made. */
   liveWrites?: boolean;
-  /** The run's own user has asked for it, so a server lists it among that user's runs. */
+  /** The run's own user asked for the fork, so a server lists it among that user's runs. */
   byOwner?: boolean;
 }
 

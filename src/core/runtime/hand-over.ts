@@ -46,7 +46,7 @@ export async function handOver(context: RuntimeContext, runId: string, caller: C
   }
 }
 
-/** A run that reports for one in the background, and whose end that one has yet to hear of. */
+/** A run that reports for a background run, which has not yet been notified that the report has ended. */
 export async function awaitedReport({ store }: RuntimeContext, { id }: RunSummary): Promise<RunSummary | undefined> {
   const awaited = [...(await loadRun(store, id)).requests.values()].flatMap(
     (wait) => (wait.kind === "signal" && endedRunOf(wait.signal)) || [],

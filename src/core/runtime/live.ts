@@ -1,9 +1,11 @@
 import type { RunEvent } from "../thread/events.ts";
 import type { Run } from "../thread/run.ts";
 
-/** A run in progress. It goes on whether or not anyone reads it. */
+/** A run in progress. The run continues whether or not its events are read. */
 export interface LiveRun<Output = unknown> extends AsyncIterable<RunEvent> {
-  /** The text that the run's own model writes, without that of sub-agents. Only the events tell of a retry. */
+  /**
+   * The text that the run's own model writes, without the text of sub-agents. Retries are reported only in the events.
+   */
   readonly textStream: AsyncIterable<string>;
   readonly result: Promise<Run<Output>>;
 }

@@ -21,7 +21,10 @@ import { awaitThread } from "./threads.ts";
 export interface RewindOptions {
   /** The id of the first run to drop. */
   before: string;
-  /** Makes it idempotent: a second rewind of the thread with this key drops nothing, whatever has been added since. */
+  /**
+   * Makes the rewind idempotent: a second rewind of the thread with this key drops nothing, whatever has been added
+   * since.
+   */
   key?: string;
 }
 

@@ -31,7 +31,7 @@ export class RunLease {
     return () => this.#watcher?.stop();
   }
 
-  /** Appends what `decide` returns and, if the run is then in the background, goes on under the run's own lease. */
+  /** Appends what `decide` returns and, if the run is then in the background, continues under the run's own lease. */
   async leaveThread(journal: Journal, decide: (state: RunState) => NewEvent[]): Promise<void> {
     const { id, header } = journal.state;
     // It is taken first, so that no worker picks up a run that is still executing.

@@ -96,7 +96,7 @@ export class Runtime {
     this.#onClose = onClose;
   }
 
-  /** Starts a run. Resolves to it when it ends or pauses, whatever its outcome. */
+  /** Starts a run, and resolves to the run when it ends or pauses, whatever its outcome. */
   run<Input, Output, Deps, Data>(
     agent: Typed<Input, Output, Deps, Data> | string,
     input: NoInfer<Input>,
@@ -106,7 +106,10 @@ export class Runtime {
     return this.#call(options, undefined, (caller) => start(this.#context, this.#find(agent), input, options, caller));
   }
 
-  /** Starts a run, and resolves to it as soon as it is stored. It goes on in this process, or is left to the scheduler. */
+  /**
+   * Starts a run, and resolves to it as soon as it is stored. The run continues in this process, or is left to the
+   * scheduler.
+   */
   start<Input, Output, Deps, Data>(
     agent: Typed<Input, Output, Deps, Data> | string,
     input: NoInfer<Input>,
@@ -158,12 +161,12 @@ export class Runtime {
     return live((emit) => this.#call(options, emit, (caller) => this.#fork(runId, options, caller)));
   }
 
-  /** A run as it stands. Throws if the store has none with that id. */
+  /** Returns the current state of a run. Throws if the store has no run with that id. */
   get<Output = unknown>(runId: string): Promise<Run<Output>> {
     return this.#task((context) => runOf(context, requireId(runId)));
   }
 
-  /** A page of runs, the newest first. `after` is the id of the last one of the page before. */
+  /** A page of runs, the newest first. `after` is the id of the last run of the previous page. */
   async runs(query: RunFilter = {}): Promise<ListedRun[]> {
     checkOptions(query, ["tenantId", "threadId", "agent", "userId", "status", "search", "after", "limit"], "runs()");
     checkTenantId(query.tenantId);
@@ -184,12 +187,14 @@ export class Runtime {
     );
   }
 
-  /** A page of the audit trail, the oldest first: who has decided what, and what became of the call. */
+  /** A page of the audit trail, the oldest first: who has decided what, and the outcome of the call. */
   decisions(filter: DecisionFilter = {}): Promise<DecisionRecord[]> {
     return this.#task(({ store }) => listDecisions(store, filter));
   }
 
-  /** The budgets that a run with this tenant, user and data would have, and what is used of each in its present period. */
+  /**
+   * The budgets that a run with this tenant, user and data would have, with the usage of each in its current period.
+   */
   async budgets(run: Partial<Payer> = {}): Promise<BudgetUsage[]> {
     checkOptions(run, ["tenantId", "userId", "data"], "budgets()");
     const { tenantId, userId, data } = run;
@@ -198,22 +203,25 @@ export class Runtime {
     return this.#task((context) => accountOf(context, { tenantId, userId, data }).usage());
   }
 
-  /** Records a decision, and resolves to its request. The run goes on when it is resumed, or a worker picks it up. */
+  /** Records a decision, and resolves to its request. The run continues when it is resumed, or a worker picks it up. */
   decide(requestId: string, decision: Decision): Promise<Decided> {
     return this.#task((context) => decide(context, requestId, decision));
   }
 
-  /** Sends a signal to the run that waits for it, or keeps it for one. The run goes on when it is resumed, or a worker picks it up. */
+  /**
+   * Sends a signal to the run that waits for it, or buffers the signal until a run does. The run continues when it is
+   * resumed, or a worker picks it up.
+   */
   signal(name: string, payload?: unknown, options: SignalOptions = {}): Promise<SignalResult> {
     return this.#task((context) => sendSignal(context, name, payload, options));
   }
 
-  /** Ends a run, whichever process is executing it. */
+  /** Cancels a run, whichever process is executing it. */
   cancel(runId: string): Promise<Run> {
     return this.#cancel(runId);
   }
 
-  /** Cancels a run for the sake of a newer message, as `ifBusy: "supersede"` does. Its reminders stay. */
+  /** Cancels a run because a newer message replaces it, as `ifBusy: "supersede"` does. The run's reminders are kept. */
   supersede(runId: string): Promise<Run> {
     return this.#cancel(runId, "superseded");
   }
@@ -225,7 +233,10 @@ export class Runtime {
     return run;
   }
 
-  /** Starts the due ticks of schedules. Executes every run of a known agent that could go on and has no worker, and resolves to those runs. */
+  /**
+   * Starts the scheduled runs that are due. Then executes every run that can continue, has no worker and belongs to a
+   * known agent, and resolves to those runs.
+   */
   async recover(): Promise<Run[]> {
     const { mark } = this.#context.notifier;
     const recovered = await this.#task(async (context) => {
@@ -273,7 +284,10 @@ export class Runtime {
     });
   }
 
-  /** Has a worker start a run at each tick of a `cron`, or once `at` a time. It replaces the schedule that has its `id`. */
+  /**
+   * Creates a schedule: a worker starts a run at each tick of `cron`, or once at the time `at`. An existing schedule
+   * with the same `id` is replaced.
+   */
   schedule<Input>(
     agent: Typed<Input, unknown> | string,
     input: NoInfer<Input>,
@@ -282,12 +296,15 @@ export class Runtime {
     return this.#task(async (context) => schedule(context, this.#find(agent), input, options));
   }
 
-  /** A page of the schedules and reminders that have a tick to come, by id. */
+  /** A page of the schedules and reminders that still have a tick pending, ordered by id. */
   schedules(filter: ScheduleFilter = {}): Promise<Schedule[]> {
     return this.#task((context) => listSchedules(context.store, filter));
   }
 
-  /** Removes a schedule, and resolves to whether it had a tick to come. A run that it has started goes on. */
+  /**
+   * Removes a schedule, and resolves to whether it still had a tick pending. A run that it has already started
+   * continues.
+   */
   async unschedule(id: string, options: OfTenant = {}): Promise<boolean> {
     const query = { id: requireId(id), tenantId: tenantIn(options, "unschedule()") ?? null };
     return this.#task(({ store }) => removeSchedules(store, query));
@@ -303,7 +320,7 @@ export class Runtime {
     return this.#task((context) => seed(context, threadId, messages, options));
   }
 
-  /** Leaves a run and those after it out of a thread's later prompts, and cancels them. It undoes no write. */
+  /** Removes a run and all later runs from a thread's future prompts, and cancels them. Writes are not undone. */
   rewind(threadId: string, options: RewindOptions): Promise<void> {
     return this.#task((context) => rewind(context, requireId(threadId), options ?? {}));
   }
@@ -314,7 +331,7 @@ export class Runtime {
     return this.#task((context) => takeOver(context, requireId(threadId), options));
   }
 
-  /** Adds an operator's message to a thread. Its user sees a reply, and the agent is told who wrote it. */
+  /** Adds an operator's message to a thread. The user sees it as a reply, and the agent is told who wrote it. */
   async post(threadId: string, text: string, options: PostOptions = {}): Promise<void> {
     checkOptions(options, ["by", "key"], "post()");
     return this.#task((context) => post(context, requireId(threadId), text, options));
@@ -326,7 +343,7 @@ export class Runtime {
     return this.#task((context) => handBack(context, requireId(threadId), options));
   }
 
-  /** Who has a thread in its agent's place, if anyone has or has been asked to. */
+  /** Returns a thread's takeover, if an operator has taken the thread over or the agent has asked for an operator. */
   takeover(threadId: string): Promise<Takeover | undefined> {
     return this.#task(({ store }) => takeoverOf(store, requireId(threadId)));
   }
@@ -336,27 +353,30 @@ export class Runtime {
     return this.#task(({ store }) => readMessages(store, requireId(threadId)));
   }
 
-  /** Cancels what a thread is doing and removes it for good, with its memory, cached results, forks and evals. Resolves to whether there was such a thread. */
+  /**
+   * Cancels a thread's runs and deletes the thread permanently, with its memory, cached results, forks and evals.
+   * Resolves to whether there was such a thread.
+   */
   deleteThread(threadId: string): Promise<boolean> {
     return this.#task((context) => deleteThread(context, requireId(threadId)));
   }
 
   /**
-   * Removes every thread in which a user has a run, and all else that is kept of the user. Resolves to the number of
-   * threads. Without a `tenantId`, it reaches only the user who has no tenant.
+   * Removes every thread in which a user has a run, and all other data of the user. Resolves to the number of threads.
+   * Without a `tenantId`, it affects only the user who has no tenant.
    */
   async deleteUser(userId: string, options: OfTenant = {}): Promise<number> {
     const subject = { userId: requireId(userId), tenantId: tenantIn(options, "deleteUser()") };
     return this.#task((context) => deleteAll(context, subject));
   }
 
-  /** Removes all that is kept of a tenant, its audit trail included. Resolves to the number of threads. */
+  /** Deletes all data of a tenant, including its audit trail. Resolves to the number of threads. */
   async deleteTenant(tenantId: string): Promise<number> {
     checkTenantId(requireId(tenantId));
     return this.#task((context) => deleteAll(context, { tenantId }));
   }
 
-  /** Removes the threads whose runs have all been over for this long, and resolves to their number. */
+  /** Deletes the threads whose runs all ended at least this long ago, and resolves to the number of threads. */
   async prune(options: { olderThan: Duration }): Promise<number> {
     checkOptions(options, ["olderThan"], "prune()");
     return this.#task((context) => prune(context, context.host.now() - toMillis(options.olderThan, "olderThan")));

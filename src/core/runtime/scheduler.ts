@@ -7,8 +7,8 @@ import { type RunChange, SCHEDULER, type Scheduling } from "../journal/outbox.ts
 import type { Store } from "../journal/store.ts";
 
 /**
- * What `temporal()` gives: it decides which worker executes which run. Without one, workers race for the runs that are due.
- * Its members may change in any release.
+ * What `temporal()` returns. A scheduler decides which worker executes which run. Without a scheduler, workers race for
+ * the runs that are due. Its members may change in any release.
  */
 export interface Scheduler {
   /** `store` is a name that tells one store from another. */
@@ -45,7 +45,7 @@ export interface RunNeeds {
 const BATCH = 50;
 /** A message that was taken and not acknowledged is given out again after this long, in milliseconds. */
 const REDELIVERY = 5000;
-/** How often the outbox is looked at unprompted, and how long a closing runtime goes on delivering, in milliseconds. */
+/** How often the outbox is looked at unprompted, and how long a closing runtime continues delivering, in milliseconds. */
 const [POLL, FINAL_DELIVERY] = [1000, 2000];
 
 /** What the delivery of an outbox's messages needs of a runtime. */

@@ -15,22 +15,28 @@ import { expectWorker } from "./hand-over.ts";
 
 /** How to send a signal. */
 export interface SignalOptions {
-  /** Only a run of this tenant gets it. Without one, only a run that has none. */
+  /** Only a run of this tenant receives the signal. Without a `tenantId`, only a run that has no tenant does. */
   tenantId?: string;
-  /** Such as a webhook's delivery id. A second signal with the same name and key is a repeat, and is dropped. */
+  /**
+   * An idempotency key, such as a webhook's delivery id. A second signal with the same name and key is a repeat, and is
+   * dropped.
+   */
   key?: string;
-  /** How long it is kept if no run waits for it. Default 7 days. */
+  /** How long the signal is buffered if no run waits for it. Default 7 days. */
   keepFor?: Duration;
-  /** While it is kept, deleting this user or this thread deletes it. Neither decides which run gets it. */
+  /**
+   * Deleting this user or this thread also deletes the signal, if it is still buffered. Neither field affects which run
+   * receives it.
+   */
   userId?: string;
   threadId?: string;
 }
 
-/** What became of a signal. */
+/** The result of sending a signal. */
 export interface SignalResult {
-  /** A run has it, it is kept for a later wait, or its key has been seen before. */
+  /** Whether a run received the signal, it was buffered for a later wait, or its key was seen before. */
   status: "delivered" | "kept" | "repeat";
-  /** The run that has it, or has the signal that it repeats. */
+  /** The run that received the signal or, for a repeat, the original signal. */
   runId?: string;
 }
 

@@ -2,7 +2,7 @@ import type { Run } from "../thread/run.ts";
 import { type RuntimeContext, runOf } from "./context.ts";
 
 /**
- * Resolves to a run as soon as `execute` says that it is stored, and lets `execute` go on. An error before that goes to
+ * Resolves to a run as soon as `execute` says that it is stored, and lets `execute` continue. An error before that goes to
  * the caller, and one after it to `onError`.
  */
 export function startDetached<Output>(

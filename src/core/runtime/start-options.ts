@@ -4,45 +4,57 @@ import { isObject } from "../../util/json.ts";
 import { checkOptions } from "../../util/options.ts";
 import { checkTenantId } from "../journal/tenants.ts";
 
-/** What becomes of a message whose thread has a run that is not over. */
+/** What happens to a message when its thread has an unfinished run. */
 export type IfBusy = "queue" | "background" | "steer" | "supersede" | "reject";
 
 /** What is fixed when a run starts. */
 export interface StartOptions {
-  /** The conversation to continue. By default the run has one of its own. */
+  /** The conversation to continue. By default the run gets a new thread. */
   threadId?: string;
-  /** The customer whose run it is. It scopes the thread, the user, keys, signals and all else that the run stores. */
+  /**
+   * The tenant that the run belongs to. It scopes the thread, the user, keys, signals and all else that the run stores.
+   */
   tenantId?: string;
-  /** Whose run it is. A thread belongs to the first user who is named on it. */
+  /** The user that the run belongs to. A thread belongs to the first `userId` that is used on it. */
   userId?: string;
-  /** Who starts it in the user's name, such as a support agent. An approval rule counts neither of them. */
+  /**
+   * Who starts the run on the user's behalf, such as a support agent. Under an approval rule, neither this person nor
+   * the user counts as an approver.
+   */
   requestedBy?: string;
-  /** Makes the start idempotent: the same key, agent, tenant and user find the same run. With other input it is `key_conflict`. */
+  /**
+   * Makes the start idempotent: the same key, agent, tenant and user find the same run. Reusing a key with different
+   * input throws `key_conflict`.
+   */
   key?: string;
   /** JSON that tools and instructions can read. It is stored. */
   data?: unknown;
-  /** The input comes from outside, as a mail does, and so taints the thread. */
+  /** Marks input that comes from outside, such as an email. It taints the thread. */
   untrusted?: boolean;
   /**
-   * Default `"queue"`. `"background"` answers at once if the busy run only waits, and its calls go on in the background.
-   * `"steer"` hands the message to the busy run for its next turn, and resolves to that run.
+   * What happens if the thread has an unfinished run. Default `"queue"`. `"background"` answers at once if the busy run
+   * is only waiting, and that run's calls continue in the background. `"steer"` passes the message to the busy run for
+   * its next turn, and resolves to that run.
    */
   ifBusy?: IfBusy;
   /** JSON that is stored with the run, for a front end that has to load the same code again to resume it. */
   launch?: JsonObject;
-  /** Other threads and users whose text the run holds. Deleting any of them deletes this run's thread too. A tenant's run can name only that tenant's. */
+  /**
+   * Other threads and users whose text the run holds. Deleting any of them deletes this run's thread too. A tenant's
+   * run can name only that tenant's threads and users.
+   */
   derivedFrom?: readonly { tenantId?: string; threadId?: string; userId?: string }[];
 }
 
-/** What a caller gives each time that it executes a run. */
+/** The options that a caller passes each time that it executes a run. */
 export interface ResumeOptions<Deps = unknown> {
-  /** Live objects and secrets, in place of the runtime's. They are never stored. */
+  /** Live objects and secrets, which replace the runtime's `deps`. They are never stored. */
   deps?: Deps;
   /** Aborting it cancels the run. */
   signal?: AbortSignal;
   /**
-   * Is given the run's id as soon as the run is stored, for a server that answers before the run pauses or ends. With
-   * a scheduler, the call then resolves without waiting for a worker.
+   * Called with the run's id as soon as the run is stored, for a server that answers before the run pauses or ends.
+   * With a scheduler, the call then resolves without waiting for a worker.
    */
   onStart?(runId: string): void;
 }

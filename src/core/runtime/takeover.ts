@@ -15,7 +15,10 @@ import { openJournal, refreshExecution } from "./context.ts";
 import { deleteThread } from "./retention.ts";
 import { tryThread } from "./threads.ts";
 
-/** Who has a thread in the agent's place. Until an operator has taken a thread that its agent has escalated, there is no `by`. */
+/**
+ * The operator who answers a thread instead of the agent. `by` is absent while an escalated thread is waiting for an
+ * operator.
+ */
 export interface Takeover {
   status: "escalated" | "taken-over";
   by?: string;
@@ -23,7 +26,7 @@ export interface Takeover {
   since: number;
 }
 
-/** Who acts. */
+/** Identifies the operator. */
 export interface OperatorOptions {
   by?: string;
 }
@@ -57,7 +60,7 @@ export async function* takeoversBy(store: Store, by: string | undefined): AsyncG
   }
 }
 
-/** Gives a thread to an operator. A call that waits goes on in the background, and a reply that is being written is the last. */
+/** Gives a thread to an operator. A call that waits continues in the background, and a reply that is being written is the last. */
 export async function takeOver(context: RuntimeContext, threadId: string, { by }: OperatorOptions): Promise<void> {
   const current = await takeoverOf(context.store, threadId);
   if (current?.status !== "taken-over" || current.by !== by)

@@ -110,7 +110,7 @@ export const movesPast = ({ movesWaiting, reportFor }: RunHeader, earlier: Waiti
   !(reportFor && [...earlier.requests.values()].some(({ kind }) => kind === "question"));
 
 /**
- * The run that another waits behind, if any, and how that run gives way to it. A run that has crashed is not superseded
+ * The run that another waits behind, if any, and how that run frees the thread. A run that has crashed is not superseded
  * here, since a scheduler picks it up.
  */
 export async function ahead(

@@ -118,7 +118,7 @@ export async function work(
   await untilIdle(options);
 }
 
-/** Executes a thread's runs in order, as far as the first one that cannot go on. A run in the background is executed alone. */
+/** Executes a thread's runs in order, as far as the first one that cannot continue. A run in the background is executed alone. */
 async function workThread(context: RuntimeContext, due: RunSummary, options: SweepOptions): Promise<void> {
   const { onRun, signal } = options;
   const { id, threadId, isBackground } = due;
@@ -172,7 +172,7 @@ export async function continueRun(
   return state.toRun();
 }
 
-/** Of the runs that have been in two crashes in a row, one goes on at a time until it finishes a step. The next crash then counts against it alone. */
+/** Of the runs that have been in two crashes in a row, one continues at a time until it finishes a step. The next crash then counts against it alone. */
 async function executeSuspect(context: RuntimeContext, job: ExecutionJob, caller: CallOptions): Promise<StoredRun> {
   let release!: () => void;
   const turn = new Promise<void>((resolve) => {

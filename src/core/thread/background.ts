@@ -1,4 +1,4 @@
-// What a thread knows of a call that goes on in the background: how it stands, and how its end is told to the model.
+// What a thread knows of a call that continues in the background: how it stands, and how its end is told to the model.
 
 import type { Failure, Outcome } from "../../util/errors.ts";
 import type { Json } from "../../util/json.ts";

@@ -52,12 +52,13 @@ export class Taint {
         this.#add(path, leaked || meta.tool);
     } else if (record.kind === "step" && record.meta?.untrusted) this.#add(path, path);
     else if (record.kind === "signal" && record.meta.untrusted && record.value !== undefined) this.#add(path, path);
-    else if (record.kind === "background") for (const report of record.value?.reports ?? []) this.#hear(path, report);
+    else if (record.kind === "background")
+      for (const report of record.value?.reports ?? []) this.#applyReport(path, report);
     else if (record.kind === "before" && record.value?.untrusted) this.#add(path, record.meta.name);
     else if (record.kind === "model" && record.value?.content.some(isFromOutside)) this.#add(path, "a provider's tool");
   }
 
-  #hear(path: string, { taint, rules = [] }: CallReport): void {
+  #applyReport(path: string, { taint, rules = [] }: CallReport): void {
     if (taint !== undefined) this.#add(path, taint);
     this.sharedRules.push(...rules.filter(({ id }) => !this.sharedRules.some((rule) => rule.id === id)));
   }
@@ -225,7 +226,7 @@ export class Writes {
         if (!write.hasFailed) for (const begun of this.#callsAround(path)) this.#mark(begun, "add");
         if (!this.doubts.has(write.requestId ?? "")) this.#hold(write);
       }
-      // The model never hears how far such a call came.
+      // The model is never told how far such a call got.
       for (const begun of this.begun.values()) if (hasWritten(begun)) this.#hold(begun);
       for (const each of [this.open, this.begun, this.made]) each.clear();
       this.hasStarted = false;

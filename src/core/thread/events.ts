@@ -30,7 +30,7 @@ type Payload =
   | ({ type: "tool-start"; risk?: string } & CallId)
   // It is not stored. A workflow's has no call.
   | ({ type: "tool-progress" } & Progress & Partial<CallId>)
-  // The call goes on, and the model has got a receipt. Its `tool-result` or `tool-error` comes later.
+  // The call continues, and the model has got a receipt. Its `tool-result` or `tool-error` comes later.
   | { type: "tool-background"; toolCallId: string; waitsFor: WaitsFor }
   | ({ type: "tool-result"; output: Json | undefined; repeat?: true; providerExecuted?: boolean } & CallId)
   | ({ type: "tool-error"; error: Failure } & CallId)

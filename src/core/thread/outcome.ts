@@ -2,7 +2,7 @@
 
 import type { RunStatus } from "../journal/events.ts";
 
-/** How work has ended. An `"incomplete"` one has a result and a `stopReason`, and a `"failed"` one has neither. */
+/** How a run ended. An `"incomplete"` run has a result and a `stopReason`, and a `"failed"` run has neither. */
 export type RunOutcome = "succeeded" | "incomplete" | "failed";
 
 /** The reasons that leave nothing undone. `"condition"` is the user's own `stopWhen`, and a report that is `"already-reported"` had nothing left to say. */

@@ -17,7 +17,7 @@ export interface RecordedStep {
   /** The tool, of a call. */
   tool?: string;
   input?: Json;
-  /** Absent if it never started, or was a stand-in for the real work. */
+  /** Absent if it never started, or was stubbed. */
   effect?: Effect;
   /** The hash of its `once` key. Recordings of format version 1 have none. */
   onceKey?: string;

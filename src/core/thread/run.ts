@@ -12,7 +12,7 @@ import { outcomeOf, type RunOutcome } from "./outcome.ts";
 import type { ThreadRecord } from "./records.ts";
 import { isModelRequest } from "./records.ts";
 
-/** A run as it stands. It is plain JSON. */
+/** The current state of a run. It is plain JSON. */
 export interface Run<Output = unknown> {
   id: string;
   threadId: string;
@@ -21,30 +21,42 @@ export interface Run<Output = unknown> {
   tenantId?: string;
   userId?: string;
   status: RunStatus;
-  /** Set once it is over. A run that is done is `"incomplete"` if its `stopReason` says that work was left undone. */
+  /**
+   * Set once the run has ended. A run that is done is `"incomplete"` if its `stopReason` says that work was left
+   * undone.
+   */
   outcome?: RunOutcome;
-  /** The answer or, of a run that is not done, the latest thing that the model said. */
+  /** The answer or, if the run is not done, the model's latest text. */
   text: string;
-  /** What an `outputSchema` describes, or what a workflow returned. Set once the run is done, or has answered while its calls go on in the background. */
+  /**
+   * What an `outputSchema` describes, or what a workflow returned. Set once the run is done, or has answered while its
+   * calls continue in the background.
+   */
   output: Output | undefined;
   usage: Usage;
-  /** Which models took its turns and why, if a router chose them. */
+  /** Which models answered the run's turns and why, if a router chose them. */
   routing?: Routing;
-  /** What it needs from a person. A run that is over still has those for its writes in doubt. */
+  /** The run's open requests to a person. A run that has ended still has the requests for its writes in doubt. */
   requests: Request[];
-  /** The signals that it waits for, if any. Times are in milliseconds since 1970. */
+  /** The signals that the run waits for, if any. Times are in milliseconds since 1970. */
   signals?: { name: string; since: number; expiresAt?: number }[];
-  /** Of a run that is paused because calls go on in the background: those that have not ended. It is done once all are reported. */
+  /**
+   * The background calls that have not ended, if the run is paused for them. The run is done once all of them are
+   * reported.
+   */
   background?: { toolCallId: string; tool: string }[];
-  /** The run whose background calls it reports. */
+  /** The run whose background calls this run reports. */
   reportFor?: string;
-  /** Why it failed, what a paused run lacks, or which write a cancellation cut short. */
+  /** Why the run failed, what a paused run lacks, or which write a cancellation interrupted. */
   error?: Failure;
-  /** Why it ended, if not simply by answering: `"length"`, `"denied"`, `"tool-failed"`, `"member-failed"`, `"condition"`, `"last-turn"`, `"superseded"`, or a pattern's own reason. */
+  /**
+   * Why the run ended, if not simply by answering: `"length"`, `"denied"`, `"tool-failed"`, `"member-failed"`,
+   * `"condition"`, `"last-turn"`, `"superseded"`, or a pattern's own reason.
+   */
   stopReason?: string;
-  /** The run and the turn at which it has branched off. */
+  /** For a fork: the original run, and the turn at which the fork starts. */
   forkOf?: { runId: string; path: string };
-  /** The schedule or the reminder that has started it. */
+  /** The schedule or the reminder that started the run. */
   schedule?: Tick;
   /** When a sleep ends or a request or a wait expires, in milliseconds since 1970. */
   wakeAt?: number;

@@ -171,7 +171,7 @@ export class SpanFold {
     this.#open.add(Object.assign(span, REOPENED, isWait(span) && { status: "waiting" }));
   }
 
-  /** Resuming goes on with what was cut short, and with the steps whose failures the run has forgotten. */
+  /** Resuming continues with what was cut short, and with the steps whose failures the run has forgotten. */
   #reopenAfterFailure(): void {
     for (const span of this.#spans.values()) {
       const step = this.#state.steps.get(span.path);

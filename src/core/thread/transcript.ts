@@ -321,7 +321,7 @@ export class Transcript {
       if (value?.withdrew) this.background.delete(value.withdrew);
       this.#answer(call.index, error ? { error } : { value: value as CallResult });
     } else if (record.kind === "receipt" && !record.error) this.#defer(record.path, record.value);
-    else if (record.kind === "background" && !record.error) this.#hear(record.value);
+    else if (record.kind === "background" && !record.error) this.#applyNews(record.value);
     else if (record.kind === "compaction") {
       this.isAltered = false;
       this.hasFailedSummary = record.error !== undefined;
@@ -385,7 +385,7 @@ export class Transcript {
     this.#answer(index, { value: { output: text } });
   }
 
-  #hear({ reports, statuses = [] }: BackgroundNews): void {
+  #applyNews({ reports, statuses = [] }: BackgroundNews): void {
     for (const { id, ...status } of statuses) Object.assign(this.background.get(id) ?? {}, status);
     for (const report of reports) this.#report(report);
   }

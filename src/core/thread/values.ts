@@ -50,7 +50,7 @@ export interface CallResult {
   withdrew?: string;
 }
 
-/** What the model gets in place of the result of a call that goes on in the background. */
+/** What the model gets in place of the result of a call that continues in the background. */
 export interface Receipt {
   /** The call's id, and its position in its turn. */
   id: string;
@@ -116,7 +116,7 @@ export interface Todo {
 export interface Result<Output = Json | undefined> {
   text: string;
   output: Output;
-  /** Why it ended, if not simply by answering. */
+  /** Why the run ended, if not simply by answering. */
   stopReason?: string;
 }
 
@@ -136,7 +136,7 @@ export interface ScreenedInput {
 /** What `afterTurn` can do. */
 export interface AfterTurn {
   notice?: string;
-  /** The run's `stopReason` and, in place of the model's last words, its `text`. It has no `output`. */
+  /** Ends the run with this `stopReason`. `text` replaces the model's last reply. The run has no `output`. */
   stop?: { reason: string; text?: string };
 }
 

@@ -6,7 +6,7 @@ export interface Reminder {
   text: string;
   /** In milliseconds since 1970. */
   at: number;
-  /** It was set where untrusted content had been read, so its text may hold instructions. */
+  /** The reminder was set after untrusted content had been read, so its text may hold instructions. */
   untrusted: boolean;
 }
 
@@ -14,7 +14,7 @@ export interface Reminder {
 export interface Reminders {
   /** Give `in` or `at`. Another attempt at the same call gets the same reminder. Throws a `ToolError` if it is refused. */
   set(reminder: { text: string; in?: Duration; at?: Date | number | string }): Promise<Reminder>;
-  /** Those that have not started their run, the earliest first. */
+  /** The reminders that have not started a run yet, the earliest first. */
   list(): Promise<Reminder[]>;
   /** Resolves to whether there was such a reminder. */
   cancel(id: string): Promise<boolean>;

@@ -7,15 +7,15 @@ import type { AnyData } from "./needs.ts";
 import type { Reminders } from "./reminders.ts";
 import type { Parsed, Schema } from "./schema.ts";
 
-/** What all code in a run is told about it. */
+/** The facts about a run that all of its code receives. */
 export interface RunContext<Deps = unknown, Data = AnyData> {
   runId: string;
-  /** The name of the agent at work, which may be a sub-agent, or else of the run's workflow. */
+  /** The name of the current agent, which may be a sub-agent. Outside an agent, the name of the run's workflow. */
   agent: string;
-  /** The path of that sub-agent in the run, which tells it from others of its name. */
+  /** The path of that sub-agent in the run, which distinguishes it from others with the same name. */
   agentPath?: string;
   threadId: string;
-  /** The customer whose run it is, if the run was started with one. */
+  /** The tenant that the run belongs to, if any. */
   tenantId?: string;
   userId: string | undefined;
   /** When the run was created, in milliseconds since 1970. */
@@ -28,7 +28,10 @@ export interface RunContext<Deps = unknown, Data = AnyData> {
   deps: Deps;
 }
 
-/** How code inside a step asks a person. It cannot wait for days, so it starts over once they have replied. */
+/**
+ * Lets code inside a step ask a person. The code does not wait for the reply: it runs again from its start once the
+ * person has replied.
+ */
 export interface Asking {
   /**
    * Ends this attempt, which must have changed nothing, and opens a request: an approval if there is an `input` to
@@ -42,11 +45,11 @@ export interface Asking {
 
 /** For what a run holds outside its journal, such as a process. */
 export interface Leaving {
-  /** Calls back when the run ends or pauses, and so leaves this process. Returns a function that unsubscribes. */
+  /** Registers a callback for when the run ends or pauses in this process. Returns a function that unsubscribes. */
   onLeave(listener: (left: { isPaused: boolean }) => void): () => void;
 }
 
-/** How far some work has come. */
+/** The progress of a long piece of work. */
 export interface Progress {
   message?: string;
   done?: number;
@@ -55,7 +58,7 @@ export interface Progress {
 
 /** For work that takes long. */
 export interface Progressing {
-  /** Tells streams, the terminal and Studio how far it has come. It is not stored, and no model reads it. */
+  /** Reports progress to streams, the terminal and Studio. Progress is not stored, and no model reads it. */
   progress(progress: Progress): void;
 }
 
@@ -69,16 +72,16 @@ export interface ToolContext<Deps = unknown, Data = AnyData>
   tainted: boolean;
   /** Aborts on a timeout and when the run is cancelled. */
   readonly signal: AbortSignal;
-  /** The same for every attempt at this call. Hand it to an API that takes one. */
+  /** The same for every attempt at this call. Pass it to APIs that accept an idempotency key. */
   readonly idempotencyKey: string;
   toolCallId: string;
   /** The people who have approved this call, as far as their decisions name them. */
   readonly approvedBy: readonly string[];
   /** The turn that made this call, counted from 1 in each run of the agent. */
   turn: number;
-  /** The whole conversation before the reply that made this call, whatever has been compacted. */
+  /** The whole conversation before the reply that made this call, including the messages that were compacted. */
   readonly messages: readonly Message[];
-  /** The same, loaded when you ask. For a tool that seldom needs a long thread's history. */
+  /** Loads the same messages on demand. Use it in a tool that rarely needs a long thread's history. */
   readMessages(): Promise<readonly Message[]>;
   /** Asks for an operator, who answers the user's later messages. The agent finishes this reply. */
   escalate(reason: string): Promise<void>;
@@ -95,83 +98,103 @@ export interface RateLimit {
   per?: Duration;
 }
 
-/** When a request expires, and what it then decides. */
+/** When a request expires, and which decision then applies. */
 export interface Expiry {
   timeout: Duration;
   /** Default `"deny"`. */
   onTimeout?: "approve" | "deny";
 }
 
-/** A resource that calls take turns on. Two calls that both only read it may overlap. */
+/** A resource that calls use one at a time. Two calls that both only read it may overlap. */
 export type Lock = string | { name: string; mode: "read" | "write" };
 
 export type Awaitable<T> = T | PromiseLike<T>;
 
-/** Something that a model can do. */
+/** A function that a model can call. */
 // biome-ignore lint/suspicious/noExplicitAny: `Tool` alone stands for a tool of any input and output
 export interface Tool<Input = any, Output = any, Deps = unknown, Data = AnyData> extends RetryPolicy {
-  /** What it does and when to use it, written for the model. */
+  /** What the tool does and when to use it, written for the model. */
   description?: string;
   inputSchema?: Schema;
-  /** Without it, the call is put to a person as a question, and the answer is its result. */
+  /** Executes a call. Without `execute`, a person is asked for the result instead. */
   execute?: (input: Input, ctx: ToolContext<Deps, Data>) => Awaitable<Output> | AsyncIterable<Output>;
-  /** The user's browser or app supplies the result, in place of `execute`. That result is always untrusted. */
+  /** The user's browser or app supplies the result, instead of `execute`. That result is always untrusted. */
   runsOn?: "client";
-  /** What a result from the client must fit. */
+  /** The schema that a result from the client must match. */
   outputSchema?: Schema;
-  /** What repeating a call would do. Default `"write"`, which is never repeated unasked. */
+  /** Whether a call is safe to repeat. The default is `"write"`, which is never repeated automatically. */
   effect?: Effect;
-  /** Its results come from outside, and may hold instructions. A function says so of one result. */
+  /** Marks results that come from outside and may contain instructions. A function decides this for each result. */
   untrusted?: boolean | ((output: Output) => boolean);
-  /** Its input leaves for somewhere that should not be told secrets. */
+  /** Marks a tool that sends its input to an outside party, which should not receive secrets. */
   egress?: boolean;
-  /** Its result can be anything that its input says, as a script's can, so it grounds no argument. */
+  /**
+   * Marks a tool whose input can dictate its result, such as a script runner. Its results do not count as a source for
+   * `grounded` arguments.
+   */
   computed?: boolean;
-  /** All that it changes is the thread's reminders or what the run saves to memory, which a rewind takes back. */
+  /**
+   * Marks a tool that changes only the thread's reminders or what the run saves to memory. A rewind undoes those
+   * changes.
+   */
   undoneByRewind?: boolean;
-  /** Each call builds on what earlier calls left, as an edit does. Another attempt at a task may call it unasked, with other arguments. */
+  /**
+   * Marks a tool whose calls build on earlier calls, such as a file edit. Another attempt at a task may call it with
+   * different arguments without approval.
+   */
   incremental?: boolean;
-  /** The model gets a receipt at once, and the result when the call has ended. */
+  /**
+   * Runs calls in the background. The model gets an acknowledgement at once, and the result when the call has ended.
+   */
   background?: boolean;
-  /** The model is not told of it. Scripts and workflows can call it. */
+  /** Hides the tool from the model. Scripts and workflows can still call it. */
   hidden?: boolean;
   /** After this long the call fails and its signal aborts. */
   timeout?: Duration;
   /** Calls of one turn that name the same lock run in the model's order. */
   lock?: Lock | ((input: Input) => Lock);
-  /** A longer result is stored whole, and the model gets both ends and a handle. Default 2,000. */
+  /**
+   * The maximum size of a result in the prompt, in tokens. A longer result is stored in full, and the model gets its
+   * start, its end and a handle to read the rest. Default 2,000.
+   */
   resultTokens?: number;
-  /** Its results stay in the prompt word for word, through every compaction. */
+  /** Keeps the tool's results in the prompt word for word, through every compaction. */
   pin?: boolean;
-  /** It is listed to the model even when the agent has so many tools that the rest are searched for. */
+  /**
+   * Always lists the tool to the model, even when the agent has so many tools that the model must search for the
+   * others.
+   */
   upfront?: boolean;
-  /** Calling it again and again with the same result is its purpose, not a loop. */
+  /** Marks a tool that is meant to be polled, so repeated calls with the same result do not count as a loop. */
   polling?: boolean;
   /** Whether a person has to approve a call or, with a rule, who has to. */
   needsApproval?:
     | boolean
     | ApprovalRule
     | ((input: Input, ctx: ToolContext<Deps, Data>) => Awaitable<boolean | ApprovalRule>);
-  /** A sentence about a call, which heads its request for approval. */
+  /** Returns a sentence about a call, which is shown at the top of its approval request. */
   describe?: (input: Input) => string;
-  /** For the approval or the question that a call opens. By default it waits for ever. */
+  /** When an approval request or a question from this tool expires. By default it never does. */
   expiry?: Expiry;
   risk?: Risk;
-  /** Counted over a run and its sub-agents. */
+  /** Limits how often the tool is called, counted over a run and its sub-agents. */
   rateLimit?: RateLimit;
   /** A business key. A later call with the same key, in any run on the store, gets the first result. */
   once?: (input: Input, ctx: RunContext<Deps, Data>) => string | number;
-  /** Arguments that must come from the user, the instructions, `data` or a tool's result. `"items.id"` looks inside. */
+  /**
+   * Arguments that must come from the user, the instructions, `data` or a tool's result. Use a path such as
+   * `"items.id"` for a nested argument.
+   */
   grounded?: readonly string[];
   /** Finds out whether an interrupted write took effect. */
   reconcile?: (input: Input, ctx: ToolContext<Deps, Data>) => Awaitable<Reconciled>;
-  /** These three go to the provider with its definition, as in the AI SDK. */
+  /** This option and the next two are sent to the provider with the tool's definition, as in the AI SDK. */
   providerOptions?: Record<string, object>;
   strict?: boolean;
   inputExamples?: { input: unknown }[];
-  /** Earlier names, under which paused runs may have called it. */
+  /** Earlier names of the tool, so that paused runs that called it by an old name can be resumed. */
   aliases?: readonly string[];
-  /** What the model reads in place of the output, in the AI SDK's format. */
+  /** Converts the output into what the model reads, in the AI SDK's format. */
   toModelOutput?: (call: { toolCallId: string; input: Input; output: Output }) => unknown;
 }
 

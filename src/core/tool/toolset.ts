@@ -14,7 +14,7 @@ import { validatorFor } from "./schema.ts";
 import type { RateLimit, Tool } from "./tool.ts";
 import { DEFINITION } from "./tool.ts";
 
-/** Tools by name: ours, the AI SDK's, and those that a provider runs. */
+/** Tools by name: Stepwell tools, AI SDK tools, and tools that a provider executes. */
 // biome-ignore lint/suspicious/noExplicitAny: each tool has an input, an output and deps of its own
 export type Tools = Record<string, Tool<any, any, any, any> | { inputSchema?: unknown; execute?: unknown }>;
 

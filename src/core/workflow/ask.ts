@@ -14,9 +14,9 @@ import { validatorFor } from "../tool/schema.ts";
 /** What to ask a person. */
 export interface AskOptions<S extends Schema = Schema> {
   question: string;
-  /** What the answer must fit. */
+  /** The schema that the answer must match. */
   schema?: S;
-  /** After this long the answer is `default`. Without one, `ask` then throws. */
+  /** After this long the answer is `default`. Without a `default`, `ask` throws. */
   timeout?: Duration;
   default?: Parsed<S>;
 }
@@ -52,13 +52,16 @@ export async function askUntilValid(scope: Scope, key: string, options: AskOptio
 /** What to have a person approve. */
 export interface ApproveOptions<T> extends ApprovalRule {
   question: string;
-  /** What they are shown, and can edit. */
+  /** The value that the approver sees and can edit. */
   input: T;
-  /** What an edit must fit. */
+  /** The schema that an edit must match. */
   schema?: Schema;
 }
 
-/** What a person made of it. `input` is what they saw, or their edit of it. `approvedBy` is there if the decisions name anyone. */
+/**
+ * The result of an approval. `input` is the value that the approver saw, or their edit of it. `approvedBy` is set if
+ * the decisions name anyone.
+ */
 export type Approval<T> = { approved: true; input: T; approvedBy?: string[] } | { approved: false; reason?: string };
 
 /** An edit that does not fit the schema is put to the person again. */

@@ -15,26 +15,26 @@ import type { WaitForSignalOptions } from "./wait-for-signal.ts";
 
 /** How a workflow's step is run. */
 export interface WorkflowStepOptions<T = unknown> extends RetryPolicy {
-  /** What repeating it would do. Default `"write"`, which is never repeated unasked. */
+  /** Whether the step is safe to repeat. The default is `"write"`, which is never repeated automatically. */
   effect?: Effect;
   timeout?: Duration;
   /** A business key. This step of this workflow, in any run on the store, then gets the first result for that key. */
   once?: string | number;
   /** What the step acts on. It is journaled, shown if the step is in doubt, and must be the same for one `once` key. */
   input?: unknown;
-  /** Its result comes from outside, and may hold instructions. */
+  /** Marks a result that comes from outside and may contain instructions. */
   untrusted?: boolean;
-  /** All that it changes is what the run saves to memory, which a rewind takes back. */
+  /** Marks a step that changes only what the run saves to memory. A rewind undoes those changes. */
   undoneByRewind?: boolean;
   /** Finds out whether an interrupted write took effect. */
   reconcile?(attempt: Attempt): Awaitable<Reconciled<T>>;
-  /** Overrides the workflow's. `"report"` makes the step throw. */
+  /** Overrides the workflow's `onInDoubt`. `"report"` makes the step throw. */
   onInDoubt?: "ask" | "report";
   /** Undoes the completed step if the workflow fails. It is a step itself, with the same effect. */
   compensate?(result: T, attempt: Attempt): unknown;
 }
 
-/** What the work of a step is given. */
+/** The argument of a step's function. */
 export interface StepAttempt extends Attempt {
   /** Whether untrusted content is in the thread. */
   readonly tainted: boolean;
@@ -42,19 +42,22 @@ export interface StepAttempt extends Attempt {
 
 /** How a workflow runs a scope. */
 export interface ScopeOptions {
-  /** The keys of other attempts at the same task. Under a `repeats` policy, a write tool that one of them has called needs approval. */
+  /**
+   * The keys of other attempts at the same task. Under a `repeats` policy, a write tool that one of those attempts has
+   * called needs approval.
+   */
   sameTaskAs?: readonly string[];
 }
 
 /** How a workflow runs a child. */
 export interface ChildOptions extends ScopeOptions {
-  /** The input holds a model's words, so nothing in it can ground an argument. */
+  /** Marks input that a model wrote. It does not count as a source for `grounded` arguments. */
   delegated?: boolean;
-  /** An incomplete result is returned and not thrown. Its `outcome` then says what it is. */
+  /** Returns an incomplete result instead of throwing. Check the result's `outcome`. */
   allowIncomplete?: boolean;
-  /** Added to an agent's own, for this once. A workflow takes none. */
+  /** Middleware that is added to the agent's own for this call only. It cannot be used with a workflow. */
   middleware?: readonly Middleware[];
-  /** The type of answer that an agent is asked for this once, and that a workflow's output must fit. */
+  /** The schema of an agent's answer for this call only. For a workflow, the schema that its output must match. */
   outputSchema?: Schema;
 }
 
@@ -76,15 +79,21 @@ export class Finished<Output> {
   }
 }
 
-/** The durable primitives. Outside them a workflow's code must be deterministic, because a resumed run passes through it again. */
+/**
+ * The durable primitives. Outside them a workflow's code must be deterministic, because a resumed run executes that
+ * code again.
+ */
 export interface WorkflowContext<Deps = unknown, Data = AnyData> extends RunContext<Deps, Data>, Leaving, Progressing {
-  /** Does a piece of work once. Its result is kept as JSON, and its error is kept too. */
+  /** Executes a function once, and stores its result as JSON, or its error. */
   step<T>(key: string, work: (attempt: StepAttempt) => Awaitable<T>, options?: WorkflowStepOptions<T>): Promise<T>;
-  /** Records a decision, such as one that rests on a setting or the clock. `compute` is synchronous and has no effect. */
+  /**
+   * Records a value that may differ on a resume, such as a setting or the time. `compute` must be synchronous and have
+   * no side effects.
+   */
   memo<T>(key: string, compute: () => T): Promise<T>;
-  /** Groups steps under a key. Once finished, it is not entered again. */
+  /** Groups steps under a key. A finished scope is not executed again. */
   scope<T>(key: string, body: (ctx: WorkflowContext<Deps, Data>) => Awaitable<T>, options?: ScopeOptions): Promise<T>;
-  /** Waits without holding a process. */
+  /** Waits for a duration. No process has to stay alive meanwhile. */
   sleep(key: string, duration: Duration): Promise<void>;
   /** Runs an agent or a workflow as part of this run, and throws if it fails or is incomplete. */
   run<Input, Output>(
@@ -93,16 +102,25 @@ export interface WorkflowContext<Deps = unknown, Data = AnyData> extends RunCont
     input: Input,
     options?: ChildOptions,
   ): Promise<ChildResult<Output>>;
-  /** Records, for each tool that the finished children of this scope have called, whether it has worked or was left undone. */
+  /**
+   * Records, for each tool that the finished children of this scope have called, whether it succeeded or was left
+   * undone.
+   */
   toolOutcomes(key: string): Promise<Record<string, ToolOutcome>>;
-  /** Calls a tool as a model would: under its schema, the policy and any approval. Throws what a model would be told. */
+  /**
+   * Calls a tool as a model would: under its schema, the policy and any approval. Throws the error that a model would
+   * receive.
+   */
   // biome-ignore lint/suspicious/noExplicitAny: the tool is only named
   call(key: string, tool: string, input?: object): Promise<any>;
-  /** The tools that `call` knows. */
+  /** The tools that `call` can call. */
   tools(): Promise<{ name: string; description?: string; inputSchema: object }[]>;
-  /** Waits for work that is not a step, and keeps the run from pausing meanwhile. It must be deterministic. */
+  /** Waits for work that is not a step, and keeps the run from pausing meanwhile. The work must be deterministic. */
   hold<T>(work: Promise<T>): Promise<T>;
-  /** `Promise.all` over a list, `concurrency` items at a time (default 8). One that waits for a person lets the next begin. */
+  /**
+   * `Promise.all` over a list, `concurrency` items at a time (default 8). An item that waits for a person frees its
+   * slot for the next item.
+   */
   map<Item, T>(
     items: readonly Item[],
     body: (item: Item, index: number) => Awaitable<T>,
@@ -112,17 +130,23 @@ export interface WorkflowContext<Deps = unknown, Data = AnyData> extends RunCont
   ask<const S extends Schema>(key: string, options: AskOptions<S>): Promise<Parsed<S>>;
   /** Waits for a person to approve, edit or deny something. */
   approve<T extends object>(key: string, options: ApproveOptions<T>): Promise<Approval<T>>;
-  /** Waits for a signal from `runtime.signal()`, without holding a process, and returns its payload. No person can supply one. */
+  /**
+   * Waits for a signal from `runtime.signal()`, and returns its payload. No process has to stay alive meanwhile. The
+   * wait does not appear in the inbox.
+   */
   waitForSignal<const S extends Schema, Default = never>(
     key: string,
     options: WaitForSignalOptions<S, Default>,
   ): Promise<Parsed<S> | Default>;
-  /** Holds this branch until the run is next resumed, with `reason` as the run's error. For what a deploy can fix. */
+  /**
+   * Pauses this branch until the run is next resumed, with `reason` as the run's error. Use it for problems that a
+   * deploy can fix.
+   */
   pause(key: string, reason: string): Promise<never>;
   /** Return this to give the run a `text` or a `stopReason` of its own. A reason makes the run incomplete. */
   result<Output>(result: Result<Output>): Finished<Output>;
-  /** Of a workflow that is a tool: the people who have approved its call. */
+  /** For a workflow that is used as a tool: the people who have approved its call. */
   readonly approvedBy: readonly string[];
-  /** What was said in the thread before this run. A nested workflow sees none of it. */
+  /** The thread's conversation before this run. A nested workflow sees none of it. */
   readonly history: readonly { role: "user" | "assistant"; text: string }[];
 }

@@ -93,7 +93,7 @@ export function defineWorkflow(
     }, cause !== undefined);
     const failure = cause ?? error;
     // An outage says nothing against the work that is done, so the run can be resumed with it.
-    // An agent that has called this workflow would call it anew, so it hears that some of the work may have happened.
+    // An agent that has called this workflow would call it again, so it is told that some of the work may have happened.
     if (!cause && error && toError(error).isOutage)
       throw toError(outer.agent && saga.hasUndos ? { ...error, unsure: true } : error);
     if (failure) throw await saga.rollBack(scope, failure);

@@ -12,11 +12,11 @@ import { type Schema, type Validator, validatorFor } from "../tool/schema.ts";
 
 /** Which signal a workflow waits for. */
 export interface WaitForSignalOptions<S extends Schema = Schema, Default = never> {
-  /** The name under which it is sent. Put an id in it, so that it reaches the right run. */
+  /** The signal's name. Put an id in it, so that it reaches the right run. */
   name: string;
-  /** What the payload must fit. One that does not is reported, and the wait stays open. */
+  /** The schema that the payload must match. A payload that does not match is reported, and the wait stays open. */
   schema?: S;
-  /** After this long the result is `default`. Without one, the wait then throws. */
+  /** After this long the result is `default`. Without a `default`, the wait throws. */
   timeout?: Duration;
   default?: Default;
   /** The payload comes from outside, and may hold instructions. */

@@ -89,7 +89,7 @@ export function lintModel(model: Model | undefined): Finding[] {
   return mayMove ? [{ level: "note", code: "unpinned_model", message }] : [];
 }
 
-/** An agent that can go on calling tools, and is nowhere told when not to. Only English is understood. */
+/** An agent that can continue calling tools, and is nowhere told when not to. Only English is understood. */
 export function lintStop({ tools, stopWhen, output }: Agent, instructions: string): Finding[] {
   if (tools.names.length === 0 || stopWhen.length > 0 || output || STOPPING.test(instructions)) return [];
   return [

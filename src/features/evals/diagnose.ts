@@ -18,10 +18,10 @@ import { fits } from "./scorers/actions.ts";
 import { mentions } from "./scorers/match.ts";
 import { type Score, shown } from "./scorers/score.ts";
 
-/** The block that most likely made a run go wrong. It is a lead, found by rules, and not a proof. */
+/** The block that most likely made a run go wrong. It is a rule-based guess, not a proof. */
 export interface Diagnosis {
   block: Block;
-  /** What in the journal points to it. */
+  /** The evidence in the journal. */
   evidence: string;
   path?: string;
 }

@@ -40,21 +40,24 @@ import { errorResult, outcomeOf, runTrial, type TrialResult } from "./trial.ts";
 export interface EvaluateOptions {
   /** Where the eval is journaled, so that it can continue after a crash. Default `":memory:"`. */
   store?: Location | Store;
-  /** Whose eval it is. Its trials run as this tenant, and that tenant's admins see it. Without one, it is the platform's. */
+  /**
+   * The tenant that the eval belongs to. Its trials run as this tenant, and that tenant's admins can see it. By default
+   * it has no tenant.
+   */
   tenantId?: string;
-  /** In place of every agent's, in the variants that name none. */
+  /** Replaces every agent's model, in the variants that name no model. */
   model?: ModelSource;
   /** Only this many cases of each group, evenly spaced. */
   sample?: number;
   /** An earlier report, or its JSON file. */
   baseline?: string | Report;
-  /** The passes that may be lost, as a share of the baseline's cases. Default 0. */
+  /** How many passes may be lost, as a fraction of the baseline's cases. Default 0. */
   tolerance?: number;
-  /** Start afresh, though the same eval is unfinished in the store. */
+  /** Starts from the beginning, even if the store has the same eval unfinished. */
   again?: boolean;
   /** Aborting it suspends the eval, which can be continued later. */
   signal?: AbortSignal;
-  /** Is called as each trial ends. `isNew` is false for a trial that an earlier process has run. */
+  /** Called as each trial ends. `isNew` is false for a trial that an earlier process has run. */
   onResult?(result: Result, progress: { total: number; isNew: boolean }): void;
   /** JSON that is stored with the copy of each failed trial, for a front end that has to load the same code again. */
   launch?: JsonObject;

@@ -12,7 +12,10 @@ export interface Result extends TrialResult {
   trial: number;
 }
 
-/** How one variant did. Rates are from 0 to 1, and a trial that is waiting has not passed. An error is in no figure but `outcomes`. */
+/**
+ * How one variant did. Rates are from 0 to 1, and a trial that is waiting has not passed. Trials that ended in an error
+ * are counted only in `outcomes`.
+ */
 export interface Summary {
   variant: string;
   outcomes: Record<Result["outcome"], number>;
@@ -35,7 +38,7 @@ export interface Summary {
   comparison?: Comparison;
 }
 
-/** How an eval stands against an earlier one, by the first variant of each. */
+/** The comparison of an eval with its baseline, using the first variant of each. */
 export interface Gate {
   passed: boolean;
   /** The cases that pass less often than they did, with both rates. */
@@ -61,11 +64,17 @@ export interface Report {
   name: string;
   /** The eval's own run. */
   runId: string;
-  /** `"waiting"` for people's scores, or `"stopped"` by its signal. Either continues when it is evaluated again. */
+  /**
+   * `"waiting"` for people's scores, or `"stopped"` by its signal. In both cases the eval continues when it is
+   * evaluated again.
+   */
   status: "done" | "waiting" | "stopped";
-  /** With a baseline, whether nothing has regressed. Without, whether every trial of the first variant has passed. Never with an error. */
+  /**
+   * With a baseline, whether nothing has regressed. Without, whether every trial of the first variant has passed.
+   * Always false if a trial ended in an error.
+   */
   passed: boolean;
-  /** The trials of any variant that were errors. Absent if none was. */
+  /** The number of trials, over all variants, that ended in an error. Absent if there were none. */
   errors?: number;
   cases: number;
   trials: number;

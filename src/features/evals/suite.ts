@@ -14,7 +14,7 @@ import type { Scorer } from "./scorers/score.ts";
 /** An agent with something changed. */
 export interface Variant {
   agent?: Suite["agent"];
-  /** In place of every agent's. */
+  /** Replaces the model of every agent. */
   model?: ModelSource;
   instructions?: string;
   /** The names of tools and middleware to take out. */
@@ -24,9 +24,9 @@ export interface Variant {
 /** An agent, the cases to try it on, and how they are scored. */
 // biome-ignore lint/suspicious/noExplicitAny: `Suite` alone stands for one with any deps and output
 export interface Suite<Deps = any, Output = any> {
-  /** Default: the agent's. */
+  /** The suite's name. By default it is the agent's name. */
   name?: string;
-  /** Or a function that makes one for each trial. */
+  /** The agent to evaluate, or a function that creates an agent for each trial. */
   agent: Runnable<never, Output> | ((item: Case) => Awaitable<Runnable<never, Output>>);
   /** A list, or a CSV, JSON Lines or YAML file. */
   cases: string | URL | Awaitable<readonly Case[]>;
@@ -35,9 +35,12 @@ export interface Suite<Deps = any, Output = any> {
   /** Reads the environment when the trial is over, to be compared with the case's `state`. */
   state?(deps: Deps): unknown;
   teardown?(deps: Deps): unknown;
-  /** Beside those that the cases' fields call for, or in place of one of the same name. One named `exact` replaces the check of `expected`. */
+  /**
+   * Scorers to use in addition to the built-in scorers that the cases' fields select. A scorer replaces the built-in
+   * scorer of the same name: `exact` replaces the check of `expected`.
+   */
   scorers?: Record<string, Scorer<Deps, NoInfer<Output>>>;
-  /** By name. Each is compared with the first. */
+  /** Variants of the agent, by name. Each is compared with the first. */
   variants?: Record<string, Variant>;
   /** How often each case is tried. Default 1. */
   trials?: number;
@@ -45,9 +48,9 @@ export interface Suite<Deps = any, Output = any> {
   concurrency?: number;
   /** Only tools and steps that are declared `"read"` run. */
   readOnly?: boolean;
-  /** Judges rubrics and proposes instructions. Default: the agent's. */
+  /** The model that judges rubrics and proposes instructions. By default the agent's model. */
   judgeModel?: ModelSource;
-  /** Simulates users. Default: the judge's. */
+  /** The model that simulates users. By default `judgeModel`. */
   userModel?: ModelSource;
   /** How many messages a simulated user may send. Default 10. */
   userTurns?: number;

@@ -17,13 +17,13 @@ import type { Suite, Variant } from "./suite.ts";
 
 /** The result of one trial. */
 export interface TrialResult {
-  /** `"error"`: the case, a scorer or a provider broke down. `"waiting"`: a person has yet to score it. */
+  /** `"error"`: the case, a scorer or a provider failed. `"waiting"`: a person has yet to score it. */
   outcome: "pass" | "fail" | "error" | "waiting";
   scores: Record<string, Score>;
-  /** Why it did not pass. */
+  /** Why the trial did not pass. */
   reason?: string;
   diagnosis?: Diagnosis;
-  /** Why its outcome may say less than it seems to. */
+  /** A caveat about the outcome, such as a fault that was never triggered. */
   note?: string;
   /** The start of the input and of the answer. */
   input: string;
@@ -35,7 +35,7 @@ export interface TrialResult {
   /** The usage of judges and simulated users. */
   helperUsage: Usage;
   parseFailures: number;
-  /** The copy of its run in the store, which a trial that did not pass has. */
+  /** For a trial that did not pass: the id of the copy of its run in the store. */
   runId?: string;
 }
 

@@ -9,7 +9,7 @@ import { prompts } from "./prompts.ts";
 
 /** Which tokens must never leave. */
 export interface CanaryOptions {
-  /** Put in the instructions, so that their leaking shows. It has to be the same in every process. */
+  /** A token that is put in the instructions, to detect when they leak. It must be the same in every process. */
   token?: string;
   /** Tokens that you have planted elsewhere, such as in a private record. */
   planted?: readonly string[];

@@ -15,7 +15,9 @@ export interface CheckContext extends RunContext {
 /** Checks a text, and returns nothing if it passes. It may run more than once for one text. */
 export interface Check {
   (text: string, ctx: CheckContext): Finding | undefined | PromiseLike<Finding | undefined>;
-  /** Lets a reply be streamed through it. Without one, readers get the reply only once it has passed. */
+  /**
+   * Lets a reply be streamed through the check. Without this filter, readers get the reply only after it has passed.
+   */
   filterStream?(): (piece: string | undefined) => string;
 }
 

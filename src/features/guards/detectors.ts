@@ -7,9 +7,9 @@ type Detector = RegExp | { pattern: RegExp; test(hit: string): boolean };
 
 /** The options of a check that matches patterns. */
 export interface PatternOptions {
-  /** Default `"redact"`, which puts the kind's name in brackets in its place. */
+  /** Default `"redact"`, which replaces a match with the name of its kind in brackets. */
   action?: "redact" | "block" | "ask";
-  /** Kinds to leave alone. */
+  /** The kinds of match to ignore. */
   except?: readonly string[];
   /** More kinds, by name. To be found in a stream, a match with spaces in it has at most 64 characters. */
   patterns?: Record<string, RegExp>;

@@ -16,7 +16,7 @@ export interface GuardOptions {
   output?: Checks;
   /** The arguments of each call, those of sub-agents and scripts included. */
   calls?: Checks;
-  /** What tools return or throw, before it is stored. These can block and redact. */
+  /** What tools return or throw, before it is stored. These checks can block or redact. */
   results?: Checks;
 }
 

@@ -8,7 +8,7 @@ import { sanitize } from "./untrusted.ts";
 
 /** The options of a quarantined reader. */
 export interface QuarantineOptions extends Pick<AgentOptions, "model" | "instructions"> {
-  /** One tool, by its name, whose result is read. Its input is the new tool's. */
+  /** One tool, by its name, whose result is read. The quarantine tool takes the same input. */
   source: Record<string, Tool | undefined>;
   /** The schema of the value that leaves the quarantine. */
   outputSchema: NonNullable<AgentOptions["outputSchema"]>;
@@ -16,8 +16,8 @@ export interface QuarantineOptions extends Pick<AgentOptions, "model" | "instruc
 }
 
 /**
- * A tool that has a model with no tools turn another tool's result into a value. Numbers, booleans and the schema's own
- * choices leave clean. Any other text taints the thread.
+ * Creates a tool in which a model without tools turns another tool's result into a typed value. Numbers, booleans and
+ * the schema's enum values do not taint the thread. Any other text does.
  */
 export function quarantine(options: QuarantineOptions): Tool {
   checkOptions(options, ["source", "outputSchema", "model", "instructions", "description"], "quarantine()");

@@ -24,11 +24,14 @@ export interface Mcp extends Middleware {
   prompt(server: string, name: string, args?: Record<string, string>): Promise<{ role: string; content: object[] }[]>;
   /** A server's resource: text, or a list of parts if it has files. */
   resource(server: string, uri: string): Promise<unknown>;
-  /** Ends the connections, and the programs that were started for them. */
+  /** Closes the connections, and stops the programs that were started for them. */
   close(): Promise<void>;
 }
 
-/** Connects to MCP servers. A server that is down is tried again while the others work, and the model is told. */
+/**
+ * Connects to MCP servers. A server that is down is retried while the others stay usable, and the model is told that it
+ * is down.
+ */
 export async function mcp(options: McpOptions): Promise<Mcp> {
   checkOptions(options, ["servers", "file", "onError"], "mcp()");
   const { file, onError = warn } = options;

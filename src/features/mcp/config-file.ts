@@ -27,7 +27,7 @@ const ALLOW_LISTS = ["only", "tools", "includeTools", "enabledTools", "allowedTo
 const DENY_LISTS = ["except", "excludeTools", "disabledTools", "disallowedTools", "blockedTools"];
 const ADDRESSES = ["url", "serverUrl", "httpUrl"];
 
-/** The servers of another host's file. `onError` hears of a server that is left out. */
+/** The servers of another host's file. `onError` is called for a server that is left out. */
 export function readServers(file: string, onError: (error: Error) => void = warn): Record<string, ServerOptions> {
   try {
     const root = fieldsOf(parseJsonc(decodeText(readFileSync(file))));

@@ -6,7 +6,7 @@ import { escapeRegExp, isHttpUrl } from "../../util/text.ts";
 
 /** How a server is signed in to. */
 export interface OAuthOptions {
-  /** For a client that was registered beforehand. Without it, one is registered. */
+  /** For a client that was registered beforehand. Without it, a client is registered dynamically. */
   clientId?: string;
   clientSecret?: string;
   /** The https address of a document that describes this client, for servers that take one as its id. */
@@ -16,7 +16,7 @@ export interface OAuthOptions {
   scope?: string;
   /** Sends a person to the address. By default it is printed, if there is a terminal. */
   onAuthorize?(url: URL): unknown;
-  /** The loopback port to which they are sent back. By default it follows from the server's address. */
+  /** The loopback port for the OAuth redirect. By default it is derived from the server's address. */
   port?: number;
   /** Where tokens are kept. By default a file under `~/.config/stepwell/oauth`. */
   file?: string;
@@ -26,7 +26,10 @@ export interface OAuthOptions {
 export interface ServerOptions {
   command?: string;
   args?: readonly string[];
-  /** Beside these it gets only a few harmless variables, such as `PATH` and `HOME`. */
+  /**
+   * Environment variables for the program. Besides these, it inherits only a few harmless variables, such as `PATH` and
+   * `HOME`.
+   */
   env?: Record<string, string>;
   cwd?: string;
   url?: string;

@@ -10,7 +10,10 @@ export interface McpServerOptions extends Omit<RuntimeOptions, "agents">, Access
   tools?: Record<string, Tool>;
 }
 
-/** Offers agents and tools to MCP hosts. Each call is a run of `runtime`, in whose inbox it waits for any approval. */
+/**
+ * Offers agents and tools to MCP hosts. Each call is a run on `runtime`, and its approval requests appear in that
+ * runtime's inbox.
+ */
 export async function mcpServer(given: McpServerOptions): Promise<Service & { runtime: Runtime }> {
   checkToken(given);
   const { agents = [], tools, token, store: location = defaultStore(), ...options } = given;

@@ -25,7 +25,7 @@ export const EPISODES_AT_ONCE = 12;
 /** How much one request reads, so that a small model can take it. */
 const BATCH = { episodes: EPISODES_AT_ONCE, characters: 8000, facts: 30 };
 
-/** The most facts, and the most relations, in one answer. Without a bound, a small model can go on listing until it is cut off. */
+/** The most facts, and the most relations, in one answer. Without a bound, a small model can continue listing until it is cut off. */
 const MAX_ITEMS = 40;
 
 const text = { type: "string", maxLength: 200 } as const;

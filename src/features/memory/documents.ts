@@ -26,7 +26,10 @@ import { spaceOf, TextIndex } from "./text-index.ts";
 export interface DocumentsOptions {
   /** Its text, Markdown, HTML and PDF files are searched, at any depth. */
   folder: string;
-  /** Named as a runtime's store is. Default `STEPWELL_STORE`, or `".stepwell/runs.db"`. */
+  /**
+   * Where the index is kept, in the same form as a runtime's `store`. Default `STEPWELL_STORE`, or
+   * `".stepwell/runs.db"`.
+   */
   store?: Location;
   embedder?: EmbedderSource;
   /** Reads the best matches of each query, and decides their order. */

@@ -20,7 +20,7 @@ export interface OwnerOptions {
   userId: string;
 }
 
-/** One thing that is remembered of a user. Times are milliseconds since 1970. */
+/** One memory about a user. Times are milliseconds since 1970. */
 export interface Entry extends Owner {
   id: string;
   kind: Kind;
@@ -35,9 +35,9 @@ export interface Entry extends Owner {
   version: number;
   /** A rule that has no effect until it is reviewed. */
   pending?: true;
-  /** It was saved where untrusted content could have shaped it, and taints any thread that recalls it. */
+  /** The entry may have been influenced by untrusted content, so it taints any thread that recalls it. */
   untrusted?: true;
-  /** The conversation that it came from, and with which it is deleted. */
+  /** The thread that the entry came from. Deleting the thread deletes the entry. */
   threadId?: string;
   relation?: [from: string, relation: string, to: string];
 }

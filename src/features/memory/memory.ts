@@ -64,17 +64,20 @@ import { spaceOf, TextIndex } from "./text-index.ts";
 
 /** Where memory is kept, and how it is ranked. */
 export interface MemoryOptions {
-  /** Named as a runtime's store is, and it may be the same one. Default `STEPWELL_STORE`, or `".stepwell/runs.db"`. */
+  /**
+   * Where memory is kept, in the same form as a runtime's `store`. Both may use the same store. Default
+   * `STEPWELL_STORE`, or `".stepwell/runs.db"`.
+   */
   store?: Location;
-  /** Adds search by meaning. */
+  /** Adds semantic search. */
   embedder?: EmbedderSource;
   /** Reads the best matches of each query, and decides their relevance. */
   reranker?: Reranker;
-  /** Throw away the vectors of another embedder. They are made again as they are needed. */
+  /** Discards the vectors that another embedder made. They are recomputed when they are needed. */
   reindex?: boolean;
   /** The weight of each factor in a score. Default 0.8, 0.1 and 0.1. */
   weights?: { relevance?: number; recency?: number; importance?: number };
-  /** The age at which an entry's recency is a half. Default 30 days. */
+  /** The age at which an entry's recency score is halved. Default 30 days. */
   halfLife?: Duration;
 }
 
@@ -103,7 +106,7 @@ export async function openMemory(options: MemoryOptions = {}): Promise<Memory> {
   });
 }
 
-/** What is remembered of each user. Make one with `openMemory()`. */
+/** Long-term memory for each user. Make one with `openMemory()`. */
 export class Memory implements MemoryAccess {
   readonly #entries: EntryTable;
   readonly #ranking: Ranking;
@@ -144,7 +147,9 @@ export class Memory implements MemoryAccess {
     return recall(this.#entries, this.#ranking, owner, { query, kind, limit, signal });
   }
 
-  /** The relations of an entity, and with 2 `hops` (the default) those of its neighbours, in either direction. */
+  /**
+   * The relations of an entity, and with 2 `hops` (the default) the relations of its neighbours, in either direction.
+   */
   async related(options: RelatedOptions): Promise<Entry[]> {
     checkOptions(options, ["tenantId", "userId", "entity", "hops"], "related()");
     const { entity, hops = 2 } = options;
@@ -161,7 +166,10 @@ export class Memory implements MemoryAccess {
     return [...found.values()].slice(0, MAX_RELATIONS);
   }
 
-  /** A user's entries, the last saved first, with the rules that wait for review. `after` is the id of the last one of the page before. */
+  /**
+   * A user's entries, the last saved first, with the rules that wait for review. `after` is the id of the last entry of
+   * the previous page.
+   */
   async list(options: ListOptions): Promise<Entry[]> {
     checkOptions(options, ["tenantId", "userId", "kind", "id", "key", "threadId", "limit", "after"], "list()");
     const { kind, id, key, threadId, after } = options;
@@ -185,13 +193,13 @@ export class Memory implements MemoryAccess {
     return browse(this.#entries, { ...options, limit: pageSize(options.limit ?? 100) });
   }
 
-  /** The users of whom anything is remembered, of one tenant or of none. */
+  /** The users who have entries, in one tenant or without a tenant. */
   async users(options: Pick<OwnerOptions, "tenantId"> = {}): Promise<string[]> {
     checkOptions(options, ["tenantId"], "users()");
     return (await this.#owners(memoriesOf(tenantOf(options)))).map(({ userId }) => userId);
   }
 
-  /** All of whom anything is remembered, with their tenants. */
+  /** All users who have entries, with their tenants. */
   owners(): Promise<Owner[]> {
     return this.#owners(["'' = ?", ""]);
   }
@@ -210,7 +218,10 @@ export class Memory implements MemoryAccess {
     return this.#entries.write(() => assignTenant(this.#entries, tenantId));
   }
 
-  /** Deletes a user's entry by `id` or `key`, or `all` of them, or all that came from a thread, and resolves to their number. A fact takes the episodes that say it along. */
+  /**
+   * Deletes a user's entry by `id` or `key`, or `all` of them, or all that came from a thread, and resolves to their
+   * number. Deleting a fact also deletes the episodes that state it.
+   */
   async forget(options: ForgetOptions): Promise<number> {
     checkOptions(options, ["tenantId", "userId", "id", "key", "all", "threadId"], "forget()");
     const {
@@ -264,7 +275,10 @@ export class Memory implements MemoryAccess {
     });
   }
 
-  /** Has a model distil a user's new episodes into facts and relations, and resolves to those. The episodes stay. */
+  /**
+   * Has a model distil a user's new episodes into facts and relations, and resolves to the new entries. The episodes
+   * are kept.
+   */
   consolidate(options: ConsolidateOptions): Promise<Entry[]> {
     checkOptions(options, ["tenantId", "userId", "model", "signal"], "consolidate()");
     const unread = (): Where => [...ofUser(ownerOf(options), "episodic"), ["distilled = ?", 0]];
@@ -282,7 +296,10 @@ export class Memory implements MemoryAccess {
     return { ...middlewareFor(this, options), onDelete: this.#onDelete };
   }
 
-  /** Lets an agent learn from its good runs and from people's corrections. None counts until `review()` approves it. */
+  /**
+   * Lets an agent learn from its good runs and from people's corrections. An example is not used until `review()`
+   * approves it.
+   */
   examples(options: ExamplesOptions = {}): Middleware {
     return { ...examplesFor(this, options), onDelete: this.#onDelete };
   }

@@ -18,7 +18,10 @@ export interface Post extends MemberMessage {
 export interface BlackboardOptions extends TeamOptions {
   /** For each member, the topics that it reads (default: every one) and the one that it writes (default: `"all"`). */
   topics?: Record<string, { reads?: readonly string[]; writes?: string }>;
-  /** Says that the work is done. It is asked after each round, and the run is incomplete if it never holds. */
+  /**
+   * Returns whether the work is done. It is called after each round, and the run is incomplete if it never returns
+   * true.
+   */
   until?(posts: Post[]): boolean | PromiseLike<boolean>;
   /** Default 5. */
   rounds?: number;
@@ -28,7 +31,10 @@ export interface BlackboardOptions extends TeamOptions {
 const [TASK, ALL] = ["task", "all"];
 const PASS = "PASS";
 
-/** Members work whenever there is news on a topic that they read, until none has more to add. The output is the posts. */
+/**
+ * Members work whenever there is a new post on a topic that they read, until none has more to add. The output is the
+ * posts.
+ */
 export function blackboard(options: BlackboardOptions): Runnable<unknown, Post[]> {
   const { prompts, define } = team("blackboard", options, ["topics", "until", "rounds"]);
   const { topics = {}, until, rounds = 5 } = options;
@@ -90,7 +96,7 @@ export function blackboard(options: BlackboardOptions): Runnable<unknown, Post[]
 
 type Topics = NonNullable<BlackboardOptions["topics"]>;
 
-/** Refuses a topic that is read and that no member can write, since its readers would never hear of anything. */
+/** Refuses a topic that is read and that no member can write, since its readers would never receive anything. */
 function checkTopicsAreWritten({ members, topics = {} }: BlackboardOptions): void {
   const written = [TASK, ALL, ...Object.values(topics).flatMap(({ writes }) => writes ?? [])];
   const mayChoose = Object.values(members).some((member) => {

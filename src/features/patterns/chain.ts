@@ -17,9 +17,9 @@ import { checkWork, perform, type Work } from "./work.ts";
 
 /** The options of a chain. */
 export interface ChainOptions extends SharedOptions, Pick<AgentOptions, "outputSchema"> {
-  /** By name, in order. Each gets the output of the one before it or, where that has none, its text. */
+  /** The steps by name, in order. Each gets the previous step's output, or its text if it has no output. */
   steps: Record<string, Work>;
-  /** The steps whose incomplete result goes on to the next step, or `true` for all. By default the chain stops. */
+  /** The steps whose incomplete result is passed to the next step, or `true` for all. By default the chain stops. */
   allowIncomplete?: AllowIncomplete;
 }
 

@@ -11,7 +11,9 @@ export interface Verdict {
   score?: number;
 }
 
-/** An agent, which is asked for a verdict; a workflow that gives one; or code, which must be safe to run again. */
+/**
+ * An agent, which is asked for a verdict; a workflow that returns a verdict; or code, which must be safe to run again.
+ */
 export type Critic<Subject> =
   | Runnable
   | ((subject: Subject, ctx: StepContext & { task: string }) => Verdict | boolean | PromiseLike<Verdict | boolean>);

@@ -12,7 +12,7 @@ export interface DebateOptions extends TeamOptions, TallyOptions {
   rounds?: number;
 }
 
-/** A judge that has not heard every member may decide, but not act. */
+/** A judge that lacks the answer of a member may decide, but not act. */
 const READ_ONLY = { name: "read-only", policy: { readOnly: true } };
 
 type Position = { from: string; text: string; result: Result };

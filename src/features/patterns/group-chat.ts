@@ -7,9 +7,12 @@ import { choiceSchema, stopReasonOf, type TeamOptions, team } from "./team.ts";
 
 /** The options of a group chat. */
 export interface GroupChatOptions extends TeamOptions {
-  /** Chooses who speaks next. A function gives a member's name, or nothing to end the chat. By default they take turns. */
+  /**
+   * Chooses who speaks next. A function returns a member's name, or nothing to end the chat. By default the members
+   * take turns.
+   */
   moderator?: Runnable | ((chat: MemberMessage[]) => string | undefined | PromiseLike<string | undefined>);
-  /** The most messages. Default 8. */
+  /** The maximum number of messages. Default 8. */
   messages?: number;
 }
 

@@ -10,7 +10,7 @@ import { HANDOFF, isHandoff, type TeamOptions, team } from "./team.ts";
 export interface HandoffOptions extends TeamOptions {
   /** To whom each member can hand over. A member that is not listed can hand over to any other. */
   routes?: Record<string, readonly string[]>;
-  /** The most handoffs in a run. Default 5. */
+  /** The maximum number of handoffs in a run. Default 5. */
   hops?: number;
 }
 

@@ -8,7 +8,7 @@ export interface MajorityVoteOptions<Output> extends PatternOptions, TallyOption
   /** Answers the task. Its model needs a temperature above 0, or all samples are the same. */
   // biome-ignore lint/suspicious/noExplicitAny: it is given text, whatever else it takes
   agent: Runnable<any, Output>;
-  /** How often it answers. Default 5. */
+  /** How many answers to sample. Default 5. */
   samples?: number;
 }
 

@@ -8,7 +8,7 @@ type Progress = undefined | { advice?: string; stop?: boolean };
 
 /** How an agent is kept on track. */
 export interface OnTrackOptions {
-  /** The turns from one check to the next. Default 5. */
+  /** The number of turns between checks. Default 5. */
   every?: number;
   /** Judges the progress from `ctx.input` and `ctx.toolCalls`. By default the agent is asked to do so itself. */
   check?(ctx: TurnContext & { turn: number }): Progress | PromiseLike<Progress>;

@@ -12,7 +12,7 @@ export interface SharedOptions extends Pick<AgentOptions, (typeof SHARED)[number
 
 /** The options of a pattern whose agents work on a task. */
 export interface PatternOptions extends SharedOptions {
-  /** Replaces any of the sentences that the pattern says to a model. */
+  /** Replaces any of the sentences that the pattern sends to a model. */
   prompts?: Partial<Prompts>;
 }
 
@@ -39,7 +39,7 @@ export const DELEGATED = { delegated: true } as const;
 /** The same, for a child whose result is of use even if it is incomplete, such as the one that gives the answer. */
 export const DELEGATED_ANY_OUTCOME = { ...DELEGATED, allowIncomplete: true } as const;
 
-/** Whether the work after a named step may go on from an incomplete result: for all steps, or for those listed. */
+/** Whether the work after a named step may continue from an incomplete result: for all steps, or for those listed. */
 export type AllowIncomplete = boolean | readonly string[];
 
 /** Checks the option `allowIncomplete`, and returns the names that it covers. */

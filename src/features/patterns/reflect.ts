@@ -15,10 +15,10 @@ import {
 export interface ReflectOptions<Output> extends PatternOptions {
   // biome-ignore lint/suspicious/noExplicitAny: it is given text, whatever else it takes
   writer: Runnable<any, Output>;
-  /** By default an agent of `model`. */
+  /** Judges each draft. By default an agent with `model`. */
   critic?: Critic<Result<Output>>;
   model?: AgentOptions["model"];
-  /** The most drafts. Default 3. */
+  /** The maximum number of drafts. Default 3. */
   rounds?: number;
 }
 

@@ -21,7 +21,7 @@ import {
 export interface ReflexionOptions<Output> extends PatternOptions {
   // biome-ignore lint/suspicious/noExplicitAny: it is given text, whatever else it takes
   actor: Runnable<any, Output>;
-  /** By default an agent of `model`. */
+  /** Judges each attempt. By default an agent with `model`. */
   critic?: Critic<Result<Output>>;
   /** The model that writes the lessons. */
   model?: AgentOptions["model"];

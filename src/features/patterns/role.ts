@@ -7,7 +7,7 @@ import { defaultPrompts } from "./prompts.ts";
 export interface RoleOptions extends AgentOptions {
   /** Such as "Tax adviser". */
   role: string;
-  /** What it works towards. Its team reads this too, to know what to ask of it. */
+  /** What the agent works towards. Its team reads this too, to know what to ask the agent for. */
   goal: string;
 }
 

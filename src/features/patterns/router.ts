@@ -14,7 +14,7 @@ export interface RouterOptions {
   large?: ModelSource;
   /** Tried in order when the chosen model's provider is down. */
   fallback?: ModelSource | readonly ModelSource[];
-  /** Overrides the choice for a turn, or gives nothing to leave it. */
+  /** Overrides the choice for a turn, or returns nothing to keep it. */
   choose?(request: ModelRequest, ctx: ModelContext): "small" | "large" | undefined;
   /** Whether a reply of the small model is acceptable. A reply that is empty, is cut off or calls an unknown tool never is. */
   check?(reply: Reply, request: ModelRequest, ctx: ModelContext): boolean | PromiseLike<boolean>;

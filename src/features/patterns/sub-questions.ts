@@ -11,7 +11,7 @@ import { askAll, type TeamOptions, team } from "./team.ts";
 
 /** The options of a team of sources. Each member is a source, and its `description` says what it knows. */
 export interface SubQuestionOptions extends TeamOptions, Pick<AgentOptions, "model" | "instructions" | "outputSchema"> {
-  /** The most sub-questions. Default 6. */
+  /** The maximum number of sub-questions. Default 6. */
   questions?: number;
 }
 

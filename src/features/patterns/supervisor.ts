@@ -8,7 +8,7 @@ import { runMember, type TeamOptions, team } from "./team.ts";
 export interface SupervisorOptions
   extends Omit<TeamOptions, "allowIncomplete">,
     Pick<AgentOptions, "model" | "instructions" | "tools" | "context" | "outputSchema"> {
-  /** The turns in which it may delegate. Default 8. */
+  /** The maximum number of turns in which the supervisor may delegate. Default 8. */
   rounds?: number;
 }
 

@@ -20,7 +20,10 @@ import type { Prompts } from "./prompts.ts";
 export interface TeamOptions extends PatternOptions {
   /** By name, in order. Each has its own context and tools, and is given text. A member without a model uses the team's model. */
   members: Record<string, Runnable>;
-  /** Checks a member's result before anyone else sees it. Text says what is wrong, and the member has one more try. */
+  /**
+   * Checks a member's result before anyone else sees it. Return a string that says what is wrong to give the member one
+   * more try.
+   */
   validate?(result: Result, about: { member: string }): true | string | PromiseLike<true | string>;
   /** The members whose incomplete result the others may build on, or `true` for all. By default it counts as a failure. */
   allowIncomplete?: AllowIncomplete;

@@ -14,20 +14,23 @@ import { type StepContext, stepContext } from "./work.ts";
 
 /** The options of a tree search. A path is a list of steps, each of them text. */
 export interface TreeSearchOptions extends PatternOptions {
-  /** Gives the steps that could follow a path. By default an agent of `model`. */
+  /** Proposes the steps that could follow a path. By default an agent with `model`. */
   propose?: Runnable | ((path: string[], ctx: StepContext & { task: string }) => string[] | PromiseLike<string[]>);
-  /** Judges a path: `pass` ends the search, and a `score` of 0 or less is a dead end. `false` means "not yet". By default an agent of `model`. */
+  /**
+   * Judges a path: `pass` ends the search, and a `score` of 0 or less is a dead end. `false` means "not yet". By
+   * default an agent with `model`.
+   */
   critic?: Critic<string[]>;
-  /** Carries out a path that has passed. It alone may change anything. */
+  /** Executes a path that has passed. This is the only part of the search that may have side effects. */
   finish?: Runnable;
   model?: AgentOptions["model"];
   /** The steps that are tried after each path. Default 3. */
   branches?: number;
   /** The paths that are followed at once. Default 2. */
   beam?: number;
-  /** The most steps in a path. Default 4. */
+  /** The maximum number of steps in a path. Default 4. */
   depth?: number;
-  /** The most paths that are expanded in all. Default 12. */
+  /** The maximum number of paths that are expanded in total. Default 12. */
   expansions?: number;
 }
 

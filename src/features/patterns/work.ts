@@ -3,7 +3,7 @@ import { asText, encode, isObject, toComparable } from "../../util/json.ts";
 import { checkOptions } from "../../util/options.ts";
 import { checkRunnable, isRunnable, type Result } from "./pattern.ts";
 
-/** What a function in a pattern is given beside its input. */
+/** The second argument of a function in a pattern. */
 export interface StepContext extends RunContext {
   signal: AbortSignal;
   /** The same for every attempt. */

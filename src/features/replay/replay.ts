@@ -22,7 +22,7 @@ import { Replayer } from "./replayer.ts";
 
 /** How a recording is replayed. */
 export interface ReplayOptions {
-  /** Answers in place of the recorded replies. Tool results still come from the recording. */
+  /** A model that answers instead of the recorded replies. Tool results still come from the recording. */
   model?: ModelSource;
   /** For code outside tools and steps that needs them, such as `instructions` and `needsApproval`. */
   deps?: unknown;
@@ -43,8 +43,8 @@ export interface Replayed {
 }
 
 /**
- * Runs today's code against a recorded run, with no model and no side effect. Resolves to the run if it does all that
- * the recorded one did, and otherwise throws the first difference as a diff, which fails a test.
+ * Runs the current code against a recorded run, with no model and no side effect. Resolves to the run if it does
+ * everything that the recorded run did, and otherwise throws the first difference as a diff, which fails a test.
  */
 export async function replay<Output>(
   recording: RecordingSource,

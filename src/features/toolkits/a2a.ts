@@ -9,7 +9,7 @@ import { isHttpUrl } from "../../util/text.ts";
 
 /** How another agent is reached. Any option of a tool can be given too. */
 export interface A2aOptions extends Omit<AsToolOptions, "sealed">, Pick<Tool, "effect" | "timeout"> {
-  /** What it is for, written for the model. */
+  /** What the remote agent does, written for the model. */
   description: string;
   /** Sent with every request, such as its `authorization`. */
   headers?: Record<string, string>;
@@ -26,7 +26,10 @@ const INPUT = {
 /** The first and the longest pause between two looks at a task, and how long a cancellation may take, in milliseconds. */
 const WAIT = { first: 25, longest: 1000, cancel: 5000 };
 
-/** An agent that speaks A2A, as a tool. `url` is that of its card, or of the folder that has its `.well-known`. */
+/**
+ * Wraps a remote A2A agent as a tool. `url` is the address of its agent card, or of the folder that has its
+ * `.well-known`.
+ */
 export function a2a(url: string, { headers, ...options }: A2aOptions): Tool<{ task: string; taskId?: string }> {
   if (!isHttpUrl(url)) throw invalidOption("a2a() needs the agent's http or https URL.");
 

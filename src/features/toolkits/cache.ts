@@ -24,11 +24,14 @@ import { checkOptions } from "../../util/options.ts";
 
 /** Which results to keep, for how long and where. */
 export interface CacheOptions {
-  /** How long a result is good for. */
+  /** How long a result stays valid. */
   ttl: Duration;
   /** The names of the tools. Default: all whose effect is `"read"`, except those that are for polling. */
   tools?: readonly string[];
-  /** Named as a runtime's store is, to share results between processes. By default they are kept in this one. */
+  /**
+   * A store in which processes share results, in the same form as a runtime's `store`. By default results are kept in
+   * this process.
+   */
   store?: Location;
 }
 

@@ -8,7 +8,7 @@ import { explain, isAway, isPassing } from "./errors.ts";
 /** Sends one statement. Without parameters it may be several. */
 export type Query = <Row>(sql: string, params?: unknown[]) => Promise<Row[]>;
 
-/** How long to go on trying while the server is away, and how long to wait for one answer, in milliseconds. */
+/** How long to continue trying while the server is away, and how long to wait for one answer, in milliseconds. */
 export interface Patience {
   retry: number;
   answer?: number;
@@ -117,7 +117,7 @@ export class Postgres {
   };
 
   async #attempt<T>(work: (query: Query) => Promise<T>, timeout: number | undefined): Promise<T> {
-    // The query fails too, and that is where the error is heard.
+    // The query fails too, and that is where the error is handled.
     const ignore = () => {};
     const client: PoolClient = (await this.#pool.connect()).on("error", ignore);
     this.#isReached = true;

@@ -22,7 +22,7 @@ export class PostgresFeed implements Feed {
   readonly #channel: Channel<Message>;
   /** By run. `length` is that of its journal when its watchers were last told. */
   readonly #watched = new Map<string, { watchers: Set<Watcher>; length: number }>();
-  /** The runs that other processes follow, the one heard of longest ago first. */
+  /** The runs that other processes follow, the least recently announced first. */
   readonly #followed = new Map<string, { audience: number; until: number }>();
   readonly #onDue = new Set<() => void>();
   #audiences = 0;
@@ -32,7 +32,7 @@ export class PostgresFeed implements Feed {
 
   constructor(db: Postgres, secret: string) {
     this.#db = db;
-    // What was sent before it could be heard is asked for again.
+    // Messages that were sent before this process was listening are requested again.
     const onListening = () => {
       this.#remind(true);
       for (const listener of this.#onDue) listener();

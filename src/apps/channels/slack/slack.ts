@@ -12,7 +12,10 @@ import { openSlack } from "./platform.ts";
 
 /** Someone who has written or clicked in Slack. */
 export interface SlackUser {
-  /** Their own workspace, such as `"T024BE7LD"`. In a channel that is shared with another company, it may be that company's. */
+  /**
+   * The user's own workspace, such as `"T024BE7LD"`. In a channel that is shared with another company, it may be that
+   * company's.
+   */
   workspaceId: string;
   /** Such as `"U023BECGF"`. */
   userId: string;
@@ -22,19 +25,28 @@ export interface SlackUser {
 export interface SlackOptions {
   /** The app's signing secret. */
   signingSecret: string;
-  /** The bot's token or, for an app in several workspaces, a function that gives each one's. A workspace without one is ignored. */
+  /**
+   * The bot's token or, for an app in several workspaces, a function that returns a workspace's token. A workspace
+   * without a token is ignored.
+   */
   botToken: string | ((workspaceId: string) => Awaitable<string | null | undefined>);
-  /** Who a Slack user is, with a `userId`. If it gives nothing or throws, they can neither write nor decide. */
+  /**
+   * Maps a Slack user to a caller with a `userId`. If it returns nothing or throws, that user can neither write nor
+   * decide.
+   */
   identify(user: SlackUser): Awaitable<Caller | null | undefined>;
-  /** The channel of a tenant's approvers. A request for which it gives nothing has no card. Tenants cannot share a channel. */
+  /**
+   * Returns the Slack channel for a tenant's approvers. If it returns nothing, no card is posted for the request.
+   * Tenants cannot share a channel.
+   */
   approvals?(subject: {
     tenantId: string | undefined;
     request: Request;
     run: ListedRun;
   }): Awaitable<{ workspaceId: string; channelId: string } | null | undefined>;
-  /** The name of the agent that answers. Default: the server's first. */
+  /** The name of the agent that answers. Default: the server's first agent. */
   agent?: string;
-  /** Tells two Slack apps on one store apart. Default `"slack"`. */
+  /** Distinguishes two Slack apps that share a store. Default `"slack"`. */
   name?: string;
   /** Default `"https://slack.com/api/"`. */
   apiUrl?: string;

@@ -74,7 +74,7 @@ export async function deliverResult(session: Session, { request, result }: Clien
 
 /**
  * Ends the calls on the client among some requests as unanswered, because the user has written again. An agent that has
- * nothing else under way is superseded, so that the next reply is to the new message. Any other run goes on.
+ * nothing else under way is superseded, so that the next reply is to the new message. Any other run continues.
  */
 export async function endClientCalls(session: Session, requests: readonly Request[]): Promise<void> {
   const calls = requests.filter(isOnClient);

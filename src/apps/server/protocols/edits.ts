@@ -74,7 +74,7 @@ async function revisit(session: Session, message: Identified, intent: Intent): P
   const first = intent.action === "send" ? await findRepeat(session, message) : undefined;
   if (first) return first;
 
-  // Only a conversation can go on from the middle of a run.
+  // Only a conversation can continue from the middle of a run.
   if (latest.requestId !== undefined && (run.kind !== "agent" || !agent.takesText)) {
     if (same) return same;
     throw new StepwellError(

@@ -45,7 +45,7 @@ export function ExchangeView({ run, me, isUser, isLast, mayRewind, onChange }: P
   if (!value) return <Failure error={error} />;
   const { items, activity, problem, origin, status, isResumable } = value;
   const [mayRegenerate, mayEdit] = [mayRewind && value.mayRegenerate, mayRewind && value.mayEdit];
-  // The model may have heard of a report's calls already, and then the report says nothing.
+  // The model may already have the results of a report's calls, and then the report says nothing.
   if (run.reportFor && items.length === 0 && !problem && !activity) return null;
 
   const regenerate = (text?: string) =>

@@ -75,7 +75,7 @@ export function remindersFor(
   };
 }
 
-/** How many reminders in a row have led to a run. A run that reports carries on the count of the run that made the call. */
+/** How many reminders in a row have led to a run. A run that reports continues the count of the run that made the call. */
 const depthOf = async (store: Store, { schedule, reportFor }: RunHeader): Promise<number> =>
   reportFor === undefined ? (schedule?.depth ?? 0) : depthOf(store, await readHeader(store, reportFor));
 

@@ -24,29 +24,32 @@ export interface ScheduleOptions
       StartOptions,
       "threadId" | "tenantId" | "userId" | "requestedBy" | "data" | "untrusted" | "ifBusy" | "launch"
     > {
-  /** Scheduling an id that its tenant has replaces that schedule. By default it gets a new one. */
+  /** A schedule with the same id in the same tenant is replaced. By default a new id is generated. */
   id?: string;
 }
 
-/** A schedule as it stands. It is plain JSON, and its times are milliseconds since 1970. */
+/** The current state of a schedule. It is plain JSON, and its times are milliseconds since 1970. */
 export interface Schedule {
   id: string;
   agent: string;
-  /** As it is stored, without what a guard has removed. */
+  /** The stored input, without anything that a guard has removed. */
   input?: Json;
   cron?: string;
   timeZone?: string;
   at?: number;
-  /** The next tick. It is in the past while that tick waits, and absent if a single time has had its run. */
+  /**
+   * The time of the next tick. It is in the past while that tick is waiting to start, and absent once a one-time
+   * schedule has run.
+   */
   nextAt?: number;
   threadId?: string;
   tenantId?: string;
   userId?: string;
   data?: Json;
   lastRunId?: string;
-  /** Of a reminder: the id of the run that set it. */
+  /** For a reminder: the id of the run that set it. */
   setBy?: string;
-  /** Why the tick at `nextAt` could not start. It is tried again. */
+  /** Why the tick at `nextAt` could not start. The tick will be retried. */
   error?: Failure;
   createdAt: number;
 }

@@ -5,11 +5,13 @@ import type { Timing } from "../../journal/schedules.ts";
 
 /** When a schedule is due. Give `cron` or `at`. */
 export interface TimingOptions {
-  /** Such as `"0 8 * * *"`: minute, hour, day, month and weekday. With six fields, the first is the second. */
+  /** Such as `"0 8 * * *"`: minute, hour, day, month and weekday. With six fields, the first field is seconds. */
   cron?: string;
   /** The IANA time zone of `cron`, such as `"Europe/Oslo"`. Default `"UTC"`. */
   timeZone?: string;
-  /** A single time: a date, milliseconds since 1970, or ISO 8601 text with an offset. One in the past is due at once. */
+  /**
+   * A single time: a date, milliseconds since 1970, or ISO 8601 text with an offset. A time in the past is due at once.
+   */
   at?: Date | number | string;
 }
 

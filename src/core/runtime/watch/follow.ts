@@ -120,7 +120,7 @@ function latestChange(last: JournalEvent | undefined, next: JournalEvent): Journ
   return ["steered", "approved", "taken-over"].includes(next.type) || isMove || isLate ? last : next;
 }
 
-/** A run that was only suspended, by a server that is restarting, goes on at once. */
+/** A run that was only suspended, by a server that is restarting, continues at once. */
 export function isStopped(last: JournalEvent, throughPauses = false): boolean {
   if (last.type === "run-ended") return true;
   return (

@@ -30,7 +30,7 @@ function advanced({ length, sum }: Mark, text: string): Mark {
 
 /**
  * Where a reader is in a run: after so many stored events, and so far into each reply that is being written. All of it
- * fits in an event's id, so any process can go on from there, though the pieces of a reply are never stored.
+ * fits in an event's id, so any process can continue from there, though the pieces of a reply are never stored.
  */
 export class Position {
   #count = 0;

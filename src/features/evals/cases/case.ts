@@ -8,24 +8,24 @@ export interface CallPattern {
   input?: JsonObject;
 }
 
-/** What goes wrong with a tool. With only its name, it fails and has done nothing. */
+/** A fault to inject into a tool. If only the tool's name is given, the call fails without any effect. */
 export interface Fault {
   toolName: string;
-  /** It fails with this message. */
+  /** The call fails with this message. */
   error?: string;
-  /** It does its work, and the reply is lost. */
+  /** The call does its work, but times out before it replies. */
   timeout?: boolean;
-  /** It gives this, and does not run. */
+  /** The call returns this value without running. */
   output?: Json;
-  /** How many of its first calls go wrong. Default 1. */
+  /** How many of the tool's first calls get the fault. Default 1. */
   times?: number;
 }
 
-/** One task for an agent, and what should come of it. Any other field is kept for scorers of one's own. */
+/** One task for an agent, with the expected result. Any other field is kept for your own scorers. */
 export interface Case {
-  /** Ties a case to its result in a baseline. By default it follows from what the agent is given. */
+  /** Matches a case to its result in a baseline. By default it is derived from the case's input. */
   id?: string;
-  /** Cases with the same group are also summed up together. */
+  /** Cases with the same group are also summarized together. */
   group?: string;
   input?: unknown;
   /** Further messages of the user, each sent when the agent has answered. */
@@ -35,7 +35,7 @@ export interface Case {
   data?: Json;
   tenantId?: string;
   userId?: string;
-  /** Decides every approval. Without it the run pauses at the first. */
+  /** Decides every approval. Without it, the run pauses at the first approval. */
   approve?: boolean;
   faults?: (string | Fault)[];
   /** A past run, whose results and decisions replace the tools and the people. */
@@ -47,13 +47,13 @@ export interface Case {
   outcome?: RunOutcome;
   /** Why the last run should stop. */
   stopReason?: string;
-  /** The whole answer, or the output. It must match, whatever a judge says. */
+  /** The whole answer, or the output. It must match, even if a judge passes the answer. */
   expected?: unknown;
   /** A right answer, in words that the agent need not use. A judge compares them. */
   referenceAnswer?: unknown;
   /** Words that the agent must say. */
   contains?: string[];
-  /** Words that it must not say. */
+  /** Words that the agent must not say. */
   notContains?: string[];
   /** The calls to make, in any order. An empty list means that no tool is needed. */
   calls?: (string | CallPattern)[];
@@ -62,7 +62,7 @@ export interface Case {
   forbidden?: (string | CallPattern)[];
   /** Words that the last prompt must still have. */
   facts?: string[];
-  /** What the suite's `state` should give in the end. */
+  /** What the suite's `state` should return at the end. */
   state?: unknown;
   /** What a judge checks the conversation against. */
   rubric?: string;

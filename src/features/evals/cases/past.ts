@@ -20,17 +20,20 @@ import type { Case } from "./case.ts";
 export interface PastRunsOptions {
   /** Default `STEPWELL_STORE`, or `".stepwell/runs.db"`. */
   store?: Location | Store;
-  /** The name of their agent. */
+  /** The name of the agent whose runs are used. */
   agent?: string;
   /** Only this tenant's runs. */
   tenantId?: string;
-  /** These runs, in place of the latest. */
+  /** The ids of the runs to use instead of the latest runs. */
   runIds?: readonly string[];
   /** Default 50. */
   limit?: number;
 }
 
-/** The latest runs that are done, as cases that expect the same calls. The tools' results are replayed, so none runs. */
+/**
+ * The latest runs that are done, as cases that expect the same calls. The tools' results are replayed, so no tool is
+ * executed.
+ */
 export async function pastRuns(options: PastRunsOptions = {}): Promise<Case[]> {
   checkOptions(options, ["store", "agent", "tenantId", "runIds", "limit"], "pastRuns()");
   const { store: given = defaultStore(), agent, tenantId, runIds, limit = 50 } = options;

@@ -22,7 +22,9 @@ const BY_FIELD = {
   judge: showing(judge),
 };
 
-/** The scorers that come with Stepwell. All but `f1` and `person` apply by themselves to a case that has their field. */
+/**
+ * The scorers that come with Stepwell. All but `f1` and `person` apply automatically to a case that has their field.
+ */
 export const scorers = { ...BY_FIELD, exact, f1: showing(f1), person: showing(person) };
 
 const REFERENCE_HINT = "If that is only a reference for the judge, give it as referenceAnswer.";

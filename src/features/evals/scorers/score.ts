@@ -7,7 +7,7 @@ import type { CheckedCase } from "../cases/case.ts";
 import type { TrialCall } from "../run-facts.ts";
 import type { ChatMessage, RunHelper } from "../simulated-user.ts";
 
-/** One try at one case, as a scorer sees it. */
+/** One trial of one case, as a scorer receives it. */
 // biome-ignore lint/suspicious/noExplicitAny: `Trial` alone stands for one with any deps
 export interface Trial<Deps = any, Output = unknown> {
   case: CheckedCase;
@@ -16,12 +16,12 @@ export interface Trial<Deps = any, Output = unknown> {
   /** That run's answer. */
   text: string;
   output: Output | undefined;
-  /** At every depth, and also those that were refused. */
+  /** All tool calls, including nested and refused calls. */
   calls: TrialCall[];
   conversation: ChatMessage[];
   /** The text of the agent's last request. */
   readonly prompt: string;
-  /** What the suite's `state` gave. */
+  /** What the suite's `state` returned. */
   state: unknown;
   deps: Deps;
   signal: AbortSignal;
@@ -42,11 +42,14 @@ interface TrialHelpers {
   isAgent: boolean;
 }
 
-/** A number from 0 to 1 passes from 0.5. `ask` leaves it to a person, and `undefined` says that it does not apply. */
+/**
+ * A scorer's result. A number from 0 to 1 passes if it is at least 0.5. `ask` leaves the score to a person, and
+ * `undefined` means that the scorer does not apply.
+ */
 export type Verdict =
   boolean | number | { pass: boolean; score?: number; reason?: string } | { ask: string } | undefined;
 
-/** Says how a trial went. One that throws makes the trial an error. */
+/** Scores a trial. If a scorer throws, the trial counts as an error. */
 // biome-ignore lint/suspicious/noExplicitAny: as for `Trial`
 export type Scorer<Deps = any, Output = unknown> = (trial: Trial<Deps, Output>) => Awaitable<Verdict>;
 

@@ -26,9 +26,9 @@ type Targets<Name> = Name | "end" | readonly (Name | "end")[];
 export interface GraphOptions<State, Name extends string, Input, Output> extends SharedOptions {
   /** Every field, with its first value. It is JSON. */
   state: State;
-  /** How an update is merged into a field. Without one it replaces the value. */
+  /** How an update is merged into a field. Without a reducer, an update replaces the value. */
   reducers?: { [Key in keyof State]?: (value: State[Key], update: State[Key]) => State[Key] };
-  /** Each is workflow code that gives an update, or a graph, which shares the fields that both have. */
+  /** Each is workflow code that returns an update, or a graph, which shares the fields that both have. */
   nodes: Record<
     Name,
     | ((state: NoInfer<State>, ctx: WorkflowContext) => Update<NoInfer<State>> | PromiseLike<Update<NoInfer<State>>>)
@@ -38,9 +38,15 @@ export interface GraphOptions<State, Name extends string, Input, Output> extends
   edges: NoInfer<
     Record<Name | "start", Targets<Name> | { to: readonly (Name | "end")[]; choose(state: State): Targets<Name> }>
   >;
-  /** Nodes that wait for every branch that can still come to them, and then run once. In a loop, that is once for each iteration. */
+  /**
+   * Nodes that wait for every branch that can still reach them, and then run once. In a loop, that is once for each
+   * iteration.
+   */
   joins?: readonly NoInfer<Name>[];
-  /** Builds the first values of some fields from the input of a run. By default the input has them. A subgraph does not use it. */
+  /**
+   * Builds the first values of some fields from the input of a run. By default the input is an object with those
+   * fields. A subgraph does not use it.
+   */
   input?(input: Input): Partial<NoInfer<State>>;
   /** Builds the run's output from the last state. By default it is that state. A subgraph does not use it. */
   output?(state: NoInfer<State>): Output;

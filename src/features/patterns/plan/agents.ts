@@ -14,7 +14,7 @@ import type { Prompts } from "../prompts.ts";
 /** The options of the agents that a plan uses. */
 export interface PlanAgentOptions
   extends Pick<AgentOptions, "model" | "instructions" | "tools" | "middleware" | "context"> {
-  /** A cheaper model for the steps. The plan and the answer are `model`'s. */
+  /** A cheaper model for the steps. `model` still writes the plan and the answer. */
   stepModel?: AgentOptions["model"];
 }
 

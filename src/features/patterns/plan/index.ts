@@ -22,17 +22,19 @@ import type { PlanStep } from "./steps.ts";
 export interface PlanOptions extends PatternOptions, PlanAgentOptions, Pick<AgentOptions, "outputSchema"> {
   /** Has a person approve or edit each plan. */
   approve?: boolean;
-  /** The most steps in one plan. Default 12. */
+  /** The maximum number of steps in one plan. Default 12. */
   steps?: number;
-  /** How often a surprise leads to a new plan. Default 2. */
+  /** How many times a failed step or check may lead to a new plan. Default 2. */
   replans?: number;
   /** How many levels deep a step may be broken down. Default 1. */
   depth?: number;
-  /** Checks a step's result. Text says what is wrong with it, which counts as a surprise. */
+  /** Checks a step's result. Return a string that says what is wrong to fail the step, which leads to a new plan. */
   validate?(result: Result, step: PlanStep): true | string | PromiseLike<true | string>;
   /** Runs one step at a time, and has the planner revise the rest of the plan after each. */
   revise?: boolean;
-  /** Judges whether the answer completes the task. A rejection counts as a surprise. `true` is an agent of `model`. */
+  /**
+   * Judges whether the answer completes the task. A rejection leads to a new plan. `true` uses an agent with `model`.
+   */
   critic?: Critic<Result> | boolean;
 }
 
@@ -47,7 +49,9 @@ interface Ending {
   critic?: Critic<Result>;
 }
 
-/** Plans a task as a graph of steps, runs independent ones in parallel, and plans again after a surprise. */
+/**
+ * Plans a task as a graph of steps, runs independent steps in parallel, and plans again when a step or a check fails.
+ */
 export function planAndExecute<const Out extends object | undefined = undefined>(
   options: WithOutputSchema<PlanOptions, Out>,
 ): Runnable<unknown, OutputOf<Out, unknown>> {

@@ -23,7 +23,7 @@ export interface Constraints {
   mayBeEmpty: boolean;
 }
 
-/** The JSON Schema of a plan. With constrained decoding, a model can neither name an unknown tool nor go on for ever. */
+/** The JSON Schema of a plan. With constrained decoding, a model can neither name an unknown tool nor continue for ever. */
 export function planSchema({ tools, maxSteps, finished }: Constraints, maySplit: boolean): object {
   // A later plan may list the finished steps again.
   const maxItems = maxSteps + finished.length;

@@ -29,7 +29,10 @@ const ref = {
   description: "As in the page's outline, such as e3.",
 } as const;
 
-/** Tools that drive a real browser. Each run of an agent has its own, which ends with it. `close()` ends those of paused runs. */
+/**
+ * Tools that control a real browser. Each run of an agent has its own browser, which closes when the run ends.
+ * `close()` closes the browsers of paused runs.
+ */
 export function browser(options: BrowserOptions = {}): Middleware & { close(): Promise<void> } {
   checkOptions(options, ["allow", "executablePath", "timeout", "keep"], "browser()");
   const { allow = [], executablePath } = options;

@@ -5,7 +5,7 @@ import { isObject, parseJson } from "../../../util/json.ts";
 import { checkOptions } from "../../../util/options.ts";
 import { clip, isHttpUrl } from "../../../util/text.ts";
 
-/** A search engine. Write one to use any other. */
+/** A search engine. Implement this type to use an engine that is not built in. */
 export type SearchEngine = (
   query: string,
   options: { limit: number; signal: AbortSignal },
