@@ -69,7 +69,7 @@ test.each([
   ["rows.csv", Buffer.from("word\ncaf\xe9\n", "latin1"), [], /not UTF-8/],
   ["rows.csv", "word\n", [], /no records below its header/],
   ["rows.csv", "word\na\n", ["--out", "rows.csv"], /would replace rows.csv/],
-  ["rows.jsonl", '{"word": 1}\n{word}\n', [], /Line 2 is not JSON/],
+  ["rows.jsonl", '{"word": 1}\n{word}\n', [], /Line 2 is not usable JSON/],
   ["rows.jsonl", '{"word": 1.23456789e+19}', [], /1\.23456789e\+19 may have lost digits/],
 ])("bad input is refused before any work: %#", async (file, content, more, message) => {
   const { stepwell, read } = project({ "agent.ts": echo, [file]: content });

@@ -124,7 +124,7 @@ test("check lists the runs that a rename would strand, and what has changed", as
   write("agent.ts", desk(undefined, "repay"));
   const { status, stdout } = await stepwell("check", "agent.ts");
   expect(stdout).toMatch(
-    new RegExp(`refund is gone.*repay is new.*fixed tokens.*✗ The tool "refund" is gone.*${id}`, "s"),
+    new RegExp(`refund is gone.*repay is new.*fixed tokens.*✗ The tool "refund" no longer exists.*${id}`, "s"),
   );
   expect([status, read("log.txt")]).toEqual([1, before]);
 });

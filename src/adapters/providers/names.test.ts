@@ -158,7 +158,7 @@ test.each([
   ["small", { baseUrl: "http://me:secret@box.test/v1" }, /^(?!.*secret).*apiKey/],
   ["openai/gpt-6-luna", { baseURL: "http://box.test/v1" }, /Did you mean "baseUrl"\?/],
   ["openai/gpt-6-luna", { outputMode: "json" }, /native, tool, separate/],
-  ["openai/gpt-6-luna", { retries: -1 }, /whole number from 0/],
+  ["openai/gpt-6-luna", { retries: -1 }, /whole number of at least 0/],
   ["openai/gpt-6-luna", { timeout: "soon" }, /such as "30s"/],
   ["openai/gpt-6-luna", { price: { input: 1 } }, /A price must be/],
   [scriptedModel([]), { baseUrl: "http://box.test/v1" }, /given by name/],

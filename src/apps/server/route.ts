@@ -77,7 +77,7 @@ export async function readJson(request: Request, max: number): Promise<unknown> 
   try {
     return toJson(parseLossless(new TextDecoder("utf-8", { fatal: true }).decode(body)));
   } catch (error) {
-    throw new StepwellError("invalid_body", `The request body is not valid JSON: ${clip(messageOf(error), 200)}`);
+    throw new StepwellError("invalid_body", `The request body cannot be read as JSON: ${clip(messageOf(error), 200)}`);
   }
 }
 

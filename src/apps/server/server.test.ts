@@ -237,7 +237,7 @@ describe("bad input", () => {
   ];
 
   test.each([
-    ["/v1/runs", "{", 400, /not JSON/],
+    ["/v1/runs", "{", 400, /cannot be read as JSON/],
     ["/v1/runs", nested, 400, /deep|nest/],
     ["/v1/runs", JSON.stringify({ input: "x".repeat(2 ** 21) }), 413, /1048576 bytes/],
     ["/v1/runs", "[]", 400, /expected object/],

@@ -64,7 +64,7 @@ test.each([
   [
     "a reference that leads nowhere",
     { inputSchema: { type: "object", properties: { a: { $ref: "#/$defs/gone" } } } },
-    /leads nowhere/,
+    /cannot be resolved/,
   ],
   [
     "a broken pattern",

@@ -59,8 +59,8 @@ test.each([
 test.each([
   [({ tenantId }) => [{ key: tenantId, usd: 5, per: "day" }], "has no tenant"],
   [() => undefined, "Return []"],
-  [() => [{ key: "k", usd: Number.NaN, per: "day" }], "number from 0"],
-  [() => [{ key: "k", usd: "5", per: "day" }], "number from 0"],
+  [() => [{ key: "k", usd: Number.NaN, per: "day" }], "number of at least 0"],
+  [() => [{ key: "k", usd: "5", per: "day" }], "number of at least 0"],
   [() => [{ key: "k", usd: 5, per: "week" }], '"day" or "month"'],
   [() => [{ key: "k", usd: 5, per: "day", timeZone: "Mars" }], "Europe/Oslo"],
   [() => [{ key: "k", usd: 5, per: "day", timezone: "UTC" }], 'Did you mean "timeZone"'],

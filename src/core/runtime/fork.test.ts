@@ -145,7 +145,7 @@ describe("what can be changed", () => {
   });
 
   test.each([
-    [{ turn: 9 }, /no turn "turn\/9". It has turn\/1, turn\/2, turn\/3/],
+    [{ turn: 9 }, /no turn "turn\/9". Its turns are turn\/1, turn\/2, turn\/3/],
     [{ results: { lookup: 1 } }, /no result of a call "lookup"/],
     [{ turn: 3, results: { look: 1 } }, /turn before turn\/3 has no call "look"/],
     [{ liveWrites: "no" }, /true or false/],

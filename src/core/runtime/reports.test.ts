@@ -333,7 +333,7 @@ test("a pending call waits for a tool that a deploy has removed, and runs under 
   await runtime.decide(request.id, { approve: true });
   await (await boot({ agents: [desk({})] })).recover();
   const [blocked] = await runtime.inbox();
-  expect(blocked).toMatchObject({ kind: "blocked", question: expect.stringContaining('"job" is gone') });
+  expect(blocked).toMatchObject({ kind: "blocked", question: expect.stringContaining('"job" no longer exists') });
   const task = held({ aliases: ["job"] });
   expect((await (await boot({ agents: [desk({ task })] })).resume(request.runId)).text).toBe("has: result");
   expect(task.inputs).toHaveLength(1);

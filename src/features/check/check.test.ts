@@ -44,7 +44,7 @@ describe("open runs", () => {
     ["an agent with an alias", { name: "shop", aliases: ["desk"] }, undefined],
     ["a tool with an alias", { tools: { repay: refund({ aliases: ["refund"] }) } }, undefined],
     ["a renamed agent", { name: "desks" }, ["error", /no agent "desk". Did you mean "desks"/]],
-    ["a renamed tool", { tools: { repay: refund() } }, ["error", /"refund" is gone/]],
+    ["a renamed tool", { tools: { repay: refund() } }, ["error", /"refund" no longer exists/]],
     [
       "a wider schema",
       { tools: { refund: refund({ inputSchema: schema(["number", "string"]) }) } },

@@ -223,7 +223,7 @@ test("consolidation distils new episodes into facts, and undoes no later correct
     new Error("Down"),
     JSON.stringify({ facts, relations: [{ from: "Acme", relation: "is in", to: "Oslo" }] }),
   ]);
-  await expect(memory.consolidate({ userId, model })).rejects.toThrow(/not distilled.*Down/);
+  await expect(memory.consolidate({ userId, model })).rejects.toThrow(/not consolidated.*Down/);
   expect(await textsOf(memory.consolidate({ userId, model }))).toEqual(["Acme", "Acme is in Oslo"]);
   expect([
     await memory.consolidate({ userId, model }),

@@ -68,5 +68,5 @@ test("a long id keeps its digits, and a number that may have lost some is quoted
     { id: "1000000000000000000", mass: 5.97e24 },
   ]);
   for (const id of ["8123456789012345677.0", "8.12345679e+18", "1e999"])
-    await expect(read("a.jsonl", `{"id":1}\n{"id":${id}}`)).rejects.toThrow(`Line 2 cannot be read as JSON: ${id} `);
+    await expect(read("a.jsonl", `{"id":1}\n{"id":${id}}`)).rejects.toThrow(`Line 2 is not usable JSON: ${id} `);
 });

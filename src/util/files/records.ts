@@ -92,6 +92,6 @@ function parseExactly(text: string, what: string): Json {
     const quoted = quoteNumbers(text, isQuoted);
     return toJson(quoted === text ? value : JSON.parse(quoted)) as Json;
   } catch (error) {
-    throw new Error(`${what} cannot be read as JSON: ${messageOf(error)}`);
+    throw new Error(`${what} is not usable JSON: ${messageOf(error)}`);
   }
 }

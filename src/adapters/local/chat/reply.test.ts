@@ -201,7 +201,7 @@ describe("a reply", () => {
     );
     expect(forced.calls).toEqual(["get_order {}"]);
     expect((await reply({ prompt: ask, toolChoice: { type: "none" } }, {}, answer('"No."'))).text).toBe("No.");
-    expect(() => readRequest({ prompt: ask, toolChoice: { type: "required" } })).toThrow("not offered");
+    expect(() => readRequest({ prompt: ask, toolChoice: { type: "required" } })).toThrow("not in the request");
   });
 });
 

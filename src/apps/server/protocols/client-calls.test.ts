@@ -91,7 +91,7 @@ describe("with useChat", () => {
     ["an output", OSLO, /^Oslo$/],
     ["an error", { state: "output-error", errorText: "No GPS." }, /failed in the user's app: No GPS/],
     ["an output that does not fit", { output: { city: 5 } }, /does not fit/],
-    ["too large an output", { output: { city: "x".repeat(300_000) } }, /may have 262144 bytes/],
+    ["too large an output", { output: { city: "x".repeat(300_000) } }, /may have at most 262144 bytes/],
     [
       "a file's address",
       { output: { type: "file", url: "https://files.invalid/a", mediaType: "image/png" } },

@@ -77,7 +77,7 @@ test("a branch that was taken is kept after a deploy, and a removed node pauses 
   await deploy({ nodes: nodesOf("b"), edges: { start: "b", b: "end" } });
   expect(await runtime.resume(paused.id)).toMatchObject({
     requests: paused.requests,
-    error: { message: /"wait" is gone/ },
+    error: { message: /"wait" no longer exists/ },
   });
   await deploy({ nodes: { ...nodesOf("b"), wait }, edges: { start: "b", b: "wait", wait: "end" } });
   expect((await settle(runtime, paused, { answer: "hi" })).output.log).toEqual(["a", "hi"]);
@@ -115,7 +115,7 @@ test("removing a finished node whose edges are still needed pauses the run too",
   const runtime = await open();
   const paused = await runtime.run(make("pay"), {});
   await runtime.run(make("charge"), {});
-  expect((await settle(runtime, paused, { answer: "yes" })).error.message).toMatch(/"pay" is gone/);
+  expect((await settle(runtime, paused, { answer: "yes" })).error.message).toMatch(/"pay" no longer exists/);
   await runtime.run(make("pay"), {});
   expect((await runtime.resume(paused.id)).output.log).toEqual(["pay", "ship"]);
 });
