@@ -188,6 +188,12 @@ test("a run keeps the members that it began with", async () => {
   expect([run.text, run.stopReason]).toEqual(["two", undefined]);
 });
 
+test("a supervisor refuses allowIncomplete in its own name", () => {
+  expect(() => supervisor({ members: { a: member("A") }, allowIncomplete: true })).toThrow(
+    'There is no option "allowIncomplete" for supervisor()',
+  );
+});
+
 test("a dollar cap on a member with no price is refused before the run", async () => {
   await expect(pipeline({ members: { a: member("one") }, limits: { usd: 1 } }).run("Go.")).rejects.toThrow(
     /price .* is unknown/,

@@ -43,7 +43,9 @@ export interface Team {
 
 /** Checks a team's options. Returns its prompts, its members, and `define`, which turns a function into the team's workflow. */
 export function team(kind: string, options: TeamOptions & Pick<AgentOptions, "model">, own: readonly string[]) {
-  const { prompts, define } = pattern(kind, options, [...own, "members", "validate", "allowIncomplete"]);
+  // A supervisor's model decides what to do about an incomplete result.
+  const shared = kind === "supervisor" ? ["members", "validate"] : ["members", "validate", "allowIncomplete"];
+  const { prompts, define } = pattern(kind, options, [...own, ...shared]);
   const given = isObject(options.members) ? options.members : {};
   const members = new Map(Object.entries(adopting(given, options.model ? model(options.model) : undefined)));
   if (members.size === 0) throw invalidOption(`Give ${kind}() its members by name, as in members: { writer, editor }.`);
