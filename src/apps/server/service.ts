@@ -103,7 +103,7 @@ export class Service {
   }
 
   /** Throws if there is no room for a run. A tenant gets no more new runs than are left for the others. */
-  admitRun(tenantId: string | undefined, key?: unknown): void {
+  #admitRun(tenantId: string | undefined, key: unknown): void {
     const { capacity } = this.parts;
     if (this.isDraining) throw closing();
     if (this.#executing.size >= capacity.runs && !this.#executing.has(key))
@@ -129,7 +129,7 @@ export class Service {
   ): Promise<string> {
     const { hub, onError } = this.parts;
     const key = known ?? Symbol();
-    this.admitRun(tenantId, key);
+    this.#admitRun(tenantId, key);
     this.#byTenant.set(tenantId, (this.#byTenant.get(tenantId) ?? 0) + 1);
     const leave = () => {
       const left = Number(this.#byTenant.get(tenantId)) - 1;

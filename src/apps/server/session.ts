@@ -26,12 +26,14 @@ import type { Reading, Service } from "./service.ts";
 /** A run in a list. It has an `origin` if its thread is a fork or the trial of an eval. */
 export type RunItem = ListedRun & { origin?: StoredThread["origin"]; displayStatus: DisplayStatus };
 
-type Start = Pick<RunOptions, "threadId" | "userId" | "key" | "data" | "ifBusy" | "untrusted"> & {
+/** What a client may say of a new run. */
+export type Start = Pick<RunOptions, "threadId" | "userId" | "key" | "data" | "ifBusy" | "untrusted"> & {
   agent?: string;
   input?: unknown;
 };
 
-interface StartOptions {
+/** What the server itself adds to a start. */
+export interface StartOptions {
   /** Whether the input comes from the journal, and not from a client. */
   isStored?: boolean;
   /** Is called once the server has room for the run, so that a refusal changes nothing. */

@@ -9,7 +9,7 @@ import { agent } from "../../../index.ts";
 import { Service } from "../service.ts";
 
 /** A server whose model numbers its replies, and repeats all that the user has said. `resend` posts the chat's last request again. */
-async function setUp(options = {}) {
+async function setUp(options = {}, serverOptions = {}) {
   const pay = spy();
   const model = scriptedModel(async (request) => {
     const [said, n] = [userTexts(request), model.requests.length];
@@ -23,6 +23,7 @@ async function setUp(options = {}) {
   const served = await serve({
     agents: [agent({ name: "desk", model, tools: { pay, askUser }, ...options })],
     authenticate: (request) => ({ userId: request.headers.get("authorization").slice(7), approves: "own" }),
+    ...serverOptions,
   });
   const headers = { authorization: "Bearer ann" };
   let last;
@@ -108,6 +109,24 @@ test("after a broken connection, regenerate gets the reply that was missed", asy
   expect(reply(chat)).toBe("2: A");
   await chat.regenerate();
   expect(reply(chat)).toBe("3: A");
+});
+
+test("a reply that is regenerated holds its place in the server's capacity while the thread is rewound", async () => {
+  const { chat, server, as, control } = await setUp({}, { capacity: { runs: 1 } });
+  await chat.sendMessage({ text: "A" });
+  const rewind = server.runtime.rewind.bind(server.runtime);
+  let rival: unknown;
+  vi.spyOn(server.runtime, "rewind").mockImplementation(async (...args) => {
+    await rewind(...args);
+    control.held = gate();
+    rival = await as("bob")
+      .run("desk", "B")
+      .catch((error) => error);
+    control.held.release();
+  });
+  await chat.regenerate();
+  expect(rival).toMatchObject({ code: "too_many_runs" });
+  expect(reply(chat)).toBe("2: A");
 });
 
 test("the history's ids serve too", async () => {

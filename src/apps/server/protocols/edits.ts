@@ -11,10 +11,11 @@ import type { Runnable } from "../../../index.ts";
 import { StepwellError } from "../../../util/errors.ts";
 import { hash } from "../../../util/hash.ts";
 import { asText } from "../../../util/json.ts";
-import { acceptInput, textIn } from "../input.ts";
-import { requireNoOperatorMessage } from "../rewind.ts";
+import { textIn } from "../input.ts";
+import { rewindAndStart } from "../rewind.ts";
 import type { Session } from "../session.ts";
-import { type Exchange, findRepeat, submitMessage } from "./chat.ts";
+import { type Exchange, findRepeat, openRequests, submitMessage } from "./chat.ts";
+import { endClientCalls } from "./client-calls.ts";
 import { type ChatMessage, inputOf, isInputOf, readWithoutFiles, versionKey } from "./repeats.ts";
 import { inputId, runIdOf, withoutContext } from "./run-messages.ts";
 
@@ -82,19 +83,17 @@ async function revisit(session: Session, message: Identified, intent: Intent): P
       "This answer cannot be changed. Edit the message that led to its question.",
     );
   }
-  // Whatever is refused is refused before anything is dropped.
-  acceptInput(agent, inputOf(agent, message));
   const earlier = latest.requestId === undefined ? [] : await beforeAnswer(session, run.id, latest.requestId);
+  const prepare = async () => {
+    const { tenantId, userId } = run;
+    if (earlier.length > 0)
+      await session.service.parts.runtime.seed(threadId, earlier, { tenantId, userId, key: nextKey });
+    await endClientCalls(session, await openRequests(session, threadId));
+  };
   // With the keys, a copy of this request that is in flight too does not drop the run that this one starts.
   const rewind = { before: run.id, key: rewindKey(intent) ?? nextKey };
-  const { store } = session;
-  const { runtime } = session.service.parts;
-  await requireNoOperatorMessage(store, threadId, rewind);
-  session.service.admitRun(run.tenantId);
-  await runtime.rewind(threadId, rewind);
-  if (earlier.length > 0)
-    await runtime.seed(threadId, earlier, { tenantId: run.tenantId, userId: run.userId, key: nextKey });
-  return submitMessage(session, { ...message, key: nextKey });
+  const start = { agent: agent.name, input: inputOf(agent, message), threadId, userId: message.userId, key: nextKey };
+  return { runId: await rewindAndStart(session, rewind, start, { prepare }), seen: 0 };
 }
 
 const rewindKey = ({ requestId }: Intent) => (requestId === undefined ? undefined : `again ${hash(requestId, 32)}`);

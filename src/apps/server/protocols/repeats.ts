@@ -29,8 +29,6 @@ export interface ChatMessage {
   parts: readonly object[];
   /** Text for the model that comes with the message. It may differ between attempts, so it does not identify the message. */
   context?: string;
-  /** The key for its run, if it is a new version of an earlier message. */
-  key?: string;
 }
 
 /** The input of a message's run. Context goes last, since a run's title is the start of its input. */
@@ -119,9 +117,8 @@ export async function findEarlier(session: Session, agent: Runnable, message: Ch
 
   const runWith = async (key: string) => (await session.runs({ ...query, key, limit: 1 }))[0]?.id;
   // The keys of format version 1 hold a hash of the text.
-  const started = await runWith(message.key ?? withText);
+  const started = await runWith(withText);
   if (started) return { runId: started };
-  if (message.key !== undefined) return message.key;
   const recent =
     threadId === undefined ? [] : await session.runs({ threadId, newestFirst: true, limit: RECENT.answered });
   for (const { id } of recent) {

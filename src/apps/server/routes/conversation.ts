@@ -10,7 +10,7 @@ import type { Json } from "../../../util/json.ts";
 import { conversationOf } from "../conversation.ts";
 import { notFound } from "../errors.ts";
 import { exchangeOf, isUsersMessage } from "../exchange.ts";
-import { requireNoOperatorMessage } from "../rewind.ts";
+import { rewindAndStart } from "../rewind.ts";
 import { NAME, route } from "../route.ts";
 import type { Session } from "../session.ts";
 
@@ -51,19 +51,15 @@ export const CONVERSATION_ROUTES = [
     isForStudio: true,
     body: z.strictObject({ runId: NAME, text: z.string().trim().min(1).optional(), key: z.string().min(1).max(100) }),
     async handle({ session, id: threadId, body: { runId, text, key } }) {
-      const { store } = session;
       const { agent } = await runIn(session, threadId, runId);
-      const header = await readHeader(store, runId);
+      const header = await readHeader(session.store, runId);
       if (!isUsersMessage(header))
         throw new StepwellError("invalid_input", "This run was not started by a user's message.");
       const input = text === undefined ? header.input : withText(header.input, text);
       // Whatever is refused is refused before anything is dropped.
       await requireDefinition(session.agent(agent)).accept(input, randomUUID);
-      const rewind = { before: runId, key };
-      await requireNoOperatorMessage(store, threadId, rewind);
-      const prepare = () => session.service.parts.runtime.rewind(threadId, rewind);
-      const start = { agent, input, threadId, key, untrusted: header.untrusted, ifBusy: "background" as const };
-      return { id: await session.start(start, { isStored: true, prepare }) };
+      const start = { agent, input, threadId, key, untrusted: header.untrusted };
+      return { id: await rewindAndStart(session, { before: runId, key }, start, { isStored: true }) };
     },
   }),
 ];
