@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { listDecisions } from "../../../core/runtime/audit.ts";
 import { FLAG, NAME, PAGE, route } from "../route.ts";
+import { CALL_OUTCOME } from "./schemas.ts";
 
 const text = z.string();
 
@@ -14,7 +15,7 @@ const DECISION_RECORD = z.looseObject({
   by: text.optional(),
   at: z.number(),
   decision: z.looseObject({ approve: z.boolean().optional(), input: z.unknown().optional() }),
-  outcome: z.enum(["pending", "succeeded", "failed", "in-doubt", "not-run"]).optional(),
+  outcome: CALL_OUTCOME.optional(),
   isErased: z.literal(true).optional(),
 });
 

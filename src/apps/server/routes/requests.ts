@@ -5,7 +5,7 @@ import { wordsAround } from "../conversation.ts";
 import { requestDetails } from "../request-details.ts";
 import { countInbox, decideAs, inboxOf } from "../requests.ts";
 import { FLAG, NAME, PAGE, route } from "../route.ts";
-import { REQUEST } from "./schemas.ts";
+import { CALL_OUTCOME, REQUEST } from "./schemas.ts";
 
 /** A decision of any kind. The runtime checks it against the kind of its request. */
 export const DECISION = z.strictObject({
@@ -58,7 +58,7 @@ export const REQUEST_ROUTES = [
       request: REQUEST,
       status: z.enum(["open", "approved", "denied", "answered", "settled", "expired", "closed"]),
       summary: z.string(),
-      outcome: z.enum(["pending", "succeeded", "failed", "in-doubt", "not-run", "repeat"]).optional(),
+      outcome: CALL_OUTCOME.optional(),
       mayDecide: z.boolean(),
       explanation: z.string().optional().describe("What the model wrote together with the call."),
     }),

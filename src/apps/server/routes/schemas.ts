@@ -6,6 +6,8 @@ const [text, number, any] = [z.string(), z.number(), z.unknown().optional()];
 
 export const STATUS = z.enum(["queued", "running", "paused", "done", "failed", "cancelled"]);
 
+export const CALL_OUTCOME = z.enum(["pending", "succeeded", "failed", "in-doubt", "not-run", "repeat"]);
+
 const USAGE = z.looseObject({
   inputTokens: number,
   outputTokens: number,
