@@ -93,7 +93,7 @@ test("a chat goes on while calls are pending, and shows reports, reminders and a
   await inbox.press("Take over");
   await inbox.see("You have taken over this conversation");
   const [{ threadId }] = await server.runtime.runs();
-  expect(await server.runtime.takeover(threadId)).toMatchObject({ status: "taken-over" });
+  expect(await server.runtime.getTakeover(threadId)).toMatchObject({ status: "taken-over" });
   await page.see("An operator has taken over");
   await send("Anyone?", "Anyone?");
   await server.runtime.post(threadId, "I am here.");

@@ -186,7 +186,7 @@ export async function expectConversation(conversation, moment = -1, store = unde
         await runtime.runs({ status: ["queued", "running", "paused"] }),
         await runtime.inbox(),
         await runtime.schedules(),
-        await runtime.takeover("t"),
+        await runtime.getTakeover("t"),
       ],
       errors,
     },

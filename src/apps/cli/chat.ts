@@ -165,7 +165,7 @@ class Chat {
     const thread = await store.thread(threadId);
     const isOwn = thread?.tenantId === tenantId && (userId === undefined || (thread?.owner ?? userId) === userId);
     // Another user's message is refused below, and one for an operator is no answer to the agent.
-    const mayAnswer = isOwn && !(await runtime.takeover(threadId));
+    const mayAnswer = isOwn && !(await runtime.getTakeover(threadId));
     const question = mayAnswer && (await requestsOf(store, threadId)).find(({ kind }) => kind === "question");
     if (!question) {
       const options = { threadId, tenantId, userId, launch, ifBusy: "background" } as const;

@@ -63,7 +63,7 @@ function settle(prefix: string, flags: Flags, decide: (request: Request) => Deci
     if (["in_doubt", "blocked", "escalation"].includes(request.kind) && isOver(run.status)) {
       if (flags.json) printJson(run);
       if (request.kind !== "escalation") say(`The decision is recorded. The run is ${run.status}.`);
-      else if (await runtime.takeover(run.threadId))
+      else if (await runtime.getTakeover(run.threadId))
         for (const line of ["An operator has the thread.", ...operatorCommands(run.threadId, flags)]) say(line);
       else say("The agent answers the next message.");
       return EXIT.done;

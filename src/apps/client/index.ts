@@ -242,7 +242,7 @@ export function createClient({ url, token, tenantId, fetch: send = (url, init) =
     rewind: (threadId: string, body: { before: string; key?: string }) =>
       request<{ rewound: true }>("POST", `threads/${part(threadId)}/rewind`, { body }),
     /** The operator who has taken over a thread, if any. This method and the next three are for operators. */
-    takeover: (threadId: string) => operate("GET", threadId, "takeover"),
+    getTakeover: (threadId: string) => operate("GET", threadId, "takeover"),
     /** Takes a thread over. `by` is ignored if the caller has a `userId`. */
     takeOver: (threadId: string, options: { by?: string } = {}) => operate("POST", threadId, "takeover", options),
     /** Writes to a thread's user. */

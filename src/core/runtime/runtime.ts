@@ -344,7 +344,7 @@ export class Runtime {
   }
 
   /** Returns a thread's takeover, if an operator has taken the thread over or the agent has asked for an operator. */
-  takeover(threadId: string): Promise<Takeover | undefined> {
+  getTakeover(threadId: string): Promise<Takeover | undefined> {
     return this.#task(({ store }) => takeoverOf(store, requireId(threadId)));
   }
 

@@ -13,7 +13,7 @@ test("an operator answers in the agent's place, and the agent reads it all after
   const runtime = await open();
   await runtime.run(subject, "Hi", T);
   await runtime.takeOver("t", { by: "ops" });
-  expect(await runtime.takeover("t")).toMatchObject({ status: "taken-over", by: "ops" });
+  expect(await runtime.getTakeover("t")).toMatchObject({ status: "taken-over", by: "ops" });
   expect(await runtime.run(subject, "My lamp broke", T)).toMatchObject({
     status: "done",
     text: "",
@@ -23,7 +23,7 @@ test("an operator answers in the agent's place, and the agent reads it all after
   expect(subject.requests).toHaveLength(1);
 
   await runtime.handBack("t");
-  expect(await runtime.takeover("t")).toBeUndefined();
+  expect(await runtime.getTakeover("t")).toBeUndefined();
   await runtime.run(subject, "Thanks", T);
   expect((await runtime.messages("t")).map(({ content }) => content[0].text)).toEqual([
     ...["Hi", "Hello.", "My lamp broke", "I have sent a new lamp.", "Thanks", "Hello."],
@@ -93,7 +93,7 @@ test("the agent escalates: it finishes its reply, and the inbox has the thread u
     expect(request).toMatchObject({ kind: "escalation", question: expect.stringContaining("Angry") });
     await runtime.decide(request.id, { approve, by: "ops" });
     expect(await runtime.inbox()).toEqual([]);
-    expect((await runtime.takeover("t"))?.by).toBe(approve ? "ops" : undefined);
+    expect((await runtime.getTakeover("t"))?.by).toBe(approve ? "ops" : undefined);
     await runtime.fork(run.id, { liveWrites: true });
     expect(await runtime.inbox()).toEqual([]);
   }

@@ -172,7 +172,7 @@ test("an escalation is a card that takes the thread over", async () => {
   await mention("UANN", "A person, please");
   await click("UAMY", await card("Upset."), "Take over");
   await card("Taken over by amy.");
-  expect(await runtime.takeover((await runtime.runs())[0].threadId)).toMatchObject({ by: "amy" });
+  expect(await runtime.getTakeover((await runtime.runs())[0].threadId)).toMatchObject({ by: "amy" });
 });
 
 test("arguments and descriptions stay text, and every character of the arguments can be seen", async () => {

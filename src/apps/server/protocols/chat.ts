@@ -36,7 +36,7 @@ async function questionFor(session: Session, threadId: string, open: Request[]):
   const { store } = session;
   const { runtime } = session.service.parts;
   const questions = open.filter(({ kind }) => kind === "question");
-  if (questions.length === 0 || (await runtime.takeover(threadId))) return undefined;
+  if (questions.length === 0 || (await runtime.getTakeover(threadId))) return undefined;
   const [paused] = await session.runs({ threadId, status: ["paused"], limit: 1 });
   const own = questions.find(({ runId }) => runId === paused?.id);
   if (own) return own;

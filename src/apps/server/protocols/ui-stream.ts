@@ -134,7 +134,7 @@ async function streamOf(
 ): Promise<Response> {
   const { runId, seen, answered } = exchange;
   const { createdAt, threadId } = await session.summary(runId);
-  const isWithOperator = seen === 0 && (await session.service.parts.runtime.takeover(threadId)) !== undefined;
+  const isWithOperator = seen === 0 && (await session.service.parts.runtime.getTakeover(threadId)) !== undefined;
   // Without an id, the stream continues the message that the client has.
   const messageId = seen === 0 || answered !== undefined ? replyId(runId, answered) : undefined;
   let [open, blocks]: [{ type: string; id: string } | undefined, number] = [undefined, 0];

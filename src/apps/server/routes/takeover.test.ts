@@ -58,7 +58,7 @@ test("nobody operates their own thread, and a user operates none", async () => {
   for (const name of ["ann", "olga", "root"]) {
     await as(name).run("desk", "Hi", { threadId: name, wait: true });
     for (const client of [as(name), as("ann")]) {
-      for (const action of ["takeover", "takeOver", "handBack"]) await refused(client[action](name), 403);
+      for (const action of ["getTakeover", "takeOver", "handBack"]) await refused(client[action](name), 403);
       await refused(client.post(name, "Hi"), 403);
     }
   }
@@ -78,7 +78,7 @@ test("an escalation is for operators alone", async () => {
   await refused(ann.decide(request.id, { approve: false }), 404);
   expect(linesOf(await olga.chatHistory("t"))[0]).toBe("do help");
   await olga.decide(request.id, { approve: true });
-  expect(await olga.takeover("t")).toMatchObject({ status: "taken-over", by: "olga" });
+  expect(await olga.getTakeover("t")).toMatchObject({ status: "taken-over", by: "olga" });
 });
 
 test("an edit does not give a thread back to its agent", async () => {
@@ -89,7 +89,7 @@ test("an edit does not give a thread back to its agent", async () => {
   await as("root").takeOver("t");
   await chat.sendMessage({ text: "do refund", messageId: chat.messages[0].id });
   expect([subject.requests.length, linesOf(chat.messages)]).toEqual([1, ["do refund"]]);
-  expect(await as("olga").takeover("t")).toMatchObject({ status: "taken-over" });
+  expect(await as("olga").getTakeover("t")).toMatchObject({ status: "taken-over" });
 });
 
 test("no chat and no user removes an operator's message, and an admin can", async () => {

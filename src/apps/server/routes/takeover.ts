@@ -23,7 +23,7 @@ async function operate(
     await act(session.caller.userId ?? body?.by);
     threads.wake(id);
   }
-  return { takeover: (await runtime.takeover(id)) ?? null };
+  return { takeover: (await runtime.getTakeover(id)) ?? null };
 }
 
 /** For admins and, once a thread is escalated or taken over, for callers who approve for everyone. Never for the thread's own user. */
