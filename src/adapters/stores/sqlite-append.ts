@@ -40,19 +40,29 @@ const INDEX_THREAD = `INSERT INTO threads (id, tenant, owner, origin, head, due_
   ON CONFLICT (id) DO UPDATE SET owner = coalesce(owner, excluded.owner), head = excluded.head,
     due_at = excluded.due_at, updated_at = max(updated_at, excluded.updated_at)`;
 
+/** A refused commit gets a null length, and is ignored. With `max(until)` the statement would take half as long again. */
+const APPEND_PLAIN = `INSERT OR IGNORE INTO journal VALUES (?, (
+    SELECT ? FROM thread_leases WHERE thread = ? AND token = ?
+    AND (SELECT until FROM journal WHERE run = ? ORDER BY until DESC LIMIT 1) = ?
+  ), ?, NULL)`;
+
 const PUBLISH = `INSERT INTO outbox (subscriber, news, run, agent, key, created_at, send_at)
   SELECT subscriber, topic, id, agent, ?, ?, ? FROM subscriptions CROSS JOIN runs
   WHERE topic = ? AND id = ? AND NOT EXISTS (SELECT 1 FROM requests WHERE id = ?)`;
 
-/** Appends commits, and gives them one transaction if there are several. */
+/** Appends commits in one transaction. */
 export function appendAll(db: Database, commits: Commit[]): AppendResult[] {
-  const isFlushed = commits.some(({ flush }) => flush);
-  const one = (commit: Commit): AppendResult => {
-    const packed = pack(commit.events);
-    return appendPlain(db, commit, packed) ? "ok" : db.transaction(() => append(db, commit, packed));
-  };
-  const work = () => (commits.length > 1 ? db.transaction(() => commits.map(one)) : commits.map(one));
-  return isFlushed ? flushed(db, work) : work();
+  const work = () => db.transaction(() => commits.map((commit) => appendNow(db, commit)));
+  return commits.some(({ flush }) => flush) ? flushed(db, work) : work();
+}
+
+/** Appends one commit. */
+export const appendOne = (db: Database, commit: Commit): AppendResult =>
+  commit.flush ? flushed(db, () => appendNow(db, commit)) : appendNow(db, commit);
+
+function appendNow(db: Database, commit: Commit): AppendResult {
+  const packed = pack(commit.events);
+  return appendPlain(db, commit, packed) ? "ok" : db.transaction(() => append(db, commit, packed));
 }
 
 /** Has the transactions of some work reach the disk. */
@@ -68,11 +78,8 @@ export function flushed<T>(db: Database, work: () => T): T {
 /** Most commits touch no index, and take one statement. False if this is not one of them, or is refused. */
 function appendPlain(db: Database, { runId, after, events, fence }: Commit, { body, holes }: Packed): boolean {
   if (!fence || holes || events.some(touchesIndex)) return false;
-  const sql = `INSERT OR IGNORE INTO journal VALUES (?, (
-      SELECT ? FROM thread_leases WHERE thread = ? AND token = ? AND (SELECT max(until) FROM journal WHERE run = ?) = ?
-    ), ?, NULL)`;
   const until = after + events.length;
-  return db.runAlone(sql, runId, until, json(fence.threadId), fence.token, runId, after, body) > 0;
+  return db.runAlone(APPEND_PLAIN, runId, until, json(fence.threadId), fence.token, runId, after, body) > 0;
 }
 
 function append(db: Database, commit: Commit, { body, holes, blobs }: Packed): AppendResult {

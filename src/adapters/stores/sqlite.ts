@@ -28,7 +28,7 @@ import { matchOf } from "./search-sql.ts";
 import { SqlSignals } from "./signals-sql.ts";
 import { listSpending } from "./spending-sql.ts";
 import { all, type Work } from "./sql.ts";
-import { appendAll, flushed, readClaim } from "./sqlite-append.ts";
+import { appendAll, appendOne, flushed, readClaim } from "./sqlite-append.ts";
 import { readCheckpoint, readParts, THREAD, writeCheckpoint } from "./sqlite-checkpoints.ts";
 import type { Database, Param } from "./sqlite-driver.ts";
 import { SqliteOutbox } from "./sqlite-outbox.ts";
@@ -89,7 +89,7 @@ export class SqliteStore implements Store {
 
   /** While several runs are executing, what they append in one turn of the event loop shares a transaction and a flush. */
   append(commit: Commit): Promise<AppendResult> {
-    const alone = () => this.#write(() => appendAll(this.#db, [commit])[0] as AppendResult);
+    const alone = () => this.#write((db) => appendOne(db, commit));
     if (!this.#batch && (!commit.fence || this.#leased.size < 2)) return alone();
     this.#batch ??= this.#nextBatch();
     const place = this.#batch.commits.push(commit) - 1;
@@ -429,13 +429,13 @@ export class SqliteStore implements Store {
     }, "write");
   }
 
-  async #use<T>(work: (db: Database) => T, how: "whenFree" | "write" = "whenFree"): Promise<T> {
-    try {
-      return await this.#db[how](() => work(this.#opened()));
-    } catch (error) {
-      throw explain(error, this.#path);
-    }
+  #use<T>(work: (db: Database) => T, how: "whenFree" | "write" = "whenFree"): Promise<T> {
+    return this.#db[how](() => work(this.#opened())).catch(this.#explain);
   }
+
+  readonly #explain = (error: unknown): never => {
+    throw explain(error, this.#path);
+  };
 
   #useNow<T>(work: () => T): T {
     try {

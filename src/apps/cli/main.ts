@@ -1,4 +1,5 @@
 #!/usr/bin/env node
+import module from "node:module";
 import { messageOf } from "../../util/errors.ts";
 import { loadEnvFile } from "./env-file.ts";
 
@@ -16,6 +17,9 @@ try {
   console.error(`error: ${messageOf(error)}`);
   process.exit(1);
 }
+
+// The next command then starts without compiling again. Before Node 22 there is no such cache.
+(module as { enableCompileCache?(): unknown }).enableCompileCache?.();
 
 // Modules read variables as they load, so they come after .env.
 const { main } = await import("./program.ts");

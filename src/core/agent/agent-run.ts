@@ -75,6 +75,8 @@ export class AgentRun implements Caller, PromptOwner {
   /** Whether it has warned that the model reads less than it is sent. */
   isWarned = false;
   readonly #clients = new Map<Model, Promise<ModelClient>>();
+  /** The client of its own model, once that is connected. */
+  #own: ModelClient | undefined;
   /** Under a model function: by the model that it was asked about, the client of its latest answer. */
   #latest: WeakMap<Model, ModelClient> | undefined;
   #background: BackgroundCalls | undefined;
@@ -203,7 +205,8 @@ export class AgentRun implements Caller, PromptOwner {
         emit({ type: "retry", attempt: sent, delay: 0, error });
       }
       sent++;
-      const client = chosen ?? (await this.#client(request.model));
+      const client =
+        chosen ?? (request.model === this.model && this.#own ? this.#own : await this.#client(request.model));
       const settle = (usage: Spending | undefined) => {
         if (usage) scope.execution.record({ type: "spent", ...place, model: client.model.name, usage });
       };
@@ -344,6 +347,7 @@ export class AgentRun implements Caller, PromptOwner {
   async #prepare(runTools: RunTools, withReaders: boolean): Promise<Ready> {
     const { agent, frame, transcript } = this;
     const client = await this.#client(this.model);
+    this.#own = client;
     const { model } = client;
     const format = agent.output && (await this.format());
     const parts = [...agent.instructions, format && format.mode !== "separate" ? format.how : ""];

@@ -32,7 +32,7 @@ export async function runTools(self: AgentRun, scope: Scope, turn: TurnRecord): 
     // One at a time, so that locks and limits are handed out in the model's order.
     scope.execution.retain();
     try {
-      if (await answerInLoop(self, call, turn, running)) continue;
+      if (!isForTool(call, turn) && (await answerInLoop(self, call, turn, running))) continue;
       const lock = await call.lock();
       if (call.entry?.tool.background) running.push(self.background.start(call, lock, locks));
       else running.push(locks.add(lock, (before) => runCall(call, locks, before)));
@@ -44,6 +44,9 @@ export async function runTools(self: AgentRun, scope: Scope, turn: TurnRecord): 
   }
   await Promise.all(running);
 }
+
+/** The usual case: a whole reply calls one of the agent's tools, whose names differ from those of the loop. */
+const isForTool = ({ entry }: PendingCall, { reply }: TurnRecord) => entry && reply.finishReason === "tool-calls";
 
 /**
  * Answers a call that runs no tool of the user's: one from a broken reply, a typed answer, or one of the loop's own tools.

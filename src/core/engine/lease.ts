@@ -68,19 +68,22 @@ export function isHeld(lease: Lease | undefined, host: Host): boolean {
   return lease !== undefined && lease.expiresAt > host.now() && !host.isDead(lease.worker);
 }
 
-/** Takes the right to execute a thread's runs for `ttl` milliseconds at a time, unless a live worker has it. */
+/** Takes the right to execute a thread's runs for `ttl` milliseconds at a time, unless a live worker has it.
+ * With `isLikelyFree` it tries before it looks, which saves a round trip. */
 export async function acquireLease(
   store: Store,
   host: Host,
   threadId: string,
   ttl: number,
+  isLikelyFree = false,
 ): Promise<HeldLease | undefined> {
-  const current = await store.lease(threadId);
+  const current = isLikelyFree ? undefined : await store.lease(threadId);
   if (isHeld(current, host)) return undefined;
   const token = host.id();
   const fresh = (): Lease => ({ token, worker: host.worker, expiresAt: host.now() + ttl });
   let held = fresh();
-  if (!(await store.swapLease(threadId, current?.token, held))) return undefined;
+  if (!(await store.swapLease(threadId, current?.token, held)))
+    return isLikelyFree ? acquireLease(store, host, threadId, ttl) : undefined;
 
   const lost = new AbortController();
   const swap = async () => {

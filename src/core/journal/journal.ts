@@ -104,6 +104,20 @@ export class Journal<State extends RunState = RunState> {
     });
   }
 
+  /** Stores all that is recorded and, in the same commit, what `decide` makes of the very latest state. Nothing may be recorded meanwhile. */
+  conclude(decide: (state: State) => NewEvent[]): Promise<void> {
+    return this.#enqueue(async () => {
+      const recorded = this.#pending.splice(0);
+      for (;;) {
+        const events = decide(this.state).map((event) => ({ ...event, at: this.#options.now() }));
+        if ((await this.#append([...recorded, ...events], recorded.some(isWriteIntent))) === "behind") continue;
+        for (const event of recorded) this.#options.onCommit?.(event);
+        for (const event of events) this.#applyStored(event);
+        return;
+      }
+    });
+  }
+
   /** Reads what others have appended. */
   refresh(): Promise<void> {
     return this.#enqueue(() => this.#catchUp());

@@ -150,7 +150,7 @@ export class ModelClient {
   async call(request: ModelRequest, exchange: Exchange): Promise<Reply> {
     const warn = (message: string) => this.#warn(message, exchange);
     const options = this.#encoder.encode(
-      this.rules.isDirect
+      this.rules.isDirect || !this.#files.hasFiles(request.messages)
         ? request
         : { ...request, messages: await this.#files.fit(request.messages, exchange.signal, warn) },
     );
@@ -174,7 +174,8 @@ export class ModelClient {
       signal.throwIfAborted();
       const turn = ticket.wait(signal);
       if (turn) await turn;
-      const bill = await exchange.open(cutAt);
+      const opened = exchange.open(cutAt);
+      const bill = opened instanceof Promise ? await opened : opened;
       const { limit } = bill;
       if (limit?.thinking) this.#warn(`The thinking budget is lowered to fit the run's limit.`, exchange);
       const outcome = await this.#attempt(this.#limited(options, bill), bill, ticket, exchange);

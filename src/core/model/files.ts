@@ -42,12 +42,26 @@ export class FileFitter {
   readonly #files = new WeakMap<FilePart, Fitted>();
   /** A message that is fitted as before stays the same object, so that it is not encoded again. */
   readonly #messages = new WeakMap<Message, { omitted: string; message: Message }>();
+  /** The messages at the start of the last prompt that have no files, so that only new messages are searched. */
+  readonly #plain: Message[] = [];
   #downloaded = 0;
 
   constructor(provider: LanguageModelV3, name: string, rules: FileRules | undefined) {
     this.#provider = provider;
     this.#name = name;
     this.#rules = rules;
+  }
+
+  hasFiles(messages: readonly Message[]): boolean {
+    const plain = this.#plain;
+    let index = 0;
+    while (index < plain.length && plain[index] === messages[index]) index++;
+    plain.length = index;
+    for (; index < messages.length; index++) {
+      if (filesOf(messages[index] as Message).length > 0) return true;
+      plain.push(messages[index] as Message);
+    }
+    return false;
   }
 
   /** Throws if a file of the user's that no model has read cannot be sent, since an answer without it would be wrong. */
@@ -64,7 +78,6 @@ export class FileFitter {
       this.#files.set(file, fitted);
       all.unshift(fitted);
     }
-    if (all.length === 0) return messages;
     const lastReply = messages.findLastIndex(({ role }) => role === "assistant");
     const toOmit = chooseOmitted(all, files.findLast(({ length }) => length > 0)?.length ?? 0, this.#rules ?? {});
     return messages.map((message, position) => {

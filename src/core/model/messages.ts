@@ -133,10 +133,14 @@ export const isUrl = (data: string): boolean => /^[a-z][a-z0-9+.-]{0,30}:/i.test
 
 /** The files of a user's message, or of a tool message's results. */
 export function filesOf({ role, content }: Message): FilePart[] {
-  const parts = (content as readonly ReplyPart[]).flatMap((part) =>
-    part.type === "tool-result" && part.output.type === "content" ? part.output.value : part,
-  );
-  return role === "assistant" ? [] : parts.filter((part) => part.type === "file");
+  const files: FilePart[] = [];
+  if (role === "assistant") return files;
+  for (const part of content as readonly ReplyPart[]) {
+    if (part.type === "file") files.push(part);
+    else if (part.type === "tool-result" && part.output.type === "content")
+      files.push(...part.output.value.filter((each) => each.type === "file"));
+  }
+  return files;
 }
 
 /** A message with each of those files changed. */

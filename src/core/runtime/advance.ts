@@ -3,7 +3,7 @@ import { codeOf, StepwellError, toFailure } from "../../util/errors.ts";
 import { onAbort } from "../../util/signals.ts";
 import type { HeldLease } from "../engine/lease.ts";
 import { isHeld } from "../engine/lease.ts";
-import { isOver, UNFINISHED } from "../journal/events.ts";
+import { isOver, type JournalEvent, UNFINISHED } from "../journal/events.ts";
 import type { RunSummary } from "../journal/indexes.ts";
 import { leaseIdOf } from "../journal/indexes.ts";
 import { findRun, readHeader } from "../journal/store.ts";
@@ -34,6 +34,8 @@ export interface AdvanceJob {
   lease?: HeldLease;
   /** It is the first run of a thread that has just been made. */
   isNewThread?: boolean;
+  /** The first commit of such a run, if it was made under `lease` and is small enough to keep. */
+  created?: JournalEvent[];
 }
 
 /** Has a run executed by this process if it is due, unless a scheduler sees to that. */
@@ -155,6 +157,15 @@ async function underLease(
   }
   if (caller.signal?.aborted) return (await endAsCancelled(context, runId, lease)).toRun();
 
+  const isJustCreated = isNew && lease === job.lease;
+  // If it has been cancelled since, its start finds that out.
+  if (isJustCreated && job.created && caller.definition) {
+    caller.hasExecuted = true;
+    const { definition } = caller;
+    return (
+      await executeRun(context, { runId, definition, lease, created: job.created, isJustCreated }, caller)
+    ).toRun();
+  }
   const run = await summaryOf(context, runId);
   const mayRetry = run.status === "failed" && isAsSeen(run, seen);
   if (isOver(run.status) && !mayRetry) return runOf(context, runId);
@@ -169,9 +180,7 @@ async function underLease(
   if (definition && !isNew && (await lacksDeps(context, runId, caller.deps)))
     return { ...(await runOf(context, runId)), error: toFailure(await depsMissing(context, runId)) };
   caller.hasExecuted = definition !== undefined;
-  const isJustCreated = isNew && lease === job.lease;
-  if (definition)
-    return (await executeRun(context, { runId, definition, lease, isNewThread, isJustCreated }, caller)).toRun();
+  if (definition) return (await executeRun(context, { runId, definition, lease, isJustCreated }, caller)).toRun();
   const message = context.agents.has(run.agent)
     ? `This runtime has run several ${run.agent}s that have no name, and cannot tell which one this run belongs to. Give each a name.`
     : `This runtime has no agent "${run.agent}". Add it to agents, or add that name to the aliases of the agent that replaces it.`;

@@ -84,7 +84,7 @@ export async function executeOnce(
     // Code may read the results of the latest turns, and of a workflow's calls.
     if (loader.hasFiles) await loader.files([run.steps, thread.transcripts.map(([, { turns }]) => turns)]);
     const deps = caller.deps ?? (context.deps && (await context.deps({ ...info, id: runId })));
-    execution.secrets = () => secretsIn(deps);
+    if (deps !== undefined) execution.secrets = () => secretsIn(deps);
     const stream =
       isStreaming(caller) || (isStreamed === true && (context.hub !== undefined || context.streams.size > 0));
     const { model } = context;

@@ -8,7 +8,7 @@ import { isOwnLease } from "../journal/indexes.ts";
 import { Journal } from "../journal/journal.ts";
 import { runEndedSignal } from "../journal/signals.ts";
 import type { LoadedThread } from "../thread/checkpoint.ts";
-import { Checkpointer, loadThread, saveBackground } from "../thread/checkpoint.ts";
+import { Checkpointer, loadThread, newThread, saveBackground } from "../thread/checkpoint.ts";
 import { isDropped, REWOUND } from "../thread/dropped-runs.ts";
 import type { LiveEvent, RunEvent } from "../thread/events.ts";
 import { project } from "../thread/events.ts";
@@ -30,8 +30,8 @@ import { leftOpen, lostSpending, stopEvent, withBlock, withDoubts } from "./stop
 export interface ExecutionJob extends Executable {
   runId: string;
   lease: HeldLease;
-  /** It is the first run of a thread that has just been made, which can have no checkpoint. */
-  isNewThread?: boolean;
+  /** If it is the first run of a thread that has just been made: its first commit, which then need not be read. */
+  created?: JournalEvent[];
   /** It was created under this very lease, so no rewind can have dropped it. */
   isJustCreated?: boolean;
 }
@@ -71,8 +71,8 @@ async function executeUntilStopped(
   try {
     if (await isLeftByRewind(context, job)) return await endAsCancelled(context, runId, job.lease, REWOUND);
     // A decision or a message that arrives just as the run stops needs another execution.
-    for (let { isNewThread } = job; ; isNewThread = false) {
-      const { loaded, journal } = await recordStart(context, { runId, isNewThread }, lease.current, listeners.onCommit);
+    for (let { created } = job; ; created = undefined) {
+      const { loaded, journal } = await recordStart(context, { runId, created }, lease.current, listeners.onCommit);
       const { run } = loaded;
       if (isOver(run.status)) return run;
       const execution = new Execution(journal, context.host);
@@ -115,13 +115,13 @@ function listenersFor({ hub, notifier, streams, onEvent }: RuntimeContext, runId
 /** Loads a run with its thread and, unless it is done or cancelled, records that this worker executes it. */
 async function recordStart(
   context: RuntimeContext,
-  { runId, isNewThread }: Pick<ExecutionJob, "runId" | "isNewThread">,
+  { runId, created }: Pick<ExecutionJob, "runId" | "created">,
   fence: HeldLease,
   onCommit: (event: JournalEvent) => void,
 ): Promise<{ loaded: LoadedThread; journal: Journal<StoredRun> }> {
   const { store, host } = context;
   const ref = isOwnLease(fence.threadId) ? await summaryOf(context, runId) : { id: runId, threadId: fence.threadId };
-  const loaded = await loadThread(store, ref, isNewThread);
+  const loaded = created ? newThread(runId, created) : await loadThread(store, ref);
   const { thread, run } = loaded;
   for (const { runIds } of context.streams) if (runIds.has(run.header.reportFor ?? "")) runIds.add(runId);
   const onFold = (event: JournalEvent) => void thread.apply(event);
@@ -145,7 +145,7 @@ async function recordStop(
   // The move is in the commit of the pause, or a crash between the two would leave a report or a reminder behind this run.
   const makesWay = end.type === "paused" && (await shouldMakeWay(context, { ...run, status: "paused", stop: end }));
   let [isStopped, move]: [boolean, NewEvent[]] = [false, []];
-  await execution.journal.transact(({ usage, models }) => {
+  await execution.journal.conclude(({ usage, models }) => {
     let event = stopEvent(end, loaded, execution);
     isStopped = event !== undefined;
     move = makesWay && event?.type === "run-paused" ? moveEvents(context, loaded) : [];

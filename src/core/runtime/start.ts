@@ -11,6 +11,7 @@ import type { RunSummary } from "../journal/indexes.ts";
 import { subjectsOf } from "../journal/indexes.ts";
 import type { ScheduleSwap } from "../journal/schedules.ts";
 import type { RunState } from "../journal/state.ts";
+import type { Commit } from "../journal/store.ts";
 import { NO_USAGE } from "../journal/usage.ts";
 import { loadRun } from "../thread/checkpoint.ts";
 import { importMessages } from "../thread/input.ts";
@@ -37,6 +38,9 @@ import { awaitEarlierMessages, screen } from "./screen.ts";
 import { findByKey, findSteered, type KeyedMessage } from "./start-keys.ts";
 import { checkStartOptions, type IfBusy, type StartOptions } from "./start-options.ts";
 import { tryThread } from "./threads.ts";
+
+/** An input of fewer characters stays in memory between the creation of its run and the start. */
+const SMALL_INPUT = 8192;
 
 /** A message on its way into the store. */
 interface Submission extends KeyedMessage {
@@ -147,7 +151,7 @@ async function submit(context: RuntimeContext, submission: Submission, caller: C
   }
 
   // With the lease taken first, no worker can pick the run up without this caller's deps.
-  let lease = await tryThread(context, threadId);
+  let lease = await tryThread(context, threadId, true);
   // A run that rejects a busy thread is only created under the lease, which a run that is over may release late. A thread's
   // first run waits for the lease too.
   const status = ifBusy === "reject" ? UNFINISHED : undefined;
@@ -162,16 +166,20 @@ async function submit(context: RuntimeContext, submission: Submission, caller: C
     // This comes first, so that no crash leaves the message behind a run that waits.
     if (lease && ifBusy === "background" && busy[0]?.status === "paused" && !isDue(context, busy[0]))
       await moveToBackground(context, busy[0].id, lease);
-    const isCreated = await create(context, { runId, createdAt, tick: submission.tick?.swap(runId) }, header);
+    const tick = submission.tick?.swap(runId);
+    const fence = isNewThread && !tick ? lease : undefined;
+    let events = await create(context, { runId, createdAt, tick, fence }, header);
     onStored?.();
-    if (isCreated) {
+    if (events) {
+      const created =
+        fence && typeof header.input === "string" && header.input.length < SMALL_INPUT ? events : undefined;
       // The run reads its input from the journal, and it may be large.
-      header.input = undefined;
+      [header.input, events] = [undefined, undefined];
       // The newest first, so that none of them starts when the one before it ends.
       if (ifBusy === "supersede")
         for (const { id } of busy.reverse())
           await (lease ? endAsCancelled(context, id, lease, "superseded") : cancel(context, id, "superseded"));
-      return await advance(context, { runId, threadId, isNew: true, isNewThread, lease }, caller);
+      return await advance(context, { runId, threadId, isNew: true, isNewThread, lease, created }, caller);
     }
   } finally {
     await lease?.release();
@@ -252,21 +260,24 @@ export async function seed(
   );
 }
 
-/** False if a run with the same key has got there first. */
+/** Returns the run's first commit, or nothing if a run with the same key has got there first. */
 async function create(
   { store, host }: RuntimeContext,
-  { runId, createdAt, tick }: { runId: string; createdAt?: number; tick?: ScheduleSwap },
+  { runId, createdAt, tick, fence }: { runId: string; createdAt?: number } & Pick<Commit, "tick" | "fence">,
   header: RunHeader,
   ...more: NewEvent[]
-): Promise<boolean> {
+): Promise<JournalEvent[] | undefined> {
   const events: JournalEvent[] = [
     { type: "run-created", format: FORMAT, ...header, at: createdAt ?? host.now() },
     ...more.map((event) => ({ ...event, at: host.now() })),
   ];
-  const result = await store.append({ runId, after: 0, events, owner: header.userId, tick });
+  const commit = { runId, after: 0, events, owner: header.userId, tick };
+  let result = await store.append({ ...commit, fence });
+  // The fence only lets a store remember the run for its writer. A run can be created without a lease.
+  if (result === "fenced" && fence) result = await store.append(commit);
   if (result === "fenced") throw new StepwellError("schedule_changed", "The schedule has changed since it was read.");
   if (result === "forbidden") throw threadForbidden(header.threadId);
-  return result === "ok";
+  return result === "ok" ? events : undefined;
 }
 
 /** A repeated start gets the first run, and finishes it if its worker has not. */

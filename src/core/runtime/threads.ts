@@ -24,20 +24,26 @@ export interface ThreadWait {
   signal?: AbortSignal;
   /** Asked while waiting. False stops the wait. */
   shouldWait(): boolean | Promise<boolean>;
+  /** The thread is seldom busy, as for a new message. */
+  isLikelyFree?: boolean;
 }
 
 /** Takes a thread's lease now, if nobody has it or wants it. */
-export function tryThread(context: RuntimeContext, threadId: string): Promise<HeldLease | undefined> {
+export function tryThread(
+  context: RuntimeContext,
+  threadId: string,
+  isLikelyFree = false,
+): Promise<HeldLease | undefined> {
   return context.threadQueues.has(threadId)
     ? Promise.resolve(undefined)
-    : awaitThread(context, threadId, { shouldWait: () => false });
+    : awaitThread(context, threadId, { shouldWait: () => false, isLikelyFree });
 }
 
 /** Takes a thread's lease. Callers in this process go in the order in which they came. */
 export async function awaitThread(
   context: RuntimeContext,
   threadId: string,
-  { signal, shouldWait }: ThreadWait,
+  { signal, shouldWait, isLikelyFree }: ThreadWait,
 ): Promise<HeldLease | undefined> {
   const { threadQueues, store, host, ttl } = context;
   const ahead = threadQueues.get(threadId);
@@ -52,7 +58,7 @@ export async function awaitThread(
   try {
     if (ahead) await untilAborted(ahead, signal);
     for (let wait = FIRST_POLL; !context.closing; wait = Math.min(wait * 2, LAST_POLL)) {
-      lease = await acquireLease(store, host, threadId, ttl);
+      lease = await acquireLease(store, host, threadId, ttl, isLikelyFree);
       if (lease || signal?.aborted || !(await shouldWait())) break;
       await delay(wait);
     }

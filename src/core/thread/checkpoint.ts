@@ -4,6 +4,7 @@
 import { codeOf } from "../../util/errors.ts";
 import { VERSION } from "../../util/files/package.ts";
 import { hash } from "../../util/hash.ts";
+import type { JournalEvent } from "../journal/events.ts";
 import type { RunSummary } from "../journal/indexes.ts";
 import type { Journal } from "../journal/journal.ts";
 import { foldRun, runNotFound } from "../journal/journal.ts";
@@ -95,8 +96,8 @@ export interface LoadedThread {
 }
 
 /** Reads a thread's checkpoint and the events after it, as far as the end of a run. */
-export async function loadThread(store: Store, ref: RunRef, isNewThread = false): Promise<LoadedThread> {
-  const text = isNewThread ? undefined : await store.checkpoint(ref.threadId, checkpointName(ref));
+export async function loadThread(store: Store, ref: RunRef): Promise<LoadedThread> {
+  const text = await store.checkpoint(ref.threadId, checkpointName(ref));
   const restored = restore(text);
   if (restored?.run.header.threadId === ref.threadId) {
     // If the events do not fit the checkpoint, the journal decides.
@@ -106,6 +107,14 @@ export async function loadThread(store: Store, ref: RunRef, isNewThread = false)
     if (loaded) return loaded;
   }
   return fold(store, ref, undefined, true);
+}
+
+/** The state of a thread whose only commit is the first of its first run. */
+export function newThread(runId: string, events: JournalEvent[]): LoadedThread {
+  const loaded = emptyThread();
+  // The copy is what a store would give back, and it is the fold's own to keep.
+  applyPage(loaded, [{ runId, after: events.length, events: JSON.parse(JSON.stringify(events)) }], runId);
+  return loaded;
 }
 
 function restore(text: string | undefined): LoadedThread | undefined {

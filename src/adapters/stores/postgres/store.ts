@@ -64,6 +64,8 @@ export class PostgresStore implements Store {
   readonly budgets = sqlBudgets({ read: (work) => this.#transact(work), write: (work) => this.#transact(work) });
   readonly throttles = sqlThrottles("postgres", (work, lock) => this.#transact(work, lock));
 
+  /** By its writer's fence: a run's summary as of its latest commit. While the journal has that length, it need not be read. */
+  readonly #summaries = new WeakMap<Fence, { runId: string; length: number; summary: RunSummary | undefined }>();
   #isCurrent: boolean;
   #migration: Promise<void> | undefined;
 
@@ -98,12 +100,16 @@ export class PostgresStore implements Store {
     const { body, holes, blobs } = pack(events);
     const indexed = events.filter(isIndexed);
     const until = after + events.length;
+    const last = fence && this.#summaries.get(fence);
+    const known = last?.runId === runId && last.length === after ? last.summary : undefined;
+    let summary = known;
     const work = async (query: Query, isRepeat: boolean): Promise<AppendResult> => {
       // If the summary is newer than `after`, the append is behind and nothing comes of it.
-      const before = indexed.length > 0 && after > 0 ? await this.#summary(query, runId) : undefined;
+      const before = indexed.length > 0 && after > 0 ? (known ?? (await this.#summary(query, runId))) : undefined;
       if (indexed.length > 0 && !before && indexed[0]?.type !== "run-created") return "behind";
       const run = indexed.reduce<RunSummary | undefined>((row, event) => summarise(runId, row, event), before);
       const changes = changesOf(commit, before, run);
+      summary = run ?? known;
       // The client lives on when the server crashes, so what it may have told a person of is flushed too.
       const flush = commit.flush === true || indexed.length > 0;
       const [row] = await query<{ result: AppendResult }>(
@@ -117,7 +123,9 @@ export class PostgresStore implements Store {
       return row?.result as AppendResult;
     };
     const result = await this.db.persist(work, fence && WRITER);
-    if (result === "ok") this.feed.appended(commit);
+    if (result !== "ok") return result;
+    if (fence) this.#summaries.set(fence, { runId, length: until, summary });
+    this.feed.appended(commit);
     return result;
   }
 
