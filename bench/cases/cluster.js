@@ -94,7 +94,7 @@ async function measure() {
     return postgres.url.replace(/postgres$/, `d${count}`);
   }
   await roundTrips(await newStore(), "read");
-  report("round trips of a run of one turn", await roundTrips(await newStore(), "write"), "");
+  report("round trips of a run of one turn", await roundTrips(await newStore(), "write"), "", 5.5);
 
   for (const lanes of [1, 20]) {
     const rateOf = async (contender) => {
