@@ -62,7 +62,7 @@ export interface Progressing {
   progress(progress: Progress): void;
 }
 
-/** What a tool is given beside its input. Write `ctx: ToolContext<MyDeps, MyData>` to type `deps` and `data`. */
+/** The second argument of a tool's `execute`. Write `ctx: ToolContext<MyDeps, MyData>` to type `deps` and `data`. */
 export interface ToolContext<Deps = unknown, Data = AnyData>
   extends RunContext<Deps, Data>,
     Asking,
