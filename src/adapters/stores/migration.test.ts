@@ -10,6 +10,7 @@ import { loadRun, loadThread } from "../../core/thread/checkpoint.ts";
 import { readMessages } from "../../core/thread/view.ts";
 import { MemoryStore } from "./memory.ts";
 import { openStore } from "./open.ts";
+import { openPart } from "./part.ts";
 import { rowOf } from "./postgres/changes.ts";
 
 const quote = (value) => (value === undefined ? "NULL" : `'${String(value).replaceAll("'", "''")}'`);
@@ -207,3 +208,24 @@ test("a process of version 1 that has the store open has its writes refused once
   for (const write of writes) await expect(sql(write), write).rejects.toThrow("a newer Stepwell has migrated it");
   await expectWhole(store, journals);
 });
+
+test.runIf(isOnPostgres)(
+  "the other parts get version 2 with the runs, and version 1 can then create none",
+  async () => {
+    const { location, sql } = await version1();
+    const create = (name) =>
+      openPart(
+        location,
+        name,
+        () => `CREATE TABLE ${name} (n integer)`,
+        (part) => part.close(),
+      );
+    const versions = async () => (await sql("SELECT version FROM parts")).map(({ version }) => version);
+    for (const name of ["memory", "early"]) await create(name);
+    expect(await versions()).toEqual([1, 1, 1]);
+    await (await opened(location)).migrate();
+    for (const name of ["memory", "late"]) await create(name);
+    expect(await versions()).toEqual([2, 2, 2, 2]);
+    await expect(sql("INSERT INTO parts VALUES ('cache', 1)")).rejects.toThrow("a newer Stepwell has migrated it");
+  },
+);

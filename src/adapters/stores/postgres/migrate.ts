@@ -2,6 +2,9 @@ import { StepwellError } from "../../../util/errors.ts";
 import type { Location } from "../location.ts";
 import { Postgres, type Query } from "./connection.ts";
 
+/** The latest version of every part other than the runs. */
+const PART_VERSION = 2;
+
 const tablesOf = ({ schema }: Postgres, query: Query) =>
   query<{ name: string; note: string | null }>(
     `SELECT relname AS name, obj_description(c.oid, 'pg_class') AS note
@@ -55,6 +58,26 @@ export async function migrate(db: Postgres, part: string, steps: readonly Migrat
     ]);
   };
   await db.transaction(takeSteps, "migration", { retry: 10_000 });
+}
+
+/**
+ * Creates the tables of a part other than the runs, such as memory, unless they exist. Versions 1 and 2 of such a part
+ * have the same tables, but a process of version 1 would misread the tenants in them. A part gets version 2 with the runs and not
+ * before, so that `stepwell check` does not lock out a release that is still serving.
+ */
+export async function createPart(db: Postgres, part: string, tables: string): Promise<void> {
+  const read = (query: Query) => partVersion(db, query, part, PART_VERSION);
+  if (await db.persist(read)) return;
+  const create = async (query: Query) => {
+    const version = await read(query);
+    if (version) return;
+    if (version === undefined) await begin(db, query);
+    await query(tables);
+    await identifyRows(db, query);
+    const sql = "INSERT INTO parts SELECT $1, least($2, coalesce(max(version), 1)) FROM parts WHERE name = 'runs'";
+    await query(sql, [part, PART_VERSION]);
+  };
+  await db.transaction(create, "migration", { retry: 10_000 });
 }
 
 /** Under a publication for all tables, as change data capture sets up, a table with no key takes no update or deletion without this. */

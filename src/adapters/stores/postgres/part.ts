@@ -2,7 +2,7 @@ import { messageOf, StepwellError } from "../../../util/errors.ts";
 import type { Location } from "../location.ts";
 import type { Part, Work } from "../sql.ts";
 import { Postgres, type Query } from "./connection.ts";
-import { migrate } from "./migrate.ts";
+import { createPart } from "./migrate.ts";
 import { perform } from "./work.ts";
 
 /** A part of a store in PostgreSQL. */
@@ -18,7 +18,7 @@ export class PostgresPart implements Part {
 
   static async open(location: Location, name: string, schema: string): Promise<PostgresPart> {
     const db = await Postgres.open(location);
-    await migrate(db, name, [schema]).catch(db.abandon);
+    await createPart(db, name, schema).catch(db.abandon);
     return new PostgresPart(db, name);
   }
 

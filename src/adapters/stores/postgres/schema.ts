@@ -70,6 +70,7 @@ const REFUSE =
 
 // A process of version 1 only checks the version when it opens the store. Its appends call a function that now raises,
 // and triggers refuse its leases, its deletions, and an append that was already waiting for the migration's lock.
+// It opens memory, documents and the cache without looking at the runs, so those parts get the new version too.
 const refusals = (s: string) => `
 CREATE FUNCTION ${s}.refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN ${REFUSE} END $$;
 CREATE OR REPLACE FUNCTION ${s}.append(
@@ -79,7 +80,9 @@ CREATE OR REPLACE FUNCTION ${s}.append(
 CREATE TRIGGER refuse_version_1 BEFORE INSERT OR UPDATE OR DELETE ON runs FOR EACH STATEMENT
   WHEN (current_setting('stepwell.version', true) IS DISTINCT FROM '2') EXECUTE FUNCTION ${s}.refuse();
 CREATE TRIGGER refuse_version_1 BEFORE INSERT OR UPDATE ON leases FOR EACH ROW
-  WHEN (NEW.body NOT LIKE '{"version":2,%') EXECUTE FUNCTION ${s}.refuse();`;
+  WHEN (NEW.body NOT LIKE '{"version":2,%') EXECUTE FUNCTION ${s}.refuse();
+UPDATE parts SET version = 2;
+CREATE TRIGGER refuse_version_1 BEFORE INSERT ON parts FOR EACH ROW WHEN (NEW.version < 2) EXECUTE FUNCTION ${s}.refuse();`;
 
 // A whole append is one statement: one round trip, and no lock that a frozen client could hold on to.
 const functions = (s: string) => `
