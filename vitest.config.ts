@@ -77,6 +77,7 @@ export default defineConfig({
       throughStandIn("ollama", "v4"),
       inBrowser("studio", {}),
       inBrowser("studio:postgres", { TEST_STORE: "postgres" }),
+      { test: { name: "upgrade", include: ["test/upgrade/*.test.ts"], testTimeout: 300_000, hookTimeout: 900_000 } },
       { test: { name: "cluster", include: ["test/cluster/*.test.ts"], fileParallelism: false, testTimeout: 120_000 } },
       {
         test: {
