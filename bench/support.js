@@ -33,6 +33,7 @@ const QUIET = {
   DO_NOT_TRACK: "1",
   OPENAI_AGENTS_DISABLE_TRACING: "1",
   MASTRA_TELEMETRY_DISABLED: "1",
+  EVE_TELEMETRY_DISABLED: "1",
   LANGSMITH_TRACING: "false",
 };
 
@@ -43,14 +44,28 @@ function installPeers() {
   execFileSync("npm", ["ci"], { cwd: PEERS, stdio: "inherit", env: { ...process.env, ...headers } });
 }
 
-/** Has a contender do a job in a fresh process, and gives its `cpu`, `time` and `sinceStart` in ms, and its peak `memory` in MB. */
+const built = new Set();
+
+/** A peer that is a server has an app in a folder of its name, which is built once, before it is first measured. */
+function buildApp(name) {
+  const cwd = join(PEERS, name);
+  if (built.has(name) || !existsSync(cwd)) return;
+  execFileSync("npm", ["run", "build"], { cwd, stdio: "pipe", encoding: "utf8", env: { ...process.env, ...QUIET } });
+  built.add(name);
+}
+
+/**
+ * Has a contender do a job in a fresh process, and gives its `cpu`, `time` and `sinceStart` in ms, its peak `memory` in
+ * MB, and the largest number of runs that were `inFlight` at once.
+ */
 export function contend(settings) {
-  if (Number.parseInt(process.versions.node, 10) < 22) throw new Error("The peers need Node 22 or later.");
+  if (Number.parseInt(process.versions.node, 10) < 24) throw new Error("The peers need Node 24 or later.");
   if (!existsSync(join(PEERS, "node_modules"))) installPeers();
+  buildApp(settings.name);
   const args = ["--no-warnings", fileURLToPath(new URL("contender.js", import.meta.url)), JSON.stringify(settings)];
-  return JSON.parse(
-    execFileSync(process.execPath, args, { env: { ...process.env, ...QUIET }, stdio: ["ignore", "pipe", "inherit"] }),
-  );
+  const options = { env: { ...process.env, ...QUIET }, stdio: ["ignore", "pipe", "inherit"], encoding: "utf8" };
+  // A server prints its address before the figures.
+  return JSON.parse(execFileSync(process.execPath, args, options).trimEnd().split("\n").at(-1));
 }
 
 function print(what, value, unit, verdict = "") {
