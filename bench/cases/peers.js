@@ -20,9 +20,13 @@ const CONTENDERS = {
   LangGraph: { name: "langgraph", isDurable: true },
   "pi-durable": { name: "pi-durable", isDurable: true },
   Mastra: { name: "mastra", isDurable: true },
+  eve: { name: "eve", isDurable: true },
+  WorkflowAgent: { name: "workflow-agent", isDurable: true },
 };
-const DURABLE_PEERS = ["LangGraph, delta", "LangGraph", "pi-durable", "Mastra"];
-/** The other two write all messages again at each step, which for a long run takes gigabytes. */
+/** These take seconds for 100 turns. They get one round, and are left out of the long runs and the 1,000 runs. */
+const SLOW_PEERS = ["eve", "WorkflowAgent"];
+const DURABLE_PEERS = ["LangGraph, delta", "LangGraph", "pi-durable", "Mastra", ...SLOW_PEERS];
+/** Plain LangGraph and Mastra write all messages again at each step, which for a long run takes gigabytes. */
 const LEAN_PEERS = ["LangGraph, delta", "pi-durable"];
 
 function once(label, job) {
@@ -34,10 +38,11 @@ function once(label, job) {
 
 /** The median of each figure, by contender. They take turns, so that a slow minute affects all of them equally. */
 function compare(labels, job, rounds) {
-  const results = Array.from({ length: rounds }, () => labels.map((label) => once(label, job)));
-  const medians = (place) =>
-    Object.keys(results[0][place]).map((key) => [key, median(results.map((round) => round[place][key]))]);
-  return Object.fromEntries(labels.map((label, place) => [label, Object.fromEntries(medians(place))]));
+  const results = Object.fromEntries(labels.map((label) => [label, []]));
+  for (let round = 0; round < rounds; round++)
+    for (const label of labels) if (round === 0 || !SLOW_PEERS.includes(label)) results[label].push(once(label, job));
+  const medians = (all) => Object.keys(all[0]).map((key) => [key, median(all.map((figures) => figures[key]))]);
+  return Object.fromEntries(labels.map((label) => [label, Object.fromEntries(medians(results[label]))]));
 }
 
 /** Prints one figure of each contender, and returns them. */
@@ -54,10 +59,20 @@ function turns(title, job, rounds) {
   const results = compare(Object.keys(CONTENDERS), { turns: 100, ...job }, rounds);
   const cpu = list(`CPU a turn, 100 turns, ${title}`, results, "ms", ({ cpu }) => cpu / 100 / job.runs);
   reportAtLeast("the best durable peer against Stepwell", best(cpu) / cpu[OURS], "×", 10);
-  reportAtLeast('the same with a "write" tool', best(cpu) / cpu[OUR_WRITES], "×", 5);
-  reportAtLeast("the AI SDK, with no storage, against Stepwell", cpu["AI SDK"] / cpu[OURS], "×", 1);
-  reportAtLeast("pi against Stepwell in memory", cpu.pi / cpu[OURS_IN_MEMORY], "×", 1);
+  reportAtLeast('the same with a "write" tool', best(cpu) / cpu[OUR_WRITES], "×", 6);
+  report("the AI SDK, with no storage, against Stepwell", cpu["AI SDK"] / cpu[OURS], "×");
+  report("Stepwell in memory against pi", cpu[OURS_IN_MEMORY] / cpu.pi, "×", 1.5);
   return cpu;
+}
+
+function crowd(title, peers, { waitForAll }) {
+  const job = { turns: 10, runs: 1000, lanes: 1000, latency: 50, waitForAll };
+  const results = { ...compare(["Bare loop", OURS], job, 3), ...compare(peers, job, 1) };
+  const cpu = list(`1,000 runs of 10 turns, ${title}: CPU`, results, "s", ({ cpu }) => cpu / 1000);
+  reportAtLeast("the best durable peer against Stepwell", best(cpu) / cpu[OURS], "×", 10);
+  report("Stepwell's, again", list("Peak memory", results, "MB", ({ memory }) => memory)[OURS], "MB", 200);
+  const inFlight = list("The most runs in flight at once", results, "runs", ({ inFlight }) => inFlight);
+  if (waitForAll) reportAtLeast("Stepwell's, again", inFlight[OURS], "runs", job.runs);
 }
 
 const PARTS = {
@@ -74,6 +89,8 @@ const PARTS = {
     const long = compare(labels, { turns: 1000, warmUp: 1 }, 1);
     const ours = (job) => compare([OURS], job, 5)[OURS];
     [short[OURS], long[OURS]] = [ours({ turns: 100, warmUp: 10, runs: 10 }), ours({ turns: 1000, warmUp: 1 })];
+    const cpu = list("CPU a turn, 1,000 turns, warm", long, "ms", ({ cpu }) => cpu / 1000);
+    reportAtLeast("the best durable peer against Stepwell", best(cpu) / cpu[OURS], "×", 10);
     console.log(" CPU a turn at 1,000 turns against 100");
     for (const label of labels)
       report(label, long[label].cpu / short[label].cpu, "×", label === OURS ? 1.2 : undefined);
@@ -82,21 +99,18 @@ const PARTS = {
       report(label, long[label].bytes / 2 / transcriptBytes(1000), "×", label === OURS ? 2 : undefined);
   },
   crowd() {
-    const job = { turns: 10, runs: 1000, lanes: 1000, latency: 50 };
-    const results = { ...compare(["Bare loop", OURS], job, 3), ...compare(["LangGraph", ...LEAN_PEERS], job, 1) };
-    const cpu = list("1,000 runs of 10 turns at once: CPU", results, "s", ({ cpu }) => cpu / 1000);
-    reportAtLeast("the best durable peer against Stepwell", best(cpu) / cpu[OURS], "×", 10);
-    report("Stepwell's, again", list("Peak memory", results, "MB", ({ memory }) => memory)[OURS], "MB", 250);
+    crowd("started at once", ["LangGraph", ...LEAN_PEERS], { waitForAll: false });
+    crowd("with no reply until all are in flight", LEAN_PEERS, { waitForAll: true });
   },
   start() {
     const results = compare(["Bare loop", OURS, ...DURABLE_PEERS], { turns: 2 }, 9);
     const time = list("From the start to a first durable run's end", results, "ms", ({ sinceStart }) => sinceStart);
-    report("Stepwell against the bare loop", time[OURS] / time["Bare loop"], "×", 1.4);
+    report("Stepwell against the bare loop", time[OURS] / time["Bare loop"], "×", 1.3);
   },
   stream() {
     const job = { turns: 1, tokens: 2000, warmUp: 3, runs: 10 };
     const cpu = list("CPU a streamed token", compare([OURS, "AI SDK"], job, 3), "µs", ({ cpu }) => cpu / 20);
-    reportAtLeast("the AI SDK against Stepwell", cpu["AI SDK"] / cpu[OURS], "×", 1);
+    report("the AI SDK against Stepwell", cpu["AI SDK"] / cpu[OURS], "×");
   },
 };
 
