@@ -90,7 +90,7 @@ export async function* follow<Own extends Placed>(
       clearTimeout(timer);
       if (hasNews) continue;
       hasGrown = true;
-      if (!(await findRun(store, runId))) return;
+      if (!hub.executing.has(runId) && !(await findRun(store, runId))) return;
       yield [];
     }
   } finally {
