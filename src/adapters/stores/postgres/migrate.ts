@@ -62,8 +62,8 @@ export async function migrate(db: Postgres, part: string, steps: readonly Migrat
 
 /**
  * Creates the tables of a part other than the runs, such as memory, unless they exist. Versions 1 and 2 of such a part
- * have the same tables, but a process of version 1 would misread the tenants in them. A part gets version 2 with the runs and not
- * before, so that `stepwell check` does not lock out a release that is still serving.
+ * have the same tables, but a process of version 1 would misread the tenants in them. A part gets version 2 with the
+ * runs and not before, so that `stepwell check` does not lock out a release that is still serving.
  */
 export async function createPart(db: Postgres, part: string, tables: string): Promise<void> {
   const read = (query: Query) => partVersion(db, query, part, PART_VERSION);
