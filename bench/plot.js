@@ -1,11 +1,11 @@
 const [LEFT, WIDTH, ROW, TOP] = [170, 520, 34, 58];
 const SHADES = { own: ["#8fd0c6", "#0f766e"], other: ["#cdd2d9", "#667085"] };
 
-/** Two series of figures by label, as an SVG of bars on one linear axis. Labels that match `own` stand out. */
+/** Two series of figures by label, as an SVG of bars on one logarithmic axis. Labels that match `own` stand out. */
 export function barChart(title, series, own) {
   const [names, figures] = [Object.keys(series), Object.values(series)];
   const labels = Object.keys(figures[1]).sort((a, b) => figures[1][a] - figures[1][b]);
-  const most = Math.max(...figures.flatMap(Object.values));
+  const [least, most] = [Math.min, Math.max].map((pick) => pick(...figures.flatMap(Object.values)));
   const text = (x, y, words, more = "") => `<text x="${x}" y="${y}" ${more}>${words}</text>`;
   const box = (x, y, width, fill) => `<rect x="${x}" y="${y}" width="${width.toFixed(1)}" height="12" fill="${fill}"/>`;
   const legend = names.map(
@@ -14,7 +14,7 @@ export function barChart(title, series, own) {
   const rows = labels.map((label, row) => {
     const [y, isOwn] = [TOP + ROW * row, own.test(label)];
     const bars = figures.map(({ [label]: value }, n) => {
-      const width = Math.max(1, (WIDTH * value) / most);
+      const width = 4 + (WIDTH * Math.log(value / least)) / Math.log(most / least);
       const figure = text(Math.round(LEFT + width + 5), y + 13 * n + 10, value.toFixed(2), 'font-size="11"');
       return box(LEFT, y + 13 * n, width, SHADES[isOwn ? "own" : "other"][n]) + figure;
     });

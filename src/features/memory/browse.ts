@@ -8,8 +8,10 @@ import type { EntryTable, Where } from "./entry-table.ts";
 
 /** Which entries to list. Every given condition must hold. */
 export interface BrowseOptions {
-  /** Default: every tenant. `null` is the entries that have none. */
+  /** Default: the tenant of the run that calls it, or else none. `null` always means no tenant. */
   tenantId?: string | null;
+  /** Lists the entries of every tenant. A `tenantId` narrows the list again. */
+  allTenants?: boolean;
   userId?: string;
   kind?: Kind;
   /** Only the rules that wait for review. */

@@ -187,10 +187,15 @@ export class Memory implements MemoryAccess {
 
   /** A page of the entries of many users, the last saved first, for a screen on which people review them. */
   async browse(options: BrowseOptions = {}): Promise<Entry[]> {
-    checkOptions(options, ["tenantId", "userId", "kind", "pending", "search", "limit", "after"], "browse()");
+    checkOptions(
+      options,
+      ["tenantId", "allTenants", "userId", "kind", "pending", "search", "limit", "after"],
+      "browse()",
+    );
     checkKind(options.kind);
-    checkTenantId(options.tenantId ?? undefined);
-    return browse(this.#entries, { ...options, limit: pageSize(options.limit ?? 100) });
+    const tenantId =
+      options.allTenants === true && options.tenantId === undefined ? undefined : (tenantOf(options) ?? null);
+    return browse(this.#entries, { ...options, tenantId, limit: pageSize(options.limit ?? 100) });
   }
 
   /** The users who have entries, in one tenant or without a tenant. */

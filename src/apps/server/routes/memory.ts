@@ -41,7 +41,7 @@ export const MEMORY_ROUTES = [
       const [memory, { tenantId, caller }] = [memoryOf(session), session];
       const userId = query.pending && isApprover(caller) ? named : session.userOf(named);
       const browse = (changes: object) =>
-        memory.browse({ ...query, tenantId, userId, search: words ?? search, ...changes });
+        memory.browse({ ...query, tenantId, allTenants: true, userId, search: words ?? search, ...changes });
       if (search === undefined || userId === undefined || query.pending) return browse({});
       const { kind, limit } = query;
       const tenants =
