@@ -1,3 +1,3 @@
 export type { Caller } from "./access.ts";
 export type { ServerConfig, ServerOptions } from "./options.ts";
-export { createServer, type Server } from "./server.ts";
+export { createServer, type ListenOptions, type Server } from "./server.ts";

@@ -1,3 +1,4 @@
+import { once } from "node:events";
 import type { Hono } from "hono";
 import { model as modelNamed, runtimeModel } from "../../adapters/providers/names.ts";
 import { defaultStore } from "../../adapters/stores/location.ts";
@@ -10,6 +11,7 @@ import { isLoopback } from "../../util/http/access.ts";
 import { type Listener, listenOn } from "../../util/http/listen.ts";
 import { checkOptions } from "../../util/options.ts";
 import { openRuntime, RUNTIME_OPTIONS } from "../../wiring/runtime.ts";
+import { onSignal, STOP } from "../cli/signals.ts";
 import { isOpen } from "./access.ts";
 import { appFor } from "./app.ts";
 import type { Connection } from "./channel.ts";
@@ -19,16 +21,32 @@ import { Service } from "./service.ts";
 import { ThreadWatchers } from "./thread-watchers.ts";
 import { checkWebhook, webhookSubscriber } from "./webhooks.ts";
 
+/** The options of `server.listen()`. */
+export interface ListenOptions {
+  port?: number;
+  host?: string;
+  /**
+   * An app of your own to serve on the port, in which the server is mounted with `app.route()`. It keeps answering while
+   * the server drains, and `close()` then closes the port.
+   */
+  app?: { fetch(request: Request): Response | Promise<Response> };
+}
+
 /** A Hono app. Mount it with `app.route()`, pass requests to `fetch`, or call `listen()`. */
 export interface Server extends Hono {
   readonly runtime: Runtime;
   /** Starts listening, by default on loopback and port 4800, and resolves to the server's address. */
-  listen(options?: { port?: number; host?: string }): Promise<string>;
+  listen(options?: ListenOptions): Promise<string>;
   /**
    * Refuses new runs, waits up to `drain` for running runs, then suspends the rest so that another process can resume
    * them.
    */
   close(): Promise<void>;
+  /**
+   * Calls `close()` on SIGINT or SIGTERM, and resolves once the server has closed, for that or any other reason. A second
+   * signal ends the process at once.
+   */
+  closeOnSignal(): Promise<void>;
 }
 
 /** Serves agents over HTTP, with Studio. The server also resumes runs that an earlier process left unfinished. */
@@ -98,31 +116,44 @@ export async function createServer(options: ServerOptions): Promise<Server> {
   });
   service.working.catch(options.onWorkerError ?? onError);
   onReady(service);
-  const indexing = new AbortController();
-  void keepIndexing(store, indexing.signal, onError);
+  const closing = new AbortController();
+  void keepIndexing(store, closing.signal, onError);
   const app = appFor(service, options, channels);
   const listeners: Listener[] = [];
   let closed: Promise<void> | undefined;
 
-  async function listen(place: { port?: number; host?: string } = {}): Promise<string> {
-    checkOptions(place, ["port", "host"], "listen()");
-    const { port = 4800, host = "127.0.0.1" } = place;
+  async function listen(place: ListenOptions = {}): Promise<string> {
+    checkOptions(place, ["port", "host", "app"], "listen()");
+    const { port = 4800, host = "127.0.0.1", app: served = app } = place;
+    if (typeof served?.fetch !== "function")
+      throw invalidOption("The app given to listen() must be a Hono app, or another object with a fetch method.");
     if (isOpen(options) && !isLoopback(host))
       throw invalidOption(
         `The server has no authentication, so anyone could use it at ${host}. Give the server a token or an authenticate hook.`,
         host,
       );
-    const listener = await listenOn(app.fetch, host, port);
+    const listener = await listenOn(served.fetch.bind(served), host, port);
     listeners.push(listener);
     return listener.url;
   }
 
-  async function close(): Promise<void> {
-    indexing.abort();
+  async function drainAndClose(): Promise<void> {
+    closing.abort();
     await service.close(drain);
     for (const listener of listeners) listener.close();
     await closeStore();
   }
 
-  return Object.assign(app, { runtime, listen, close: () => (closed ??= close()) });
+  const close = () => (closed ??= drainAndClose());
+
+  async function closeOnSignal(): Promise<void> {
+    if (!closed) {
+      const stopListening = onSignal(STOP, () => closing.abort());
+      await once(closing.signal, "abort");
+      stopListening();
+    }
+    return close();
+  }
+
+  return Object.assign(app, { runtime, listen, close, closeOnSignal });
 }
