@@ -78,6 +78,15 @@ export default defineConfig({
       inBrowser("studio", {}),
       inBrowser("studio:postgres", { TEST_STORE: "postgres" }),
       { test: { name: "upgrade", include: ["test/upgrade/*.test.ts"], testTimeout: 300_000, hookTimeout: 900_000 } },
+      {
+        test: {
+          name: "react",
+          include: ["test/react/*.test.ts"],
+          testTimeout: 120_000,
+          hookTimeout: 120_000,
+          expect: { poll: { timeout: 20_000 } },
+        },
+      },
       { test: { name: "cluster", include: ["test/cluster/*.test.ts"], fileParallelism: false, testTimeout: 120_000 } },
       {
         test: {

@@ -26,8 +26,10 @@ import type { InboxItem } from "../server/requests.ts";
 import type { AgentInfo } from "../server/routes/inspect.ts";
 import type { RunItem } from "../server/session.ts";
 import type { ThreadItem } from "../server/thread-list.ts";
+import { isRefusal, throwIfFailed } from "./api-error.ts";
 import { ChatSync, type FollowedChat } from "./follow-chat.ts";
 
+export { ApiError } from "./api-error.ts";
 export { hasUnsentApproval } from "./follow-chat.ts";
 export type { AgentInfo, FollowedChat, InboxItem, ServerEvent, ThreadItem };
 
@@ -45,20 +47,6 @@ export interface ClientOptions {
   fetch?(url: string, init: RequestInit): Promise<Response>;
 }
 
-/** An error response from the server. `code` is stable. */
-export class ApiError extends Error {
-  override readonly name = "ApiError";
-  readonly status: number;
-  readonly code: string;
-
-  constructor(status: number, { code = "unknown", message = `The server answered with ${status}.` }) {
-    super(message);
-    this.status = status;
-    this.code = code;
-  }
-}
-
-type ErrorBody = { error?: { code?: string; message?: string } };
 /** A `tenantId` is for an admin of every tenant. */
 type Page = { tenantId?: string; limit?: number; after?: string };
 type InboxQuery = Pick<InboxFilter, "tenantId" | "search" | "kind" | "agent" | "newestFirst">;
@@ -106,9 +94,7 @@ export function createClient({ url, token, tenantId, fetch: send = (url, init) =
       `${url.replace(/\/$/, "")}/v1/${path}${given.length > 0 ? "?" : ""}${given.join("&")}`,
       { method, headers, body: JSON.stringify(body), signal },
     );
-    if (response.ok) return response;
-    const failure = (await response.json().catch(() => null)) as ErrorBody | null;
-    throw new ApiError(response.status, failure?.error ?? {});
+    return throwIfFailed(response);
   }
   const request = async <T>(method: string, path: string, options?: RequestOptions) =>
     (await (await call(method, path, options)).json()) as T;
@@ -149,8 +135,7 @@ export function createClient({ url, token, tenantId, fetch: send = (url, init) =
         if (hasEnded || after === "deleted") return;
         throw new Error("The stream ended unexpectedly.");
       } catch (error) {
-        const isFinal = error instanceof ApiError && error.status < 500 && error.status !== 429;
-        if (isFinal || signal?.aborted || (failures >= RECONNECT_DELAYS.length && !isEndless)) throw error;
+        if (isRefusal(error) || signal?.aborted || (failures >= RECONNECT_DELAYS.length && !isEndless)) throw error;
       }
       await pause(RECONNECT_DELAYS[failures++] ?? 30_000, signal);
     }

@@ -137,7 +137,7 @@ export function browser(options: BrowserOptions = {}): Middleware & { close(): P
       async execute({ ref, text, submit }, { runId, agentPath, onLeave }) {
         const tab = await tabOf({ runId, agentPath, onLeave });
         const element = await elementOf(tab, ref);
-        const isList = await element.evaluate((node) => node.tagName === "SELECT");
+        const isList = await element.evaluate((node: { tagName: string }) => node.tagName === "SELECT");
         await (isList ? element.selectOption(text) : element.fill(text)).catch(rejectWithFirstLine);
         if (submit) await element.press("Enter").catch(rejectWithFirstLine);
         return outline(tab);
