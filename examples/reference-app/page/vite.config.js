@@ -1,0 +1,1 @@
+export default { logLevel: "error", build: { outDir: "build" } };
