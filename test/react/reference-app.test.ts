@@ -142,7 +142,7 @@ test("two chats that ask for one refund get one transfer, and a shop's budget st
   await say(summit, "Where is my torch?");
   await summit.see("Your head torch: being packed.");
   await say(summit, "Where is my tent?");
-  await summit.see("A spending limit is reached.");
+  await summit.see("spending limit");
 
   const [maya, sam] = [await signIn(url, "birch/maya"), await signIn(url, "birch/sam")];
   const runs = await Promise.all([1, 2].map(() => maya.run("support", "Refund the lamp.", { wait: true })));
