@@ -32,6 +32,7 @@ export type { Budget, BudgetUsage } from "./core/limits/budgets.ts";
 export type { Limits } from "./core/limits/limits.ts";
 export type { Message, Reply } from "./core/model/messages.ts";
 export type { Model, ModelRequest, ModelSettings } from "./core/model/model.ts";
+export type { ApprovalGrant } from "./core/policy/grants.ts";
 export type { PolicyOptions as Policy } from "./core/policy/rules.ts";
 export type { DecisionRecord } from "./core/runtime/audit.ts";
 export type { Decision } from "./core/runtime/decide.ts";

@@ -73,12 +73,15 @@ export function* eraseFromAudit(subject: DataSubject): Work<void> {
 
 type Row = Pick<AuditEntry, "id"> & { tenant: string; facts: string; details: string | null; outcome: string | null };
 
-function* list({ tenantId, threadId, since, after, newestFirst, limit = UNLIMITED }: AuditQuery): Work<AuditEntry[]> {
+function* list(query: AuditQuery): Work<AuditEntry[]> {
+  const { tenantId, threadId, since, aboutGrants, after, newestFirst, limit = UNLIMITED } = query;
   const conditions: [string, Value | undefined][] = [
     // With a thread, the index of threads is the narrower one.
     [threadId === undefined ? "tenant = ?" : "tenant || '' = ?", tenantColumn(tenantId)],
     ["thread = ?", threadId === undefined ? undefined : subjectKey({ threadId })],
     ["at >= ?", since],
+    // In a JSON string the quotes would be escaped, so this matches only the key.
+    ["facts LIKE ?", aboutGrants && '%"always":%'],
     [`n ${newestFirst ? "<" : ">"} (SELECT n FROM decisions WHERE id = ?)`, after],
   ];
   const given = conditions.filter((condition): condition is [string, Value] => condition[1] !== undefined);

@@ -31,13 +31,15 @@ export class MemoryAudit implements Audit {
         entry.details = undefined;
   }
 
-  async list({ tenantId, threadId, since = -Infinity, after, newestFirst, limit }: AuditQuery): Promise<AuditEntry[]> {
+  async list(query: AuditQuery): Promise<AuditEntry[]> {
+    const { tenantId, threadId, since = -Infinity, aboutGrants, after, newestFirst, limit } = query;
     const entries = this.#rows.map(({ entry }) => entry);
     if (newestFirst) entries.reverse();
     const start = after === undefined ? 0 : entries.findIndex(({ id }) => id === after) + 1 || entries.length;
     const isWanted = (entry: AuditEntry) =>
       isOfTenant(entry, tenantId) &&
       entry.facts.at >= since &&
+      (!aboutGrants || entry.facts.decision.always !== undefined) &&
       (threadId === undefined || entry.details?.threadId === threadId);
     return structuredClone(entries.slice(start).filter(isWanted).slice(0, limit));
   }

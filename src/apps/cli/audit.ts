@@ -9,8 +9,9 @@ const PAGE = 500;
 
 const json = (value: unknown) => (value === undefined ? undefined : JSON.stringify(value));
 
-function verdictOf({ isEdit, decision: { approve, happened, limits, expired } }: DecisionRecord): string {
+function verdictOf({ isEdit, decision: { approve, always, happened, limits, expired } }: DecisionRecord): string {
   if (expired) return "approved by expiry";
+  if (always !== undefined) return always ? "always allowed" : "revoked";
   if (happened !== undefined) return happened ? "happened" : "did not happen";
   if (approve !== undefined) return approve ? (isEdit ? "approved with changes" : "approved") : "denied";
   return limits ? "raised the limit" : "answered";

@@ -5,6 +5,7 @@ import type { RunStatus } from "../../core/journal/events.ts";
 import type { InboxFilter } from "../../core/runtime/inbox.ts";
 import type { Entry } from "../../features/memory/index.ts";
 import type {
+  ApprovalGrant,
   Decision,
   DecisionRecord,
   ForkOptions,
@@ -211,6 +212,9 @@ export function createClient({ url, token, tenantId, fetch: send = (url, init) =
     /** Decides a request, and so continues its run. */
     decide: (requestId: string, body: Decision) =>
       request<Request & { alreadyDecided?: string }>("POST", `requests/${part(requestId)}`, { body }),
+    /** The approvals that were given with `always` in a thread, and have not been revoked. */
+    grants: (threadId: string) => request<ApprovalGrant[]>("GET", `threads/${part(threadId)}/grants`),
+    revokeGrant: (grantId: string) => request<{ revoked: boolean }>("DELETE", `requests/${part(grantId)}/grant`),
     /** A page of the audit trail, the oldest first unless `newestFirst`. For admins. */
     decisions: (query: Page & { since?: string | number; search?: string; newestFirst?: boolean } = {}) =>
       request<DecisionRecord[]>("GET", "decisions", { query }),

@@ -80,3 +80,27 @@ test("an edit does not get past canDecide, and an approver who comes second is t
   await expect(as("ann").decide(id, YES)).rejects.toThrow(/^The request is no longer open/);
   expect(refund.inputs).toEqual([]);
 });
+
+test("only a caller who may approve a request can make it a grant, and the thread's user can revoke that", async () => {
+  const { as, ask, server } = await served(true);
+  const { id, runId } = await ask("dan");
+  const { threadId } = await as("dan").get(runId);
+  const always = { ...YES, always: true };
+  await refused(as("dan").decide(id, always), 403);
+  await refused(as("ann").decide(id, always), 404);
+  expect(await server.runtime.grants(threadId)).toEqual([]);
+  await as("amy").decide(id, always);
+  expect((await as("dan").grants(threadId)).map(({ id, by }) => [id, by])).toEqual([[id, undefined]]);
+  await refused(as("eve").grants(threadId), 404);
+  await refused(as("eve").revokeGrant(id), 404);
+  expect([await as("dan").revokeGrant(id), await as("dan").grants(threadId)]).toEqual([{ revoked: true }, []]);
+});
+
+test("a grant cannot get arguments past canDecide", async () => {
+  const refund = spy(undefined, { needsApproval: true, grant: { match: ["orderId"] } });
+  const canDecide = ({ request }) => request.input.amount < 100;
+  const { as, ask } = await served(true, { agents: [desk({ refund })], canDecide });
+  const { id } = await ask("ann", '{"orderId":1,"amount":5}');
+  await refused(as("amy").decide(id, { ...YES, always: true }), 403);
+  await as("amy").decide(id, YES);
+});

@@ -104,6 +104,9 @@ export async function decideAs(
   const edit = "input" in decision ? toJson(decision.input) : undefined;
   if (edit !== undefined && !(await canDecide(session, { ...request, input: edit }, run)))
     throw new StepwellError("not_allowed", "You may not approve the call with these arguments.");
+  // Nor must a grant, under which the arguments that it does not match can be anything.
+  if ("always" in decision && decision.always && request.grantable?.match && service.parts.canDecide)
+    throw new StepwellError("not_allowed", "This server checks each call's arguments, so approve one call at a time.");
   // Only the app itself, which has no userId, can speak for someone else.
   const { by, roles } =
     caller.userId === undefined && caller.admin ? decision : { by: caller.userId, roles: caller.roles };
@@ -118,6 +121,12 @@ export async function decideAs(
   return seesApprovers(session)
     ? decided
     : { ...safeRequest(decided), alreadyDecided: decided.alreadyDecided && "decided" };
+}
+
+/** Revokes a grant. That only takes a permission away, so anyone who can read its request may do it. */
+export async function revokeAs(session: Session, requestId: string): Promise<boolean> {
+  const { run } = await readable(session, requestId);
+  return session.service.parts.runtime.revokeGrant(requestId, { by: session.caller.userId, tenantId: run.tenantId });
 }
 
 /** A hook that throws denies. */

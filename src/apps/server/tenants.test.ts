@@ -222,6 +222,7 @@ test("the same calls give the tenant's own admin its data, on every route that r
   expect(without.map(({ at }) => at)).toMatchInlineSnapshot(`
     [
       "GET /v1/requests/count",
+      "GET /v1/threads/:id/grants",
       "GET /v1/takeovers",
       "GET /v1/threads/:id/takeover",
       "GET /v1/me",

@@ -18,6 +18,7 @@ import type { ToolEntry } from "../tool/toolset.ts";
 import { namesOf } from "../tool/toolset.ts";
 import type { Allowed, PendingCall } from "./call.ts";
 import type { Answer } from "./middleware.ts";
+import { type Prepared, previewOf, shapeOf } from "./prepare-approval.ts";
 
 /** How the request that a call opens reads, and when it expires. */
 export function requestFor(
@@ -34,7 +35,7 @@ export function requestFor(
 }
 
 /** Why a call needs approval, and whose. */
-interface ApprovalTerms {
+interface ApprovalTerms extends Prepared {
   /** A person has changed its arguments under an earlier request. */
   edited?: boolean;
   reasons?: string[];
@@ -75,7 +76,7 @@ export async function awaitApproval(
   entry: ToolEntry,
   key: string,
   proposed: Input,
-  { edited = false, reasons = [], again, rule }: ApprovalTerms = {},
+  { edited = false, reasons = [], again, rule, grantable, preview }: ApprovalTerms = {},
 ): Promise<Allowed | undefined> {
   const { scope } = call;
   const { execution } = scope;
@@ -93,6 +94,8 @@ export async function awaitApproval(
     ...rule,
     schema,
     version,
+    ...(preview && { preview }),
+    ...(grantable && { grantable }),
     ...requestFor(call, entry, shown),
     ...(canonical(given) !== canonical(shown) && { given }),
     // The tool may let its own approvals pass unseen, but not those of a rule, the taint rule or a check.
@@ -118,7 +121,7 @@ export async function awaitApproval(
       entry,
       `${key}/again`,
       { ...original, json: given },
-      { edited, reasons: [earlier || [], problem].flat(), rule: ruleOf(request) },
+      { edited, reasons: [earlier || [], problem].flat(), rule: ruleOf(request), preview: request.preview },
     );
   }
   // What runs is what the person saw, so a check can now only deny it.
@@ -162,6 +165,7 @@ export async function awaitApproval(
       stricter ? `${isEdited ? "The edited arguments need" : "It now needs"} a further approval.` : [],
     ].flat(),
     rule: stricter ?? ruleOf(request),
+    preview: await execution.hold(previewOf(entry, checked.value)),
   });
 }
 
@@ -171,9 +175,8 @@ export const approversOf = ({ approvedBy, by }: StoredDecision): string[] =>
 
 /** Hashes of a tool's schema, and of what its code makes of some arguments. Defaults are left out: they may be random. */
 async function versionOf({ validator }: ToolEntry, schema: JsonObject, input: Json): Promise<string> {
-  const shape = JSON.parse(JSON.stringify(schema, (key, value) => (key === "default" ? undefined : value)));
   const { value } = encode((await validator.check(toJson(input))).value, toComparable);
-  return [shape, within(value, input)].map((part) => hash(canonical(part), 12)).join(".");
+  return [shapeOf(schema), within(value, input)].map((part) => hash(canonical(part), 12)).join(".");
 }
 
 /** A value without the fields that `given` does not have. */

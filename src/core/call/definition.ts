@@ -112,6 +112,8 @@ export interface Interceptor extends EngineInterceptor {
   override?(scope: string | undefined, agent: { model(): Model }): { model?: Model; instructions?: string };
   /** Whether the call at a path was spared its approval, because the work of its `once` key was done. */
   wasRepeat?(path: string): boolean;
+  /** The id of the grant that spared the call at a path its approval. */
+  grantAt?(path: string): string | undefined;
   /** What a recording has stored of a new run's input, if it is that input and has been screened. */
   screened?(input: unknown): Screened | undefined;
   /** Takes a request in the provider's place, after all middleware. `open` reserves its cost. */

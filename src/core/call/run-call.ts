@@ -17,6 +17,7 @@ import { awaitApproval, handleMissingTool, requestFor } from "./approval.ts";
 import type { Allowed, PendingCall } from "./call.ts";
 import type { Frame, LockQueue } from "./definition.ts";
 import { enterChild, requireDefinition } from "./definition.ts";
+import { prepareApproval } from "./prepare-approval.ts";
 import { admit, catchUpOnRates } from "./rate-limits.ts";
 import { besideTwins, joinTwin, pendingTwins } from "./twins.ts";
 
@@ -69,7 +70,9 @@ async function authorize(call: PendingCall): Promise<Allowed | undefined> {
   // The tool will not run again for a key whose work is done, so there is nothing to approve.
   const onceKeys = call.onceKeys(allowed);
   if (onceKeys && (await isRepeat(caller.frame, scope.place(call.key).path, onceKeys))) return { ...allowed, onceKeys };
-  return awaitApproval(call, entry, key, verdict.input, verdict);
+  const prepared = await prepareApproval(call, entry, verdict);
+  if (prepared === "granted") return allowed;
+  return awaitApproval(call, entry, key, verdict.input, { ...verdict, ...prepared });
 }
 
 /** Whether the call or step at a path will get an earlier one's result by its `once` key, and not run. */

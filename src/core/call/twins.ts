@@ -82,5 +82,6 @@ export function besideTwins<Passed extends Exclude<Verdict, { type: "deny" }>>(
   const held = new Set(twins.flatMap(({ input, isHeld }) => (isHeld ? `${name} ${clip(asText(input), 500)}` : [])));
   if (held.size === 0) return verdict;
   const reason = `It would be in addition to what is already pending: ${[...held].join("; ")}.`;
-  return { ...verdict, type: "ask", reasons: [...(verdict.type === "ask" ? verdict.reasons : []), reason] };
+  const reasons = [...(verdict.type === "ask" ? verdict.reasons : []), reason];
+  return { ...verdict, type: "ask", reasons, isGrantable: false };
 }

@@ -20,10 +20,11 @@ export interface AuditEntry {
     by?: string;
     at: number;
     isEdit?: true;
-    decision: Pick<StoredDecision, "approve" | "happened" | "limits" | "expired">;
+    /** `always` is true for a grant, and false for its revocation. */
+    decision: Pick<StoredDecision, "approve" | "happened" | "limits" | "expired"> & { always?: boolean };
   };
   /** What goes then. */
-  details?: Pick<Request, "path" | "description"> &
+  details?: Pick<Request, "path" | "description" | "grantable"> &
     Pick<RunHeader, "threadId" | "userId" | "requestedBy"> & {
       input?: Json;
       question: string;
@@ -40,6 +41,8 @@ export interface AuditQuery {
   tenantId?: TenantFilter;
   threadId?: string;
   since?: number;
+  /** Only grants and their revocations. */
+  aboutGrants?: true;
   /** The id of the last entry of the previous page. */
   after?: string;
   newestFirst?: boolean;
@@ -62,7 +65,10 @@ export const isDecision = (event: JournalEvent): event is DecisionEvent =>
     (event.type === "decided" && !event.isSignal && !event.feigned)) &&
   !(event.decision.expired && !event.decision.approve);
 
-/** The id of the request that such an event decides. */
+/** Whether an event may be an entry, as a decision or as the revocation of a grant. */
+export const isAudited = (event: JournalEvent): boolean => isDecision(event) || event.type === "revoked";
+
+/** The id of the request that a decision is about. */
 export const decidedId = (event: DecisionEvent): string =>
   event.type === "approved" ? event.request.id : event.requestId;
 
@@ -78,7 +84,7 @@ export function auditEntry(
 ): AuditEntry | undefined {
   if (!request || request.kind === "signal" || request.kind === "client_tool") return undefined;
   const { id: requestId, runId, kind, tool, approvers, role, path, description, question, input } = request;
-  const { approve, happened, limits, expired, by, output, answer, reason, note } = given;
+  const { approve, always, happened, limits, expired, by, output, answer, reason, note } = given;
   // The last of several approvals stores the arguments that will run, which an earlier approver may have written.
   const edit = canonical(given.input) === canonical(input) ? undefined : given.input;
   const isEdit = edit === undefined ? undefined : true;
@@ -88,12 +94,29 @@ export function auditEntry(
     sources,
     facts: {
       ...{ requestId, runId, agent, kind, tool, approvers, role, by, at, isEdit },
-      decision: { approve, happened, limits, expired },
+      decision: { approve, always, happened, limits, expired },
     },
     details: {
       ...{ threadId, userId, requestedBy, path, description, question, input },
+      grantable: always && request.grantable,
       decision: { input: edit, output, answer, reason, note },
     },
+  };
+}
+
+/** The entry for a revocation. It has no path, because no call follows from it. */
+export function revocationEntry(
+  { tenantId, agent, threadId, userId, requestedBy, sources }: RunHeader,
+  { request, by, reason, at }: EventOf<"revoked">,
+  position: number,
+): AuditEntry {
+  const { id: requestId, runId, kind, tool, description, question, input, grantable } = request;
+  return {
+    id: entryId(requestId, position),
+    tenantId,
+    sources,
+    facts: { requestId, runId, agent, kind, tool, by, at, decision: { always: false } },
+    details: { threadId, userId, requestedBy, path: "", description, question, input, grantable, decision: { reason } },
   };
 }
 

@@ -34,6 +34,12 @@ export interface ApprovalRule {
   role?: string;
 }
 
+/** What a call would do, in a form that is easier to read than its arguments. A `"diff"` is a unified diff. */
+export interface Preview {
+  type: "diff" | "command";
+  text: string;
+}
+
 /** Something that a run needs from a person. */
 export interface Request extends ApprovalRule {
   id: string;
@@ -62,6 +68,10 @@ export interface Request extends ApprovalRule {
   given?: Json;
   /** A hash of the schema under which the arguments were written. An approval is valid only for that schema. */
   version?: string;
+  /** What its tool's `preview` made of the arguments when the request was opened. */
+  preview?: Preview;
+  /** Set if it can be approved with `always`. That covers later calls with the same `match` arguments, or without `match` the same call. */
+  grantable?: { key: string; match?: string[] };
   /** The JSON Schema that an answer, or edited arguments, must fit. */
   schema?: JsonObject;
   /** The limit that was reached. For a budget by day or month, `name` is `"budget"`. */
@@ -86,6 +96,8 @@ export interface SignalWait extends Omit<Request, "kind"> {
 /** A person's reply to a request, as it is stored. */
 export interface StoredDecision {
   approve?: boolean;
+  /** The approval is a grant too. */
+  always?: true;
   input?: Json;
   happened?: boolean;
   output?: Json;
@@ -365,6 +377,8 @@ export type NewEvent =
   | { type: "settled"; path: string; requestId: string; decision: StoredDecision; fulfils?: string }
   // One approval of several. The request stays open, as it is here.
   | { type: "approved"; path: string; decision: StoredDecision; request: Request }
+  // Ends the grant that was given on this request. Its run may be over, so a thread's state must not depend on it.
+  | { type: "revoked"; request: Request; by?: string; reason?: string }
   | { type: "withdrawn"; path: string; requestId: string }
   // What is `inherited` was paid for by the run that this one is a fork of.
   | ({ type: "spent"; model: string; usage: Spending; inherited?: true } & Place)

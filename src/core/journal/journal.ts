@@ -1,5 +1,5 @@
 import { StepwellError } from "../../util/errors.ts";
-import { type AuditEntry, auditEntry, decidedId, isDecision } from "./audit.ts";
+import { type AuditEntry, auditEntry, decidedId, isAudited, isDecision, revocationEntry } from "./audit.ts";
 import type { JournalEvent, NewEvent } from "./events.ts";
 import type { RunState } from "./state.ts";
 import type { AppendResult, Deferral, Fence, Store } from "./store.ts";
@@ -138,7 +138,7 @@ export class Journal<State extends RunState = RunState> {
   async #append(events: JournalEvent[], flush: boolean): Promise<AppendResult> {
     const { store, fence } = this;
     const runId = this.state.id;
-    const audit = events.some(isDecision) ? this.#auditEntries(events) : undefined;
+    const audit = events.some(isAudited) ? this.#auditEntries(events) : undefined;
     const result = await store.append({ runId, after: this.#stored, events, fence, flush, audit });
     if (result === "ok") this.#stored += events.length;
     // A process that was frozen may get this answer long after the commit, just as a write is about to begin.
@@ -156,6 +156,7 @@ export class Journal<State extends RunState = RunState> {
   #auditEntries(events: JournalEvent[]): AuditEntry[] {
     const { header, requests, blocked, steps } = this.state;
     return events.flatMap((event, index) => {
+      if (event.type === "revoked") return revocationEntry(header, event, this.#stored + index);
       if (!isDecision(event)) return [];
       const id = decidedId(event);
       const request = [requests.get(id), blocked?.request, steps.get(event.path)?.request].find(

@@ -51,6 +51,8 @@ export class RunState {
   background: EventOf<"backgrounded"> | undefined;
   /** The paths of the background calls that have been cancelled. */
   cancelledCalls: string[] = [];
+  /** The ids of its requests whose grants have been revoked. */
+  revokedGrants: string[] = [];
   /** Whether an operator has taken its thread. */
   isTakenOver = false;
   /** How often in a row it was taken over from a worker that had finished nothing. */
@@ -79,7 +81,7 @@ export class RunState {
 
   apply(event: JournalEvent): void {
     this.length++;
-    this.updatedAt = event.at;
+    if (event.type !== "revoked") this.updatedAt = event.at;
     switch (event.type) {
       case "started": {
         const step = this.#stepAt(event);
@@ -165,6 +167,9 @@ export class RunState {
         break;
       case "call-cancelled":
         this.cancelledCalls.push(event.path);
+        break;
+      case "revoked":
+        this.revokedGrants.push(event.request.id);
         break;
       case "taken-over":
         this.isTakenOver = true;

@@ -54,13 +54,17 @@ export interface RefusalPrompts {
 type Denial = { type: "deny"; code: string; message: string };
 
 /** What one check says. `undefined` means that it has no objection. `reason` and `again` are told to the person who is asked. */
-type Finding = Denial | { type: "ask"; reason?: string; again?: string; rule?: ApprovalRule } | undefined;
+type Finding =
+  Denial | { type: "ask"; reason?: string; again?: string; rule?: ApprovalRule; isGrantable?: true } | undefined;
 
-/** What all checks come to. `input` is the arguments after any change by a policy's `check`. */
+/**
+ * The result of all checks. `input` is the arguments after any change by a policy's `check`. `isGrantable` is true only
+ * if every check that asks lets a grant answer for the person.
+ */
 export type Verdict =
   | Denial
   | { type: "allow"; input: Input }
-  | { type: "ask"; input: Input; reasons: string[]; again?: string; rule?: ApprovalRule };
+  | { type: "ask"; input: Input; reasons: string[]; again?: string; rule?: ApprovalRule; isGrantable?: boolean };
 
 /**
  * How far a call has come. It is "asked" while its request is open, when no verdict counts. It is "approved" once a
@@ -73,12 +77,13 @@ interface Check {
   applies(entry: ToolEntry | undefined, policies: readonly PolicyOptions[]): unknown;
   /** Every check runs for a new action. These are the later stages at which it runs again. */
   rerun?: readonly Stage[];
-  /** It is skipped if a person is going to be asked anyway. */
+  /** It is skipped if a person is going to be asked anyway, whatever grants there are. */
   unlessAsking?: true;
   run(action: Action): Awaitable<Finding>;
 }
 
 const ASK = { type: "ask" } as const;
+const ASK_UNLESS_GRANTED = { type: "ask", isGrantable: true } as const;
 const forbid = ({ prompts }: Action, reason?: string): Denial => ({
   type: "deny",
   code: "forbidden",
@@ -248,7 +253,7 @@ const taint: Check = {
 
 const risk: Check = {
   applies: (entry) => entry?.tool.risk === "high" || entry?.tool.risk === "critical",
-  run: () => ASK,
+  run: ({ call }) => (call?.entry.tool.risk === "critical" ? ASK : ASK_UNLESS_GRANTED),
 };
 
 const askRules: Check = {
@@ -266,7 +271,7 @@ const needsApproval: Check = {
   async run({ call, input }) {
     const { entry, context } = call as NonNullable<Action["call"]>;
     const needed = await approvalFor(entry.tool, input.value, context);
-    return typeof needed === "object" ? { type: "ask", rule: needed } : needed ? ASK : undefined;
+    return typeof needed === "object" ? { type: "ask", rule: needed } : needed ? ASK_UNLESS_GRANTED : undefined;
   },
 };
 
@@ -291,16 +296,20 @@ export async function evaluate(action: Action, stage: Stage): Promise<Verdict> {
   const reasons: string[] = [];
   let [isAsking, again]: [boolean, string | undefined] = [false, undefined];
   let rule: ApprovalRule | undefined;
+  let isGrantable = true;
   for (const check of action.frame.policies.checksFor(action.call?.entry, action.frame.thread.taint.sharedRules)) {
-    if ((stage !== "new" && !check.rerun?.includes(stage)) || (isAsking && check.unlessAsking)) continue;
+    if ((stage !== "new" && !check.rerun?.includes(stage)) || (!isGrantable && check.unlessAsking)) continue;
     const finding = await check.run(action);
     if (finding?.type === "deny") return finding;
     if (finding?.reason) reasons.push(finding.reason);
     isAsking ||= finding !== undefined;
+    if (finding && !finding.isGrantable) isGrantable = false;
     again = finding?.again ?? again;
     rule ??= finding?.rule;
   }
-  return isAsking ? { type: "ask", input: action.input, reasons, again, rule } : { type: "allow", input: action.input };
+  return isAsking
+    ? { type: "ask", input: action.input, reasons, again, rule, isGrantable }
+    : { type: "allow", input: action.input };
 }
 
 /** A policy, and the scope that it governs. */

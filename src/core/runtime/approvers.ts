@@ -47,7 +47,7 @@ export function countApproval(
     const edited = canonical(input) === canonical(asked.input) ? undefined : input;
     return [{ type: "decided", path, requestId, decision: { ...decision, input: edited, approvedBy } }];
   }
-  const changes = isEdit && { input, revision: revision + 1, ...headingOf() };
+  const changes = isEdit && { input, preview: undefined, revision: revision + 1, ...headingOf() };
   return [
     { type: "approved", path, decision, request: { ...request, ...changes, approvedBy, approvals: approvedBy.length } },
   ];

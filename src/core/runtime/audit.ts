@@ -17,7 +17,7 @@ import { outcomeAfter, subjectOf } from "../thread/call-outcome.ts";
  * their data.
  */
 export interface DecisionRecord
-  extends Pick<Request, "runId" | "kind" | "tool" | "approvers" | "role" | "description"> {
+  extends Pick<Request, "runId" | "kind" | "tool" | "approvers" | "role" | "description" | "grantable"> {
   id: string;
   requestId: string;
   agent: string;
@@ -34,7 +34,10 @@ export interface DecisionRecord
   decision: Pick<
     StoredDecision,
     "approve" | "input" | "happened" | "output" | "answer" | "limits" | "reason" | "note" | "expired"
-  >;
+  > & {
+    /** True if the approval was a grant too. False, without `approve`, if the row is the revocation of that grant. */
+    always?: boolean;
+  };
   isEdit?: true;
   /** Set if the decision was about a tool call or a step. */
   outcome?: CallOutcome;

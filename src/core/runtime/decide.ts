@@ -43,8 +43,8 @@ export type Decision = {
   reason?: string;
   /** A private remark for the journal. Unlike `reason`, no model and no end user gets it. */
   note?: string;
-} & ( // An approval. `approve: false` also declines a question or a limit, and `true` doubles a limit or tries a budget again.
-  | { approve: boolean; input?: unknown }
+} & ( // With `always`, it also approves the later calls in the thread that the request's `grantable` describes. // An approval. `approve: false` also declines a question or a limit, and `true` doubles a limit or tries a budget again.
+  | { approve: boolean; input?: unknown; always?: boolean }
   // A call in doubt.
   | { happened: boolean; output?: unknown }
   | { answer: unknown }
@@ -109,7 +109,7 @@ export async function decide(context: RuntimeContext, requestId: string, given: 
       const isOwn = approversOf(first).includes(decision.by as string);
       // The last of several approvers may have approved another's edit.
       const input = decision.input ?? (isOwn && first.approvedBy ? first.input : undefined);
-      if (substanceOf(first) !== substanceOf({ ...decision, input }))
+      if (substanceOf(first) !== substanceOf({ ...decision, input }) || (decision.always && !first.always))
         refusal = `was already decided differently: ${told(first)}`;
       else if (!isRepeat(first, decision)) alreadyDecided = told(first);
     } else if (first || (open && expiresAt <= context.host.now())) refusal = "has expired";
@@ -213,6 +213,7 @@ async function checkEdit(context: RuntimeContext, request: Request, input: Json)
 
 const FIELDS = [
   "approve",
+  "always",
   "input",
   "happened",
   "output",
@@ -234,7 +235,7 @@ async function read(request: Request, given: Decision): Promise<StoredDecision> 
   const { kind, schema, limit } = request;
   const refuse = (problem: string) =>
     new StepwellError("invalid_decision", `${problem} The request is still open.`, { value: given });
-  const { approve, input, happened, output, answer, limits, reason, note, by, key } = (given ?? {}) as Record<
+  const { approve, always, input, happened, output, answer, limits, reason, note, by, key } = (given ?? {}) as Record<
     keyof StoredDecision,
     unknown
   >;
@@ -248,6 +249,12 @@ async function read(request: Request, given: Decision): Promise<StoredDecision> 
     throw refuse("A decision's roles must be a list of strings, and its revision a whole number.");
   const signed = (decision: object) => toJson({ ...decision, reason, note, by, key }) as StoredDecision;
 
+  if (always !== undefined && always !== false) {
+    if (always !== true || approve !== true || input !== undefined)
+      throw refuse("A grant is given with { approve: true, always: true }, and without edited input.");
+    if (!request.grantable) throw refuse('This request needs a decision each time, so "always" is not possible.');
+    return signed({ approve, always });
+  }
   if (kind === "in_doubt" && typeof happened === "boolean")
     return signed({ happened, output: happened ? output : undefined });
   if (kind !== "in_doubt" && approve === false) return signed({ approve });

@@ -13,6 +13,7 @@ import { NO_USAGE } from "../journal/usage.ts";
 import { droppedRuns, REWOUND, writesOf } from "../thread/dropped-runs.ts";
 import { cancel, endAsCancelled } from "./cancel.ts";
 import type { RuntimeContext } from "./context.ts";
+import { revokeGrantsOf } from "./grants.ts";
 import { removeRemindersOf } from "./schedules/rows.ts";
 import { checkStartOptions } from "./start-options.ts";
 import { awaitThread } from "./threads.ts";
@@ -141,10 +142,9 @@ async function drop(
 async function removeDerived(context: RuntimeContext, threadId: string, dropped: RunSummary[]): Promise<void> {
   const { store, host, deleteHooks } = context;
   const runs = dropped.map(({ id, createdAt, updatedAt }) => ({ id, createdAt, updatedAt }));
-  await removeRemindersOf(
-    context,
-    runs.map(({ id }) => id),
-  );
+  const runIds = runs.map(({ id }) => id);
+  await removeRemindersOf(context, runIds);
+  await revokeGrantsOf(context, threadId, runIds);
   if (runs.length > 0)
     await deleteHooks.runAfter(() => store.eraseRuns({ threadId, tenantId: dropped[0]?.tenantId, runs }, host.now()));
 }

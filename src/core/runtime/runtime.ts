@@ -13,6 +13,7 @@ import type { OfTenant } from "../journal/tenants.ts";
 import { checkTenantId } from "../journal/tenants.ts";
 import type { BudgetUsage, Payer } from "../limits/budgets.ts";
 import type { Message } from "../model/messages.ts";
+import type { ApprovalGrant } from "../policy/grants.ts";
 import type { RunEvent } from "../thread/events.ts";
 import type { InputMessage } from "../thread/input.ts";
 import type { ListedRun, Run } from "../thread/run.ts";
@@ -28,6 +29,7 @@ import type { Decided, Decision } from "./decide.ts";
 import { decide } from "./decide.ts";
 import type { ForkOptions } from "./fork.ts";
 import { fork } from "./fork.ts";
+import { grantsOf, type RevokeOptions, revokeGrant } from "./grants.ts";
 import { type InboxFilter, REQUEST_KINDS, requestsForPeople } from "./inbox.ts";
 import type { LiveRun } from "./live.ts";
 import { live } from "./live.ts";
@@ -206,6 +208,16 @@ export class Runtime {
   /** Records a decision, and resolves to its request. The run continues when it is resumed, or a worker picks it up. */
   decide(requestId: string, decision: Decision): Promise<Decided> {
     return this.#task((context) => decide(context, requestId, decision));
+  }
+
+  /** The approvals that were given with `always` in a thread and have not been revoked, the oldest first. */
+  grants(threadId: string): Promise<ApprovalGrant[]> {
+    return this.#task(({ store }) => grantsOf(store, requireId(threadId)));
+  }
+
+  /** Ends a grant, so that later calls need approval again. Resolves to whether there was such a grant. */
+  revokeGrant(grantId: string, options: RevokeOptions = {}): Promise<boolean> {
+    return this.#task((context) => revokeGrant(context, requireId(grantId), options));
   }
 
   /**

@@ -19,7 +19,7 @@ import { StoredRun } from "./run.ts";
 import { isCut, ThreadState } from "./state.ts";
 
 /** Raise this with any change to what the fold computes, or to the fields of its classes. */
-const CHECKPOINT_VERSION = 8;
+const CHECKPOINT_VERSION = 9;
 const STAMP = `${CHECKPOINT_VERSION}/${VERSION}`;
 
 /** A new checkpoint is worth saving once this many events follow the last one. */

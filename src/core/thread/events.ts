@@ -27,7 +27,7 @@ type Payload =
   | { type: "finish-step"; turn: number; finishReason: FinishReason; text: string; reasoning: string; route?: Route }
   | { type: "usage"; model: string; usage: Usage }
   | ({ type: "tool-call"; input: Json; providerExecuted?: boolean; isDirect?: true } & CallId)
-  | ({ type: "tool-start"; risk?: string } & CallId)
+  | ({ type: "tool-start"; risk?: string; grantId?: string } & CallId)
   // It is not stored. A workflow's has no call.
   | ({ type: "tool-progress" } & Progress & Partial<CallId>)
   // The call continues, and the model has got a receipt. Its `tool-result` or `tool-error` comes later.
@@ -72,7 +72,10 @@ function payloadsOf(record: ThreadRecord): Payload[] {
     case "started":
       if (record.kind === "model") return [{ type: "start-step", turn: record.meta.turn, context: record.input }];
       if (record.kind === "compaction") return [{ type: "progress", phase: "summarising" }];
-      if (record.kind === "call") return [{ type: "tool-start", ...callOf(record.meta), risk: record.meta.risk }];
+      if (record.kind === "call") {
+        const { risk, grantId } = record.meta;
+        return [{ type: "tool-start", ...callOf(record.meta), risk, ...(grantId && { grantId }) }];
+      }
       if (isInternal(record)) return [];
       return [{ type: "work-start", kind: record.kind, name: nameOf(record), until: record.until }];
     case "ended":

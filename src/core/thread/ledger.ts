@@ -33,7 +33,7 @@ function newTally(parent: Tally | undefined, since: number): Tally {
 }
 
 /** The events that others than a run's worker append. */
-const EXTERNAL = ["decided", "approved", "steered", "cancel-requested", "call-cancelled", "taken-over"];
+const EXTERNAL = ["decided", "approved", "revoked", "steered", "cancel-requested", "call-cancelled", "taken-over"];
 
 /** What a run has used so far, over all of its restarts. */
 export class Ledger {

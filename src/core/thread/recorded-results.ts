@@ -29,6 +29,11 @@ export class RecordedResults {
     this.#trustsPaths = trustsPaths;
     const [signatures, writes] = [new Map<string, string>(), new Set<string>()];
     for (const [position, record] of records.entries()) {
+      // Nobody was asked about a call under a grant, but in another thread somebody would be.
+      if (record.type === "started" && record.kind === "call" && record.meta.grantId) {
+        const approval = signatureOf(`approval ${record.meta.tool}`, record.input ?? record.call?.part.input);
+        if (!this.#outcomes.has(approval)) this.#outcomes.set(approval, [{ value: { approve: true } }]);
+      }
       if (record.type === "started" && record.effect) {
         const { path, input, call } = record;
         if (record.effect !== "read" && isAction(record)) writes.add(path);

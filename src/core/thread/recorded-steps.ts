@@ -40,6 +40,8 @@ export interface RecordedStep {
 /** All that a run got from outside. */
 export interface RecordedSteps {
   byPath: Map<string, RecordedStep>;
+  /** By the path of each call that ran under a grant, the id of that grant. */
+  grants: Map<string, string>;
   /** The steps that have an outcome, in the order of their outcomes. */
   order: RecordedStep[];
   memos: Map<string, Outcome>;
@@ -58,6 +60,7 @@ export function recordedSteps(
   from = 0,
 ): RecordedSteps {
   const all: RecordedSteps = {
+    grants: new Map(),
     byPath: new Map(),
     order: [],
     memos: new Map(),
@@ -99,6 +102,7 @@ export function recordedSteps(
       case "started": {
         const { path, kind, scope, claim, claimed: onceKey = claim?.key } = record;
         const effect = (record as Label).meta?.feigned ? undefined : record.effect;
+        if (record.kind === "call" && record.meta.grantId) all.grants.set(path, record.meta.grantId);
         // A replay serves a step's last outcome at once, and so has no backoff.
         if (record.effect || (kind === "sleep" && !isBackoffOf(path, byPath)))
           open({

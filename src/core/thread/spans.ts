@@ -194,6 +194,7 @@ const FROM_OUTSIDE: readonly string[] = [
   "taken-over",
   "steered",
   "approved",
+  "revoked",
   "decided",
   "settled",
   "spent",
@@ -264,6 +265,7 @@ export function describeDecision(decision: StoredDecision): string {
   const { approve, input, happened, answer, limits, reason, note, approvedBy, by, expired } = decision;
   const who = approvedBy?.join(" and ") ?? by;
   let what = approve ? `approved${input === undefined ? "" : ` as ${asText(input)}`}` : "denied";
+  if (decision.always) what = "approved for the rest of the thread";
   if (happened !== undefined) what = happened ? "happened" : "did not happen";
   if (answer !== undefined) what = `answered ${asText(answer)}`;
   if (limits) what = `raised to ${asText(limits)}`;

@@ -23,6 +23,8 @@ export type CallMeta = {
   own?: true;
   /** The fingerprint of a write, under a policy that asks about repeats. */
   print?: string;
+  /** The id of the grant under which it runs without a request. */
+  grantId?: string;
   /** A person was asked about it because another agent had made it. */
   isRepeat?: true;
   /** A person approved it while an earlier call of the tool, under these names, may have happened. */

@@ -1,7 +1,7 @@
 import type { Duration } from "../../util/duration.ts";
 import type { RetryPolicy } from "../engine/retries.ts";
 import type { Reconciled } from "../engine/step.ts";
-import type { ApprovalRule, Effect, Tick } from "../journal/events.ts";
+import type { ApprovalRule, Effect, Preview, Tick } from "../journal/events.ts";
 import type { Message } from "../model/messages.ts";
 import type { AnyData } from "./needs.ts";
 import type { Reminders } from "./reminders.ts";
@@ -174,6 +174,13 @@ export interface Tool<Input = any, Output = any, Deps = unknown, Data = AnyData>
     | ((input: Input, ctx: ToolContext<Deps, Data>) => Awaitable<boolean | ApprovalRule>);
   /** Returns a sentence about a call, which is shown at the top of its approval request. */
   describe?: (input: Input) => string;
+  /** A diff or a command that approvers see in place of the arguments. It must show all that the call would do. */
+  preview?: (input: Input) => Awaitable<Preview | undefined>;
+  /**
+   * Which later calls an approval with `always` covers. By default it covers calls with the same arguments. With `match`,
+   * only the named arguments must be the same. It covers no call after `scope` has changed. `false` rules `always` out.
+   */
+  grant?: false | { match?: readonly string[]; scope?: string };
   /** When an approval request or a question from this tool expires. By default it never does. */
   expiry?: Expiry;
   risk?: Risk;

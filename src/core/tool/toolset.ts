@@ -130,6 +130,12 @@ function check(name: string, tool: Tool): ToolEntry {
     if (!["approve", "deny", undefined].includes(tool.expiry.onTimeout))
       throw invalid(name, 'needs "approve" or "deny" as its expiry.onTimeout.');
   }
+  if (tool.grant) {
+    checkOptions(tool.grant, ["match", "scope"], `the grant of tool "${name}"`);
+    const { match = [], scope = "" } = tool.grant;
+    if (!Array.isArray(match) || ![...match, scope].every((each) => typeof each === "string"))
+      throw invalid(name, "needs a list of argument names as its grant.match, and a string as its grant.scope.");
+  }
   checkTokens(tool.resultTokens, `resultTokens of tool "${name}"`);
   checkRate(tool.rateLimit, `Tool "${name}"`);
 

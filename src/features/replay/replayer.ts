@@ -145,6 +145,10 @@ export class Replayer implements Interceptor {
     return !this.#approvalOf(path) && (error?.code === "once_conflict" || (isObject(value) && value.repeat === true));
   }
 
+  grantAt(path: string): string | undefined {
+    return this.#recorded.grants.get(path);
+  }
+
   #approvalOf(call: string): RecordedStep | undefined {
     return this.#recorded.byPath.get(call.replace(/call(\/\d+)$/, "approval$1"));
   }

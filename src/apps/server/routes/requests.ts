@@ -3,7 +3,7 @@ import { REQUEST_KINDS } from "../../../core/runtime/inbox.ts";
 import type { Decision } from "../../../index.ts";
 import { wordsAround } from "../conversation.ts";
 import { requestDetails } from "../request-details.ts";
-import { countInbox, decideAs, inboxOf } from "../requests.ts";
+import { countInbox, decideAs, inboxOf, revokeAs } from "../requests.ts";
 import { FLAG, NAME, PAGE, route } from "../route.ts";
 import { CALL_OUTCOME, REQUEST } from "./schemas.ts";
 
@@ -11,6 +11,7 @@ import { CALL_OUTCOME, REQUEST } from "./schemas.ts";
 export const DECISION = z.strictObject({
   approve: z.boolean().optional(),
   input: z.unknown().optional().describe("With an approval: the arguments to run the call with."),
+  always: z.boolean().optional().describe("With an approval of a `grantable` request: also allow later such calls."),
   happened: z.boolean().optional(),
   output: z.unknown().optional(),
   answer: z.unknown().optional(),
@@ -76,5 +77,11 @@ export const REQUEST_ROUTES = [
     body: DECISION,
     returns: REQUEST,
     handle: ({ session, id, body }) => decideAs(session, id, body),
+  }),
+  route({
+    at: "DELETE /v1/requests/:id/grant",
+    summary: "Revoke the grant that was given on a request.",
+    returns: z.object({ revoked: z.boolean() }),
+    handle: async ({ session, id }) => ({ revoked: await revokeAs(session, id) }),
   }),
 ];

@@ -29,6 +29,8 @@ export const REQUEST = z.looseObject({
   path: text,
   tool: text.optional(),
   input: any,
+  preview: z.object({ type: z.enum(["diff", "command"]), text }).optional(),
+  grantable: z.object({ key: text, match: z.array(text).optional() }).optional(),
   schema: any,
   createdAt: number,
   expiresAt: number.optional(),

@@ -1,6 +1,8 @@
 import { z } from "zod";
+import { grantsOf } from "../../../core/runtime/grants.ts";
 import { notFound } from "../errors.ts";
 import { followThread, THREAD_STREAM } from "../follow-thread.ts";
+import { seesApprovers } from "../requests.ts";
 import { requireNoOperatorMessage } from "../rewind.ts";
 import { NAME, PAGE, route } from "../route.ts";
 import type { Session } from "../session.ts";
@@ -56,6 +58,16 @@ export const THREAD_ROUTES = [
         last: 0,
         read: ({ id }, following) => call.session.events(id, following),
       }),
+  }),
+  route({
+    at: "GET /v1/threads/:id/grants",
+    summary: "The approvals that were given with `always` in a thread, and have not been revoked.",
+    readsThread: true,
+    returns: z.array(z.looseObject({ id: z.string(), tool: z.string(), input: z.unknown(), isExact: z.boolean() })),
+    async handle({ session, id }) {
+      const grants = await grantsOf(session.store, await existing(session, id));
+      return seesApprovers(session) ? grants : grants.map(({ by: _, ...grant }) => grant);
+    },
   }),
   route({
     at: "POST /v1/threads/:id/rewind",

@@ -17,7 +17,9 @@ const TONES = {
 };
 
 const verdictOf = ({ decision, kind, isEdit }: DecisionRecord): string =>
-  `${describeVerdict(kind, decision)}${isEdit ? " with edits" : ""}${decision.expired ? " on expiry" : ""}`;
+  decision.always === false
+    ? "Grant revoked"
+    : `${describeVerdict(kind, { ...decision, always: undefined })}${decision.always ? " for the thread" : ""}${isEdit ? " with edits" : ""}${decision.expired ? " on expiry" : ""}`;
 
 export function AuditPage({ me }: { me: Me }) {
   const { search, tenantId } = useAddress().query;

@@ -112,12 +112,12 @@ function answerEvents(runId: string, sent: string, text: string): Numbered[] {
   return [...(from === 0 ? [start] : []), { event: { type: "tool-input-delta", delta: text.slice(from), ...call } }];
 }
 
-/** These events wake no run: a steered message, one approval of several, a takeover, a move to the background, and a decision on the write in doubt of a run that has ended. */
+/** These events wake no run: a steered message, one approval of several, a revocation, a takeover, a move to the background, and a decision on the write in doubt of a run that has ended. */
 function latestChange(last: JournalEvent | undefined, next: JournalEvent): JournalEvent | undefined {
   // A move gives the waiting calls their receipts first.
   const isMove = next.type === "backgrounded" ? !next.answer : next.type === "ended" && last?.type === "run-paused";
   const isLate = next.type === "settled" && last?.type === "run-ended";
-  return ["steered", "approved", "taken-over"].includes(next.type) || isMove || isLate ? last : next;
+  return ["steered", "approved", "revoked", "taken-over"].includes(next.type) || isMove || isLate ? last : next;
 }
 
 /** A run that was only suspended, by a server that is restarting, continues at once. */
