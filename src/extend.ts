@@ -9,6 +9,7 @@ export { openPart } from "./adapters/stores/part.ts";
 export { REPLACED, type ReplacedEntry, rewindMemory } from "./adapters/stores/rewound-memory.ts";
 export { all, type Dialect, type Part, TYPES, UNLIMITED, type Value, type Work } from "./adapters/stores/sql.ts";
 export { memoriesOf } from "./adapters/stores/tenant-column.ts";
+export { eraseThreadFolders, threadFolder, threadFoldersOf } from "./adapters/stores/thread-folders.ts";
 export { cacheOwner, clearCached, eraseCached } from "./adapters/stores/user-data.ts";
 // Definitions: the inside of an agent or a workflow.
 export { type Agent, configOf } from "./core/agent/agent.ts";

@@ -1,4 +1,4 @@
-import { spawn } from "node:child_process";
+import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
@@ -50,6 +50,20 @@ export function project(files = {}) {
     read: (name) => (existsSync(join(dir, name)) ? readFileSync(join(dir, name), "utf8") : undefined),
     json: async (...args) => JSON.parse((await stepwell(...args, "--json")).stdout),
   };
+}
+
+/** Runs git in a folder, and returns what it prints. */
+export const git = (cwd, ...args) =>
+  execFileSync("git", ["-c", "user.name=Ann", "-c", "user.email=ann@example.com", ...args], { cwd, encoding: "utf8" });
+
+/** A project that is a git repository, with one commit and some files that are not in it. */
+export function repository(committed, untracked = {}) {
+  const made = project(committed);
+  git(made.dir, "-c", "init.defaultBranch=main", "init", "--quiet");
+  git(made.dir, "add", "--all");
+  git(made.dir, "commit", "--quiet", "--allow-empty", "--message", "First");
+  for (const [name, content] of Object.entries(untracked)) made.write(name, content);
+  return made;
 }
 
 /** An agent file, with the imports that tests use. `log` adds a line to log.txt. */

@@ -37,6 +37,7 @@ import { deleteTerms, indexRuns, MATCHING_RUNS, newestMatches, unindexedRuns } f
 import { Wiper } from "./sqlite-wipe.ts";
 import { perform } from "./sqlite-work.ts";
 import { tenantColumn, tenantIs } from "./tenant-column.ts";
+import { eraseThreadFolders, threadFoldersOf } from "./thread-folders.ts";
 import type { ThreadRow } from "./thread-index.ts";
 import { isFromHead, toStoredThread } from "./thread-index.ts";
 import { sqlThrottles } from "./throttles-sql.ts";
@@ -113,10 +114,10 @@ export class SqliteStore implements Store {
     return this.#use(() => readClaim(this.#db, key));
   }
 
-  deleteThread({ threadId, token }: Fence, prunedAt?: number): Promise<boolean> {
+  async deleteThread({ threadId, token }: Fence, prunedAt?: number): Promise<boolean> {
     const thread = json(threadId);
     const runs = "(SELECT id FROM runs WHERE thread = ?)";
-    return this.#write((db) =>
+    const isDeleted = await this.#write((db) =>
       db.transaction(() => {
         if (db.all("SELECT 1 FROM thread_leases WHERE thread = ? AND token = ?", thread, token).length === 0)
           return false;
@@ -138,10 +139,18 @@ export class SqliteStore implements Store {
         return true;
       }),
     );
+    // A thread that is pruned is not erased, but its temporary files have no use without it.
+    if (isDeleted && prunedAt !== undefined) this.#eraseFolders({ threadId });
+    return isDeleted;
   }
 
-  erase(subject: DataSubject, at: number): Promise<void> {
-    return this.#transact(() => erase(subject, at, (id) => all("SELECT tenant FROM threads WHERE id = ?", json(id))));
+  async erase(subject: DataSubject, at: number): Promise<void> {
+    await this.#transact(() => erase(subject, at, (id) => all("SELECT tenant FROM threads WHERE id = ?", json(id))));
+    this.#eraseFolders(subject);
+  }
+
+  #eraseFolders(subject: DataSubject): void {
+    if (this.place !== ":memory:") eraseThreadFolders(threadFoldersOf(String(this.place)), subject);
   }
 
   /** Gives a tenant to all that has none. */

@@ -12,9 +12,12 @@ export function checkRule(rule: ApprovalRule): ApprovalRule {
   checkOptions(rule, ["approvers", "role"], "an approval rule");
   const { approvers = 1, role } = rule;
   if (!Number.isInteger(approvers) || approvers < 1 || approvers > MAX_APPROVERS)
-    throw invalidOption(`An approval rule's approvers is a whole number from 1 to ${MAX_APPROVERS}.`, approvers);
+    throw invalidOption(
+      `In an approval rule, "approvers" must be a whole number from 1 to ${MAX_APPROVERS}.`,
+      approvers,
+    );
   if (role !== undefined && (typeof role !== "string" || role === ""))
-    throw invalidOption("An approval rule's role is text.", role);
+    throw invalidOption('In an approval rule, "role" must be a string that is not empty.', role);
   return { approvers, role };
 }
 

@@ -142,7 +142,7 @@ const custom: Check = {
       // A denial under another name must not let the call pass.
       if (ruling) checkOptions(ruling, ["deny", "ask", "input"], "what a policy's check returns");
       if (ruling?.deny !== undefined) return forbid(action, ruling.deny);
-      if (ruling?.ask !== undefined) reason ??= ruling.ask || "A check wants it seen.";
+      if (ruling?.ask !== undefined) reason ??= ruling.ask || "A policy's check asks for approval.";
       if (ruling?.input === undefined) continue;
       const changed = await checkInput(entry.validator, toJson(ruling.input) ?? null);
       if ("problems" in changed) return forbid(action, action.prompts.spoilt());

@@ -111,7 +111,7 @@ const SETTINGS: Record<string, [test: (value: unknown) => boolean, wanted: strin
     (value) => value === "ask" || value === "across-steps" || value === "allow",
     '"ask", "across-steps" or "allow"',
   ],
-  depth: [(value) => typeof value === "number" && value >= 0, "a number from 0"],
+  depth: [(value) => typeof value === "number" && value >= 0, "a number of at least 0"],
   check: [(value) => typeof value === "function", "a function"],
   taint: [
     (value) =>
@@ -137,12 +137,12 @@ export function checkPolicy(policy: PolicyOptions): void {
     if (name === "rateLimit") checkRate(rules, "The policy");
     else if (Object.hasOwn(SETTINGS, name)) {
       const [test, wanted] = SETTINGS[name] as (typeof SETTINGS)[string];
-      if (rules !== undefined && !test(rules)) throw invalidOption(`A policy's ${name} is ${wanted}.`, rules);
+      if (rules !== undefined && !test(rules)) throw invalidOption(`A policy's ${name} must be ${wanted}.`, rules);
     } else if (
       !["allow", "deny", "ask"].includes(name) ||
       (rules !== undefined && !(Array.isArray(rules) && rules.every(isRule)))
     ) {
-      const message = `A policy has "allow", "deny" and "ask", each a list of tool names or { tool, when }, and "rateLimit", "readOnly", "repeats", "depth", "taint" and "check". Check "${name}".`;
+      const message = `Check "${name}" in the policy. "allow", "deny" and "ask" are lists of tool names or of { tool, when }. The other options are "rateLimit", "readOnly", "repeats", "depth", "taint" and "check".`;
       throw invalidOption(message, rules);
     }
   }

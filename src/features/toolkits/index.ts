@@ -9,6 +9,7 @@ export { codeMode } from "./sandbox/code-mode.ts";
 export { quickjs } from "./sandbox/quickjs.ts";
 export { runCode } from "./sandbox/run-code.ts";
 export type { Job, JobResult, Sandbox } from "./sandbox/sandbox.ts";
+export { type ShellOptions, shell } from "./sandbox/shell/shell.ts";
 export { skills } from "./skills.ts";
 export { browser } from "./web/browser.ts";
 export { type SearchEngine, searxng, tavily } from "./web/search.ts";

@@ -23,16 +23,23 @@ const text = { type: "string" } as const;
 
 /**
  * Middleware for the skills in a folder, each a folder with a `SKILL.md`. The model sees their descriptions, and reads one when it needs it.
- * A skill that cannot be used is left out and reported to `onError`, by default as a process warning.
+ * Of two folders that have a skill of the same name, the first wins. A skill that cannot be used is left out and reported to `onError`, by default as a process warning.
  */
-export async function skills(options: { folder: string; onError?(error: Error): void }): Promise<Middleware> {
+export async function skills(options: {
+  folder: string | readonly string[];
+  onError?(error: Error): void;
+}): Promise<Middleware & { names: string[] }> {
   checkOptions(options, ["folder", "onError"], "skills()");
   const { folder, onError = warn } = options;
-  const root = new Folder(String(folder));
+  const roots = [folder].flat().map((each) => new Folder(String(each)));
   const found = new Map<string, Skill>();
   const problems: Error[] = [];
   let hasManual = false;
-  for (const path of [root.root, ...root.list(root.root).map(({ path }) => path)]) {
+  const origins = new Map<string, Folder>();
+  const places = roots.flatMap((root) =>
+    [root.root, ...root.list(root.root).map(({ path }) => path)].map((path) => ({ root, path })),
+  );
+  for (const { root, path } of places) {
     const file = FILE_NAMES.map((name) => join(path, name)).find(existsSync);
     if (!file) continue;
     try {
@@ -40,7 +47,9 @@ export async function skills(options: { folder: string; onError?(error: Error): 
       hasManual ||= !loaded;
       if (!loaded) continue;
       const [name, skill] = loaded;
-      if (found.has(name)) throw new Error(`Another skill is named "${name}" too.`);
+      if (origins.get(name) === root) throw new Error(`Another skill is named "${name}" too.`);
+      if (origins.has(name)) continue;
+      origins.set(name, root);
       found.set(name, skill);
     } catch (cause) {
       const message = `${file} cannot be used. ${messageOf(cause)}`;
@@ -48,11 +57,11 @@ export async function skills(options: { folder: string; onError?(error: Error): 
     }
   }
   if (found.size === 0 && !hasManual) {
-    const message = `${folder} has no skills. Each is a folder with a SKILL.md in it.`;
+    const message = `${folder} has no skills. A skill is a folder that contains a SKILL.md.`;
     throw problems[0] ?? new StepwellError("skill_invalid", message, { value: folder });
   }
   for (const problem of problems) onError(problem);
-  if (found.size === 0) return { name: "skills" };
+  if (found.size === 0) return { name: "skills", names: [] };
 
   function named(name: string): Skill {
     const skill = found.get(name);
@@ -62,6 +71,7 @@ export async function skills(options: { folder: string; onError?(error: Error): 
   const list = [...found].map(([name, { description }]) => `- ${name}: ${description}`);
   return {
     name: "skills",
+    names: [...found.keys()],
     instructions: `If one of these skills fits the task, read it with read_skill before anything else, and follow it.\n${list.join("\n")}`,
     tools: {
       read_skill: tool({

@@ -3,8 +3,8 @@
 import { spawnSync } from "node:child_process";
 import { closeSync, existsSync, lstatSync, openSync, readSync, type Stats } from "node:fs";
 
-/** The endings of the files that SQLite, and a move to PostgreSQL, put beside a database. */
-const COMPANION = /(-wal|-shm|-journal|\.moved)$/i;
+/** The endings of what lies beside a database: SQLite's files, the mark of a move to PostgreSQL, and the threads' folders. */
+const COMPANION = /(-wal|-shm|-journal|\.moved|\.files)$/i;
 /** A store's `application_id`, and where it is in the database and in the first frame of its write-ahead log. */
 const ID = { text: "STPW", inDatabase: 68, inLog: 32 + 24 + 68 };
 /** Every page size of SQLite is a multiple of this. */

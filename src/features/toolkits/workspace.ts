@@ -1,9 +1,11 @@
-import { statSync } from "node:fs";
+import { existsSync, statSync } from "node:fs";
 import { validatorFor } from "../../extend.ts";
 import { type Tool, ToolError, tool } from "../../index.ts";
 import { fromWindows1252 } from "../../util/charsets.ts";
 import { checkOptions } from "../../util/options.ts";
 import { Folder } from "./folder.ts";
+import { refuseGitPath } from "./git-paths.ts";
+import { diffOf } from "./preview.ts";
 import { readPage } from "./read-file.ts";
 import { searchFiles } from "./search-files.ts";
 import { readText, unreadable, writeWhole } from "./text-file.ts";
@@ -63,14 +65,16 @@ export function workspace(options: WorkspaceOptions = {}): Record<string, Tool> 
       execute: ({ text, path = "." }, { signal }) => searchFiles(folder, path, text, signal),
     }),
   };
+  const writes = { lock: folder.root, needsApproval, grant: { match: ["path"], scope: folder.root } };
   const writers = {
     write_file: tool({
       description: "Create a file, or replace all of its text.",
       inputSchema: { type: "object", properties: { path: text, text }, required: ["path", "text"] },
       effect: "idempotent",
-      lock: folder.root,
-      needsApproval,
-      execute({ path, text }) {
+      ...writes,
+      preview: ({ path, text }) => preview(path, () => [textOf(folder, path), text]),
+      async execute({ path, text }) {
+        await refuseGitPath(folder.locate(path), path, folder.root);
         writeWhole(folder.locate(path), path, Buffer.from(text));
         return `Wrote ${path}.`;
       },
@@ -84,9 +88,15 @@ export function workspace(options: WorkspaceOptions = {}): Record<string, Tool> 
       },
       effect: "write",
       incremental: true,
-      lock: folder.root,
-      needsApproval,
-      execute: (input) => edit(folder, input.path, input.old, input.new),
+      ...writes,
+      preview: (input) => preview(input.path, () => versionsOf(folder, input)),
+      async execute(input) {
+        await refuseGitPath(folder.locate(input.path), input.path, folder.root);
+        // It reads and writes synchronously, so that no other run in this process can interleave.
+        const { real, after, encode } = planEdit(folder, input);
+        writeWhole(real, input.path, encode(after));
+        return `Edited ${input.path}.`;
+      },
     }),
   };
   const tools = Object.entries<Tool>(readOnly ? readers : { ...readers, ...writers });
@@ -121,8 +131,35 @@ function list(folder: Folder, path: string, from: number): string {
   return lines.join("\n");
 }
 
-/** Reads and writes synchronously, so that no other run in this process can interleave. */
-function edit(folder: Folder, path: string, old: string, replacement: string): string {
+/** A file that is not text has no diff, and its approver sees the arguments. */
+async function preview(path: string, read: () => [before: string | undefined, after: string]) {
+  try {
+    return await diffOf(path, ...read());
+  } catch (error) {
+    if (error instanceof ToolError) return undefined;
+    throw error;
+  }
+}
+
+function textOf(folder: Folder, path: string): string | undefined {
+  const real = folder.locate(path);
+  return existsSync(real) ? attempt(path, () => readText(real, path)).text : undefined;
+}
+
+type Edit = { path: string; old: string; new: string };
+
+function versionsOf(folder: Folder, edit: Edit): [before: string, after: string] {
+  try {
+    const { before, after } = planEdit(folder, edit);
+    return [before, after];
+  } catch {
+    // It may apply once an earlier call of its turn has run, so the two pieces are compared on their own.
+    return [`${edit.old}\n`, `${edit.new}\n`];
+  }
+}
+
+/** A file's text before and after an edit. */
+function planEdit(folder: Folder, { path, old, new: replacement }: Edit) {
   const real = folder.find(path);
   const { text, encode, isSingleByte } = attempt(path, () => readText(real, path));
   // The model is shown lines that end in \n, whatever the file has, and UTF-8 as such even among other bytes.
@@ -138,8 +175,12 @@ function edit(folder: Folder, path: string, old: string, replacement: string): s
     throw new ToolError(`That text occurs more than once in ${path}. Include more of what is around it.`);
   if (asFile(replacement) === target)
     throw new ToolError(`The new text is the same as the old, so ${path} is unchanged.`);
-  writeWhole(real, path, encode(text.slice(0, at) + asFile(replacement) + text.slice(at + target.length)));
-  return `Edited ${path}.`;
+  return {
+    real,
+    encode,
+    before: text,
+    after: text.slice(0, at) + asFile(replacement) + text.slice(at + target.length),
+  };
 }
 
 /** A read that fails has changed nothing, which only a `ToolError` says. */

@@ -1,12 +1,10 @@
-import { spawn } from "node:child_process";
-import { existsSync, lstatSync, readdirSync, readFileSync, readlinkSync, statSync } from "node:fs";
+import { existsSync, lstatSync, readlinkSync, statSync } from "node:fs";
 import { readdir } from "node:fs/promises";
-import { constants } from "node:os";
 import { join, resolve } from "node:path";
-import type { Writable } from "node:stream";
 import { codeOf, invalidOption, messageOf } from "../../../util/errors.ts";
 import { checkOptions } from "../../../util/options.ts";
 import { Folder, isPrivate } from "../folder.ts";
+import { trustedPath } from "../git-paths.ts";
 import {
   checkJob,
   type Job,
@@ -16,6 +14,7 @@ import {
   type SandboxLimits,
   unavailable,
 } from "./sandbox.ts";
+import { FIRST_INPUT, supervise } from "./supervise.ts";
 
 /** What code in bubblewrap can see and use. */
 export interface BubblewrapOptions {
@@ -41,8 +40,9 @@ const PROGRAMS: Record<string, [program: string, file: string]> = {
 const NOBODY = 65534;
 /** The limit on processes does not bind root. */
 const AS_NOBODY = ["setpriv", `--reuid=${NOBODY}`, `--regid=${NOBODY}`, "--clear-groups"];
-const ISOLATION =
-  "--unshare-all --unshare-user --disable-userns --die-with-parent --new-session --cap-drop ALL --clearenv";
+/** The options that take away the network, the environment and all privileges. */
+export const ISOLATION =
+  "--unshare-all --unshare-user --disable-userns --die-with-parent --new-session --cap-drop ALL --clearenv".split(" ");
 
 /** Shell, Python and Node in Linux namespaces, with no network. Rejects if this machine cannot isolate them. */
 export async function bubblewrap(options: BubblewrapOptions = {}): Promise<Sandbox> {
@@ -60,11 +60,14 @@ export async function bubblewrap(options: BubblewrapOptions = {}): Promise<Sandb
       all.length > MAX_FILES ||
       all.some(([name]) => !/^[^/\0]+(\/[^/\0]+)*$/.test(name) || name.split("/").includes(".."))
     )
-      throw invalidOption(`A job has up to ${MAX_FILES} files, each with a relative name such as "data/a.csv".`);
+      throw invalidOption(
+        `A job can have at most ${MAX_FILES} files, and each needs a relative name such as "data/a.csv".`,
+      );
     const scratch = (path: string) => ["--size", String(limits.disk), "--tmpfs", path];
     const command = [
       ...(isRoot ? AS_NOBODY : []),
-      ["bwrap", ...ISOLATION.split(" "), ...system(isRoot)],
+      ["bwrap", ...ISOLATION, ...systemMounts()],
+      isRoot ? [] : ["--ro-bind", process.execPath, "/opt/bin/node"],
       ["/tmp", "/scratch", "/dev/shm"].flatMap(scratch),
       mounts.flatMap((path) => ["--ro-bind", resolve(path), resolve(path)]),
       folder ? [writable ? "--bind" : "--ro-bind", folder, "/work", ...(await masks(folder, "/work", isRoot))] : [],
@@ -75,7 +78,11 @@ export async function bubblewrap(options: BubblewrapOptions = {}): Promise<Sandb
       ["prlimit", `--data=${limits.memory}`, `--nproc=${limits.processes}`, `--fsize=${limits.disk}`, "--core=0"],
       [program, `/scratch/${main}`],
     ].flat();
-    return supervise(command, { limits: { ...limits, time }, inputs: all.map(([, text]) => String(text)), signal });
+    const inputs = all.map(([, text]) => String(text));
+    const path = folder && writable ? trustedPath(folder) : process.env.PATH;
+    const result = await supervise(command, { limits: { ...limits, time }, inputs, signal, path });
+    signal?.throwIfAborted();
+    return result;
   }
 
   const found = await probe(
@@ -117,20 +124,19 @@ async function probe(
   if (exitCode === 0) return stdout.split("\n");
   const advice =
     isRoot && /Permission denied/.test(stderr)
-      ? 'Under root it runs as "nobody", who needs access to the folder and the mounts.'
+      ? 'When Stepwell runs as root, the sandbox runs as the user "nobody". Give that user access to the folder and the mounts.'
       : install;
   throw unavailable(`bubblewrap cannot run here (${stderr.trim()}). ${advice}`);
 }
 
 /** The machine's programs and libraries, and none of its data. */
-function system(isRoot: boolean): string[] {
+export function systemMounts(): string[] {
   const roots = ["/bin", "/sbin", "/lib", "/lib64"].flatMap((path) => {
     const found = lstatSync(path, { throwIfNoEntry: false });
     return !found ? [] : found.isSymbolicLink() ? ["--symlink", readlinkSync(path), path] : ["--ro-bind", path, path];
   });
   const shared = ["/etc/alternatives", "/etc/ld.so.cache"].flatMap((path) => ["--ro-bind-try", path, path]);
-  const node = isRoot ? [] : ["--ro-bind", process.execPath, "/opt/bin/node"];
-  return ["--ro-bind", "/usr", "/usr", ...roots, ...shared, ...node, "--proc", "/proc", "--dev", "/dev"];
+  return ["--ro-bind", "/usr", "/usr", ...roots, ...shared, "--proc", "/proc", "--dev", "/dev"];
 }
 
 /** Covers what the file tools refuse, at any depth. Links are not followed, since what they lead to is covered where it is. */
@@ -162,84 +168,4 @@ async function masks(folder: string, shownAt: string, isRoot: boolean): Promise<
 function admitsNobody(folder: string): boolean {
   const { uid, gid, mode } = statSync(folder);
   return (mode & (uid === NOBODY ? 0o100 : gid === NOBODY ? 0o010 : 0o001)) !== 0;
-}
-
-/** The descriptor on which a process finds the first of its `inputs`. */
-const FIRST_INPUT = 3;
-/** How long output is still read after the exit, and how often memory is measured, in milliseconds. */
-const [DRAIN, POLL] = [200, 100];
-
-interface Supervision {
-  limits: Record<"time" | "memory" | "output", number>;
-  inputs: string[];
-  signal: AbortSignal | undefined;
-}
-
-/** Runs a command in a process group of its own and with its input closed, and kills the group at any limit. */
-function supervise([command = "", ...args]: string[], { limits, inputs, signal }: Supervision): Promise<JobResult> {
-  signal?.throwIfAborted();
-  const stdio = ["ignore" as const, ...["stdout", "stderr", ...inputs].map(() => "pipe" as const)];
-  const child = spawn(command, args, { detached: true, cwd: "/", env: { PATH: process.env.PATH }, stdio });
-  const chunks: Record<"stdout" | "stderr", Buffer[]> = { stdout: [], stderr: [] };
-  let [room, hasExited] = [limits.output, false];
-  let stopped: JobResult["stopped"];
-  function kill(limit?: JobResult["stopped"]): void {
-    stopped ??= limit;
-    try {
-      if (child.pid && !hasExited) process.kill(-child.pid, "SIGKILL");
-    } catch {
-      // It has ended by itself.
-    }
-  }
-
-  for (const [index, text] of inputs.entries())
-    (child.stdio[FIRST_INPUT + index] as Writable).on("error", () => {}).end(text);
-  for (const name of ["stdout", "stderr"] as const) {
-    child[name]?.on("data", (chunk: Buffer) => {
-      if (room > 0) chunks[name].push(chunk.subarray(0, room));
-      room -= chunk.length;
-      if (room < 0) kill("output");
-    });
-  }
-  const abort = () => kill();
-  signal?.addEventListener("abort", abort);
-  const timers = [
-    setTimeout(kill, limits.time, "time"),
-    setInterval(() => residentBytes(child.pid) > limits.memory && kill("memory"), POLL),
-  ];
-
-  return new Promise<JobResult>((resolve, reject) => {
-    function finish(): void {
-      const [stdout = "", stderr = ""] = Object.values(chunks).map((parts) => Buffer.concat(parts).toString());
-      const exitCode = child.exitCode ?? 128 + constants.signals[child.signalCode ?? "SIGKILL"];
-      if (signal?.aborted) reject(signal.reason);
-      else resolve({ stdout, stderr, exitCode, stopped });
-    }
-    child.on("error", reject).on("close", finish);
-    child.on("exit", () => {
-      hasExited = true;
-      for (const timer of timers) clearTimeout(timer);
-      timers.push(setTimeout(finish, DRAIN));
-    });
-  }).finally(() => {
-    for (const timer of timers) clearTimeout(timer);
-    for (const stream of child.stdio) stream?.destroy();
-    signal?.removeEventListener("abort", abort);
-  });
-}
-
-/** The memory of a process and all below it, without what is only a copy of a file. A limit of the kernel's is for one process. */
-function residentBytes(pid: number | string | undefined): number {
-  try {
-    const own = [...readFileSync(`/proc/${pid}/status`, "utf8").matchAll(/^Rss(?:Anon|Shmem):\s*(\d+)/gm)];
-    const children = readdirSync(`/proc/${pid}/task`).flatMap(
-      (task) => readFileSync(`/proc/${pid}/task/${task}/children`, "utf8").match(/\d+/g) ?? [],
-    );
-    return [...own.map(([, size]) => 1024 * Number(size)), ...children.map(residentBytes)].reduce(
-      (sum, size) => sum + size,
-      0,
-    );
-  } catch {
-    return 0;
-  }
 }

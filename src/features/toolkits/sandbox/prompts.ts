@@ -22,3 +22,21 @@ export const codeModePrompts = {
       .filter(Boolean)
       .join("\n"),
 };
+
+/** What the shell says to a model. */
+export const shellPrompts = {
+  tool: ({ network, time, output }: { network: boolean; time: string; output: number }) =>
+    [
+      "Run a Bash command in a sandbox, and get what it prints. The first command starts in the project's folder, which is writable.",
+      "The working directory, exported variables, /tmp and the home folder are kept for later commands. Background processes are not.",
+      "Git can read the repository (status, diff, log), and cannot change it (add, commit, checkout). Files such as .env appear empty.",
+      `${network ? "The network can be used." : "There is no network."} There is no input and no terminal.`,
+      `A command is stopped after ${time}, or after ${output} bytes of output.`,
+    ].join(" "),
+  silent: () => "(The command succeeded, and printed nothing.)",
+  notRun: (why: string) => `The command did not run. ${why}`,
+  stopped: (limit: string | undefined) =>
+    `(The command was ${limit ? `stopped at its ${limit} limit` : "cancelled"}. Changes to files stay. Changes to the working directory and variables are lost.)`,
+  renamed: (names: string[]) =>
+    `Commands may not create git repositories, git's settings or .env in the project, so these were renamed: ${names.join(", ")}. Use /tmp for a scratch repository.`,
+};

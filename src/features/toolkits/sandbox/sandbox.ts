@@ -48,7 +48,7 @@ export function readLimits<T extends Record<string, number>>(given: object, defa
     const value = name === "time" ? Math.ceil(toMillis(raw, `The time limit of ${owner}`)) : raw;
     const least = name === "memory" ? 2 ** 24 : 1;
     if (Number.isInteger(value) && value >= least && (name !== "time" || value < 2 ** 30)) return [name, value];
-    throw invalidOption(`The ${name} limit of ${owner} is a whole, finite number from ${least}, not ${raw}.`, raw);
+    throw invalidOption(`The ${name} limit of ${owner} must be a whole number of at least ${least}, not ${raw}.`, raw);
   });
   return Object.fromEntries(entries);
 }
@@ -59,8 +59,8 @@ export const unavailable = (message: string): StepwellError => new StepwellError
 /** Refuses a job that a sandbox cannot run. */
 export function checkJob({ languages }: Pick<Sandbox, "languages">, { language, code }: Job): void {
   if (!languages.includes(language))
-    throw unavailable(`This sandbox runs ${languages.join(", ")}, and not ${language}.`);
-  if (typeof code !== "string") throw invalidOption("A job's code is text.", code);
+    throw unavailable(`This sandbox cannot run ${language}. It runs ${languages.join(", ")}.`);
+  if (typeof code !== "string") throw invalidOption("A job's code must be a string.", code);
 }
 
 /** How a job ended, as a model reads it. */
