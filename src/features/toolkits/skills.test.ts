@@ -75,7 +75,7 @@ test("a skill that only a person may start is neither listed nor readable", asyn
   const { model } = await play([calls(call("read_skill", { name: "wipe" })), "ok"], { middleware });
   expect(model.requests[0].prompt[0].content).not.toContain("wipe");
   expect(model.requests[1].results).toEqual([expect.stringContaining('no skill "wipe"')]);
-  expect(await skills({ folder: project(manual).dir })).toEqual({ name: "skills" });
+  expect(await skills({ folder: project(manual).dir })).toEqual({ name: "skills", names: [] });
 });
 
 test("a list of files that is cut says so", async () => {

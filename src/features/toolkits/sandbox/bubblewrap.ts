@@ -5,15 +5,7 @@ import { codeOf, invalidOption, messageOf } from "../../../util/errors.ts";
 import { checkOptions } from "../../../util/options.ts";
 import { Folder, isPrivate } from "../folder.ts";
 import { trustedPath } from "../git-paths.ts";
-import {
-  checkJob,
-  type Job,
-  type JobResult,
-  readLimits,
-  type Sandbox,
-  type SandboxLimits,
-  unavailable,
-} from "./sandbox.ts";
+import { checkJob, type Job, readLimits, type Sandbox, type SandboxLimits, unavailable } from "./sandbox.ts";
 import { FIRST_INPUT, supervise } from "./supervise.ts";
 
 /** What code in bubblewrap can see and use. */

@@ -61,7 +61,7 @@ export async function shell(options: ShellOptions = {}): Promise<Middleware> {
   const fixed = { folder, network, env, limits, toolchain: findToolchain(shownRootOf(folder)) };
   function start(setup: Pick<Setup, "command" | "state" | "mounts">): (signal?: AbortSignal) => Promise<JobResult> {
     const { args, inputs } = commandLine({ ...fixed, ...setup, mounts: [...extra, ...setup.mounts] });
-    return (signal) => supervise(args, { limits, inputs, signal, path: trustedPath(folder) });
+    return async (signal) => supervise(args, { limits, inputs, signal, path: trustedPath(folder) });
   }
   await probe((command, state) => start({ command, state, mounts: [{ path: folder, access: "write" }] })());
   const left = await quarantineOrphans(own, folder);

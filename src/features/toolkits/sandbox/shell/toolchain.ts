@@ -19,13 +19,19 @@ const SYSTEM = ["/usr", "/bin", "/sbin"];
 const PACKAGE_MANAGERS = ["npm", "npx", "corepack", "pnpm", "yarn"];
 /** What an installation keeps beside its `bin`. The rest is left out: `~/.cargo` has credentials too. */
 const BESIDE_BIN = ["lib", "lib64", "libexec", "include", "share", "pyvenv.cfg"];
+/** What the shims of pyenv, rbenv and their like need. */
+const BESIDE_SHIMS = ["bin", "libexec", "plugins", "versions", "version"];
+
+const isShims = (entry: string) => basename(entry) === "shims";
 
 /** Finds the toolchain for a sandbox that shows `project`. */
 export function findToolchain(project: string): Toolchain {
   const home = realPathOf(homedir());
   const entries = (process.env.PATH ?? "")
     .split(delimiter)
-    .flatMap((entry) => (isAbsolute(entry) && existsSync(entry) ? resolve(entry) : []));
+    .flatMap((entry) => (isAbsolute(entry) && existsSync(entry) ? resolve(entry) : []))
+    // The shims of other version managers would fail, and hide the system's programs.
+    .filter((entry) => !isShims(entry) || existsSync(join(dirname(entry), "versions")));
   const isShown = (path: string) => [project, ...SYSTEM].some((folder) => isInside(path, folder));
   // Personal scripts may hold tokens, and ~/.local/share holds other programs' data.
   const isPersonal = (path: string) => isInside(home, path) || [home, join(home, ".local")].includes(dirname(path));
@@ -34,6 +40,7 @@ export function findToolchain(project: string): Toolchain {
   );
   const mounts = usable.flatMap((entry) => {
     if (isShown(entry)) return [];
+    if (isShims(entry)) return [entry, ...BESIDE_SHIMS.map((name) => join(dirname(entry), name))];
     if (basename(entry) === ".bin") return basename(dirname(entry)) === "node_modules" ? dirname(entry) : entry;
     return basename(entry) === "bin" ? [entry, ...BESIDE_BIN.map((name) => join(dirname(entry), name))] : entry;
   });
