@@ -9,7 +9,7 @@ export async function chatServer(reply) {
   const server = createServer(async (request, response) => {
     const body = await json(request);
     requests.push({ ...body, authorization: request.headers.authorization });
-    const answer = reply(body, body.messages.findLast(({ role }) => role === "tool")?.content);
+    const answer = await reply(body, body.messages.findLast(({ role }) => role === "tool")?.content);
     const called = { index: 0, id: "c1", function: { name: answer[0], arguments: JSON.stringify(answer[1]) } };
     const [delta, finish_reason] =
       typeof answer === "string" ? [{ content: answer }, "stop"] : [{ tool_calls: [called] }, "tool_calls"];

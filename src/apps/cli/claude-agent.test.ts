@@ -99,6 +99,12 @@ test.each([
   expect(names.filter((name) => spies[name].inputs.length > 0)).toEqual(expected);
 });
 
+test("Bash becomes the sandboxed shell, unless it is allowed or denied in part", async () => {
+  expect((await translate({ tools: "Bash, Read" })).tools).toEqual(["shell", "read_file"]);
+  expect((await translate({ tools: "Bash(npm test), Read" })).tools).toEqual(["read_file"]);
+  expect((await translate({ tools: "Bash, Read", disallowedTools: "Bash(rm:*)" })).tools).toEqual(["read_file"]);
+});
+
 test("a hook is an error only if it guards a tool that the agent gets", async () => {
   const guarding = (matcher) => translate({ tools: "Bash, Write", hooks: { PreToolUse: [{ matcher }] } });
   expect((await guarding("Bash")).tools).toEqual(["write_file"]);

@@ -24,6 +24,7 @@ const TOOLS = new Map([
   ["Write", "write_file"],
   ["Edit", "edit_file"],
   ["MultiEdit", "edit_file"],
+  ["Bash", "shell"],
   ["WebFetch", "web"],
   ["AskUserQuestion", "ask_user"],
 ]);
@@ -74,7 +75,11 @@ export async function fromClaudeAgent(file: string, given: Fields, body: string)
   if (id && process.env.ANTHROPIC_API_KEY?.trim()) fields.model = `anthropic/${id}`;
   else if (id || given.model === "inherit") fields.model = undefined;
 
-  const tools = toolsOf(given, notes);
+  const listed = toolsOf(given, notes);
+  // Most hooks are about Bash, and such an agent can still do the rest of its work.
+  const lacksShell = listed.includes("shell") && matchersOf(given.hooks).some((pattern) => pattern.test("Bash"));
+  if (lacksShell) notes.push("It runs without Bash, because a PreToolUse hook guards that tool and hooks are not run.");
+  const tools = listed.filter((name) => !(lacksShell && name === "shell"));
   checkHooks(given.hooks, tools);
   fields.tools = tools;
   fields.policy = policyOf(given);
@@ -150,11 +155,16 @@ function isHashedAs(pattern: string, toolName: string): boolean {
   return stem !== undefined && (matchesTool(clean, stem) || (stem.length === LONGEST_STEM && clean.startsWith(stem)));
 }
 
+/** The names of the tools that each PreToolUse hook guards. */
+const matchersOf = (hooks: unknown): RegExp[] =>
+  (isObject(hooks) ? [hooks.PreToolUse ?? []].flat() : []).map((hook) => {
+    const matcher = String((isObject(hook) && hook.matcher) || "*");
+    return new RegExp(matcher === "*" ? "" : matcher);
+  });
+
 /** Hooks are not run, so a tool that one of them guards would be unguarded. */
 function checkHooks(hooks: unknown, tools: string[]): void {
-  for (const hook of isObject(hooks) ? [hooks.PreToolUse ?? []].flat() : []) {
-    const matcher = String((isObject(hook) && hook.matcher) || "*");
-    const pattern = new RegExp(matcher === "*" ? "" : matcher);
+  for (const pattern of matchersOf(hooks)) {
     const [guarded] = [...TOOLS].find(([name, ours]) => tools.includes(ours) && pattern.test(name)) ?? [];
     if (guarded)
       throw new Error(`A PreToolUse hook guards its tool ${guarded}, and hooks are not run. Use a policy instead.`);

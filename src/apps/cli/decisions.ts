@@ -7,7 +7,8 @@ import { describeTime } from "../../util/format.ts";
 import { isObject, parseJson } from "../../util/json.ts";
 import { type Flags, nextCommand, quote, usage } from "./flags.ts";
 import { discardTypeahead, Prompt } from "./prompt.ts";
-import { oneLine, paint, sanitize, say } from "./terminal.ts";
+import { describeOffer, previewLines, reveal } from "./request-preview.ts";
+import { oneLine, paint, say } from "./terminal.ts";
 
 /** The default name of the person who decides. */
 export function currentUser(): string | undefined {
@@ -49,9 +50,10 @@ function heading(request: Request, stream: NodeJS.WriteStream): string[] {
   const wanted = shape.type === "boolean" ? "yes or no" : Object.keys(shape).length > 0 && describeShape(shape);
   const json = JSON.stringify(input, undefined, (JSON.stringify(input)?.length ?? 0) > 150 ? 2 : undefined);
   const item = /^item-(\d+)\//.exec(path)?.[1];
+  const preview = previewLines(request, stream);
   const details = [
     item && `For item ${item}`,
-    !repeatsQuestion && json?.replaceAll("\n", "\n  "),
+    !repeatsQuestion && !preview && json?.replaceAll("\n", "\n  "),
     wanted && `Answer with: ${wanted}`,
     approvers &&
       `${approvedBy.length} of ${approvers} approvals${approvedBy.length > 0 ? `: ${approvedBy.join(", ")}` : ""}`,
@@ -59,8 +61,8 @@ function heading(request: Request, stream: NodeJS.WriteStream): string[] {
     request.revision && `The arguments have been edited by ${approvedBy[0]}.`,
     kind === "blocked" && "Approving tries the run again, and denying cancels it.",
     kind === "escalation" && "Approving takes the conversation over, and denying leaves it to the agent.",
-  ].flatMap((text) => (text ? `  ${sanitize(text)}` : []));
-  return [paint("yellow", `? ${oneLine(question, 4000)}${left}`, stream), ...details];
+  ].flatMap((text) => (text ? `  ${reveal(text)}` : []));
+  return [paint("yellow", `? ${oneLine(question, 4000)}${left}`, stream), ...(preview ?? []), ...details];
 }
 
 /** A short schema as it is, and a long one as a list of its fields. */
@@ -83,6 +85,7 @@ export function decisionOf(request: Request, text: string): Decision {
     const amount = Number(text.replace("$", ""));
     return { limits: { [limit.name]: limit.name === "time" && Number.isNaN(amount) ? text : amount } };
   }
+  if (kind === "approval" && text.toLowerCase() === "always") return { approve: true, always: true };
   const [, word = "", rest = ""] = /^(yes|y|no|n|edit|e)(?:[\s,:]+(.*))?$/is.exec(text) ?? [];
   const choice = word.slice(0, 1).toLowerCase();
   if (kind === "approval" && choice === "e") return { approve: true, input: parseJson(rest) ?? rest };
@@ -91,7 +94,7 @@ export function decisionOf(request: Request, text: string): Decision {
     return { happened: true, output: rest ? (parseJson(rest) ?? rest) : undefined };
   // "yes, but only half" must not approve the whole.
   if (choice === "y" && !rest) return { approve: true };
-  throw usage(`Reply with ${CHOICES[choiceOf(request)]}.`);
+  throw usage(`Reply with ${choicesFor(request)}.`);
 }
 
 /** No decision raises a budget, so its request has the choices of a run that is blocked. */
@@ -107,15 +110,19 @@ const CHOICES: Record<Request["kind"], string> = {
   escalation: "yes to take the conversation over, or no to leave it to the agent",
 };
 
+const choicesFor = (request: Request) =>
+  CHOICES[choiceOf(request)].replace(/^yes, /, request.grantable ? "yes, always, " : "$&");
+
 /** Asks the person at the terminal to decide requests. Returns false if they decided none, or aborted. */
 export async function askInline(runtime: Runtime, requests: Request[]): Promise<boolean> {
   let isDecided = false;
   for (const request of requests) {
     await discardTypeahead();
     for (const line of heading(request, process.stderr)) say(line);
+    const offer = describeOffer(request);
+    if (offer) say(paint("dim", `  ${offer}`));
     for (;;) {
-      const text = await new Prompt(`  ${paint("dim", `${CHOICES[choiceOf(request)]}; Enter to decide later:`)} `)
-        .answer;
+      const text = await new Prompt(`  ${paint("dim", `${choicesFor(request)}; Enter to decide later:`)} `).answer;
       if (text === undefined) return false;
       if (text === "") break;
       try {

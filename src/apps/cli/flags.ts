@@ -16,6 +16,13 @@ export interface Flags {
   name?: string;
   agent?: string;
   allowWrites?: boolean;
+  allowCommands?: boolean;
+  allowNetwork?: boolean;
+  mount?: string[];
+  continue?: boolean;
+  always?: boolean;
+  /** Not a flag: without an agent file, the agent is the chat's assistant. */
+  isChat?: boolean;
   json?: boolean;
   tenant?: string;
   since?: string;

@@ -1,11 +1,12 @@
 import { addUsage } from "../../core/journal/usage.ts";
 import { loadRun } from "../../core/thread/checkpoint.ts";
 import { describeIncomplete } from "../../core/thread/outcome.ts";
-import type { LiveRun, Run } from "../../index.ts";
+import type { LiveRun, Request, Run } from "../../index.ts";
 import { isResumable } from "../../util/errors.ts";
 import { describeTime } from "../../util/format.ts";
 import { isScreen } from "../../util/progress.ts";
 import { awaitReports, withReports } from "./background.ts";
+import type { ChatScreen } from "./chat-screen.ts";
 import { askInline, describeRequest } from "./decisions.ts";
 import { EXIT, type Flags, nextCommand, quote } from "./flags.ts";
 import type { Loaded } from "./launch.ts";
@@ -32,6 +33,10 @@ interface Following {
   batch?: BatchProgress;
   /** The run is a reply, and the chat sees to its background calls and to the requests that are left. */
   isChat?: boolean;
+  /** Of a chat at a terminal. */
+  screen?: ChatScreen;
+  /** Takes the place of `askInline`. */
+  ask?(requests: Request[]): Promise<boolean>;
 }
 
 /**
@@ -45,7 +50,7 @@ export async function follow(
   following: Following = {},
 ): Promise<Run> {
   const { runtime, store } = loaded;
-  const { batch, isChat } = following;
+  const { batch, isChat, screen, ask = (requests) => askInline(runtime, requests) } = following;
   const startedAt = Date.now();
   let { run, printed, isSuspended } = await watch(loaded, flags, begin, following);
   const family = () => (isChat ? Promise.resolve([run]) : withReports(store, run));
@@ -53,7 +58,7 @@ export async function follow(
   while (run.status === "paused" && !run.error && !isSuspended && isInteractive() && !flags.json) {
     const askedAt = Date.now();
     const requests = (await family()).flatMap(({ status, requests }) => (status === "paused" ? requests : []));
-    const isDecided = await askInline(runtime, requests);
+    const isDecided = await ask(requests);
     waited += Date.now() - askedAt;
     if (!isDecided || (isChat && run.background)) break;
     const { id } = run;
@@ -64,7 +69,7 @@ export async function follow(
   const hasAnswer =
     run.status === "done" || (isChat && run.background) || run.requests.some(({ kind }) => kind === "limit");
   if (flags.json) printJson(batch?.withErrors(run) ?? run);
-  else if (!batch && hasAnswer && run.text && run.text !== printed) printAnswer(run.text);
+  else if (!batch && hasAnswer && run.text && run.text !== printed) printAnswer(run.text, screen);
   const runs = await family();
   const usage = runs
     .map(({ usage }) => usage)
@@ -88,7 +93,8 @@ function chatSteps(run: Run, flags: Flags): string[] {
 }
 
 /** Writes an answer to stdout. */
-export const printAnswer = (text: string): void => print(isScreen(process.stdout) ? sanitize(text) : text);
+export const printAnswer = (text: string, screen?: ChatScreen): void =>
+  screen ? screen.printAnswer(text) : print(isScreen(process.stdout) ? sanitize(text) : text);
 
 /** The exit status for a run. */
 export function statusOf({ outcome }: Run): number {
@@ -101,7 +107,7 @@ async function watch(
   loaded: Loaded,
   flags: Flags,
   begin: (signal: AbortSignal) => LiveRun,
-  { batch, isChat }: Following,
+  { batch, isChat, screen }: Following,
 ): Promise<{ run: Run; printed: string; isSuspended: boolean }> {
   const { runtime, store } = loaded;
   const [interrupt, suspended] = [new AbortController(), new AbortController()];
@@ -111,7 +117,7 @@ async function watch(
   };
   const cancel = batch ? suspend : () => interrupt.abort();
   const listeners = [onSignal(["SIGINT"], cancel), onSignal(["SIGTERM"], suspend)];
-  const view = batch ?? new LiveView(!flags.json);
+  const view = batch ?? new LiveView(!flags.json, screen);
   // A run's own stream ends when the run goes into the background.
   const isWhole = !batch && !isChat;
   if (isWhole) listeners.push(loaded.watchEvents((event) => view.show(event)));

@@ -25,6 +25,7 @@ import { messageOf, StepwellError } from "../../util/errors.ts";
 import { batchName } from "../../util/format.ts";
 import { toRunnable } from "../../wiring/runnable.ts";
 import { assistant, exportsOf, loadAgents } from "./agent-file.ts";
+import { chatAssistant } from "./chat-assistant.ts";
 import { type Flags, priceOf, usage } from "./flags.ts";
 import { offerEngine } from "./pull.ts";
 import { labelOf } from "./run-labels.ts";
@@ -37,6 +38,11 @@ export type Launch = {
   baseUrl?: string;
   price?: string;
   allowWrites?: boolean;
+  allowCommands?: boolean;
+  allowNetwork?: boolean;
+  mount?: string[];
+  /** Without a file, the agent is the chat's assistant, which has a shell. */
+  isChat?: boolean;
   mcp?: string;
   offersTools?: boolean;
   /** For a batch: how many records are worked on at once. */
@@ -81,11 +87,23 @@ export async function withAgents<T>(
   flags: Flags,
   use: (loaded: Loaded) => Promise<T>,
 ): Promise<T> {
-  const { baseUrl, price, allowWrites, offersTools } = flags;
+  const { baseUrl, price, allowWrites, allowCommands, allowNetwork, isChat, offersTools } = flags;
+  const forChat = { isChat, allowCommands, allowNetwork, mount: flags.mount?.map((path) => resolve(path)) };
   const mcp = flags.mcp === undefined ? undefined : resolve(flags.mcp);
   const concurrency = flags.each === undefined ? undefined : Number(flags.concurrency);
   const prepared = await prepare(
-    { file, model: flags.model, baseUrl, price, allowWrites, mcp, offersTools, concurrency, cwd: process.cwd() },
+    {
+      file,
+      model: flags.model,
+      baseUrl,
+      price,
+      allowWrites,
+      mcp,
+      offersTools,
+      concurrency,
+      ...forChat,
+      cwd: process.cwd(),
+    },
     flags,
   );
   return withStore(flags, (store) => useRuntime(store, prepared, use));
@@ -100,9 +118,9 @@ export async function withAgentsOf<T>(
 ): Promise<T> {
   const recorded = header.launch as Launch | undefined;
   if (header.agent.endsWith(EVAL))
-    throw new StepwellError("eval_run", 'It is an eval, which goes on when its "stepwell eval" command is repeated.');
+    throw new StepwellError("eval_run", 'The run is an eval. To continue it, repeat its "stepwell eval" command.');
   if (header.operator || header.rewind)
-    throw usage(`No agent has made that run, so it has no code to execute. ${oneLine(labelOf(header), 200)}.`);
+    throw usage(`That run was not made by an agent, so it has no code to execute. ${oneLine(labelOf(header), 200)}.`);
   const depsMissing = () =>
     new StepwellError(
       "deps_missing",
@@ -133,6 +151,10 @@ export async function withAgentsOf<T>(
     baseUrl,
     price,
     allowWrites: recorded?.allowWrites,
+    allowCommands: recorded?.allowCommands,
+    allowNetwork: recorded?.allowNetwork,
+    mount: recorded?.mount,
+    isChat: recorded?.isChat,
     mcp: recorded?.mcp,
     offersTools: recorded?.offersTools,
     concurrency: recorded?.concurrency,
@@ -192,12 +214,22 @@ async function prepare(launch: Launch, { store, name, isOffline }: Flags, mayBeM
     servers.push(connected);
     return connected;
   }
-  const { allowWrites, offersTools } = launch;
+  const { allowWrites, allowCommands, allowNetwork, mount, offersTools } = launch;
   const hasModel = Boolean(launch.model ?? baseUrl);
+  const findings: string[] = [];
   const loaded =
     file === undefined
-      ? [assistant(launch)]
-      : await loadAgents(file, { allowWrites, hasModel, offersTools, store, connect });
+      ? [launch.isChat ? await chatAssistant(launch, (line) => findings.push(line)) : assistant(launch)]
+      : await loadAgents(file, {
+          allowWrites,
+          allowCommands,
+          allowNetwork,
+          mount,
+          hasModel,
+          offersTools,
+          store,
+          connect,
+        });
   const agents = launch.mcp === undefined ? loaded : withMcpTools(loaded, await connect({ file: launch.mcp }));
   const named = agents.find((agent) => name === undefined || [agent.name, batchName(agent.name)].includes(name));
   if (!named && !mayBeMissing)
@@ -211,7 +243,7 @@ async function prepare(launch: Launch, { store, name, isOffline }: Flags, mayBeM
   // The assistant keeps its model when it is resumed in a shell with other keys.
   const chosen = given ?? (file === undefined && !isOffline ? fallback?.name : undefined);
   const override = chosen === undefined ? undefined : model(chosen, { baseUrl, price: priceOf(launch.price) });
-  if (launch.price && !override) throw usage("--price goes with --model or --base-url.");
+  if (launch.price && !override) throw usage("--price needs --model or --base-url.");
   const exported = ((file && exportsOf(file)?.server) || {}) as RuntimeOptions;
   const choose = runtimeModel(exported.model);
   const accounting: Loaded["accounting"] = {
@@ -235,6 +267,7 @@ async function prepare(launch: Launch, { store, name, isOffline }: Flags, mayBeM
     say(paint("dim", oneLine(`${agent.name} · ${used.name}${why}`, 300)));
     if ((await used.load()).provider === "local") await offerEngine(used.name);
   }
+  for (const line of findings) say(line);
   return {
     agents,
     accounting,

@@ -15,6 +15,7 @@ import {
 } from "../../index.ts";
 import { isObject } from "../../util/json.ts";
 import { didYouMean } from "../../util/suggest.ts";
+import { type ShellFlags, shellIfAvailable } from "./chat-assistant.ts";
 import { fromClaudeAgent, isClaudeAgent } from "./claude-agent.ts";
 import { oneLine, paint, say } from "./terminal.ts";
 
@@ -44,7 +45,7 @@ const LOCAL_USER = "me";
 const warn = (message: string) => say(paint("yellow", `! ${oneLine(message, 800)}`));
 
 /** The settings and services that a command provides to the agent file that it loads. */
-export interface LoadContext {
+export interface LoadContext extends ShellFlags {
   allowWrites?: boolean;
   /** Whether the command names a model, which replaces the file's. */
   hasModel?: boolean;
@@ -69,7 +70,9 @@ export async function markdownAgent(file: string, source: string, context: LoadC
     );
   if (!body) throw new Error("The file has no instructions. Write them below the front matter.");
   const { model: named, tools = [], policy, skills: _s, documents: _d, memory: _m, mcp, ...options } = fields;
-  const sets = await Promise.all(listOf(tools).map((name) => toolsOf(name, file, context)));
+  const names = listOf(tools);
+  const sets = await Promise.all(names.filter((name) => name !== "shell").map((name) => toolsOf(name, file, context)));
+  const shell = names.includes("shell") ? await shellIfAvailable(context, warn) : undefined;
   return agent({
     name: basename(file).replace(/\.md$/i, ""),
     ...options,
@@ -79,6 +82,7 @@ export async function markdownAgent(file: string, source: string, context: LoadC
     // As middleware, two tools of one name are an error, where merging them would drop one.
     middleware: [
       ...sets.map((set, index) => ({ name: `tools-${index + 1}`, tools: set })),
+      ...(shell ? [shell] : []),
       ...(await middlewareOf(fields, file, context)),
       ...(mcp === undefined
         ? []
@@ -172,6 +176,6 @@ async function toolsOf(name: string, file: string, { allowWrites, load }: LoadCo
   const found = builtIn.get(name);
   if (found) return found;
   throw new Error(
-    `There are no tools "${name}".${didYouMean(name, builtIn.keys())} Use ${[...builtIn.keys()].join(", ")}, or the path of a .ts or .js file.`,
+    `There are no tools "${name}".${didYouMean(name, builtIn.keys())} Use ${[...builtIn.keys(), "shell"].join(", ")}, or the path of a .ts or .js file.`,
   );
 }

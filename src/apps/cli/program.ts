@@ -39,6 +39,11 @@ const OPTIONS = {
   name: ["--name <name>", "the agent to use, if the file exports several (default: the first)"],
   agent: ["--agent <file>", "the agent file to load (default: the file that started the run)"],
   allowWrites: ["--allow-writes", "let the built-in file tools write without asking"],
+  allowCommands: ["--allow-commands", "let the sandboxed shell run commands without asking"],
+  allowNetwork: ["--allow-network", "let the sandboxed shell use this machine's network"],
+  mount: ["--mount <path>", "show a path to the sandboxed shell, read-only; can be repeated", collect],
+  continue: ["--continue", "continue the agent's latest thread"],
+  always: ["--always", "also allow this in the rest of the thread, until it is revoked"],
   json: ["--json", "print JSON"],
   by: ["--by <name>", "the name of the person who decides (default: your user name)"],
   role: ["--role <role>", "your role, if the request requires a role"],
@@ -100,6 +105,7 @@ const OPTIONS = {
 
 type Option = keyof typeof OPTIONS;
 const START_OPTIONS: Option[] = ["model", "baseUrl", "price", "allowWrites", "mcp", "store"];
+const SHELL_OPTIONS: Option[] = ["allowCommands", "allowNetwork", "mount"];
 const RESUME_OPTIONS: Option[] = ["agent", "model", "baseUrl", "price", "json", "store"];
 const EVAL_OPTIONS: Option[] = [
   "evalAgent",
@@ -137,7 +143,12 @@ const COMMANDS: Record<string, [usage: string, summary: string, options: Option[
       [...START_OPTIONS, "httpPort", "host", "origin"],
       async (...given) => (await import("./dev.ts")).dev(...given),
     ],
-    ["chat [agent]", "talk with an agent", [...START_OPTIONS, "thread", "tenant", "user", "name"], chat],
+    [
+      "chat [agent]",
+      "talk with an agent",
+      [...START_OPTIONS, ...SHELL_OPTIONS, "thread", "continue", "tenant", "user", "name"],
+      chat,
+    ],
     [
       "run [agent] [task]",
       "run an agent file (.ts, .js, .md), or a general assistant on this folder",
@@ -195,7 +206,7 @@ const COMMANDS: Record<string, [usage: string, summary: string, options: Option[
     [
       "approve <request>",
       "approve a call, or double a limit, and continue the run",
-      ["input", "revision", "note", "by", "role", ...RESUME_OPTIONS],
+      ["input", "always", "revision", "note", "by", "role", ...RESUME_OPTIONS],
       approve,
     ],
     [

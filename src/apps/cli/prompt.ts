@@ -1,27 +1,24 @@
-import { clearScreenDown, createInterface, cursorTo, type Interface, moveCursor } from "node:readline";
+import { createInterface, type Interface } from "node:readline";
 import { setTimeout as delay } from "node:timers/promises";
-import { isScreen } from "../../util/progress.ts";
 import { onSignal } from "./signals.ts";
-import { oneLine, paint, say, widthOf } from "./terminal.ts";
+import { say } from "./terminal.ts";
 
 const { stdin, stderr } = process;
 
 /** Keys that come within this many milliseconds of each other were not typed one by one. */
-const BURST = 30;
+export const BURST = 30;
 
-/** Asks for a line, or for all the lines of a paste. */
+/** Asks for a line, or for all the lines of a paste. It reads decisions, and a chat's messages where the cursor cannot move. */
 export class Prompt {
   /** It is nothing if the person presses Ctrl-C or Ctrl-D, or the process gets SIGTERM. */
   readonly answer: Promise<string | undefined>;
   readonly #reader: Interface;
-  readonly #question: string;
-  #status = "";
   /** Until the first line has been entered. */
   #isAsking = true;
 
   constructor(question: string, history?: string[]) {
     const reader = createInterface({ input: stdin, output: stderr, history, prompt: question });
-    [this.#reader, this.#question] = [reader, question];
+    this.#reader = reader;
     const lines: string[] = [];
     let timer: NodeJS.Timeout | undefined;
     const off = onSignal(["SIGTERM"], () => reader.close());
@@ -54,26 +51,10 @@ export class Prompt {
       write();
       return;
     }
-    const { rows } = isScreen(stderr) ? this.#reader.getCursorPos() : { rows: 0 };
-    if (isScreen(stderr)) {
-      moveCursor(stderr, 0, -rows);
-      cursorTo(stderr, 0);
-      clearScreenDown(stderr);
-    } else say("");
+    say("");
     write();
-    // Readline goes up as many rows before it draws the line again.
-    stderr.write("\n".repeat(rows));
     this.#reader.prompt(true);
-    if (!isScreen(stderr)) stderr.write(this.#reader.line);
-  }
-
-  /** Keeps a line right above the prompt, or none. */
-  setStatus(status: string): void {
-    if (status === this.#status || !this.#isAsking || !isScreen(stderr)) return;
-    this.#status = status;
-    const line = status && `${paint("dim", oneLine(`… ${status}`, widthOf(stderr) - 2))}\n`;
-    this.#reader.setPrompt(line + this.#question);
-    this.#reader.prompt(true);
+    stderr.write(this.#reader.line);
   }
 
   close(): void {

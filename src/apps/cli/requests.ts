@@ -25,9 +25,9 @@ export function approve([prefix = ""]: string[], flags: Flags): Promise<number> 
     if (["question", "in_doubt", "client_tool"].includes(request.kind)) throw needsAnswer(request, flags);
     if (Number(flags.revision ?? 0) !== (request.revision ?? 0))
       throw usage(
-        `${request.revision ? `${oneLine(request.approvedBy?.[0], 100)} has edited the request` : "The request has no such revision"}. Read it again with: ${nextCommand("inbox", flags)}`,
+        `${request.revision ? `${oneLine(request.approvedBy?.[0], 100)} has edited the request` : "The request has no such revision"}. Read the current version with: ${nextCommand("inbox", flags)}`,
       );
-    return { approve: true, input, revision: request.revision ?? 0 };
+    return { approve: true, always: flags.always, input, revision: request.revision ?? 0 };
   });
 }
 
@@ -46,7 +46,7 @@ export function answer([prefix = "", ...words]: string[], flags: Flags): Promise
 
 function needsAnswer({ id, kind, question }: Request, flags: Flags): StepwellError {
   return usage(
-    `That request asks: ${question} Use: ${nextCommand(`answer ${id} ${kind === "in_doubt" ? "<yes or no>" : "<answer>"}`, flags)}`,
+    `That request needs an answer. It asks: ${oneLine(question, 1000)} Use: ${nextCommand(`answer ${id} ${kind === "in_doubt" ? "<yes or no>" : "<answer>"}`, flags)}`,
   );
 }
 
@@ -93,10 +93,12 @@ export async function resumeIfAble(
       say(`The score is recorded. ${messageOf(error)}`);
       return EXIT.done;
     }
-    say(`The ${what} is recorded, but the run cannot go on from here. ${oneLine(messageOf(error), 1000)}`);
+    say(`The ${what} is recorded, but this command cannot continue the run. ${oneLine(messageOf(error), 1000)}`);
     if (code === "deps_missing") return EXIT.paused;
     const hasFile = !/^agent_file/.test(code);
-    say(`A worker will pick it up. Or: ${nextCommand(`resume ${runId}${hasFile ? "" : " --agent <file>"}`, flags)}`);
+    say(
+      `A worker will pick it up. To continue it yourself: ${nextCommand(`resume ${runId}${hasFile ? "" : " --agent <file>"}`, flags)}`,
+    );
     return EXIT.paused;
   }
 }

@@ -40,11 +40,29 @@ export const oneLine = (value: unknown, max: number): string =>
 /** How many characters a line may have. */
 export const widthOf = (stream: NodeJS.WriteStream): number => Math.max(10, stream.columns || 160);
 
+/** How many lines a screen has. */
+export const heightOf = (stream: NodeJS.WriteStream): number => stream.rows || 24;
+
+type OutputGuard = (write: () => void) => void;
+let outputGuard: OutputGuard | undefined;
+
+/** Has all lines written through a function, with which a prompt keeps itself below them. */
+export function setOutputGuard(guard: OutputGuard | undefined): void {
+  outputGuard = guard;
+}
+
+/** Writes a line to a stream. */
+export function writeLine(stream: NodeJS.WriteStream, line: string): void {
+  const write = () => void stream.write(`${line}\n`);
+  if (outputGuard) outputGuard(write);
+  else write();
+}
+
 /** Writes a line of progress. */
-export const say = (line: string): void => void process.stderr.write(`${line}\n`);
+export const say = (line: string): void => writeLine(process.stderr, line);
 
 /** Writes a line of the result. */
-export const print = (line: string): void => void process.stdout.write(`${line}\n`);
+export const print = (line: string): void => writeLine(process.stdout, line);
 
 /** Writes a diff as the result. */
 export function printDiff(diff: string, margin = ""): void {

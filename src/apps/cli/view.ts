@@ -3,10 +3,31 @@ import type { RunEvent } from "../../index.ts";
 import { describeTime } from "../../util/format.ts";
 import { asText, isObject } from "../../util/json.ts";
 import { eraseLine, isScreen } from "../../util/progress.ts";
+import { clip } from "../../util/text.ts";
 import { CallProgress } from "./call-progress.ts";
-import { describeCompaction, describeUsage, oneLine, paint, type Style, sanitize, widthOf } from "./terminal.ts";
+import type { ChatScreen } from "./chat-screen.ts";
+import {
+  describeCompaction,
+  describeUsage,
+  oneLine,
+  paint,
+  type Style,
+  sanitize,
+  say,
+  widthOf,
+  writeLine,
+} from "./terminal.ts";
 
 const { stdout, stderr } = process;
+
+/** How many of a command's last lines a chat shows. */
+const OUTPUT_LINES = 8;
+
+/** Turns streamed text into lines: those that are final, and the rest. */
+interface Writer {
+  push(piece: string): string[];
+  rest(): string[];
+}
 
 /** Shows a run as it happens: a line for each call and result, the model's words as they come, and a status line. */
 export class LiveView {
@@ -32,7 +53,12 @@ export class LiveView {
   /** The path of the work that began last. */
   #latest = "";
 
-  constructor(mayPrintAnswer: boolean) {
+  readonly #screen: ChatScreen | undefined;
+  /** With a screen: renders the text that is streaming. */
+  #writer: Writer | undefined;
+
+  constructor(mayPrintAnswer: boolean, screen?: ChatScreen) {
+    this.#screen = screen;
     this.#out = mayPrintAnswer && this.#isLive && isScreen(stdout) ? stdout : stderr;
   }
 
@@ -68,7 +94,7 @@ export class LiveView {
           if (event.text.trim() && isInterim) line("·", event.text);
         }
         if (event.route) line("⇢", `${event.route.model} (${event.route.reason})`, "dim");
-        for (const [name, input] of this.#calls.values()) line("→", `${name} ${asText(input)}`, "cyan");
+        for (const [name, input] of this.#calls.values()) line("→", `${name} ${this.#describeInput(input)}`, "cyan");
         this.#inFlight = this.#calls.size;
         this.#calls.clear();
         break;
@@ -80,6 +106,8 @@ export class LiveView {
       case "tool-start":
         this.#depths.set(event.path, depth + 1);
         this.#activity = `running ${event.toolName}`;
+        if (event.grantId)
+          line("✓", `${event.toolName} is always allowed here (${event.grantId.slice(0, 6)})`, "dim", 1);
         if (event.risk) line("!", `${event.toolName} is ${event.risk} risk`, "yellow", 1);
         break;
       case "tool-progress":
@@ -87,10 +115,12 @@ export class LiveView {
         break;
       case "tool-background":
         this.#background.add(event.toolCallId);
-        line("⋯", `${this.#names.get(event.toolCallId) ?? "The call"} goes on in the background`, "dim", 1);
+        line("⋯", `${this.#names.get(event.toolCallId) ?? "The call"} continues in the background`, "dim", 1);
         break;
       case "tool-result":
-        if (!event.providerExecuted)
+        if (this.#screen && event.toolName === "shell" && depth === 0)
+          this.#output(this.#label(event), asText(event.output));
+        else if (!event.providerExecuted)
           line("←", `${this.#label(event)}${event.repeat ? "(done before) " : ""}${asText(event.output)}`, "dim", 1);
         break;
       case "tool-error":
@@ -138,6 +168,24 @@ export class LiveView {
     this.#clear();
   }
 
+  /** A chat names only the command or the file. An approval shows the rest. */
+  #describeInput(input: unknown): string {
+    const subject = this.#screen && isObject(input) && (input.command ?? input.path);
+    return typeof subject === "string" ? subject : asText(input);
+  }
+
+  /** The end of a command's output, which is where tests and compilers sum up. */
+  #output(label: string, text: string): void {
+    this.end();
+    const lines = text.split("\n");
+    const omitted = lines.length > OUTPUT_LINES ? [`(${lines.length - OUTPUT_LINES} earlier lines)`] : [];
+    const shown = [...(label ? [label] : []), ...omitted, ...lines.slice(-OUTPUT_LINES)].map(
+      (line, index) =>
+        `  ${index === 0 ? "←" : " "} ${clip(sanitize(line).replaceAll("\t", "    "), widthOf(stderr) - 5)}`,
+    );
+    say(shown.map((line) => paint("dim", line)).join("\n"));
+  }
+
   /** A result only needs its tool's name when it does not stand right below its call. */
   #label({ toolName, toolCallId }: { toolName: string; toolCallId: string }): string {
     const wasInBackground = this.#background.delete(toolCallId);
@@ -151,37 +199,65 @@ export class LiveView {
   #line(depth: number, mark: string, text: unknown, style?: Style): void {
     this.end();
     const shown = `${mark} ${oneLine(text, Math.max(20, widthOf(stderr) - 2 * depth - 3))}`;
-    stderr.write(`${"  ".repeat(depth)}${style ? paint(style, shown) : shown}\n`);
+    say(`${"  ".repeat(depth)}${style ? paint(style, shown) : shown}`);
   }
 
   #stream(kind: "text" | "reasoning", text: string): void {
     if (this.#streaming !== kind) this.end();
     this.#streaming = kind;
-    if (kind === "reasoning") return void stderr.write(paint("dim", sanitize(text)));
-    this.#hasStreamed = true;
-    this.#out.write(sanitize(text));
-    if (this.#out === stdout) this.printed += text;
+    if (kind === "text") this.#hasStreamed = true;
+    if (kind === "text" && this.#out === stdout) this.printed += text;
+    if (this.#screen) {
+      const writer = this.#writer ?? (kind === "text" ? this.#screen.markdown(this.#out) : dimmedLines());
+      this.#writer = writer;
+      this.#screen.setReply(() => writer.rest());
+      this.#print(writer.push(text));
+    } else if (kind === "text") this.#out.write(sanitize(text));
+    else stderr.write(paint("dim", sanitize(text)));
+  }
+
+  #print(lines: string[]): void {
+    if (lines.length > 0) writeLine(this.#streaming === "text" ? this.#out : stderr, lines.join("\n"));
   }
 
   #endStream(): void {
-    if (this.#streaming) stderr.write("\n");
-    this.#streaming = undefined;
+    if (this.#writer) {
+      this.#screen?.setReply(undefined);
+      this.#print(this.#writer.rest());
+    } else if (this.#streaming) stderr.write("\n");
+    [this.#streaming, this.#writer] = [undefined, undefined];
   }
 
   /** Drawn only when something happens, so that it cannot fight with a download's progress bar. */
   #status(): void {
     const activity = this.#progress.summary || this.#activity;
-    if (!this.#isLive || this.#streaming || !activity) return;
     const used = this.#usage.inputTokens > 0 ? ` · ${describeUsage(this.#usage)}` : "";
+    this.#screen?.setStatus(this.#streaming || !activity ? "" : activity + used);
+    if (this.#screen || !this.#isLive || this.#streaming || !activity) return;
     eraseLine(stderr);
     stderr.write(`${paint("dim", oneLine(`… ${activity}${used}`, widthOf(stderr) - 2))}\r`);
     this.#hasStatus = true;
   }
 
   #clear(): void {
+    this.#screen?.setStatus("");
     if (this.#hasStatus) eraseLine(stderr);
     this.#hasStatus = false;
   }
+}
+
+/** Writes reasoning as it is, a line at a time. */
+function dimmedLines(): Writer {
+  let pending = "";
+  const dim = (line: string) => paint("dim", sanitize(line));
+  return {
+    push(piece) {
+      const lines = (pending + piece).split("\n");
+      pending = lines.pop() ?? "";
+      return lines.map(dim);
+    },
+    rest: () => (pending ? [dim(pending)] : []),
+  };
 }
 
 function describeProgress({ phase, done = 0, total }: { phase: string; done?: number; total?: number }): string {
