@@ -113,15 +113,20 @@ describe.each(STORES.filter((name) => !name.startsWith("v1.")))("the tenants of 
       expect(await latest(threadId)).toMatchObject({ status: "done", text: expect.stringContaining(result) });
   });
 
-  test("keep their once keys and audit trail", async () => {
+  test("keep their once keys, grants and audit trail", async () => {
     const { runtime, paid, send } = await reopen();
     const rows = await runtime.decisions(ACME);
     expect(rows.map(({ by, input, decision, outcome }) => [by, input?.order, decision, outcome])).toEqual([
       ["amy", "L", { approve: true, note: "Checked." }, "pending"],
+      ["amy", "M", { approve: true, always: true }, "succeeded"],
+      ["amy", "N", { approve: true, always: true }, "succeeded"],
+      ["bob", "N", { always: false }, undefined],
       ["amy", undefined, { approve: true }, "succeeded"],
     ]);
     expect((await send("again", "do pay K")).text).toMatch(/repeat.*paid K/);
-    expect(paid).toEqual([]);
+    expect((await send("granted", "do refund M")).status).toBe("done");
+    expect((await send("revoked", "do refund N")).status).toBe("paused");
+    expect(paid).toEqual(["M"]);
   });
 
   test("get their signals, ticks and reminders", async () => {
