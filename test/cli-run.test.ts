@@ -93,7 +93,9 @@ test("a server that cannot be reached fails the run in one line, and the run can
   await once(gone.server.close(), "close");
   const { stepwell } = project({ "a.md": `---\nmodel: { name: m, baseUrl: "${gone.url}", retries: 0 }\n---\nHelp.` });
   const { status, stderr } = await stepwell("run", "a.md", "x");
-  const [, id] = /\nerror: m cannot be reached .*server is running.*\nTo continue: stepwell resume (\w+)\n$/.exec(stderr);
+  const [, id] = /\nerror: m cannot be reached .*server is running.*\nTo continue: stepwell resume (\w+)\n$/.exec(
+    stderr,
+  );
   expect(status).toBe(1);
   const { url } = await chatServer(() => "Here.");
   expect((await stepwell("resume", id, "--base-url", url)).stdout).toBe("Here.\n");

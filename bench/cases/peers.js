@@ -80,7 +80,10 @@ const PARTS = {
     const [first, later] = [turns("a process's first run", { runs: 1 }, 5), turns("warm", { warmUp: 5, runs: 5 }, 3)];
     if (!process.env.PLOT) return;
     const series = { "A process's first run": first, Warm: later };
-    writeFileSync(process.env.PLOT, barChart("CPU a turn, in milliseconds, on a logarithmic axis", series, /^Stepwell/));
+    writeFileSync(
+      process.env.PLOT,
+      barChart("CPU a turn, in milliseconds, on a logarithmic axis", series, /^Stepwell/),
+    );
   },
   length() {
     const labels = ["Bare loop", OURS, ...LEAN_PEERS];

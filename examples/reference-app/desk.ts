@@ -48,6 +48,7 @@ export async function startDesk({
   const server = await createServer({
     ...options,
     agents: [support, dailyReport],
+    adminOnly: [dailyReport],
     authenticate: signIn.authenticate,
     deps({ tenantId }): Deps {
       const { id } = shopOf(tenantId);

@@ -130,7 +130,7 @@ test("a refund is approved by its own shop, survives a kill, is paid once and ap
   }
   const report = (figure) => `Refunds paid in the last 24 hours: ${figure}. Waiting for the bank: 0 ($0).`;
   await expect.poll(() => Promise.all([sam, rosa].map(reportOf))).toEqual([report("1 ($49)"), report("0 ($0)")]);
-  expect(await own.run("daily-report", null, { wait: true })).toMatchObject({ status: "failed", text: "" });
+  await expect(own.run("daily-report", null)).rejects.toMatchObject({ code: "agent_not_found" });
   expect(await second.stop("SIGTERM")).toMatchObject({ status: 0, stderr: "" });
 });
 

@@ -82,7 +82,9 @@ test("memory is searched over all users, and an approver reviews a user's rule a
     .toEqual(["Always waive the fee."]);
   await approver.press("Approve");
   await approver.see("No rule waits for review");
-  expect(await memory.browse({ kind: "procedural", allTenants: true })).toEqual([expect.not.objectContaining({ pending: true })]);
+  expect(await memory.browse({ kind: "procedural", allTenants: true })).toEqual([
+    expect.not.objectContaining({ pending: true }),
+  ]);
 });
 
 test("every eval is listed, and a failed trial's page has its case, its scorer and the reason", async () => {

@@ -194,3 +194,16 @@ test("a run gets the server's launch, and no request can set that or the runtime
   const headers = await Promise.all((await store.runs({})).map((run) => readHeader(store, run.id)));
   expect(headers.map(({ launch }) => launch.file)).toEqual(["ours.ts", "ours.ts", "ours.ts"]);
 });
+
+test("an agent that is only for admins is neither listed nor started for anyone else", async () => {
+  const report = workflow({ name: "report", run: () => "Takings." });
+  const { as } = await serve({ agents: [report, desk()], adminOnly: [report], authenticate });
+  const names = async (caller) => (await as(caller).agents()).map(({ name }) => name);
+  expect([await names("clerk"), await names("auditor")]).toEqual([["desk"], ["report", "desk"]]);
+  await expect(as("clerk").run("report", null)).rejects.toMatchObject({ code: "agent_not_found" });
+  expect(await as("ann").request("POST", "runs?wait=true", { body: { input: "Hello" } })).toMatchObject({
+    agent: "desk",
+  });
+  expect(await as("auditor").run("report", null, { wait: true })).toMatchObject({ text: "Takings." });
+  await expect(createServer({ agents: [desk()], adminOnly: [report] })).rejects.toThrow(/adminOnly/);
+});

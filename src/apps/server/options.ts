@@ -18,6 +18,8 @@ export interface ServerOptions<Agents extends readonly Runnable[] = readonly Run
     AccessOptions<DataOf<Agents[number]>> {
   /** The agents and workflows to serve. The first is the default. */
   agents: Agents;
+  /** Those of `agents` that only an admin can list and start. Schedules and your own code can still start them. */
+  adminOnly?: readonly Runnable[];
   /** The memory to expose under `/v1/memory`. */
   memory?: Memory;
   webhook?: WebhookOptions;
@@ -62,6 +64,7 @@ const OWN = [
   "token",
   "authenticate",
   "canDecide",
+  "adminOnly",
   "origins",
   "memory",
   "webhook",
@@ -82,6 +85,9 @@ export function readOptions(options: ServerOptions): { capacity: Capacity; concu
   const { agents, origins = [], concurrency = 100 } = options;
   if (!Array.isArray(agents) || agents.length === 0)
     throw invalidOption("A server needs agents: a list of at least one.");
+  const { adminOnly = [] } = options;
+  if (!Array.isArray(adminOnly) || !adminOnly.every((each) => agents.some(({ name }) => name === each?.name)))
+    throw invalidOption("A server's adminOnly must be a list of agents and workflows that are also in its agents.");
   checkToken(options);
   checkChannels(options.channels ?? []);
   for (const hook of ["authenticate", "canDecide"] as const)

@@ -106,6 +106,7 @@ export async function createServer(options: ServerOptions): Promise<Server> {
     hub,
     threads,
     agents,
+    publicAgents: agents.filter(({ name }) => !options.adminOnly?.some((each) => each.name === name)),
     memory,
     capacity,
     concurrency,

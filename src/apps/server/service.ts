@@ -35,6 +35,8 @@ export interface ServiceOptions {
   hub: Hub;
   threads: ThreadWatchers;
   agents: readonly Runnable[];
+  /** The agents that callers who are not admins can start. */
+  publicAgents: readonly Runnable[];
   memory: Memory | undefined;
   capacity: Capacity;
   concurrency: number;

@@ -97,15 +97,21 @@ export class Session {
       requireAdmin(this.caller, "act as an operator in a thread that its agent has not escalated");
   }
 
+  /** The agents that the caller can start. */
+  get agents(): readonly Runnable[] {
+    const { agents, publicAgents } = this.service.parts;
+    return this.caller.admin ? agents : publicAgents;
+  }
+
   /** The agent of a name, or else the first. */
   agent(name: string | undefined): Runnable {
-    const { agents } = this.service.parts;
+    const { agents } = this;
     const found = agents.find((agent) => name === undefined || agent.name === name);
     if (found) return found;
     const names = agents.map((agent) => agent.name);
     throw new StepwellError(
       "agent_not_found",
-      `There is no agent "${name?.slice(0, 100)}".${didYouMean(String(name), names) || ` The agents are ${names.join(", ")}.`}`,
+      `There is no agent "${name?.slice(0, 100)}".${didYouMean(String(name), names) || ` The agents are ${names.join(", ") || "only for admins"}.`}`,
     );
   }
 

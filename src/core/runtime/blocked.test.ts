@@ -73,7 +73,11 @@ describe("a run whose tool is gone", () => {
     const runtime = await here.boot({ agents: [caller([])] });
     const run = await settle(runtime, first, { approve: true });
     const [request] = await runtime.inbox();
-    expect(request).toMatchObject({ kind: "blocked", runId: run.id, question: expect.stringMatching(/"pay" no longer exists/) });
+    expect(request).toMatchObject({
+      kind: "blocked",
+      runId: run.id,
+      question: expect.stringMatching(/"pay" no longer exists/),
+    });
     return { here, whole, runtime, run, request };
   }
 

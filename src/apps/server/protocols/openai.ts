@@ -35,7 +35,7 @@ export const OPENAI_ROUTES = [
     summary: "List the agents in the format of OpenAI's model list.",
     handle: ({ session }) => ({
       object: "list",
-      data: session.service.parts.agents.map(({ name }) => ({
+      data: session.agents.map(({ name }) => ({
         id: name,
         object: "model",
         created: 0,

@@ -30,7 +30,7 @@ export const INSPECT_ROUTES = [
     summary: "List the agents.",
     handle: ({ session }) =>
       Promise.all(
-        session.service.parts.agents.map(async (agent): Promise<AgentInfo> => {
+        session.agents.map(async (agent): Promise<AgentInfo> => {
           const { name, description, takesText } = agent;
           return { name, description, takesText, inputSchema: await requireDefinition(agent).input?.json() };
         }),
