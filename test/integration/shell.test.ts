@@ -233,3 +233,54 @@ test("without bubblewrap there is no shell, and the chat says how to get one", a
   stubEnv("PATH", env.PATH);
   await expect(shell({ folder: dir })).rejects.toMatchObject({ code: "sandbox_unavailable" });
 });
+
+test("a .env in a subfolder cannot be moved to where it would not be hidden", async () => {
+  const { dir, read } = project({ "apps/web/.env": "hunter2" });
+  const { sh } = await shellIn(dir);
+  await sh("mv apps node_modules; mkdir -p node_modules; mv apps/web node_modules");
+  expect(await sh("grep -r hunter .")).not.toContain("hunter2");
+  expect(read("apps/web/.env")).toBe("hunter2");
+});
+
+test("a link that is named .env does not make the folder of its target writable", async () => {
+  const { dir, read, write } = repository({});
+  write(".git/hooks/notes", "");
+  const { sh } = await shellIn(dir);
+  await sh("ln -s .git/hooks/notes .env.local");
+  await sh("echo '# b' >.git/hooks/pre-commit");
+  expect(read(".git/hooks/pre-commit")).toBeUndefined();
+});
+
+test("a link in the project that is named like a package manager shows nothing of the host", async () => {
+  const [{ dir }, other] = [project({ "node_modules/.bin/tsc": "" }), project({ key: "hunter2" })];
+  for (const name of ["pnpm", "yarn"]) symlinkSync(other.dir, join(dir, "node_modules/.bin", name));
+  stubEnv("PATH", `${dir}/node_modules/.bin:${process.env.PATH}`);
+  expect(await (await shellIn(dir)).sh(`cat ${other.dir}/key`)).toContain("No such file");
+});
+
+test("a command cannot replace a link on the way to a hook or a setting, or supply a link's missing target", async () => {
+  const { dir, read } = repository({ "tools/hooks/pre-commit": "a", "tools/conf/git": "" });
+  symlinkSync("tools/hooks", join(dir, "hooks"));
+  symlinkSync("tools/conf", join(dir, "conf"));
+  symlinkSync("../../missing", join(dir, "tools/hooks/pre-push"));
+  git(dir, "config", "core.hooksPath", "hooks");
+  git(dir, "config", "include.path", "../conf/git");
+  const { sh } = await shellIn(dir);
+  await sh("rm hooks conf; mkdir hooks conf; echo '# b' | tee hooks/pre-commit conf/git missing");
+  expect(["hooks/pre-commit", "conf/git", "missing"].map(read)).toEqual([undefined, undefined, undefined]);
+});
+
+test("a command cannot make a repository when another thread's command ends beside it", async () => {
+  const { dir, read, write } = project();
+  const { sh } = await shellIn(dir);
+  const waitFor = (name) => `touch ${name}-waits; until [ -e ${name} ]; do sleep 0.05; done`;
+  const first = sh(waitFor("first"));
+  await expect.poll(() => read("first-waits"), { timeout: 20_000 }).toBe("");
+  const second = sh(`${waitFor("second")}; git init -q .`, { threadId: "other" });
+  await expect.poll(() => read("second-waits"), { timeout: 20_000 }).toBe("");
+  write("first", "");
+  await first;
+  write("second", "");
+  await second;
+  expect(read(".git/HEAD")).toBeUndefined();
+});

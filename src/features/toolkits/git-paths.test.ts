@@ -1,3 +1,5 @@
+import { symlinkSync } from "node:fs";
+import { join } from "node:path";
 import { expect, test } from "vitest";
 import { git, project, repository } from "../../../test/support/project.ts";
 import { workspace } from "./workspace.ts";
@@ -19,4 +21,11 @@ test("nor do they make a repository, under the name .git or as a bare one", asyn
   const { write_file } = workspace({ folder: project({ "x/objects/a": "", "x/refs/a": "" }).dir });
   for (const path of [".git/config", "sub/.git", "x/HEAD"])
     await expect(write_file.execute({ path, text: "b" })).rejects.toThrow(/is (private|read-only)/);
+});
+
+test("nor do they supply the missing script that a hook is a link to", async () => {
+  const { dir } = repository({});
+  symlinkSync("../../scripts/pre-commit", join(dir, ".git/hooks/pre-commit"));
+  const { write_file } = workspace({ folder: dir });
+  await expect(write_file.execute({ path: "scripts/pre-commit", text: "b" })).rejects.toThrow(/is read-only/);
 });

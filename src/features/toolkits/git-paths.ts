@@ -1,12 +1,12 @@
 // The files that tell git which programs to run. The user's own git runs outside any sandbox, so no agent may write them.
 
 import { execFile } from "node:child_process";
-import { existsSync, lstatSync, readdirSync, realpathSync } from "node:fs";
+import { existsSync, lstatSync, readdirSync } from "node:fs";
 import { homedir } from "node:os";
 import { basename, delimiter, dirname, isAbsolute, join, resolve } from "node:path";
 import { promisify } from "node:util";
 import { ToolError } from "../../index.ts";
-import { isInside, lineage, realPathOf } from "./paths.ts";
+import { followLinks, isInside, lineage, realPathOf } from "./paths.ts";
 
 /** The real paths that git reads for one working tree. They need not exist. */
 export interface GitPaths {
@@ -16,6 +16,8 @@ export interface GitPaths {
   hookDirs: string[];
   /** Its configuration files with all that they include, and the scripts that its hooks are links to. */
   files: string[];
+  /** The links on the way to any of these. Whoever replaces one chooses what git reads. */
+  links: string[];
 }
 
 /** This process's `PATH` without the folders that an agent can write. `npx` adds `node_modules/.bin` to it. */
@@ -55,9 +57,14 @@ export async function gitPathsOf(tree: string, writable: string): Promise<GitPat
     git("rev-parse", "--git-dir", "--git-common-dir"),
     git("config", "--list", "--show-origin", "-z"),
   ]);
-  const locate = (base: string, path: string) => realPathOf(resolve(base, path.replace(/^~(?=\/)/, homedir())));
+  const links: string[] = [];
+  function locate(base: string, path: string): string {
+    const found = followLinks(realPathOf(base), path.replace(/^~(?=\/)/, homedir()));
+    links.push(...found.links);
+    return found.target;
+  }
   const gitDirs = dirs.split("\n").flatMap((path) => (path ? locate(tree, path) : []));
-  const [hookDirs, files]: [string[], string[]] = [gitDirs.map((each) => realPathOf(join(each, "hooks"))), []];
+  const [hookDirs, files]: [string[], string[]] = [gitDirs.map((each) => locate(each, "hooks")), []];
   for (const [, origin = "", key = "", value] of config.matchAll(/file:([^\0]*)\0([^\0\n]*)\n([^\0]*)\0/g)) {
     files.push(locate(tree, origin));
     if (!value) continue;
@@ -67,18 +74,19 @@ export async function gitPathsOf(tree: string, writable: string): Promise<GitPat
     // Husky's hooks in .husky/_ run the scripts in the folder above.
     hookDirs.push(hooks, ...(basename(hooks) === "_" && dirname(hooks) !== tree ? [dirname(hooks)] : []));
   }
+  for (const folder of hookDirs) files.push(...linksIn(folder).map((name) => locate(folder, name)));
   const unique = (paths: string[]) => [...new Set(paths)];
   return {
     gitDirs: unique(gitDirs),
     hookDirs: unique(hookDirs),
-    files: unique([...files, ...hookDirs.flatMap(linksIn)]),
+    files: unique(files),
+    links: unique(links),
   };
 }
 
 function linksIn(folder: string): string[] {
   try {
-    const links = readdirSync(folder, { withFileTypes: true }).filter((entry) => entry.isSymbolicLink());
-    return links.map(({ name }) => join(folder, name)).flatMap((link) => (existsSync(link) ? realpathSync(link) : []));
+    return readdirSync(folder, { withFileTypes: true }).flatMap((entry) => (entry.isSymbolicLink() ? entry.name : []));
   } catch {
     return [];
   }

@@ -41,7 +41,7 @@ export async function projectMounts(folder: string, own: string): Promise<Projec
       outside.push(...paths.gitDirs.filter((each) => !isInside(each, root)));
     gitDirs.push(...paths.gitDirs);
     hookDirs.push(...paths.hookDirs);
-    files.push(...paths.files);
+    files.push(...paths.files, ...paths.links);
   }
 
   const guarded = [...new Set([...found.gitEntries, ...gitDirs, ...hookDirs, ...files])].filter((path) =>
@@ -54,10 +54,11 @@ export async function projectMounts(folder: string, own: string): Promise<Projec
   );
   const readOnly = [...topmost.filter((path) => statOf(path)?.isSymbolicLink() === false), ...placeholders];
   const hidden = [...found.secrets, ...found.unlisted, own].filter((path) => isInside(path, root) && existsSync(path));
-  // A mount point cannot be renamed. Otherwise a command could move a folder away, and build another in its place.
-  const pinned = [...readOnly, ...hidden.filter(isStoreFile)]
+  // A mount point cannot be renamed. Otherwise a command could move a folder away, and build another in its place,
+  // or move a secret into node_modules, where it would not be found. A writable mount must not open a read-only one.
+  const pinned = [...topmost.filter(statOf), ...placeholders, ...hidden]
     .flatMap((path) => lineage(dirname(path)))
-    .filter((path) => isInside(path, folder));
+    .filter((path) => isInside(path, folder) && !readOnly.some((other) => isInside(path, other)));
 
   const isVisible = (path: string) => [root, ...outside].some((each) => isInside(path, each));
   const configs = [...new Set([...gitDirs.flatMap(configsOf), ...files])].filter(isVisible);

@@ -70,7 +70,7 @@ async function quarantine(snapshot: Snapshot, file: string, createdBy: number): 
     const signature = isInside(path, folder) ? signatureOf(path) : undefined;
     if (signature === undefined || signature === before[path] || lstatSync(path).birthtimeMs > createdBy) continue;
     let target = `${path}.disabled`;
-    for (let count = 2; signatureOf(target) !== undefined; count++) target = `${path}.disabled-${count}`;
+    for (let count = 2; lstatSync(target, { throwIfNoEntry: false }); count++) target = `${path}.disabled-${count}`;
     permit(dirname(path));
     renameSync(path, target);
     renamed.push(relative(folder, target));
@@ -84,12 +84,24 @@ const sensitivePaths = ({ gitEntries, gitDirs }: Survey, watched: string[]) => [
   ...new Set([...gitEntries, ...gitDirs.map((each) => join(each, "HEAD")), ...watched]),
 ];
 
-/** Undefined for a missing path. What exists and is no link is under a read-only mount, so its content cannot change. */
+/**
+ * Undefined for a missing path. What exists and is no link is under a read-only mount, so its content cannot change.
+ * An empty folder counts as missing. It may be another command's placeholder, and removing that ends every mount on it.
+ */
 function signatureOf(path: string): string | undefined {
   try {
-    return lstatSync(path).isSymbolicLink() ? `link to ${readlinkSync(path)}` : "present";
+    if (lstatSync(path).isSymbolicLink()) return `link to ${readlinkSync(path)}`;
+    return isEmptyFolder(path) ? undefined : "present";
   } catch {
     return undefined;
+  }
+}
+
+function isEmptyFolder(path: string): boolean {
+  try {
+    return readdirSync(path).length === 0;
+  } catch {
+    return false;
   }
 }
 

@@ -47,8 +47,12 @@ export function findToolchain(project: string): Toolchain {
 
   // A version manager's shims need its settings, so Node is the one that runs this process.
   const links: Toolchain["links"] = { node: realpathSync(process.execPath) };
+  // A command can put a link into the project's node_modules/.bin, and the link's target would be mounted.
+  const installed = [dirname(process.execPath), ...entries].filter(
+    (entry) => !lineage(entry).some((each) => isInside(realPathOf(each), project)),
+  );
   for (const name of PACKAGE_MANAGERS) {
-    const found = [dirname(process.execPath), ...entries].map((entry) => join(entry, name)).find(existsSync);
+    const found = installed.map((entry) => join(entry, name)).find(existsSync);
     if (found) links[name] = realpathSync(found);
   }
   const packageOf = (file: string) => lineage(file).find((each) => basename(dirname(each)) === "node_modules") ?? file;
