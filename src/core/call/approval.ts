@@ -18,7 +18,7 @@ import type { ToolEntry } from "../tool/toolset.ts";
 import { namesOf } from "../tool/toolset.ts";
 import type { Allowed, PendingCall } from "./call.ts";
 import type { Answer } from "./middleware.ts";
-import { type Prepared, previewOf, shapeOf } from "./prepare-approval.ts";
+import { type Prepared, previewOf, shapeOf, within } from "./prepare-approval.ts";
 
 /** How the request that a call opens reads, and when it expires. */
 export function requestFor(
@@ -177,12 +177,6 @@ export const approversOf = ({ approvedBy, by }: StoredDecision): string[] =>
 async function versionOf({ validator }: ToolEntry, schema: JsonObject, input: Json): Promise<string> {
   const { value } = encode((await validator.check(toJson(input))).value, toComparable);
   return [shapeOf(schema), within(value, input)].map((part) => hash(canonical(part), 12)).join(".");
-}
-
-/** A value without the fields that `given` does not have. */
-function within(value: unknown, given: unknown): unknown {
-  if (typeof value !== "object" || !value || typeof given !== "object" || !given) return value;
-  return Object.fromEntries(Object.entries(given).map(([key, item]) => [key, within(Reflect.get(value, key), item)]));
 }
 
 function deny(call: PendingCall, { expired, reason }: StoredDecision): undefined {

@@ -2,7 +2,7 @@
 
 import { warn } from "../../util/errors.ts";
 import { hash } from "../../util/hash.ts";
-import { canonical, type Json, type JsonObject } from "../../util/json.ts";
+import { canonical, encode, type Json, type JsonObject, toComparable } from "../../util/json.ts";
 import type { Execution } from "../engine/execution.ts";
 import type { Preview, Request } from "../journal/events.ts";
 import type { Verdict } from "../policy/checks.ts";
@@ -45,7 +45,10 @@ export async function previewOf({ tool }: ToolEntry, input: unknown): Promise<Pr
   }
 }
 
-/** What a grant for a call would cover. Its key changes with the agent, the tool's schema and the tool's `grant.scope`. */
+/**
+ * What a grant for a call would cover. Its key changes with the agent, the tool's schema, the tool's `grant.scope`, and
+ * with what the schema makes of the arguments, such as the file that a link leads to.
+ */
 async function grantableOf(call: PendingCall, entry: ToolEntry, input: Input): Promise<Request["grantable"]> {
   const { grant } = entry.tool;
   if (grant === false) return undefined;
@@ -54,7 +57,9 @@ async function grantableOf(call: PendingCall, entry: ToolEntry, input: Input): P
   // A name that the call lacks, such as a misspelt one, would make the grant cover every call.
   const match = grant?.match?.every((name) => name in matchedInput(shown, undefined)) ? [...grant.match] : undefined;
   const { agent } = call.caller.frame.run;
-  const parts = [agent, entry.name, shapeOf(schema), grant?.scope ?? "", match ?? null, matchedInput(shown, match)];
+  const matched = matchedInput(shown, match);
+  const parsed = within(encode(input.value, toComparable).value, matched);
+  const parts = [agent, entry.name, shapeOf(schema), grant?.scope ?? "", match ?? null, matched, parsed];
   return { key: hash(canonical(parts), 32), match };
 }
 
@@ -75,3 +80,9 @@ async function applyGrant(call: PendingCall, key: string): Promise<boolean> {
 /** A schema without its defaults, which may be random. */
 export const shapeOf = (schema: JsonObject): Json =>
   JSON.parse(JSON.stringify(schema, (key, value) => (key === "default" ? undefined : value)));
+
+/** A value without the fields that `given` does not have. */
+export function within(value: unknown, given: unknown): unknown {
+  if (typeof value !== "object" || !value || typeof given !== "object" || !given) return value;
+  return Object.fromEntries(Object.entries(given).map(([key, item]) => [key, within(Reflect.get(value, key), item)]));
+}

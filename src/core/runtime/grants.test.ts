@@ -207,3 +207,25 @@ test("a request has its tool's preview, until an approver edits the arguments", 
   await runtime.decide(run.requests[0].id, { approve: true, by: "amy", input: { text: "2" } });
   expect((await runtime.inbox()).map(({ input, preview }) => [input, preview])).toEqual([[{ text: "2" }, undefined]]);
 });
+
+test("a grant does not hold once the same argument means something else, as a link to another file does", async () => {
+  let target = "notes.txt";
+  const inputSchema = z.object({ path: z.string().transform(() => target), text: z.string() });
+  const { send } = await granted({ inputSchema, grant: { match: ["path"] } });
+  expect((await send('do save {"path":"a","text":"2"}')).status).toBe("done");
+  target = "package.json";
+  expect((await send(A)).status).toBe("paused");
+});
+
+test("a fork of the run in which a grant was given has no grant", async () => {
+  const { runtime, first } = await granted();
+  for (const options of [{}, { turn: 2 }, { turn: 2, liveWrites: true }])
+    expect(await runtime.grants((await runtime.fork(first.id, options)).threadId)).toEqual([]);
+});
+
+test("a grant does not cover a sub-agent's tool of the same name", async () => {
+  const clerk = desk({ save: spy(undefined, { needsApproval: true }) }, { name: "clerk", description: "Saves." });
+  const { send } = await granted({}, { tools: { clerk: clerk.asTool() } });
+  const run = await send(`do clerk ${JSON.stringify({ task: A })}`);
+  expect(run.requests).toMatchObject([{ tool: "save" }]);
+});
