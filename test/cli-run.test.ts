@@ -163,6 +163,12 @@ test(".env cannot choose the server that gets the shell's key, and can for its o
   expect(keys).toEqual(["fake-file"]);
 });
 
+test(".env cannot choose the folder from which compiled code is loaded", async () => {
+  const { stepwell, dir } = project({ ".env": "TMPDIR=planted" });
+  expect((await stepwell("--help", { env: { TMPDIR: undefined } })).status).toBe(0);
+  expect(readdirSync(dir)).toEqual([".env"]);
+});
+
 test("a .env that cannot be read stops the command", async () => {
   const { stepwell, dir } = project();
   symlinkSync(".env", join(dir, ".env"));

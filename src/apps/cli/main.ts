@@ -10,6 +10,10 @@ for (const stream of [process.stdout, process.stderr]) {
   });
 }
 
+// The next command then starts without compiling again. Before Node 22 there is no such cache.
+// It comes before .env, whose TMPDIR could otherwise name a folder with compiled code of its own.
+(module as { enableCompileCache?(): unknown }).enableCompileCache?.();
+
 try {
   Object.assign(process.env, loadEnvFile());
 } catch (error) {
@@ -17,9 +21,6 @@ try {
   console.error(`error: ${messageOf(error)}`);
   process.exit(1);
 }
-
-// The next command then starts without compiling again. Before Node 22 there is no such cache.
-(module as { enableCompileCache?(): unknown }).enableCompileCache?.();
 
 // Modules read variables as they load, so they come after .env.
 const { main } = await import("./program.ts");
