@@ -207,3 +207,13 @@ test("an agent that is only for admins is neither listed nor started for anyone 
   expect(await as("auditor").run("report", null, { wait: true })).toMatchObject({ text: "Takings." });
   await expect(createServer({ agents: [desk()], adminOnly: [report] })).rejects.toThrow(/adminOnly/);
 });
+
+test("nor can a user try its failed run again", async () => {
+  let tries = 0;
+  const report = workflow({ name: "report", run: () => Promise.reject(new Error(`Try ${++tries} failed.`)) });
+  const { as } = await serve({ agents: [desk(), report], adminOnly: [report], authenticate });
+  const { id } = await as("auditor").run("report", null, { userId: "ann", wait: true });
+  await expect(as("ann").resume(id, { wait: true })).rejects.toMatchObject({ code: "not_allowed" });
+  await as("auditor").resume(id, { wait: true });
+  expect(tries).toBe(2);
+});

@@ -18,7 +18,7 @@ export interface ServerOptions<Agents extends readonly Runnable[] = readonly Run
     AccessOptions<DataOf<Agents[number]>> {
   /** The agents and workflows to serve. The first is the default. */
   agents: Agents;
-  /** Those of `agents` that only an admin can list and start. Schedules and your own code can still start them. */
+  /** Those of `agents` that only an admin can list, start and resume. Schedules and your own code can still start them. */
   adminOnly?: readonly Runnable[];
   /** The memory to expose under `/v1/memory`. */
   memory?: Memory;

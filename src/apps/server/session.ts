@@ -216,7 +216,11 @@ export class Session {
   }
 
   async resume(runId: string): Promise<string> {
-    await this.service.resume((await this.summary(runId)).id);
+    const run = await this.summary(runId);
+    const agent = this.definitionOf(run);
+    if (agent && !this.agents.some(({ name }) => name === agent.name))
+      requireAdmin(this.caller, "resume a run of this agent");
+    await this.service.resume(run.id);
     return runId;
   }
 
