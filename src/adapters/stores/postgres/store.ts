@@ -109,7 +109,8 @@ export class PostgresStore implements Store {
       if (indexed.length > 0 && !before && indexed[0]?.type !== "run-created") return "behind";
       const run = indexed.reduce<RunSummary | undefined>((row, event) => summarise(runId, row, event), before);
       const changes = changesOf(commit, before, run);
-      summary = run ?? known;
+      // A repeat may have read a summary that its first try has already changed.
+      summary = isRepeat ? undefined : (run ?? known);
       // The client lives on when the server crashes, so what it may have told a person of is flushed too.
       const flush = commit.flush === true || indexed.length > 0;
       const [row] = await query<{ result: AppendResult }>(
