@@ -76,14 +76,15 @@ test("a save of a prompt, a module or .env is served, and threads and open reque
   expect([(await running).status, running.output.stderr.match(/Reloaded/g).length]).toEqual([0, 5]);
 });
 
-test("an error is shown, at the start or later, and the last version that loaded goes on", async () => {
+test("an error is shown, at the start or later, and no run starts on older code", async () => {
   const { say, save, see, url } = await start({ "app/agent.ts": "\nconst = ;" });
   await see(/agent\.ts:2 cannot be loaded/);
   expect((await fetch(url)).status).toBe(503);
   await save("app/agent.ts", AGENT);
-  await save("app/agent.ts", "export default agent({", /error: agent\.ts:1 .*\n.*still being served/);
+  await save("app/agent.ts", "export default agent({", /error: agent\.ts:1 .*\n.*No new run/);
   await save("app/agent.ts", "process.exit(1);", /ended while it loaded/);
-  expect((await say("Hi")).text).toMatch(/^Polite/);
+  await expect(say("Hi")).rejects.toMatchObject({ code: "not_loaded", status: 409 });
+  expect((await fetch(`${url}/v1/runs`)).status).toBe(200);
   await save("app/agent.ts", 'console.error("stuck"); await new Promise(() => {});', /stuck/);
   await save("app/agent.ts", AGENT.replace("sign,", '"again",'));
   expect((await say("Hi")).text).toContain("again");

@@ -58,9 +58,22 @@ test("in an existing project, it keeps every script, version, setting and line",
   expect([read("tsconfig.json"), read(".gitignore")]).toEqual(["{}", "/node_modules\r\n.next\n.stepwell/\n.env\n"]);
   expect(read(".env.example").match(/STEPWELL_TOKEN|OPENAI_API_KEY/g)).toEqual(["STEPWELL_TOKEN", "OPENAI_API_KEY"]);
   // Jest would fail on it.
-  expect(read("agent.test.ts")).toBeUndefined();
+  expect(readdirSync(dir).filter((name) => name.includes(".test."))).toEqual([]);
   link(dir);
   await passes(dir, "agent:test");
+});
+
+test.each([
+  ['{ "compilerOptions": { "outDir": "dist" } }', "agent.mjs"],
+  ['{ "extends": "@tsconfig/absent" }', "agent.mjs"],
+  ['{ "include": ["src"], /* as usual */ "compilerOptions": { "outDir": "dist" } }', "agent.ts"],
+  ['{ "include": ["**/*.ts"], "compilerOptions": { "noEmit": true, "moduleResolution": "bundler" } }', "agent.ts"],
+])("beside the tsconfig %s, the agent is %s, so that the project's build does not change", async (tsconfig, name) => {
+  const { stepwell, dir } = project({ "tsconfig.json": tsconfig, "src/a.ts": "" });
+  await stepwell("init", "--no-install");
+  expect(readdirSync(dir).filter((file) => /^agent\.\w+$/.test(file))).toEqual([name]);
+  link(dir);
+  await passes(dir, "test");
 });
 
 test.each([

@@ -57,7 +57,9 @@ export const loadExport = (file: string): Promise<unknown> =>
 
 /** The agent file of this folder, for a command that was given none. `how` says how to give one. */
 export function defaultAgentFile(how = "its path"): string {
-  const file = ["agent.ts", "agent.js", "agent.md"].find((name) => statSync(name, { throwIfNoEntry: false }));
+  const file = ["agent.ts", "agent.js", "agent.mjs", "agent.md"].find((name) =>
+    statSync(name, { throwIfNoEntry: false }),
+  );
   if (file) return file;
   throw new StepwellError("agent_file_missing", `This folder has no agent.ts. Name the agent file with ${how}.`);
 }

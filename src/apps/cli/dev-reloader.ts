@@ -24,6 +24,8 @@ export class Reloader {
   /** The requests that wait for the latest save to be loaded. Unset if no reload is under way. */
   #waiting: (() => void)[] | undefined;
   #saves = 0;
+  /** Whether the latest save has failed to load, so that the serving child has older code. */
+  isStale = false;
 
   constructor(file: string, flags: Flags) {
     this.#file = file;
@@ -71,6 +73,7 @@ export class Reloader {
     if (!isLatest()) return void child.stop();
     this.#loading = undefined;
     this.#watcher?.add(files);
+    this.isStale = !url;
     if (url) {
       void this.#serving?.child.stop();
       this.#serving = { child, url };
@@ -78,7 +81,7 @@ export class Reloader {
     } else {
       void child.stop();
       say(`${paint("red", "error:")} ${oneLine(String(error), 2000)}`);
-      say(this.#serving ? "The last version that loaded is still being served." : "Waiting for the next save.");
+      say("No new run can start until a save fixes the error.");
     }
     for (const resolve of this.#waiting ?? []) resolve();
     this.#waiting = undefined;

@@ -16,7 +16,12 @@ export async function dev([file = defaultAgentFile()]: string[], flags: Flags): 
   // Only the child can tell whether the file authenticates callers, so it checks the host.
   const { port = 4800, host } = addressOf(flags, true);
   const reloader = new Reloader(file, flags);
-  const front = createServer(async (incoming, outgoing) => forward(incoming, outgoing, await reloader.url()));
+  const front = createServer(async (incoming, outgoing) => {
+    const target = await reloader.url();
+    // Studio stays open, but nothing is done by code that the user believes to have replaced.
+    if (target && !(reloader.isStale && incoming.method === "POST")) forward(incoming, outgoing, target);
+    else refuse(outgoing, target ? 409 : 503);
+  });
   const url = await urlOnceListening(front.listen(port, host), host, port);
   say(`Studio is at ${url}, and the API at ${url}/v1. Saving a file reloads the agents. Ctrl-C stops.`);
   reloader.start();
@@ -28,16 +33,17 @@ export async function dev([file = defaultAgentFile()]: string[], flags: Flags): 
   return EXIT.done;
 }
 
+/** The error itself may quote the source, and this caller has not been authenticated. */
+function refuse(outgoing: ServerResponse, status: number): void {
+  const message = "The latest version of the agents has not loaded. The terminal of stepwell dev shows why.";
+  outgoing.writeHead(status, { "content-type": "application/json" });
+  outgoing.end(JSON.stringify({ error: { code: "not_loaded", message } }));
+}
+
 /** Passes a request on. The child sees where it came from, because an open server accepts only loopback. */
-function forward(incoming: IncomingMessage, outgoing: ServerResponse, url: string | undefined): void {
-  const unavailable = () => {
-    if (outgoing.headersSent) return void outgoing.destroy();
-    const message = "The agents are not loaded. The terminal of stepwell dev shows why.";
-    outgoing.writeHead(503, { "content-type": "application/json" });
-    outgoing.end(JSON.stringify({ error: { code: "not_loaded", message } }));
-  };
-  if (!url) unavailable();
-  if (!url || outgoing.destroyed) return;
+function forward(incoming: IncomingMessage, outgoing: ServerResponse, url: string): void {
+  if (outgoing.destroyed) return;
+  const unavailable = () => (outgoing.headersSent ? outgoing.destroy() : refuse(outgoing, 503));
   const { method, url: path, headers, socket } = incoming;
   const hops = [headers["x-forwarded-for"] ?? [], socket.remoteAddress].flat().join(", ");
   const passed = request(url, { method, path, headers: { ...headers, "x-forwarded-for": hops } }, (reply) => {

@@ -25,7 +25,7 @@ export interface ManifestPlan {
 }
 
 /** Adds Stepwell's scripts and dependencies to a folder's `package.json`, and keeps all that is there. */
-export function planManifest(folder: string): ManifestPlan {
+export function planManifest(folder: string, extension: "ts" | "mjs"): ManifestPlan {
   const file = join(folder, "package.json");
   const text = existsSync(file) ? decodeUtf(readFileSync(file)) : '{ "private": true }';
   const manifest = parse(text, file);
@@ -35,7 +35,7 @@ export function planManifest(folder: string): ManifestPlan {
     existsSync(folder) && readdirSync(folder).some((name) => /\.[cm]?[jt]sx?$|^(src|lib|app|bin)$/.test(name));
   const isNewProject = !hasCode && Object.keys(scripts).length === 0;
   // The project's own test runner would pick up agent.test.ts, and find none of its kind of tests in it.
-  const testFile = scripts.test ? "agent.tests.ts" : "agent.test.ts";
+  const testFile = `agent.${scripts.test ? "tests" : "test"}.${extension}`;
 
   function addScript(wanted: string, command: string): string {
     const name = wanted in scripts ? `agent:${wanted}` : wanted;
@@ -43,8 +43,8 @@ export function planManifest(folder: string): ManifestPlan {
     return name;
   }
   const names = {
-    dev: addScript("dev", "stepwell dev agent.ts"),
-    start: addScript(isNewProject ? "start" : "agent:start", "stepwell serve agent.ts"),
+    dev: addScript("dev", `stepwell dev agent.${extension}`),
+    start: addScript(isNewProject ? "start" : "agent:start", `stepwell serve agent.${extension}`),
     test: addScript("test", `jiti ${testFile}`),
     eval: addScript("eval", "stepwell eval agent.eval.yaml"),
   };

@@ -1,6 +1,7 @@
 import { spawnSync } from "node:child_process";
 import { appendFileSync, existsSync, lstatSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
+import { createFilesMatcher, parseTsconfig } from "get-tsconfig";
 import { detect, resolveCommand } from "package-manager-detector";
 import { StepwellError } from "../../util/errors.ts";
 import { ownFile } from "../../util/files/package.ts";
@@ -13,14 +14,16 @@ const template = (name: string) => readFileSync(ownFile(`templates/${name}`), "u
 /** `stepwell init`. It checks everything before it writes, and it never overwrites a file or a script. */
 export async function init([folder = "."]: string[], flags: Flags): Promise<number> {
   const path = (name: string) => join(folder, name);
-  const manifest = planManifest(folder);
   const hasTsconfig = existsSync(path("tsconfig.json"));
+  const extension = hasTsconfig && wouldJoinBuild(folder) ? "mjs" : "ts";
+  const manifest = planManifest(folder, extension);
+  // The project's own compiler settings may not allow an import that ends in .ts.
+  const imported = hasTsconfig && extension === "ts" ? "js" : extension;
   const files = {
-    "agent.ts": template("agent.ts"),
+    [`agent.${extension}`]: template("agent.ts"),
     "prompt.md": template("prompt.md"),
-    // The project's own compiler settings may not allow an import that ends in .ts.
-    [manifest.testFile]: template("agent.test.ts").replace("./agent.ts", hasTsconfig ? "./agent.js" : "./agent.ts"),
-    "agent.eval.yaml": template("agent.eval.yaml"),
+    [manifest.testFile]: template("agent.test.ts").replace("./agent.ts", `./agent.${imported}`),
+    "agent.eval.yaml": template("agent.eval.yaml").replace("agent.ts", `agent.${extension}`),
     ...(manifest.isNewProject && !hasTsconfig && { "tsconfig.json": template("tsconfig.json") }),
   };
   const taken = Object.keys(files).find((name) => lstatSync(path(name), { throwIfNoEntry: false }));
@@ -54,6 +57,20 @@ export async function init([folder = "."]: string[], flags: Flags): Promise<numb
   say("\nNext:");
   for (const [words = "", purpose] of steps) say(`  ${words.padEnd(24)} ${purpose}`.trimEnd());
   return isInstalled || flags.install === false ? EXIT.done : EXIT.failed;
+}
+
+/** Whether the project's compiler would take in a new `agent.ts`, and then move its output or fail on the file's imports. */
+function wouldJoinBuild(folder: string): boolean {
+  const path = resolve(folder, "tsconfig.json");
+  try {
+    const config = parseTsconfig(path);
+    const { noEmit, moduleResolution } = config.compilerOptions ?? {};
+    const isOnlyChecked = noEmit && moduleResolution === "bundler";
+    return !isOnlyChecked && createFilesMatcher({ path, config })(resolve(folder, "agent.ts")) !== undefined;
+  } catch {
+    // It extends a file that is not installed yet.
+    return true;
+  }
 }
 
 /** Adds to a file each entry whose last line it lacks. */
