@@ -106,7 +106,7 @@ export default suite({ agent: agent({ model }), cases: "cases.yaml", scorers: { 
   expect((await stepwell("eval", "evals/suite.ts")).status).toBe("SIGKILL");
   expect((await stepwell("eval", "evals/suite.ts")).status).toBe(3);
   const [{ id }] = await json("inbox");
-  expect((await stepwell("approve", id)).stderr).toContain('"stepwell eval" command is repeated');
+  expect((await stepwell("approve", id)).stderr).toContain('repeat its "stepwell eval" command');
   expect([(await json("eval", "evals/suite.ts")).passed, read("log.txt")]).toEqual([true, "a\nb\n"]);
 });
 

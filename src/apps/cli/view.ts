@@ -155,8 +155,12 @@ export class LiveView {
         line("≡", describeCompaction(event), "yellow");
         break;
       case "notice":
+        line("!", event.text, "yellow");
+        break;
       case "warning":
-        line("!", event.type === "notice" ? event.text : event.message, "yellow");
+        // Its advice comes last, so it is not cut to the terminal's width.
+        this.end();
+        say(`${"  ".repeat(depth)}${paint("yellow", `! ${oneLine(event.message, 800)}`)}`);
         break;
     }
     this.#status();

@@ -64,7 +64,9 @@ describe("safetensors", () => {
       const json = JSON.stringify({ __metadata__: {}, ...Object.fromEntries(entries.toReversed()) });
       expect(parseHeader(json, end).map(({ shape }) => shape)).toEqual(all);
       expect(() => parseHeader(json, end + slip)).toThrow("does not match its size");
-      expect(() => parseHeader(json.replace('"data_offsets":[0', `"data_offsets":[${slip}`), end)).toThrow("misplaced");
+      expect(() => parseHeader(json.replace('"data_offsets":[0', `"data_offsets":[${slip}`), end)).toThrow(
+        "invalid offset",
+      );
     });
     fc.assert(property);
   });
