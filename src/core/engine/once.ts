@@ -68,7 +68,7 @@ export async function isConfirmed(store: Store, key: string, runId: string, path
   return holder?.done === true && holder.runId === runId && holder.path === path;
 }
 
-/** By key, the attempts that hold it and are known to have done nothing. */
+/** By key, the attempts that hold it and are known to have done nothing, or are safe to repeat. */
 export type Holders = Map<string, ClaimRequest["from"]>;
 
 /** The status of the step that holds a `once` key. `onceKey` is the hash with which it was tried. */
@@ -183,6 +183,8 @@ async function holderStatus(step: Step, once: Pick<Claim, "key" | "print">): Pro
   if (!outcome && !doubt) {
     const isRunning = runId === journal.state.id ? execution.running.has(path) : await isExecuting();
     if (isRunning) return { type: "running" };
+    // The holder would repeat this work without asking anyone, under the same idempotency key. So this step may too.
+    if (intent && intent.effect !== "write" && !step.isWrite) return notDone;
   }
   return inDoubt(outcome ? outcome.error?.code !== "timeout" : !intent?.worker || host.isDead(intent.worker));
 }

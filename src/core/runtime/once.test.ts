@@ -109,6 +109,27 @@ describe("a key whose step another run may still undo", () => {
   });
 });
 
+test.each([
+  ["idempotent", "idempotent", "done"],
+  ["write", "idempotent", "in_doubt"],
+  ["idempotent", "write", "in_doubt"],
+])("after a crash in a step that is %s, another run's %s step with its key is %s", async (first, second, expected) => {
+  const here = world();
+  let victim = await here.boot();
+  const keys = [];
+  const pay = ({ idempotencyKey }) => keys.push(idempotencyKey) && (victim?.kill() ?? "receipt");
+  const flow = workflow({ name: "order", run: (effect, ctx) => ctx.step("pay", pay, { once: "A", effect }) });
+  await expect(victim.run(flow, first)).rejects.toThrow("killed");
+  victim = undefined;
+  const [crashed, runtime] = [await here.latest(), await here.boot({ agents: [flow] })];
+  const run = await runtime.run(flow, second);
+  expect(run.requests[0]?.kind ?? run.status).toBe(expected);
+  if (expected === "done") {
+    expect([run.output, (await runtime.resume(crashed)).output]).toEqual(["receipt", "receipt"]);
+    expect([keys, await runtime.inbox()]).toEqual([[keys[0], keys[0]], []]);
+  } else expect(keys).toHaveLength(1);
+});
+
 test("a repeat whose first run is pruned gets the result that reconcile finds", async () => {
   const receipts = new Map();
   const flow = workflow({
