@@ -61,6 +61,8 @@ Call list_orders before you say anything about an order. Call refund only when t
 Answer in one or two sentences.`,
   tools: { list_orders: listOrders, refund: refund.asTool({ grounded: ["orderId"] }) },
   limits: { turns: 8 },
+  // Otherwise a short outage of the provider fails the run, and the customer never hears of a refund that was paid.
+  onOutage: "pause",
 });
 
 const DAY = 24 * 60 * 60 * 1000;
