@@ -52,7 +52,7 @@ export async function startProvider({ chats, check }) {
   });
 
   function checkPrompt({ shop, chat, prompt, tokens, isSummary }) {
-    const isOwn = (each) => each.shop === shop && each.customer === chat.customer;
+    const isOwn = (each) => each.shop === shop && each.customer === (chat.customer ?? each.customer);
     const foreign = marksIn(prompt).filter((each) => !isOwn(each) || (each.isChat && each.mark !== chat.mark));
     check("ownPrompt", foreign.length === 0, { shop, chat: chat.mark, foreign });
     check("promptFits", tokens + MODEL.maxOutputTokens <= MODEL.window, { chat: chat.mark, tokens });
@@ -71,8 +71,10 @@ export async function startProvider({ chats, check }) {
       (each) => textOf(each) + JSON.stringify(each.tool_calls?.map((call) => call.function) ?? ""),
     );
     const prompt = [...tools.map((each) => JSON.stringify(each.function)), ...parts].join("\n");
-    const chat = chats.get(marksIn(prompt).find(({ isChat }) => isChat).mark);
     const [tokens, isSummary] = [countTokens(prompt), tools.length === 0];
+    // The request for a summary may shorten every line so much that no mark is left whole.
+    const unknown = isSummary ? { messages: [{ tokens: 0, turns: 0 }] } : undefined;
+    const chat = chats.get(marksIn(prompt).find(({ isChat }) => isChat)?.mark) ?? unknown;
     checkPrompt({ shop, chat, prompt, tokens, isSummary });
 
     const rule = prompt.includes(ruleOf(chat.mark)) ? `\nRULE: ${ruleOf(chat.mark)}` : "";
