@@ -205,6 +205,22 @@ test("a worker takes only the agents it knows, no more at once than it may, and 
   expect([(await Promise.all(runs)).map(({ text }) => text).join(), work.inputs.length]).toEqual(["ok,ok,ok,ok,ok", 5]);
 });
 
+test("a backlog of workflow tasks waits in Temporal, and not in a worker, where the tasks would time out", async () => {
+  const { join, worker, handle, historyOf } = await cluster();
+  const [subject, front] = [workflow({ name: "echo", run: (input) => input }), await join()];
+  const runs = await Promise.all(Array.from({ length: 30 }, () => front.start(subject, "Hi")));
+  await until(() => Promise.all(runs.map(({ id }) => handle(id).describe())));
+  await worker([subject]);
+  const events = (await Promise.all(runs.map(({ id }) => historyOf(id)))).flatMap(({ events }) => events);
+  const timesOf = (kind) =>
+    events
+      .filter((event) => event[`workflowTask${kind}EventAttributes`])
+      .map(({ eventTime }) => Number(eventTime.seconds) + eventTime.nanos / 1e9);
+  const [taken, ended] = [timesOf("Started"), ["Completed", "Failed", "TimedOut"].flatMap(timesOf)];
+  const heldAt = (time) => taken.filter((at) => at <= time).length - ended.filter((at) => at <= time).length;
+  expect(Math.max(...taken.map(heldAt))).toBeLessThanOrEqual(8);
+});
+
 test("an activity that Temporal retries while its first worker is alive repeats nothing", async () => {
   const { join, worker, handle, historyOf } = await cluster();
   const paid = gate();

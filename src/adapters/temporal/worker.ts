@@ -9,6 +9,11 @@ import type { Activities } from "./workflow.ts";
 
 /** A third of the workflow's heartbeat timeout, in milliseconds. */
 const HEARTBEAT = 2000;
+/**
+ * How many workflow tasks a worker takes at once. One thread executes them all, and each times out 10 seconds after it
+ * was taken. With the SDK's 40, a worker that is short of CPU spends it on tasks that have already timed out.
+ */
+const WORKFLOW_TASKS = 8;
 
 /** Where a store's workflows wait for a worker, and where the runs of one of its agents do. */
 export interface Queues {
@@ -37,8 +42,14 @@ export async function work({ namespace, ...settings }: Settings, queues: Queues,
     cancel: offer.cancel,
   };
   const options: WorkerOptions[] = [
-    // A history is a dozen events, so any worker can replay it, and none waits for a dead one that had it cached.
-    { taskQueue: queues.workflows, workflowBundle, maxCachedWorkflows: 0, activities: { cancel: activities.cancel } },
+    {
+      taskQueue: queues.workflows,
+      workflowBundle,
+      // A history is a dozen events, so any worker can replay it, and none waits for a dead one that had it cached.
+      maxCachedWorkflows: 0,
+      maxConcurrentWorkflowTaskExecutions: WORKFLOW_TASKS,
+      activities: { cancel: activities.cancel },
+    },
     ...offer.agents.map((agent) => ({
       taskQueue: queues.of(agent),
       activities,
