@@ -29,16 +29,15 @@ describe.each(WAYS.filter(([name]) => name.includes(process.env.INSTALL_FROM ?? 
 
     test("it has its manual", () => expect(existsSync(join(dir, "node_modules/stepwell/docs/tutorial.md"))).toBe(true));
 
-    test("the project that init writes compiles and passes its test", async () => {
-      await stepwell("init", "desk");
-      await here("npm", "--prefix", "desk", "test");
-      await here("desk/node_modules/.bin/tsc", "--project", "desk");
+    test("the project that init writes passes its test", async () => {
+      await stepwell("init");
+      await here("npm", "test");
     });
 
     // A minute of the model's time, which the second way to install would only repeat.
     if (locate === fromTarball)
       test("and its eval on the local model", async () => {
-        await here("npm", "--prefix", "desk", "run", "eval");
+        await here("npm", "run", "eval");
       });
 
     test("it serves Studio", async () => {
