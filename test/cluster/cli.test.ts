@@ -76,7 +76,7 @@ test("runs that no worker picks up are reported, once for each agent", async () 
   const start = (agent) => send("/runs", { agent, input: "Go." });
   const [{ id }] = [await start("desk"), await start("desk"), await start("killer")];
   expect((await stepwell("show", id, env)).stderr).toContain("The run is waiting for a free worker");
-  await until(() => expect(server.output.stderr).toContain('knows "killer"'));
+  await until(() => expect(server.output.stderr).toContain('has the agent "killer"'));
   expect(server.output.stderr.match(/No worker has picked up run \w+/g)).toEqual([
     expect.stringContaining(id),
     expect.any(String),
