@@ -115,7 +115,7 @@ export async function openRuntime(
     );
   if (onRequest !== undefined && typeof onRequest !== "function")
     throw invalidOption("A runtime's onRequest must be a function.");
-  if (!Array.isArray(observers) || observers.some((each) => typeof each?.onRest !== "function"))
+  if (!Array.isArray(observers) || observers.some((each) => typeof each?.onStop !== "function"))
     throw invalidOption("A runtime's observers must be a list, as in observers: [await otel()].");
   const agents = register(options.agents ?? []);
   const onEvent = options.onEvent && guarded(withoutAccount(options.onEvent), onError);

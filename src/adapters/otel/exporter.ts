@@ -46,7 +46,7 @@ export async function openExporter(options: OtelOptions): Promise<Otel> {
     cost.add(usage.knownUsd, labels);
   }
 
-  async function onRest(run: Run, store: Store): Promise<void> {
+  async function onStop(run: Run, store: Store): Promise<void> {
     const segment = await latestSegment(store, run);
     const { view, from, attempt } = segment;
     const requests = options.content ? await requestsIn(store, segment) : undefined;
@@ -124,7 +124,7 @@ export async function openExporter(options: OtelOptions): Promise<Otel> {
     runs.add(1, { "gen_ai.agent.name": run.agent, "stepwell.run.status": run.status });
   }
 
-  return { onRest, close: async () => void (await Promise.all([tracing.shutdown(), metering.shutdown()])) };
+  return { onStop, close: async () => void (await Promise.all([tracing.shutdown(), metering.shutdown()])) };
 }
 
 /** The part of a run that one pause or end exports. */

@@ -9,7 +9,7 @@ export async function otel(options: OtelOptions = {}): Promise<Otel> {
   const asked = /^(true|span_only|span_and_event)$/i.test(
     process.env.OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT ?? "",
   );
-  if (/^true$/i.test(process.env.OTEL_SDK_DISABLED ?? "")) return { onRest() {}, close: async () => {} };
+  if (/^true$/i.test(process.env.OTEL_SDK_DISABLED ?? "")) return { onStop() {}, close: async () => {} };
   return (await import("./exporter.ts")).openExporter({ ...options, content: options.content ?? asked });
 }
 

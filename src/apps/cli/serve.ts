@@ -86,7 +86,7 @@ function optionsOf(
   const { store, agents, accounting, launch } = loaded;
   const { concurrency, drain, webhook, json } = flags;
   const own = ((file && exportsOf(file)?.server) || {}) as Partial<ServerOptions>;
-  const onRest = (run: Run) => json || linesOf(run).map((line) => say(line));
+  const onStop = (run: Run) => json || linesOf(run).map((line) => say(line));
   const onError = (error: unknown) =>
     json
       ? print(JSON.stringify({ time: new Date(), level: "error", message: messageOf(error) }))
@@ -103,7 +103,7 @@ function optionsOf(
       store,
       agents,
       ...accounting,
-      observers: [{ onRest }, ...loaded.observers, ...(own.observers ?? [])],
+      observers: [{ onStop }, ...loaded.observers, ...(own.observers ?? [])],
       launch,
     },
   };

@@ -61,7 +61,7 @@ export async function createServer(options: ServerOptions): Promise<Server> {
   const model = runtimeModel(options.model);
   const threads = new ThreadWatchers();
   const observer: Observer = {
-    onRest(run) {
+    onStop(run) {
       hub.forget(run.id);
       threads.wake(run.threadId);
     },

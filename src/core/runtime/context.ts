@@ -27,7 +27,7 @@ export type RunInfo<Data = AnyData> = Omit<RunContext<unknown, Data>, "deps"> & 
 /** What `otel()` returns. Its members may change in any release, so use `onEvent` and `onRequest` in your own code. */
 export interface Observer {
   /** Called whenever this process has paused or ended a run. */
-  onRest(run: Run, store: Store): unknown;
+  onStop(run: Run, store: Store): unknown;
 }
 
 /** What the parts of one runtime share. */
@@ -152,7 +152,7 @@ export async function notifyOfStop(
   state: StoredRun,
 ): Promise<void> {
   if (state.stop) notifier.onStored(state.id, state.stop);
-  const told = observers.map(async (observer) => observer.onRest(state.toRun(), store));
+  const told = observers.map(async (observer) => observer.onStop(state.toRun(), store));
   await Promise.all([...told, settleSchedules({ store, host }, state)].map((each) => each.catch(onError)));
 }
 

@@ -53,7 +53,7 @@ export function outageIn(view: RunView): Failure | undefined {
 export function watchingSeparateRuns<T>(body: (outage: () => Failure | undefined) => T): T {
   /** By the id of the run, which may pause on an outage and then get over it. */
   const outages = new Map<string, { error: Failure; input: string; endedAt: number }>();
-  async function onRest({ id, outcome, createdAt, updatedAt }: Run, store: Store): Promise<void> {
+  async function onStop({ id, outcome, createdAt, updatedAt }: Run, store: Store): Promise<void> {
     const view = await RunView.read(store, id);
     const [input, error] = [canonical(view.header.input ?? null), outageIn(view)];
     outages.delete(id);
@@ -62,7 +62,7 @@ export function watchingSeparateRuns<T>(body: (outage: () => Failure | undefined
       for (const [other, failed] of outages)
         if (failed.input === input && failed.endedAt <= createdAt) outages.delete(other);
   }
-  return inMemoryObservers.run([{ onRest }], () => body(() => [...outages.values()][0]?.error));
+  return inMemoryObservers.run([{ onStop }], () => body(() => [...outages.values()][0]?.error));
 }
 
 function attemptsIn({ records }: RunView): Attempt[] {
