@@ -1,6 +1,4 @@
 // An agent over HTTP, against llama.cpp's own server with the local model's weights.
-import { once } from "node:events";
-import { createServer } from "node:net";
 import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { pull } from "../../src/adapters/local/index.ts";
@@ -9,14 +7,7 @@ import { checkLive } from "../../src/features/check/live/live.ts";
 import { agent, model } from "../../src/index.ts";
 import { collect, spy } from "../support/helpers.ts";
 import { launch, ROOT } from "../support/project.ts";
-
-async function freePort() {
-  const server = createServer().listen(0, "127.0.0.1");
-  await once(server, "listening");
-  const { port } = server.address();
-  await once(server.close(), "close");
-  return port;
-}
+import { freePort } from "../support/servers.js";
 
 async function serve(name = "local") {
   expect(process.env.LLAMA_SERVER, "Set LLAMA_SERVER to the path of llama-server.").toBeTruthy();
