@@ -192,12 +192,18 @@ export class Database {
   #prepare(sql: string): Statement {
     let statement = this.#statements.get(sql);
     if (!statement) {
-      statement = this.#connection.prepare(sql);
+      statement = this.#connection.prepare(withOpaqueParams(sql));
       this.#statements.set(sql, statement);
     }
     return statement;
   }
 }
+
+/**
+ * SQLite compiles a statement again at each execution if its planner has looked at a bound value. It does so for a `LIMIT`,
+ * and in some builds for every indexed column. It does not look through a unary plus, which changes no value.
+ */
+const withOpaqueParams = (sql: string): string => sql.replace(/'[^']*'|\?/g, (match) => (match === "?" ? "+?" : match));
 
 const isLocked = (error: unknown): boolean => messageOf(error).includes("database is locked");
 

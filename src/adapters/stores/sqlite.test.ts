@@ -246,3 +246,16 @@ test("opening a store and writing a memory wait for a lock without blocking", as
   await whileLocked(() => memory.remember({ userId: "ann", text: "Likes tea." }));
   expect(await memory.list({ userId: "ann" })).toHaveLength(1);
 });
+
+test.each([undefined, "libsql"])("compiles a statement once, whatever is bound to it (driver %s)", async (driver) => {
+  const db = await Database.open(":memory:", driver);
+  onTestFinished(() => db.abandon());
+  db.exec("CREATE TABLE notes (tag TEXT, n INTEGER); CREATE INDEX some ON notes (n) WHERE tag = 'a'");
+  db.run("INSERT INTO notes VALUES ('a', ?), ('why?', ?)", 1, 2);
+  // The partial index makes every version of SQLite look at the bound tag.
+  const select = (tag) => db.all("SELECT n FROM notes WHERE tag = ? AND n > 0 LIMIT ?", tag, 5);
+  expect(["a", "why?", "b"].map(select)).toEqual([[{ n: 1 }], [{ n: 2 }], []]);
+  // Node's own builds of SQLite lack the table of statements.
+  if (db.all("SELECT 1 FROM pragma_module_list WHERE name = 'sqlite_stmt'").length > 0)
+    expect(db.all("SELECT reprep FROM sqlite_stmt WHERE sql LIKE 'SELECT n FROM%'")).toEqual([{ reprep: 0 }]);
+});
