@@ -23,13 +23,26 @@ function refuse(id) {
   if (!id.startsWith(resolve("src"))) throw new Error(`${id} would be bundled. List its package in "dependencies".`);
 }
 
+/**
+ * Importing one of Node's modules reads all of its lazy exports, and for these that loads dozens of others. Reading only
+ * the names that are used saves a quarter of the library's time to load.
+ */
+const lazyBuiltins = (code) =>
+  code.replace(
+    /^import \{(.+)\} from ("node:(?:crypto|fs|util)");$/gm,
+    (_, names, id) => `const {${names.replaceAll(" as ", ": ")}} = process.getBuiltinModule(${id});`,
+  );
+
 export default defineConfig({
   input: Object.fromEntries(
     [...exported, ...STARTED].map((name) => [name.replace(/^(apps|features|adapters)\//, ""), `src/${name}.ts`]),
   ),
   platform: "node",
   external: (id) => outside.some((name) => id === name || id.startsWith(`${name}/`)),
-  plugins: [{ name: "own-code-only", load: { filter: { id: /node_modules/ }, handler: refuse } }],
+  plugins: [
+    { name: "own-code-only", load: { filter: { id: /node_modules/ }, handler: refuse } },
+    { name: "lazy-builtins", renderChunk: (code, { name }) => (name === "core" ? lazyBuiltins(code) : null) },
+  ],
   output: {
     dir: "dist",
     cleanDir: true,

@@ -59,13 +59,16 @@ const REFUSE = "BEGIN SELECT RAISE(ABORT, 'a newer Stepwell has migrated it, so 
 // `threads`, `steered` and `run_sources` are indexes over the journal too, and the three tables of checkpoints are a cache of it.
 // A process of version 1 only checks the version when it opens the file. So the two tables that all of its writes go
 // through get new names, and their old names become views that refuse to be written to.
+// Each ALTER parses the whole schema again, so they come first.
 const VERSION_2 = `
+ALTER TABLE runs ADD tenant TEXT NOT NULL DEFAULT '';
+ALTER TABLE requests ADD tenant TEXT NOT NULL DEFAULT '';
+ALTER TABLE commits RENAME TO journal;
+ALTER TABLE leases RENAME TO thread_leases;
 CREATE TABLE threads (
   n INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, owner TEXT, origin TEXT NOT NULL, head INTEGER, due_at INTEGER,
   updated_at INTEGER NOT NULL, tenant TEXT NOT NULL DEFAULT ''
 );
-ALTER TABLE runs ADD tenant TEXT NOT NULL DEFAULT '';
-ALTER TABLE requests ADD tenant TEXT NOT NULL DEFAULT '';
 DROP INDEX runs_key;
 CREATE UNIQUE INDEX runs_key ON runs (key, agent, user, tenant) WHERE key IS NOT NULL;
 CREATE INDEX runs_tenant ON runs (tenant) WHERE tenant <> '';
@@ -104,8 +107,6 @@ ${auditTable("sqlite")}
 ${spendingTable("sqlite")}
 ${budgetTables("sqlite")}
 ${throttleTables("sqlite")}
-ALTER TABLE commits RENAME TO journal;
-ALTER TABLE leases RENAME TO thread_leases;
 CREATE VIEW commits AS SELECT * FROM journal;
 CREATE VIEW leases AS SELECT * FROM thread_leases;
 CREATE TRIGGER refuse_commit INSTEAD OF INSERT ON commits ${REFUSE};

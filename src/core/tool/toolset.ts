@@ -145,7 +145,12 @@ function check(name: string, tool: Tool): ToolEntry {
   return { name, tool: tool.runsOn === undefined ? tool : clientTool(name, tool), validator, isRunnable };
 }
 
+/** By a validator's JSON Schema: its portable form, once that has been checked. */
+const checked = new WeakMap<JsonObject, JsonObject>();
+
 function checkSchema(name: string, { grounded = [] }: Tool, schema: JsonObject): JsonObject {
+  const earlier = checked.get(schema);
+  if (earlier) return earlier;
   if (!describesObject(toDraft2020(schema)))
     throw invalid(name, "needs an object as its input. Wrap the schema, as in z.object({ value: … }).");
   const portable = portableSchema(schema);
@@ -155,6 +160,7 @@ function checkSchema(name: string, { grounded = [] }: Tool, schema: JsonObject):
     if (!known.includes(first))
       throw invalid(name, `lists "${first}" as grounded, and has no such argument.${didYouMean(first, known)}`);
   }
+  checked.set(schema, portable);
   return portable;
 }
 
