@@ -15,6 +15,7 @@ import { wake } from "../core/runtime/advance.ts";
 import type { Observer, RunInfo, RuntimeContext } from "../core/runtime/context.ts";
 import { AdmissionQueue } from "../core/runtime/context.ts";
 import { DeleteHooks } from "../core/runtime/delete-hooks.ts";
+import { Executions } from "../core/runtime/executions.ts";
 import { Notifier, type Subscriber } from "../core/runtime/notifier.ts";
 import { requestSubscriber } from "../core/runtime/on-request.ts";
 import { Runtime } from "../core/runtime/runtime.ts";
@@ -165,7 +166,7 @@ export async function openRuntime(
     deleteHooks: new DeleteHooks(parts, notifier),
     observers,
     onError,
-    executions: new Map(),
+    executions: new Executions(store),
     threadQueues: new Map(),
     admission: new AdmissionQueue(),
     reported: new Map(),

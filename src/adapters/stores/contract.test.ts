@@ -316,6 +316,35 @@ describe.each(Object.entries(STORES))("the %s store", (_, make) => {
     expect(await winners((n) => store.put(`k${n}`, 0, created({ key: "k" })))).toBe(1);
   });
 
+  test("takes a new thread's lease in its first commit, all or nothing", async () => {
+    const store = await open();
+    const create = (runId, threadId, more = {}) =>
+      store.append({
+        runId,
+        after: 0,
+        events: [created({ threadId, ...more })],
+        takes: { threadId, lease: lease(runId) },
+      });
+    expect(await create("a", "t", { key: "k" })).toBe("ok");
+    expect(await store.lease("t")).toEqual(lease("a"));
+    const fence = { threadId: "t", token: "a" };
+    expect(await store.append({ runId: "a", after: 1, events: [noted(1), ended], fence })).toBe("ok");
+
+    expect(await create("b", "t")).toBe("fenced");
+    expect(await create("c", "u", { key: "k" })).toBe("duplicate");
+    expect([await store.lease("t"), await store.lease("u")]).toEqual([lease("a"), undefined]);
+    expect(await store.runs({})).toMatchObject([{ id: "a", status: "done" }]);
+  });
+
+  test("gives the lengths of several runs, in the order asked", async () => {
+    const store = await open();
+    await store.put("a", 0, created());
+    await store.put("b", 0, created({ threadId: "u" }), noted(1));
+    await store.put("b", 2, noted(2));
+    expect(await store.lengths(["b", "gone", "a"])).toEqual([3, 0, 1]);
+    expect(await store.lengths([])).toEqual([]);
+  });
+
   test("swaps a lease only for the one who names its token", async () => {
     const store = await open();
     expect(await store.swapLease("t", undefined, lease("a"))).toBe(true);

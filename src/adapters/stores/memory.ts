@@ -85,9 +85,10 @@ export class MemoryStore implements Store {
 
   async migrate(): Promise<void> {}
 
-  async append({ runId, after, events, fence, owner, tick, audit }: Commit): Promise<AppendResult> {
+  async append({ runId, after, events, fence, takes, owner, tick, audit }: Commit): Promise<AppendResult> {
     if (tick && !this.#schedules.isExpected(tick)) return "fenced";
     if (fence && this.#leases.get(fence.threadId)?.token !== fence.token) return "fenced";
+    if (takes && this.#leases.has(takes.threadId)) return "fenced";
     const existing = this.#runs.get(runId);
     if ((existing?.events.length ?? 0) !== after) return "behind";
     if (events.flatMap(claimsOf).some((claim) => !winsClaim(this.#claims.get(claim.key), runId, claim)))
@@ -102,6 +103,7 @@ export class MemoryStore implements Store {
     const run = existing ?? this.#create(summary);
     if (!run) return "duplicate";
     if (tick) this.#schedules.swap(tick);
+    if (takes) this.#leases.set(takes.threadId, takes.lease);
     for (const change of spendingChanges(existing?.summary, summary)) this.#spending.add(change);
     run.summary = summary;
     for (const text of texts) run.events.push(text);
@@ -178,6 +180,10 @@ export class MemoryStore implements Store {
 
   async read(runId: string, after = 0): Promise<JournalEvent[]> {
     return (this.#runs.get(runId)?.events ?? []).slice(after).map((text) => JSON.parse(text));
+  }
+
+  async lengths(runIds: readonly string[]): Promise<number[]> {
+    return runIds.map((id) => this.#runs.get(id)?.events.length ?? 0);
   }
 
   readonly sync: SyncReads = {

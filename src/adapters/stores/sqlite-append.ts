@@ -13,7 +13,7 @@ import {
 import { announcementsIn, HEAD_START } from "../../core/journal/outbox.ts";
 import { signalChanges } from "../../core/journal/signals.ts";
 import { spendingChanges } from "../../core/journal/spending.ts";
-import type { AppendResult, Commit } from "../../core/journal/store.ts";
+import type { AppendResult, Commit, Lease } from "../../core/journal/store.ts";
 import { addToAudit } from "./audit-sql.ts";
 import type { Packed } from "./blobs.ts";
 import { pack } from "./blobs.ts";
@@ -40,10 +40,10 @@ const INDEX_THREAD = `INSERT INTO threads (id, tenant, owner, origin, head, due_
   ON CONFLICT (id) DO UPDATE SET owner = coalesce(owner, excluded.owner), head = excluded.head,
     due_at = excluded.due_at, updated_at = max(updated_at, excluded.updated_at)`;
 
-/** A refused commit gets a null length, and is ignored. With `max(until)` the statement would take half as long again. */
+/** A refused commit gets a null length, and is ignored. */
 const APPEND_PLAIN = `INSERT OR IGNORE INTO journal VALUES (?, (
     SELECT ? FROM thread_leases WHERE thread = ? AND token = ?
-    AND (SELECT until FROM journal WHERE run = ? ORDER BY until DESC LIMIT 1) = ?
+    AND (SELECT max(until) FROM journal WHERE run = ?) = ?
   ), ?, NULL)`;
 
 const PUBLISH = `INSERT INTO outbox (subscriber, news, run, agent, key, created_at, send_at)
@@ -83,14 +83,14 @@ function appendPlain(db: Database, { runId, after, events, fence }: Commit, { bo
 }
 
 function append(db: Database, commit: Commit, { body, holes, blobs }: Packed): AppendResult {
-  const { runId, after, events, fence } = commit;
+  const { runId, after, events, fence, takes } = commit;
   const [{ token, length }] = db.all(
     `SELECT (SELECT token FROM thread_leases WHERE thread = ?) AS token,
               (SELECT coalesce(max(until), 0) FROM journal WHERE run = ?) AS length`,
-    json(fence?.threadId ?? ""),
+    json((fence ?? takes)?.threadId ?? ""),
     runId,
   ) as [{ token: string | null; length: number }];
-  if (fence && token !== fence.token) return "fenced";
+  if ((fence && token !== fence.token) || (takes && token !== null)) return "fenced";
   if (length !== after) return "behind";
   if (commit.tick && !perform(db, isExpected(commit.tick)).value) return "fenced";
   if (hasOtherOwner(db, commit)) return "forbidden";
@@ -99,6 +99,7 @@ function append(db: Database, commit: Commit, { body, holes, blobs }: Packed): A
   const indexed = events.filter(isIndexed);
   if (indexed.length > 0 && !indexRun(db, runId, indexed, after === 0)) return "duplicate";
   if (commit.tick) perform(db, swapSchedule(commit.tick));
+  if (takes) writeLease(db, takes.threadId, takes.lease);
   for (const { topic, key, at } of announcementsIn(indexed))
     db.run(PUBLISH, key, at, at + HEAD_START, topic, runId, key);
   for (const event of indexed) indexRequests(db, runId, event);
@@ -159,6 +160,11 @@ function indexClaims(db: Database, runId: string, event: JournalEvent): void {
   for (const key of fulfilledBy(event)) db.run("UPDATE claims SET done = 1 WHERE key = ?", key);
   for (const { key, path } of releasesOf(event))
     db.run("DELETE FROM claims WHERE key = ? AND run = ? AND path = ?", key, runId, json(path));
+}
+
+/** Stores a thread's lease, in place of any other. */
+export function writeLease(db: Database, threadId: string, lease: Lease): void {
+  db.run("INSERT OR REPLACE INTO thread_leases VALUES (?, ?, ?)", json(threadId), lease.token, json(lease));
 }
 
 /** Who holds a `once` key. */

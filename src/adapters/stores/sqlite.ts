@@ -28,7 +28,7 @@ import { matchOf } from "./search-sql.ts";
 import { SqlSignals } from "./signals-sql.ts";
 import { listSpending } from "./spending-sql.ts";
 import { all, type Work } from "./sql.ts";
-import { appendAll, appendOne, flushed, readClaim } from "./sqlite-append.ts";
+import { appendAll, appendOne, flushed, readClaim, writeLease } from "./sqlite-append.ts";
 import { readCheckpoint, readParts, THREAD, writeCheckpoint } from "./sqlite-checkpoints.ts";
 import type { Database, Param } from "./sqlite-driver.ts";
 import { SqliteOutbox } from "./sqlite-outbox.ts";
@@ -88,8 +88,17 @@ export class SqliteStore implements Store {
     await this.#write(() => {}).catch((error) => codeOf(error) === "store_moved" || Promise.reject(error));
   }
 
-  /** While several runs are executing, what they append in one turn of the event loop shares a transaction and a flush. */
   append(commit: Commit): Promise<AppendResult> {
+    const { takes } = commit;
+    if (!takes) return this.#append(commit);
+    return this.#append(commit).then((result) => {
+      if (result === "ok") this.#leased.add(takes.threadId);
+      return result;
+    });
+  }
+
+  /** While several runs are executing, what they append in one turn of the event loop shares a transaction and a flush. */
+  #append(commit: Commit): Promise<AppendResult> {
     const alone = () => this.#write((db) => appendOne(db, commit));
     if (!this.#batch && (!commit.fence || this.#leased.size < 2)) return alone();
     this.#batch ??= this.#nextBatch();
@@ -175,6 +184,14 @@ export class SqliteStore implements Store {
       const sql = `SELECT body, holes FROM ${this.#table("journal", "commits")} WHERE run = ? AND until > ? ORDER BY until LIMIT ?`;
       // No commit is empty, so this many hold enough events.
       return this.#unpack(db.all(sql, runId, after, enough), isDeferred).flat();
+    });
+  }
+
+  lengths(runIds: readonly string[]): Promise<number[]> {
+    return this.#use((db) => {
+      const sql = `SELECT (SELECT coalesce(max(until), 0) FROM ${this.#table("journal", "commits")} WHERE run = value) AS length
+        FROM json_each(?) ORDER BY key`;
+      return db.all<{ length: number }>(sql, json(runIds)).map(({ length }) => length);
     });
   }
 
@@ -391,7 +408,7 @@ export class SqliteStore implements Store {
         const [held] = db.all<{ token: string }>("SELECT token FROM thread_leases WHERE thread = ?", thread);
         this.#leased[next && held?.token === expected ? "add" : "delete"](threadId);
         if (held?.token !== expected) return false;
-        if (next) db.run("INSERT OR REPLACE INTO thread_leases VALUES (?, ?, ?)", thread, next.token, json(next));
+        if (next) writeLease(db, threadId, next);
         else db.run("DELETE FROM thread_leases WHERE thread = ?", thread);
         return true;
       }),

@@ -68,22 +68,26 @@ export function isHeld(lease: Lease | undefined, host: Host): boolean {
   return lease !== undefined && lease.expiresAt > host.now() && !host.isDead(lease.worker);
 }
 
-/** Takes the right to execute a thread's runs for `ttl` milliseconds at a time, unless a live worker has it.
- * With `isLikelyFree` it tries before it looks, which saves a round trip. */
+/** Stores a lease if its thread has none, and says whether it has. */
+export type TakeIfFree = (lease: Lease) => Promise<boolean>;
+
+/**
+ * Takes the right to execute a thread's runs for `ttl` milliseconds at a time, unless a live worker has it.
+ * With `takeIfFree` it does not look for a holder first, which saves a round trip.
+ */
 export async function acquireLease(
   store: Store,
   host: Host,
   threadId: string,
   ttl: number,
-  isLikelyFree = false,
+  takeIfFree?: TakeIfFree,
 ): Promise<HeldLease | undefined> {
-  const current = isLikelyFree ? undefined : await store.lease(threadId);
+  const current = takeIfFree ? undefined : await store.lease(threadId);
   if (isHeld(current, host)) return undefined;
   const token = host.id();
   const fresh = (): Lease => ({ token, worker: host.worker, expiresAt: host.now() + ttl });
   let held = fresh();
-  if (!(await store.swapLease(threadId, current?.token, held)))
-    return isLikelyFree ? acquireLease(store, host, threadId, ttl) : undefined;
+  if (!(await (takeIfFree?.(held) ?? store.swapLease(threadId, current?.token, held)))) return undefined;
 
   const lost = new AbortController();
   const swap = async () => {

@@ -71,6 +71,11 @@ export class Journal<State extends RunState = RunState> {
     return this.#pending.length > 0;
   }
 
+  /** How many of the run's stored events it has seen. */
+  get storedLength(): number {
+    return this.#stored;
+  }
+
   /** Applies an event to the state now. The next commit stores it. */
   record(given: NewEvent): void {
     const event = given as JournalEvent;

@@ -20,6 +20,8 @@ export interface Store {
    * store may stop at the end of any commit once it has that many.
    */
   read(runId: string, after?: number, enough?: number, isDeferred?: Deferral): Promise<JournalEvent[]>;
+  /** How many events each of these runs has. */
+  lengths(runIds: readonly string[]): Promise<number[]>;
   /** Up to `limit` commits of a thread, in order: those after `from`, as far as the end of the run `runId`. */
   readThread(
     runId: string,
@@ -76,7 +78,7 @@ export interface Store {
   readonly place?: unknown;
   /** A store that can read without waiting lets a getter load a thread's history at the moment when it is read. */
   readonly sync?: SyncReads;
-  /** Without a feed, each run polls its journal. */
+  /** Without a feed, a runtime polls the lengths of the runs that it executes. */
   readonly feed?: Feed;
   readonly outbox: Outbox;
   readonly signals: Signals;
@@ -149,6 +151,8 @@ export interface Commit {
   after: number;
   events: JournalEvent[];
   fence?: Fence;
+  /** For the first commit of a new thread: also takes that thread's lease. The commit is `"fenced"` if the thread has one. */
+  takes?: { threadId: string; lease: Lease };
   /** For a run's first commit: its thread must have this owner, or none. */
   owner?: string;
   /** For the first commit of a tick's run: moves its schedule on. The commit is `"fenced"` if the schedule has changed. */

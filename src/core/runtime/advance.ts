@@ -28,7 +28,7 @@ export interface AdvanceJob {
   isNew?: boolean;
   /** The run as the caller who resumes it has seen it. Only that failure is tried again, and not one that comes after. */
   seen?: RunSummary;
-  /** The caller executes it, though there is a scheduler. So does one with `deps`, which cannot be sent to a worker. */
+  /** The caller executes it, though there is a scheduler. */
   isOwn?: boolean;
   /** If the caller has the thread already. */
   lease?: HeldLease;
@@ -53,19 +53,20 @@ export function wake(context: RuntimeContext, runId: string, caller: CallOptions
   });
 }
 
+/** Whether a caller executes its own run. One with `deps` does so despite a scheduler, since they cannot be sent to a worker. */
+export const isExecutedByCaller = (context: RuntimeContext, caller: CallOptions, isOwn = false): boolean =>
+  !caller.leavesToWorker && (!context.relay || isOwn || caller.deps !== undefined);
+
 /** Takes a run as far as it can go now: waits for its thread, deals with the runs before it, and executes it. */
 export async function advance(context: RuntimeContext, job: AdvanceJob, caller: CallOptions): Promise<Run> {
   const { runId, threadId } = job;
   const { signal } = caller;
   caller.onStart?.(runId);
-  if (caller.leavesToWorker) {
+  if (!isExecutedByCaller(context, caller, job.isOwn)) {
     await job.lease?.release();
+    if (!caller.leavesToWorker) return handOver(context, runId, caller);
     if (!context.relay) await makeWay(context, threadId);
     return runOf(context, runId);
-  }
-  if (context.relay && !job.isOwn && caller.deps === undefined) {
-    await job.lease?.release();
-    return handOver(context, runId, caller);
   }
   if (job.seen?.status === "failed") await refuseIfOvertaken(context, job.seen);
   const shouldWait = () => shouldKeepWaiting(context, job);
@@ -126,7 +127,14 @@ async function underLease(
   lease: HeldLease,
   yielded: Set<string>,
 ): Promise<Run | "moved" | undefined> {
-  const { runId, threadId, isNew, isNewThread, seen } = job;
+  const { runId, threadId, isNew, isNewThread, seen, created } = job;
+  const isJustCreated = isNew && lease === job.lease;
+  // If it has been cancelled since, its next commit finds that out.
+  if (isJustCreated && created && caller.definition) {
+    caller.hasExecuted = true;
+    const { definition } = caller;
+    return (await executeRun(context, { runId, definition, lease, created, isJustCreated }, caller)).toRun();
+  }
   const earlier =
     isNewThread || lease.threadId !== threadId
       ? []
@@ -157,15 +165,6 @@ async function underLease(
   }
   if (caller.signal?.aborted) return (await endAsCancelled(context, runId, lease)).toRun();
 
-  const isJustCreated = isNew && lease === job.lease;
-  // If it has been cancelled since, its start finds that out.
-  if (isJustCreated && job.created && caller.definition) {
-    caller.hasExecuted = true;
-    const { definition } = caller;
-    return (
-      await executeRun(context, { runId, definition, lease, created: job.created, isJustCreated }, caller)
-    ).toRun();
-  }
   const run = await summaryOf(context, runId);
   const mayRetry = run.status === "failed" && isAsSeen(run, seen);
   if (isOver(run.status) && !mayRetry) return runOf(context, runId);

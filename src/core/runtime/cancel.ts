@@ -5,7 +5,7 @@ import type { Fence } from "../journal/store.ts";
 import { loadThread } from "../thread/checkpoint.ts";
 import type { Run, StoredRun } from "../thread/run.ts";
 import type { RuntimeContext } from "./context.ts";
-import { notifyOfStop, openJournal, refreshExecution, summaryOf } from "./context.ts";
+import { notifyOfStop, openJournal, summaryOf } from "./context.ts";
 import { removeRemindersOf } from "./schedules/rows.ts";
 import type { End } from "./stop.ts";
 import { lostSpending, withDoubts } from "./stop.ts";
@@ -39,7 +39,7 @@ async function cancelAlone(context: RuntimeContext, runId: string, stopReason?: 
         : { type: "cancel-requested", stopReason },
     ];
   }, true);
-  refreshExecution(context, runId);
+  context.executions.refresh(runId);
   if (isEnding) await notifyOfStop(context, state);
 
   for (let waited = 0; !isOver(state.status) && waited < MAX_WAIT && !context.closing; waited += 20) {

@@ -1,5 +1,4 @@
 import type { Definition, Interceptor } from "../call/definition.ts";
-import type { Execution } from "../engine/execution.ts";
 import type { Host } from "../engine/lease.ts";
 import type { RunHeader } from "../journal/events.ts";
 import type { RunSummary } from "../journal/indexes.ts";
@@ -16,6 +15,7 @@ import type { Run, StoredRun } from "../thread/run.ts";
 import type { AnyData } from "../tool/needs.ts";
 import type { RunContext } from "../tool/tool.ts";
 import type { DeleteHooks } from "./delete-hooks.ts";
+import type { Executions } from "./executions.ts";
 import type { Notifier } from "./notifier.ts";
 import type { SchedulerRelay } from "./scheduler.ts";
 import { settleSchedules } from "./schedules/rows.ts";
@@ -64,7 +64,7 @@ export interface RuntimeContext {
   observers: readonly Observer[];
   onError(error: unknown): void;
   /** The runs that this process is executing now. */
-  executions: Map<string, Execution>;
+  executions: Executions;
   /** By thread, the last caller in this process that wants it. */
   threadQueues: Map<string, Promise<void>>;
   admission: AdmissionQueue;
@@ -140,12 +140,6 @@ export async function summaryOf(context: RuntimeContext, runId: string): Promise
 export const isDue = ({ host }: { host: Pick<Host, "now"> }, run: RunSummary | undefined): boolean =>
   run?.dueAt !== undefined && run.dueAt <= host.now();
 
-/** Makes a run that this process is executing look at its journal now, and not at its next poll. */
-export function refreshExecution(context: RuntimeContext, runId: string): void {
-  const execution = context.executions.get(runId);
-  void execution?.useStore(() => execution.journal.refresh());
-}
-
 /** Tells the observers and the outbox's subscribers that this process has paused or ended a run. It waits only for the observers, and for the run's schedules. */
 export async function notifyOfStop(
   { observers, notifier, store, host, onError }: RuntimeContext,
@@ -172,6 +166,11 @@ export class AdmissionQueue {
     });
     this.#last = mine;
     return before;
+  }
+
+  /** Admits a run only if it need not wait. */
+  tryAdmit(): boolean {
+    return !this.#last && !this.admit();
   }
 }
 

@@ -25,7 +25,7 @@ import { checkApprover, countApproval, ruledApprovalOf } from "./approvers.ts";
 import { cancel } from "./cancel.ts";
 import { problemWithResult } from "./client-requests.ts";
 import type { RuntimeContext } from "./context.ts";
-import { openJournal, refreshExecution, summaryOf } from "./context.ts";
+import { openJournal, summaryOf } from "./context.ts";
 import { expectWorker } from "./hand-over.ts";
 import { screenAnswer } from "./screen-answer.ts";
 import { handBack, takeOver, takeoverOf } from "./takeover.ts";
@@ -133,7 +133,7 @@ export async function decide(context: RuntimeContext, requestId: string, given: 
     await answerEscalation(context, request, state.header.threadId, recorded);
     return decided;
   }
-  refreshExecution(context, runId);
+  context.executions.refresh(runId);
   expectWorker(context, runId);
   const stillOpen = state.requests.get(requestId) as Request | undefined;
   const approvedBy = (state.steps.get(path)?.outcome?.value as StoredDecision | undefined)?.approvedBy;

@@ -22,9 +22,6 @@ import { forkInterceptor } from "./fork-interceptor.ts";
 import type { RunLease } from "./run-lease.ts";
 import { servicesFor } from "./services.ts";
 
-/** How often an executing run looks for decisions and cancellations from other processes, on a store with no feed, in milliseconds. */
-const POLL = 250;
-
 /** The code of a run. */
 export interface Executable {
   definition: Definition;
@@ -107,27 +104,20 @@ export async function executeOnce(
     });
   };
 
-  const onGrown = () => void execution.useStore(() => journal.refresh());
-  const timer = context.store.feed ? undefined : setInterval(onGrown, POLL);
   journal.onStored = () => {
-    // A commit has looked for new events too.
-    timer?.refresh();
     checkpointer.onCommit();
     if (run.crashes === 0) onProgress?.();
   };
   const unsubscribe = [
-    context.store.feed?.watch(runId, { onGrown }),
+    context.executions.add(runId, execution),
     lease.watch(() => execution.crash(leaseLost(runId))),
     onAbort(caller.signal, () => lease.hasLeft || execution.cancel()),
   ];
-  context.executions.set(runId, execution);
   if (run.cancelRequested) execution.cancel();
   if (context.closing) execution.suspend();
   try {
     return await withAccount(account, () => execution.run(() => scope.enter<Result>(body)));
   } finally {
-    context.executions.delete(runId);
-    clearInterval(timer);
     journal.onStored = undefined;
     for (const stop of unsubscribe) stop?.();
   }

@@ -67,7 +67,7 @@ async function executeUntilStopped(
 ): Promise<StoredRun> {
   const { runId } = job;
   const listeners = listenersFor(context, runId, caller);
-  await context.admission.admit();
+  if (!isStartedBy(job.created)) await context.admission.admit();
   try {
     if (await isLeftByRewind(context, job)) return await endAsCancelled(context, runId, job.lease, REWOUND);
     // A decision or a message that arrives just as the run stops needs another execution.
@@ -89,6 +89,9 @@ async function executeUntilStopped(
     if (lease.hasLeft) await lease.current.release();
   }
 }
+
+/** Whether a run's first commit has started it too. It has then been admitted already. */
+const isStartedBy = (created: JournalEvent[] | undefined): boolean => created?.at(-1)?.type === "run-started";
 
 /** Whether a run was queued just ahead of a rewind, whose process died before it could cancel that run. */
 async function isLeftByRewind({ store }: RuntimeContext, job: ExecutionJob): Promise<boolean> {
@@ -126,11 +129,13 @@ async function recordStart(
   for (const { runIds } of context.streams) if (runIds.has(run.header.reportFor ?? "")) runIds.add(runId);
   const onFold = (event: JournalEvent) => void thread.apply(event);
   const journal = new Journal(run, { store, now: () => host.now(), fence, onFold, onCommit });
-  await journal.transact(({ status }) =>
-    status === "done" || status === "cancelled"
-      ? []
-      : [...lostSpending(run, thread), { type: "run-started", worker: host.worker, closes: leftOpen(run) }],
-  );
+  if (created && isStartedBy(created)) onCommit(created.at(-1) as JournalEvent);
+  else
+    await journal.transact(({ status }) =>
+      status === "done" || status === "cancelled"
+        ? []
+        : [...lostSpending(run, thread), { type: "run-started", worker: host.worker, closes: leftOpen(run) }],
+    );
   return { loaded, journal };
 }
 

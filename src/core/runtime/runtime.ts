@@ -399,7 +399,7 @@ export class Runtime {
     this.#closed ??= (async () => {
       this.#context.closing = true;
       for (const worker of this.#workers) worker.abort();
-      for (const execution of this.#context.executions.values()) execution.suspend();
+      this.#context.executions.suspend();
       while (this.#context.tasks.size > 0) await Promise.allSettled(this.#context.tasks);
       await this.#context.notifier.close();
       await this.#onClose();

@@ -10,7 +10,7 @@ import { subjectKey } from "../journal/indexes.ts";
 import { type SignalMatch, signalHash } from "../journal/signals.ts";
 import type { OfTenant } from "../journal/tenants.ts";
 import { checkTenantId } from "../journal/tenants.ts";
-import { openJournal, type RuntimeContext, refreshExecution } from "./context.ts";
+import { openJournal, type RuntimeContext } from "./context.ts";
 import { expectWorker } from "./hand-over.ts";
 
 /** How to send a signal. */
@@ -128,7 +128,7 @@ async function consume(context: RuntimeContext, { signalId, body, runId, waitId 
     return [{ type: "decided", path, isSignal: true, ...ending }];
   });
   if (!isOpen || !isConsumed) return false;
-  refreshExecution(context, runId);
+  context.executions.refresh(runId);
   expectWorker(context, runId);
   return true;
 }

@@ -6,12 +6,12 @@ import type { Json } from "../../util/json.ts";
 import { toJson } from "../../util/json.ts";
 import type { Definition } from "../call/definition.ts";
 import type { JournalEvent, NewEvent, RunHeader } from "../journal/events.ts";
-import { FORMAT, isOver, UNFINISHED } from "../journal/events.ts";
+import { isOver, UNFINISHED } from "../journal/events.ts";
 import type { RunSummary } from "../journal/indexes.ts";
 import { subjectsOf } from "../journal/indexes.ts";
 import type { ScheduleSwap } from "../journal/schedules.ts";
 import type { RunState } from "../journal/state.ts";
-import type { Commit } from "../journal/store.ts";
+import type { Lease } from "../journal/store.ts";
 import { NO_USAGE } from "../journal/usage.ts";
 import { loadRun } from "../thread/checkpoint.ts";
 import { importMessages } from "../thread/input.ts";
@@ -21,26 +21,15 @@ import { advance } from "./advance.ts";
 import { moveToBackground } from "./background.ts";
 import { cancel, endAsCancelled } from "./cancel.ts";
 import type { CallOptions, RuntimeContext } from "./context.ts";
-import {
-  isDue,
-  isStreaming,
-  needsOf,
-  notifyOfStop,
-  openJournal,
-  preflight,
-  refreshExecution,
-  runOf,
-} from "./context.ts";
+import { isDue, isStreaming, needsOf, notifyOfStop, openJournal, preflight, runOf } from "./context.ts";
+import { createRun, createThread } from "./create.ts";
 import { inputHashOf, maskedHashOf } from "./input-hash.ts";
-import { checkOwner, sourcesFor, threadForbidden } from "./ownership.ts";
+import { checkOwner, sourcesFor } from "./ownership.ts";
 import type { Recipient } from "./screen.ts";
 import { awaitEarlierMessages, screen } from "./screen.ts";
 import { findByKey, findSteered, type KeyedMessage } from "./start-keys.ts";
 import { checkStartOptions, type IfBusy, type StartOptions } from "./start-options.ts";
 import { tryThread } from "./threads.ts";
-
-/** An input of fewer characters stays in memory between the creation of its run and the start. */
-const SMALL_INPUT = 8192;
 
 /** A message on its way into the store. */
 interface Submission extends KeyedMessage {
@@ -150,8 +139,18 @@ async function submit(context: RuntimeContext, submission: Submission, caller: C
     if (ifBusy === "supersede") busy = await store.runs({ threadId, status: UNFINISHED });
   }
 
+  const { runId, createdAt } = planned ?? { runId: host.id(), createdAt: undefined };
+  const first = isNewThread && !submission.tick && (await createThread(context, { runId, createdAt }, header, caller));
+  if (first) {
+    onStored?.();
+    // The run reads its input from the journal, and it may be large.
+    header.input = undefined;
+    return advance(context, first, caller).finally(first.lease.release);
+  }
+
   // With the lease taken first, no worker can pick the run up without this caller's deps.
-  let lease = await tryThread(context, threadId, true);
+  const takeIfFree = (next: Lease) => store.swapLease(threadId, undefined, next);
+  let lease = (await tryThread(context, threadId, takeIfFree)) ?? (await tryThread(context, threadId));
   // A run that rejects a busy thread is only created under the lease, which a run that is over may release late. A thread's
   // first run waits for the lease too.
   const status = ifBusy === "reject" ? UNFINISHED : undefined;
@@ -159,27 +158,21 @@ async function submit(context: RuntimeContext, submission: Submission, caller: C
     await delay(5);
     lease = await tryThread(context, threadId);
   }
-  const { runId, createdAt } = planned ?? { runId: host.id(), createdAt: undefined };
   try {
     if (ifBusy === "reject" && (!lease || (await store.runs({ threadId, status: UNFINISHED })).length > 0))
       throw threadBusy(threadId);
     // This comes first, so that no crash leaves the message behind a run that waits.
     if (lease && ifBusy === "background" && busy[0]?.status === "paused" && !isDue(context, busy[0]))
       await moveToBackground(context, busy[0].id, lease);
-    const tick = submission.tick?.swap(runId);
-    const fence = isNewThread && !tick ? lease : undefined;
-    let events = await create(context, { runId, createdAt, tick, fence }, header);
+    const isCreated = await createRun(context, { runId, createdAt, tick: submission.tick?.swap(runId) }, header);
     onStored?.();
-    if (events) {
-      const created =
-        fence && typeof header.input === "string" && header.input.length < SMALL_INPUT ? events : undefined;
-      // The run reads its input from the journal, and it may be large.
-      [header.input, events] = [undefined, undefined];
+    if (isCreated) {
+      header.input = undefined;
       // The newest first, so that none of them starts when the one before it ends.
       if (ifBusy === "supersede")
         for (const { id } of busy.reverse())
           await (lease ? endAsCancelled(context, id, lease, "superseded") : cancel(context, id, "superseded"));
-      return await advance(context, { runId, threadId, isNew: true, isNewThread, lease, created }, caller);
+      return await advance(context, { runId, threadId, isNew: true, isNewThread, lease }, caller);
     }
   } finally {
     await lease?.release();
@@ -223,7 +216,7 @@ async function endUnchecked(
   caller: CallOptions,
 ): Promise<Run> {
   const error = caller.signal?.aborted ? undefined : failure;
-  await create(
+  await createRun(
     context,
     planned,
     { ...header, input: transcriptPrompts.withheld, screened: [{ error }], key: undefined, inputHash: undefined },
@@ -252,32 +245,12 @@ export async function seed(
   if (stored && (await context.store.runs({ agent: "seed", key: stored })).length > 0) return;
   if (isBusy) throw threadBusy(threadId);
   const done: NewEvent = { type: "run-ended", status: "done", text: "", usage: NO_USAGE };
-  await create(
+  await createRun(
     context,
     { runId: context.host.id() },
     { threadId, agent: "seed", kind: "seed", input, tenantId, userId, key: stored },
     done,
   );
-}
-
-/** Returns the run's first commit, or nothing if a run with the same key has got there first. */
-async function create(
-  { store, host }: RuntimeContext,
-  { runId, createdAt, tick, fence }: { runId: string; createdAt?: number } & Pick<Commit, "tick" | "fence">,
-  header: RunHeader,
-  ...more: NewEvent[]
-): Promise<JournalEvent[] | undefined> {
-  const events: JournalEvent[] = [
-    { type: "run-created", format: FORMAT, ...header, at: createdAt ?? host.now() },
-    ...more.map((event) => ({ ...event, at: host.now() })),
-  ];
-  const commit = { runId, after: 0, events, owner: header.userId, tick };
-  let result = await store.append({ ...commit, fence });
-  // The fence only lets a store remember the run for its writer. A run can be created without a lease.
-  if (result === "fenced" && fence) result = await store.append(commit);
-  if (result === "fenced") throw new StepwellError("schedule_changed", "The schedule has changed since it was read.");
-  if (result === "forbidden") throw threadForbidden(header.threadId);
-  return result === "ok" ? events : undefined;
 }
 
 /** A repeated start gets the first run, and finishes it if its worker has not. */
@@ -320,7 +293,7 @@ async function steer(
     isTaken = isDelivered || canBeSteered(state);
     return isTaken && !isDelivered ? [event] : [];
   });
-  refreshExecution(context, run.id);
+  context.executions.refresh(run.id);
   return isTaken ? run : undefined;
 }
 

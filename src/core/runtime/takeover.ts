@@ -11,7 +11,7 @@ import { allRuns, readHeader } from "../journal/store.ts";
 import { NO_USAGE } from "../journal/usage.ts";
 import { moveToBackground } from "./background.ts";
 import type { RuntimeContext } from "./context.ts";
-import { openJournal, refreshExecution } from "./context.ts";
+import { openJournal } from "./context.ts";
 import { deleteThread } from "./retention.ts";
 import { tryThread } from "./threads.ts";
 
@@ -159,7 +159,7 @@ async function stopRuns(context: RuntimeContext, threadId: string, except?: stri
       // A workflow that has begun is not left half done.
       isOver(status) || isTakenOver || (kind !== "agent" && status !== "queued") ? [] : [{ type: "taken-over" }],
     );
-    refreshExecution(context, id);
+    context.executions.refresh(id);
   }
   await moveWaiting(context, threadId);
 }

@@ -45,7 +45,7 @@ export function tenantStore(store: Store, tenantId: TenantFilter): Store {
     place: store.place,
     ...{ migrate: refuse, append: refuse, swapSchedule: refuse, claim: refuse, idleThreads: refuse, close: refuse },
     ...{ saveCheckpoint: refuse, deleteThread: refuse, erase: refuse, eraseRuns: refuse, wasErased: refuse },
-    ...{ wipe: refuse, swapLease: refuse },
+    ...{ wipe: refuse, swapLease: refuse, lengths: refuse },
     get outbox() {
       return refuse();
     },

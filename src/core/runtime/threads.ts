@@ -3,7 +3,7 @@
 import { setTimeout as delay } from "node:timers/promises";
 import type { Failure } from "../../util/errors.ts";
 import { untilAborted } from "../../util/signals.ts";
-import type { HeldLease } from "../engine/lease.ts";
+import type { HeldLease, TakeIfFree } from "../engine/lease.ts";
 import { acquireLease } from "../engine/lease.ts";
 import type { RunHeader } from "../journal/events.ts";
 import { UNFINISHED } from "../journal/events.ts";
@@ -24,26 +24,26 @@ export interface ThreadWait {
   signal?: AbortSignal;
   /** Asked while waiting. False stops the wait. */
   shouldWait(): boolean | Promise<boolean>;
-  /** The thread is seldom busy, as for a new message. */
-  isLikelyFree?: boolean;
+  /** For a thread that is seldom busy, as with a new message. It is not taken from a holder that has died. */
+  takeIfFree?: TakeIfFree;
 }
 
 /** Takes a thread's lease now, if nobody has it or wants it. */
 export function tryThread(
   context: RuntimeContext,
   threadId: string,
-  isLikelyFree = false,
+  takeIfFree?: TakeIfFree,
 ): Promise<HeldLease | undefined> {
   return context.threadQueues.has(threadId)
     ? Promise.resolve(undefined)
-    : awaitThread(context, threadId, { shouldWait: () => false, isLikelyFree });
+    : awaitThread(context, threadId, { shouldWait: () => false, takeIfFree });
 }
 
 /** Takes a thread's lease. Callers in this process go in the order in which they came. */
 export async function awaitThread(
   context: RuntimeContext,
   threadId: string,
-  { signal, shouldWait, isLikelyFree }: ThreadWait,
+  { signal, shouldWait, takeIfFree }: ThreadWait,
 ): Promise<HeldLease | undefined> {
   const { threadQueues, store, host, ttl } = context;
   const ahead = threadQueues.get(threadId);
@@ -58,7 +58,7 @@ export async function awaitThread(
   try {
     if (ahead) await untilAborted(ahead, signal);
     for (let wait = FIRST_POLL; !context.closing; wait = Math.min(wait * 2, LAST_POLL)) {
-      lease = await acquireLease(store, host, threadId, ttl, isLikelyFree);
+      lease = await acquireLease(store, host, threadId, ttl, takeIfFree);
       if (lease || signal?.aborted || !(await shouldWait())) break;
       await delay(wait);
     }

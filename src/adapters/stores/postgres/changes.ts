@@ -5,7 +5,7 @@ import type { RunChange } from "../../../core/journal/outbox.ts";
 import { announcementsIn, HEAD_START } from "../../../core/journal/outbox.ts";
 import { signalChanges } from "../../../core/journal/signals.ts";
 import { spendingChanges } from "../../../core/journal/spending.ts";
-import type { Commit } from "../../../core/journal/store.ts";
+import type { Commit, Lease } from "../../../core/journal/store.ts";
 import { hash } from "../../../util/hash.ts";
 import { auditRow } from "../audit-sql.ts";
 import { tickChange } from "../schedules-sql.ts";
@@ -29,6 +29,9 @@ const json = JSON.stringify;
 export const digest = <Id extends string | undefined>(id: Id): Id =>
   (id === undefined ? undefined : hash(json(id), 32)) as Id;
 
+/** A lease as it is stored. A trigger refuses one that does not begin with this version. */
+export const leaseBody = (lease: Lease): string => json({ version: 2, ...lease });
+
 /** A run's row in the table `runs`. */
 export const rowOf = (run: RunSummary) => ({
   id: run.id,
@@ -44,7 +47,7 @@ export const rowOf = (run: RunSummary) => ({
 
 /** What a commit does to the indexes. `before` and `run` are its run's old and new summary, if it changes that. */
 export function changesOf(
-  { after, events, fence, owner, tick, audit = [] }: Commit,
+  { after, events, fence, takes, owner, tick, audit = [] }: Commit,
   before: RunSummary | undefined,
   run: RunSummary | undefined,
 ): Change[] {
@@ -64,6 +67,9 @@ export function changesOf(
     next_in: hasStopped ? row.thread : undefined,
   };
   return [
+    ...(takes
+      ? [{ do: "lease", thread: digest(takes.threadId), token: takes.lease.token, body: leaseBody(takes.lease) }]
+      : []),
     ...(tick ? [tickChange(tick)] : []),
     { do: after === 0 ? "create" : "update", ...row },
     { ...threadChange(run, events), required_owner: json(owner) },

@@ -66,7 +66,9 @@ export class PostgresFeed implements Feed {
   }
 
   /** Announces a commit that this process has made. */
-  appended({ runId, after, events, fence }: Commit): void {
+  appended({ runId, after, events, fence, takes }: Commit): void {
+    // A run that starts as it is created has a worker, and nobody can be watching it yet.
+    if (takes && events.at(-1)?.type === "run-started") return;
     const mayBeDue = events.some((event) => isIndexed(event) && event.type !== "run-started" && event.type !== "asked");
     const message: Message = ["grown", runId, after + events.length, mayBeDue];
     if (mayBeDue || !fence || this.audience(runId) !== undefined) this.#channel.send(message);
@@ -75,6 +77,14 @@ export class PostgresFeed implements Feed {
     if (fence && run) run.length = message[2];
     for (const watcher of fence && run ? run.watchers : []) if (watcher.onLive || mayBeDue) watcher.onGrown();
     this.#receive(message);
+  }
+
+  /** How many events each of these runs has. It is polled, so a failure is not tried again. */
+  async lengths(runIds: readonly string[]): Promise<number[]> {
+    const sql = `SELECT (SELECT until FROM ${this.#db.schema}.commits WHERE run = id ORDER BY since DESC LIMIT 1) AS length
+                 FROM unnest($1::text[]) WITH ORDINALITY AS given (id, n) ORDER BY n`;
+    const rows = await this.#db.query<{ length: number | null }>(sql, [runIds], { retry: 0, answer: 5000 });
+    return rows.map(({ length }) => length ?? 0);
   }
 
   close(): Promise<void> {
@@ -113,13 +123,10 @@ export class PostgresFeed implements Feed {
   async #poll(): Promise<void> {
     if (this.#isPolling || this.#watched.size === 0) return;
     if (Date.now() - this.#remindedAt >= REMINDER) this.#remind(false);
-    const sql = `SELECT id, (SELECT until FROM ${this.#db.schema}.commits WHERE run = id ORDER BY since DESC LIMIT 1) AS length
-                 FROM unnest($1::text[]) AS id`;
+    const runIds = [...this.#watched.keys()];
     this.#isPolling = true;
-    const rows = await this.#db
-      .query<{ id: string; length: number | null }>(sql, [[...this.#watched.keys()]], { retry: 0, answer: 5000 })
-      .catch(() => []);
+    const lengths = await this.lengths(runIds).catch(() => []);
     this.#isPolling = false;
-    for (const { id, length } of rows) this.#receive(["grown", id, length ?? 0, false]);
+    for (const [index, length] of lengths.entries()) this.#receive(["grown", runIds[index] as string, length, false]);
   }
 }

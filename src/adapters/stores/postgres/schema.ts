@@ -115,6 +115,9 @@ BEGIN
     BEGIN
       FOR change IN SELECT json_array_elements(_changes) LOOP
         CASE change->>'do'
+        WHEN 'lease' THEN
+          INSERT INTO ${s}.leases VALUES (change->>'thread', change->>'token', change->>'body') ON CONFLICT DO NOTHING;
+          IF NOT FOUND THEN RAISE 'fenced'; END IF;
         WHEN 'create' THEN PERFORM ${s}.create_run(_run, change);
         WHEN 'thread' THEN PERFORM ${s}.index_thread(_run, change);
         WHEN 'terms' THEN ${addingTerms(`${s}.`, "_run", "change->>'terms'")};

@@ -32,7 +32,7 @@ import type { ThreadRow } from "../thread-index.ts";
 import { isFromHead, toStoredThread } from "../thread-index.ts";
 import { sqlThrottles } from "../throttles-sql.ts";
 import { erase, eraseRuns, notePruned, wasErased } from "../user-data.ts";
-import { changesOf, digest } from "./changes.ts";
+import { changesOf, digest, leaseBody } from "./changes.ts";
 import { type Patience, Postgres, type Query } from "./connection.ts";
 import { PostgresFeed } from "./feed.ts";
 import { migrate, partVersion } from "./migrate.ts";
@@ -64,8 +64,8 @@ export class PostgresStore implements Store {
   readonly budgets = sqlBudgets({ read: (work) => this.#transact(work), write: (work) => this.#transact(work) });
   readonly throttles = sqlThrottles("postgres", (work, lock) => this.#transact(work, lock));
 
-  /** By its writer's fence: a run's summary as of its latest commit. While the journal has that length, it need not be read. */
-  readonly #summaries = new WeakMap<Fence, { runId: string; length: number; summary: RunSummary | undefined }>();
+  /** By the token of its writer's lease, until that is released: a run's summary as of its latest commit. While the journal has that length, it need not be read. */
+  readonly #summaries = new Map<string, { runId: string; length: number; summary: RunSummary | undefined }>();
   #isCurrent: boolean;
   #migration: Promise<void> | undefined;
 
@@ -96,11 +96,11 @@ export class PostgresStore implements Store {
 
   async append(commit: Commit): Promise<AppendResult> {
     if (!this.#isCurrent) await this.migrate();
-    const { runId, after, events, fence } = commit;
+    const { runId, after, events, fence, takes } = commit;
     const { body, holes, blobs } = pack(events);
     const indexed = events.filter(isIndexed);
     const until = after + events.length;
-    const last = fence && this.#summaries.get(fence);
+    const last = fence && this.#summaries.get(fence.token);
     const known = last?.runId === runId && last.length === after ? last.summary : undefined;
     let summary = known;
     const work = async (query: Query, isRepeat: boolean): Promise<AppendResult> => {
@@ -125,7 +125,8 @@ export class PostgresStore implements Store {
     };
     const result = await this.db.persist(work, fence && WRITER);
     if (result !== "ok") return result;
-    if (fence) this.#summaries.set(fence, { runId, length: until, summary });
+    const token = (fence ?? takes?.lease)?.token;
+    if (token) this.#summaries.set(token, { runId, length: until, summary });
     this.feed.appended(commit);
     return result;
   }
@@ -141,6 +142,10 @@ export class PostgresStore implements Store {
       [asId(runId), after, after + (enough ?? 2 ** 31)],
     );
     return (await this.#unpack(rows, isDeferred)).flat();
+  }
+
+  lengths(runIds: readonly string[]): Promise<number[]> {
+    return this.feed.lengths(runIds);
   }
 
   async readThread(
@@ -443,10 +448,11 @@ export class PostgresStore implements Store {
     const leases = `${this.db.schema}.leases`;
     const thread = digest(threadId);
     if (!next && expected === undefined) return !(await this.lease(threadId));
+    if (!next) this.#summaries.delete(String(expected));
     // A repeat finds the new token there, if only the answer to the first try was lost.
     const rows = await this.db.persist((query, isRepeat) => {
       if (!next) return query(`DELETE FROM ${leases} WHERE thread = $1 AND token = $2 RETURNING 1`, [thread, expected]);
-      const params = [thread, next.token, json({ version: 2, ...next }), [expected, isRepeat ? next.token : expected]];
+      const params = [thread, next.token, leaseBody(next), [expected, isRepeat ? next.token : expected]];
       return query(
         expected === undefined
           ? `INSERT INTO ${leases} AS held VALUES ($1, $2, $3)
