@@ -1,7 +1,6 @@
 import { setImmediate } from "node:timers/promises";
 import type { Claim, JournalEvent, Request } from "../../core/journal/events.ts";
 import type { DataSubject, DroppedRuns, RunSummary, StoredThread } from "../../core/journal/indexes.ts";
-import { subjectKey } from "../../core/journal/indexes.ts";
 import type {
   AppendResult,
   Commit,
@@ -31,15 +30,15 @@ import { all, type Work } from "./sql.ts";
 import { appendAll, appendOne, flushed, readClaim, writeLease } from "./sqlite-append.ts";
 import { readCheckpoint, readParts, THREAD, writeCheckpoint } from "./sqlite-checkpoints.ts";
 import type { Database, Param } from "./sqlite-driver.ts";
+import { type Select, selectRequests, selectRuns } from "./sqlite-lists.ts";
 import { SqliteOutbox } from "./sqlite-outbox.ts";
 import { explain, migrateRuns, openDatabase, type SqliteOptions, VERSION, versionOf } from "./sqlite-schema.ts";
 import { deleteTerms, indexRuns, MATCHING_RUNS, newestMatches, unindexedRuns } from "./sqlite-search.ts";
 import { Wiper } from "./sqlite-wipe.ts";
 import { perform } from "./sqlite-work.ts";
-import { tenantColumn, tenantIs } from "./tenant-column.ts";
 import { eraseThreadFolders, threadFoldersOf } from "./thread-folders.ts";
 import type { ThreadRow } from "./thread-index.ts";
-import { isFromHead, toStoredThread } from "./thread-index.ts";
+import { toStoredThread } from "./thread-index.ts";
 import { sqlThrottles } from "./throttles-sql.ts";
 import { erase, eraseRuns, notePruned, wasErased } from "./user-data.ts";
 
@@ -294,42 +293,8 @@ export class SqliteStore implements Store {
       : this.#runs(query, [MATCHING_RUNS, match]);
   }
 
-  /** `among` selects the `n` of the runs that a search has found. */
-  async #runs(query: RunQuery, among?: [sql: string, param: string]): Promise<RunSummary[]> {
-    const fromHead = isFromHead(query) && (await this.#use(() => this.#hasThreads()));
-    const isNarrow = [query.threadId, query.key, query.idPrefix, query.ids, query.derivedFrom].some(
-      (each) => each !== undefined,
-    );
-    return this.#page("runs", "summary", query, isNarrow, [
-      // SQLite has no statistics, so a `+` keeps it off the index of a column when another narrows the search more.
-      [`${query.key === undefined ? "" : "+"}thread = ?`, json(query.threadId)],
-      ["id IN (SELECT value FROM json_each(?))", json(query.ids)],
-      ["agent = ?", json(query.agent)],
-      [
-        query.origin === "live"
-          ? "(SELECT origin FROM threads WHERE id = thread) = ?"
-          : "+thread IN (SELECT id FROM threads WHERE origin = ? AND origin <> 'live')",
-        query.origin,
-      ],
-      [`id IN (SELECT run FROM run_sources WHERE source = ?)`, query.derivedFrom && subjectKey(query.derivedFrom)],
-      [
-        query.tenantId ? "user = ?" : `${query.threadId === undefined ? "" : "+"}user = ? AND user <> '""'`,
-        json(query.userId),
-      ],
-      ["key = ?", json(query.key)],
-      ["status IN (SELECT value FROM json_each(?))", json(query.status)],
-      ["instr(agent, ?) > 0", json(query.agentSuffix)?.slice(1)],
-      [`${isNarrow ? "+" : ""}n IN (${among?.[0]})`, among?.[1]],
-      // The subquery makes SQLite search the few due runs, where it would otherwise walk all runs in order.
-      // Without INDEXED BY, newer versions build a temporary index of all runs each time.
-      [
-        `n IN (WITH given AS (SELECT ? AS due) SELECT head FROM given CROSS JOIN threads WHERE due_at <= due
-         UNION ALL SELECT n FROM given CROSS JOIN runs INDEXED BY runs_background
-         WHERE status = 'background' AND due_at <= due)`,
-        query.dueBy,
-      ],
-      ["n >= (SELECT head FROM threads WHERE id = ?)", fromHead ? json(query.threadId) : undefined],
-    ]);
+  #runs(query: RunQuery, among?: [sql: string, param: string]): Promise<RunSummary[]> {
+    return this.#list(query, (isCurrent) => selectRuns(query, isCurrent, among));
   }
 
   /** A run that is executing will soon change again, so only a search asks for it. */
@@ -343,16 +308,7 @@ export class SqliteStore implements Store {
   }
 
   requests(query: RequestQuery): Promise<Request[]> {
-    const isNarrow = query.threadId !== undefined || query.idPrefix !== undefined;
-    // Every tenant may have a user with this id, so the tenant's requests are the fewer.
-    const ofUser = query.tenantId
-      ? "(SELECT user FROM runs WHERE id = run) = ?"
-      : `run IN (SELECT id FROM runs WHERE user = ? AND user <> '""')`;
-    return this.#page("requests", "body", query, isNarrow, [
-      ["open = 1 AND ?", query.open ? 1 : undefined],
-      ["run IN (SELECT id FROM runs WHERE thread = ?)", json(query.threadId)],
-      [ofUser, json(query.userId)],
-    ]);
+    return this.#list(query, (isCurrent) => selectRequests(query, isCurrent));
   }
 
   schedules(...[query]: Parameters<Store["schedules"]>): ReturnType<Store["schedules"]> {
@@ -367,28 +323,11 @@ export class SqliteStore implements Store {
     return this.#transact(() => swapSchedule(...args));
   }
 
-  /** With `isNarrow`, another index finds fewer rows than that of tenants. */
-  async #page<T>(
-    table: string,
-    column: string,
-    query: RunQuery,
-    isNarrow: boolean,
-    filters: [string, Param | undefined][],
-  ): Promise<T[]> {
-    const { idPrefix, after, newestFirst, tenantId, limit = -1 } = query;
-    const hasTenants = tenantId !== undefined && (await this.#use(() => this.#hasThreads()));
-    if (tenantId && !hasTenants) return [];
-    const conditions: typeof filters = [
-      [isNarrow ? "+tenant = ?" : tenantIs(tenantId), hasTenants ? tenantColumn(tenantId) : undefined],
-      ...filters,
-      ["id >= ?", idPrefix],
-      ["id < ?", idPrefix === undefined ? undefined : `${idPrefix}\u{10ffff}`],
-      [`n ${newestFirst ? "<" : ">"} (SELECT n FROM ${table} WHERE id = ?)`, after],
-    ];
-    const given = conditions.filter((condition): condition is [string, Param] => condition[1] !== undefined);
-    const where = given.map(([sql]) => sql).join(" AND ") || "1";
-    const sql = `SELECT ${column} AS body FROM ${table} WHERE ${where} ORDER BY n ${newestFirst ? "DESC" : ""} LIMIT ?`;
-    return this.#use(() => this.#bodies(sql, ...given.map(([, param]) => param), limit));
+  #list<T>({ tenantId }: RunQuery, select: (isCurrent: boolean) => Select): Promise<T[]> {
+    return this.#use(() => {
+      const isCurrent = this.#hasThreads();
+      return tenantId && !isCurrent ? [] : this.#bodies(...select(isCurrent));
+    });
   }
 
   lease(threadId: string): Promise<Lease | undefined> {

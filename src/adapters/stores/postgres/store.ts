@@ -1,6 +1,6 @@
 import type { Claim, JournalEvent, Request } from "../../../core/journal/events.ts";
 import type { DataSubject, DroppedRuns, RunSummary, StoredThread } from "../../../core/journal/indexes.ts";
-import { isIndexed, subjectKey, summarise } from "../../../core/journal/indexes.ts";
+import { isIndexed, summarise } from "../../../core/journal/indexes.ts";
 import { SCHEDULER } from "../../../core/journal/outbox.ts";
 import type { Signals } from "../../../core/journal/signals.ts";
 import type {
@@ -27,14 +27,14 @@ import { selectSchedules, swapSchedule, toSchedules } from "../schedules-sql.ts"
 import { matchOf } from "../search-sql.ts";
 import { listSpending } from "../spending-sql.ts";
 import { all, type Work } from "../sql.ts";
-import { tenantColumn, tenantIs } from "../tenant-column.ts";
 import type { ThreadRow } from "../thread-index.ts";
-import { isFromHead, toStoredThread } from "../thread-index.ts";
+import { toStoredThread } from "../thread-index.ts";
 import { sqlThrottles } from "../throttles-sql.ts";
 import { erase, eraseRuns, notePruned, wasErased } from "../user-data.ts";
 import { changesOf, digest, leaseBody } from "./changes.ts";
 import { type Patience, Postgres, type Query } from "./connection.ts";
 import { PostgresFeed } from "./feed.ts";
+import { asId, type Search, type Select, selectRequests, selectRuns } from "./lists.ts";
 import { migrate, partVersion } from "./migrate.ts";
 import { PostgresOutbox } from "./outbox.ts";
 import { AS_VERSION_2, runSteps } from "./schema.ts";
@@ -47,11 +47,6 @@ const WRITER: Patience = { retry: 60_000, answer: 30_000 };
 const GRACE = 4000;
 
 const json = JSON.stringify;
-
-/** How many runs a search tests one by one, before it asks the index. */
-const TESTED = 3000;
-/** No id has a NUL, and PostgreSQL refuses to be asked for one. */
-const asId = <Id extends string | undefined>(id: Id) => id?.replaceAll("\0", "\ufffd") as Id;
 
 /** A store in PostgreSQL, which any number of machines may share. */
 export class PostgresStore implements Store {
@@ -252,47 +247,17 @@ export class PostgresStore implements Store {
   async runs(query: RunQuery): Promise<RunSummary[]> {
     // These need the current format.
     if (query.dueBy !== undefined || query.derivedFrom || query.origin || query.search) await this.migrate();
-    const threads = `${this.db.schema}.threads`;
-    const filters: [string, unknown][] = [
-      ["thread = ?", digest(query.threadId)],
-      ["id = ANY(?)", query.ids?.map(asId)],
-      ["agent = ?", json(query.agent)],
-      [`thread IN (SELECT thread FROM ${threads} WHERE origin = ?)`, query.origin],
-      [
-        `n = ANY(ARRAY(SELECT n FROM ${this.db.schema}.run_sources JOIN ${this.db.schema}.runs ON id = run WHERE source = ?))`,
-        query.derivedFrom && subjectKey(query.derivedFrom),
-      ],
-      ["owner = ?", digest(query.userId)],
-      ["key = ?", digest(query.key)],
-      ["status = ANY(?)", query.status?.map(asId)],
-      ["strpos(agent, ?) > 0", json(query.agentSuffix)?.slice(1)],
-      // The array makes PostgreSQL search the few due runs, where it might otherwise walk all runs in order.
-      [
-        `n = ANY(ARRAY(SELECT head FROM ${threads} WHERE due_at <= ?
-         UNION ALL SELECT n FROM ${this.db.schema}.runs WHERE status = 'background' AND due_at <= ?))`,
-        query.dueBy,
-      ],
-      [
-        `n >= (SELECT head FROM ${threads} WHERE thread = ?)`,
-        this.#isCurrent && isFromHead(query) ? digest(query.threadId) : undefined,
-      ],
-    ];
-    const [match, terms] = [matchOf("postgres", query), `${this.db.schema}.run_terms`];
-    if (match === undefined) return this.#page("runs", "summary", query, filters);
+    const list = (search?: Search) =>
+      this.#list<RunSummary>(query, (isCurrent) => selectRuns(this.db.schema, query, isCurrent, search));
+    const match = matchOf("postgres", query);
+    if (match === undefined) return list();
     // The index lists every run that has a common word, whereas the first few runs soon fill a page with it.
-    const hasWords = `(SELECT lexemes @@ ?::tsquery FROM ${terms} WHERE n = found.n)`;
-    const first = await this.#page<RunSummary>("runs", "summary", query, filters, [hasWords, match]);
-    if (first.length === query.limit) return first;
-    const matching = `n = ANY(ARRAY(SELECT n FROM ${terms} WHERE lexemes @@ ?::tsquery))`;
-    return this.#page("runs", "summary", query, [...filters, [matching, match]]);
+    const first = await list({ match, by: "test" });
+    return first.length === query.limit ? first : list({ match, by: "index" });
   }
 
   requests(query: RequestQuery): Promise<Request[]> {
-    return this.#page("requests", "body", query, [
-      ["open = ?", query.open || undefined],
-      [`run IN (SELECT id FROM ${this.db.schema}.runs WHERE thread = ?)`, digest(query.threadId)],
-      [`run IN (SELECT id FROM ${this.db.schema}.runs WHERE owner = ?)`, digest(query.userId)],
-    ]);
+    return this.#list(query, (isCurrent) => selectRequests(this.db.schema, query, isCurrent));
   }
 
   async schedules(...[query]: Parameters<Store["schedules"]>): ReturnType<Store["schedules"]> {
@@ -309,37 +274,10 @@ export class PostgresStore implements Store {
     return this.#transact(() => swapSchedule(swap, limits), limits && "schedules");
   }
 
-  /** With a `test`, only the first `TESTED` rows are looked at. It knows each as `found`. */
-  async #page<T>(
-    name: string,
-    column: string,
-    query: RunQuery,
-    filters: [string, unknown][],
-    test?: [string, unknown],
-  ): Promise<T[]> {
-    const table = `${this.db.schema}.${name}`;
-    const { newestFirst, tenantId, limit = null } = query;
-    const hasTenants = tenantId !== undefined && (this.#isCurrent || (await this.#hasBeenMigrated()));
-    if (tenantId && !hasTenants) return [];
-    const prefix = asId(query.idPrefix);
-    const conditions: typeof filters = [
-      [tenantIs(tenantId), hasTenants ? tenantColumn(tenantId) : undefined],
-      ...filters,
-      ["id >= ?", prefix],
-      ["id < ?", prefix === undefined ? undefined : `${prefix}\u{10ffff}`],
-      [`n ${newestFirst ? "<" : ">"} (SELECT n FROM ${table} WHERE id = ?)`, asId(query.after)],
-    ];
-    const given = conditions.filter(([, value]) => value !== undefined);
-    const where = given.map(([sql], index) => sql.replaceAll("?", () => `$${index + 2}`)).join(" AND ") || "true";
-    const order = `ORDER BY n ${prefix ? "+ 0" : ""} ${newestFirst ? "DESC" : ""}`;
-    const source = test
-      ? `(SELECT * FROM ${table} WHERE ${where} ${order} LIMIT ${TESTED}) AS found WHERE ${test[0].replace("?", () => `$${given.length + 2}`)}`
-      : `${table} WHERE ${where}`;
-    const rows = await this.db.query<{ body: string }>(`SELECT ${column} AS body FROM ${source} ${order} LIMIT $1`, [
-      limit,
-      ...[...given, ...(test ? [test] : [])].map(([, value]) => value),
-    ]);
-    return rows.map(({ body }) => JSON.parse(body));
+  async #list<T>({ tenantId }: RunQuery, select: (isCurrent: boolean) => Select): Promise<T[]> {
+    const isCurrent = this.#isCurrent || (tenantId !== undefined && (await this.#hasBeenMigrated()));
+    if (tenantId && !isCurrent) return [];
+    return (await this.db.query<{ body: string }>(...select(isCurrent))).map(({ body }) => JSON.parse(body));
   }
 
   /** Another process may have done it since this one opened the store. */
