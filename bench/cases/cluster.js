@@ -2,13 +2,14 @@
 import assert from "node:assert/strict";
 import { fork } from "node:child_process";
 import { once } from "node:events";
+import { setTimeout as delay } from "node:timers/promises";
 import { createRuntime, workflow } from "stepwell";
 import { temporal } from "stepwell/temporal";
 import { becomeOwnMachine } from "../../test/support/own-machine.js";
 import { relayTo } from "../../test/support/relay.js";
 import { sql, startPostgres, startTemporal } from "../../test/support/servers.js";
 import { jobFor } from "../job.js";
-import { agentFor, open } from "../stepwell.js";
+import { agentFor } from "../stepwell.js";
 import { contend, median, report, reportAtLeast } from "../support.js";
 
 const TURNS = 20;
@@ -33,23 +34,29 @@ async function startWorker(settings) {
   return child;
 }
 
-async function roundTrips(store, effect) {
-  const relay = await relayTo(store);
-  async function tripsOf(turns) {
-    const job = jobFor({ turns });
-    const { run, close } = await open(job, { store: relay.url, effect });
-    await run();
-    const [before, answer] = [relay.trips, await run()];
-    const trips = relay.trips - before;
-    assert.equal(answer, job.answer);
-    await close();
-    return trips;
+/** The round trips of a run that follows another, with the notifications that are sent after its answer. */
+async function tripsOf(store, { turns, effect, threadId }) {
+  const [relay, job] = [await relayTo(store), jobFor({ turns })];
+  const [subject, runtime] = [agentFor(job, effect), await createRuntime({ store: relay.url })];
+  async function run() {
+    assert.equal((await runtime.run(subject, "Go.", { threadId })).text, job.answer);
+    await delay(100);
+    return relay.trips;
   }
-  const [short, long] = [await tripsOf(1), await tripsOf(1001)];
+  const [before, after] = [await run(), await run()];
+  await runtime.close();
   relay.close();
-  // The poll behind NOTIFY and the lease's renewals go by the clock, and show in the second decimal at most.
-  report(`round trips a turn, "${effect}" tool`, (long - short) / 1000, "", 2.05);
-  return short;
+  return after - before;
+}
+
+async function roundTrips(store) {
+  for (const effect of ["read", "write"]) {
+    const [short, long] = [await tripsOf(store, { turns: 1, effect }), await tripsOf(store, { turns: 1001, effect })];
+    // The poll behind NOTIFY and the lease's renewals go by the clock, and show in the second decimal at most.
+    report(`round trips a turn, "${effect}" tool`, (long - short) / 1000, "", 2.05);
+  }
+  report("round trips of a run of one turn", await tripsOf(store, { turns: 1 }), "", 5.5);
+  report("the same in an existing thread", await tripsOf(store, { turns: 1, threadId: "chat" }), "");
 }
 
 async function throughput(settings, workers, runs) {
@@ -93,8 +100,7 @@ async function measure() {
     await sql(postgres.url, `CREATE DATABASE d${++count}`);
     return postgres.url.replace(/postgres$/, `d${count}`);
   }
-  await roundTrips(await newStore(), "read");
-  report("round trips of a run of one turn", await roundTrips(await newStore(), "write"), "", 5.5);
+  await roundTrips(await newStore());
 
   for (const lanes of [1, 20]) {
     const rateOf = async (contender) => {

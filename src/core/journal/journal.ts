@@ -97,29 +97,15 @@ export class Journal<State extends RunState = RunState> {
   transact(decide: (state: State) => NewEvent[], flush = false): Promise<boolean> {
     return this.#enqueue(async () => {
       await this.#commit();
-      for (;;) {
-        const events = decide(this.state).map((event) => ({ ...event, at: this.#options.now() }));
-        if (events.length === 0) return true;
-        const result = await this.#append(events, flush);
-        if (result === "behind") continue;
-        if (result !== "ok") return false;
-        for (const event of events) this.#applyStored(event);
-        return true;
-      }
+      return this.#appendDecided([], decide, flush);
     });
   }
 
   /** Stores all that is recorded and, in the same commit, what `decide` makes of the very latest state. Nothing may be recorded meanwhile. */
-  conclude(decide: (state: State) => NewEvent[]): Promise<void> {
-    return this.#enqueue(async () => {
+  async conclude(decide: (state: State) => NewEvent[]): Promise<void> {
+    await this.#enqueue(() => {
       const recorded = this.#pending.splice(0);
-      for (;;) {
-        const events = decide(this.state).map((event) => ({ ...event, at: this.#options.now() }));
-        if ((await this.#append([...recorded, ...events], recorded.some(isWriteIntent))) === "behind") continue;
-        for (const event of recorded) this.#options.onCommit?.(event);
-        for (const event of events) this.#applyStored(event);
-        return;
-      }
+      return this.#appendDecided(recorded, decide, recorded.some(isWriteIntent));
     });
   }
 
@@ -138,6 +124,24 @@ export class Journal<State extends RunState = RunState> {
     const { onCommit } = this.#options;
     if (onCommit) for (const event of events) onCommit(event);
   };
+
+  /** The state has seen the `recorded` events already, and sees the decided ones once they are stored. */
+  async #appendDecided(
+    recorded: JournalEvent[],
+    decide: (state: State) => NewEvent[],
+    flush: boolean,
+  ): Promise<boolean> {
+    for (;;) {
+      const events = decide(this.state).map((event) => ({ ...event, at: this.#options.now() }));
+      if (recorded.length + events.length === 0) return true;
+      const result = await this.#append([...recorded, ...events], flush);
+      if (result === "behind") continue;
+      if (result !== "ok") return false;
+      for (const event of recorded) this.#options.onCommit?.(event);
+      for (const event of events) this.#applyStored(event);
+      return true;
+    }
+  }
 
   /** After `"behind"` the journal has caught up. */
   async #append(events: JournalEvent[], flush: boolean): Promise<AppendResult> {

@@ -291,7 +291,7 @@ const CHECKS: readonly Check[] = [
   needsApproval,
 ];
 
-/** Runs the checks that apply to an action.  */
+/** Runs the checks that apply to an action. */
 export async function evaluate(action: Action, stage: Stage): Promise<Verdict> {
   const reasons: string[] = [];
   let [isAsking, again]: [boolean, string | undefined] = [false, undefined];
@@ -363,11 +363,9 @@ export class Policies {
 
   /** The checks that apply to a tool or, with none given, to a workflow's step. */
   checksFor(entry: ToolEntry | undefined, sharedRules: readonly SharedRule[] = []): readonly Check[] {
-    const options = [
-      sharedRules.length > 0,
-      ...(entry ? TOOL_OPTIONS.map((name) => entry.tool[name]) : []),
-      ...this.list.flatMap((policy) => POLICY_OPTIONS.map((name) => policy[name])),
-    ];
+    const options: unknown[] = [sharedRules.length > 0];
+    if (entry) for (const name of TOOL_OPTIONS) options.push(entry.tool[name]);
+    for (const policy of this.list) for (const name of POLICY_OPTIONS) options.push(policy[name]);
     const known = composed.get(entry ?? STEP);
     if (known?.options.length === options.length && known.options.every((value, index) => value === options[index]))
       return known.checks;

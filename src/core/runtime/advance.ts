@@ -128,13 +128,6 @@ async function underLease(
   yielded: Set<string>,
 ): Promise<Run | "moved" | undefined> {
   const { runId, threadId, isNew, isNewThread, seen, created } = job;
-  const isJustCreated = isNew && lease === job.lease;
-  // If it has been cancelled since, its next commit finds that out.
-  if (isJustCreated && created && caller.definition) {
-    caller.hasExecuted = true;
-    const { definition } = caller;
-    return (await executeRun(context, { runId, definition, lease, created, isJustCreated }, caller)).toRun();
-  }
   const earlier =
     isNewThread || lease.threadId !== threadId
       ? []
@@ -163,7 +156,16 @@ async function underLease(
     if (isNew && canBeSuperseded(state)) state = await endAsCancelled(context, run.id, lease, "superseded");
     if (!isOver(state.status) && !state.background) return runOf(context, runId);
   }
-  if (caller.signal?.aborted) return (await endAsCancelled(context, runId, lease)).toRun();
+  const isJustCreated = isNew && lease === job.lease;
+  // A run whose first commit is at hand may have started, and its execution then sees the abort.
+  if (caller.signal?.aborted && !(isJustCreated && created))
+    return (await endAsCancelled(context, runId, lease)).toRun();
+  // Only a cancellation can have changed such a run since, and its next commit finds that out.
+  if (isJustCreated && earlier.length === 0 && caller.definition) {
+    caller.hasExecuted = true;
+    const { definition } = caller;
+    return (await executeRun(context, { runId, definition, lease, created, isJustCreated }, caller)).toRun();
+  }
 
   const run = await summaryOf(context, runId);
   const mayRetry = run.status === "failed" && isAsSeen(run, seen);
