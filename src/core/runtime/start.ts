@@ -139,8 +139,8 @@ async function submit(context: RuntimeContext, submission: Submission, caller: C
     if (ifBusy === "supersede") busy = await store.runs({ threadId, status: UNFINISHED });
   }
 
-  const { runId, createdAt } = planned ?? { runId: host.id(), createdAt: undefined };
-  const first = isNewThread && !submission.tick && (await createThread(context, { runId, createdAt }, header, caller));
+  const isFirst = isNewThread && !submission.tick;
+  const first = isFirst && (await createThread(context, planned ?? { runId: host.id() }, header, caller));
   if (first) {
     onStored?.();
     // The run reads its input from the journal, and it may be large.
@@ -158,6 +158,7 @@ async function submit(context: RuntimeContext, submission: Submission, caller: C
     await delay(5);
     lease = await tryThread(context, threadId);
   }
+  const { runId, createdAt } = planned ?? { runId: host.id(), createdAt: undefined };
   try {
     if (ifBusy === "reject" && (!lease || (await store.runs({ threadId, status: UNFINISHED })).length > 0))
       throw threadBusy(threadId);
