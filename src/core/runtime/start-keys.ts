@@ -6,7 +6,7 @@ import type { EventOf, RunHeader } from "../journal/events.ts";
 import type { RunSummary } from "../journal/indexes.ts";
 import { findRun, readHeader } from "../journal/store.ts";
 import type { RuntimeContext } from "./context.ts";
-import { isSameInput } from "./input-hash.ts";
+import { inputHashOf, isSameInput } from "./input-hash.ts";
 
 /** A message that may have come before. */
 export interface KeyedMessage {
@@ -42,8 +42,15 @@ export async function findSteered({ store }: RuntimeContext, message: KeyedMessa
 }
 
 /** A repeat must not pass for the first message and be dropped. */
-function checkSameInput(first: EventOf<"run-created" | "steered">, { given, header: { key } }: KeyedMessage): void {
-  if (isSameInput(first, given)) return;
+function checkSameInput(
+  first: EventOf<"run-created" | "steered">,
+  { definition, given, header: { key } }: KeyedMessage,
+): void {
+  // Format version 1 has no hash. It has the input itself, unless a schema or the import of messages may have changed that.
+  const isText = typeof given === "string" && typeof first.input === "string" && !definition.input;
+  const inputHash =
+    first.inputHash ?? (isText || definition.kind === "workflow" ? inputHashOf(first.input) : undefined);
+  if (isSameInput({ ...first, inputHash }, given)) return;
   const text = `The key "${key}" has been used with other input. Give each message its own key.`;
   throw new StepwellError("key_conflict", text, { value: key });
 }

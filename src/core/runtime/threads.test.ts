@@ -15,6 +15,7 @@ import {
   spy,
   userTexts,
 } from "../../../test/support/helpers.ts";
+import { emptyStore } from "../../../test/support/stores.ts";
 import { world } from "../../../test/support/world.ts";
 import { scriptedModel } from "../../features/testing/index.ts";
 import { agent, workflow } from "../../index.ts";
@@ -272,6 +273,26 @@ describe("a thread with no owner", () => {
     await runtime.run(waiter, "My card is 4242.", as("ann", { ifBusy: "steer" }));
     await expect(runtime.run(waiter, "Hi.", as("bob"))).rejects.toMatchObject({ code: "thread_forbidden" });
   });
+});
+
+test.each([
+  ["an agent", () => caller([]), "Pay 5.", "Pay 50."],
+  [
+    "a workflow",
+    () => workflow({ name: "pay", run: () => "paid" }),
+    { amount: 5, to: "ann" },
+    { amount: 50, to: "ann" },
+  ],
+])("a key that format version 1 has stored for %s, with no hash, is a conflict too", async (_, make, first, other) => {
+  const store = emptyStore();
+  const append = store.append.bind(store);
+  store.append = (commit) => append({ ...commit, events: commit.events.map(({ inputHash, ...event }) => event) });
+  const [runtime, subject] = [await open({ store }), make()];
+  const send = (input) => runtime.run(subject, input, { key: "k" });
+  const { id } = await send(first);
+  expect((await store.read(id))[0]).not.toHaveProperty("inputHash");
+  expect((await send(first)).id).toBe(id);
+  await expect(send(other)).rejects.toMatchObject({ code: "key_conflict" });
 });
 
 test.each(["queue", "steer"])(
