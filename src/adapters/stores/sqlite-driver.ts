@@ -1,5 +1,5 @@
 import { setTimeout as delay } from "node:timers/promises";
-import { messageOf, warn } from "../../util/errors.ts";
+import { messageOf, StepwellError, warn } from "../../util/errors.ts";
 
 /** The only values that both drivers bind safely: `libsql` aborts the process on a boolean. */
 export type Param = string | number | null;
@@ -45,7 +45,10 @@ export class Database {
   static async open(path: string, driver?: "libsql"): Promise<Database> {
     const builtin = driver ? undefined : builtinDriver();
     if (builtin) return new Database(new builtin.DatabaseSync(path, { allowExtension: true }), false);
-    const { default: Libsql } = await import("libsql");
+    const { default: Libsql } = await import("libsql").catch((cause) => {
+      const message = `Before Node 24, SQLite needs the package libsql, which cannot be loaded (${messageOf(cause).split("\n")[0]}). Install it, and keep it out of any bundle, as with esbuild's --external:libsql.`;
+      throw new StepwellError("store_unavailable", message, { cause });
+    });
     return new Database(new Libsql(path), true);
   }
 
