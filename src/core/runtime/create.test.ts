@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test, vi } from "vitest";
-import { collect, open } from "../../../test/support/helpers.ts";
+import { collect, gate, open } from "../../../test/support/helpers.ts";
 import { ownStore } from "../../../test/support/stores.ts";
 import { openStore } from "../../adapters/stores/open.ts";
 import { scriptedModel } from "../../features/testing/index.ts";
@@ -59,10 +59,12 @@ test.each(["cancel", "abort"])(
 
 test("two first messages with one key make one run, and leave no lease", async () => {
   const { store, append, runtime } = await watched();
-  const subject = greeter();
+  const [subject, bothHaveLooked] = [greeter(), gate()];
+  append.mockImplementationOnce((commit) => bothHaveLooked.then(() => store.append(commit)));
+  append.mockImplementationOnce((commit) => store.append(commit).finally(bothHaveLooked.release));
   const [one, two] = await Promise.all([1, 2].map(() => runtime.run(subject, "Hi.", { key: "k" })));
   expect(two.id).toBe(one.id);
   expect(await runtime.runs()).toHaveLength(1);
-  const threads = append.mock.calls.flatMap(([{ takes }]) => takes?.threadId ?? []);
+  const threads = append.mock.calls.slice(0, 2).map(([{ takes }]) => takes.threadId);
   expect(await Promise.all(threads.map((id) => store.lease(id)))).toEqual([undefined, undefined]);
 });
