@@ -28,8 +28,10 @@ export interface Following {
 
 /** Commits read at a time, which is all that a slow reader keeps in memory. */
 const PAGE = 50;
-/** How often the journal is read for what other processes have added, in milliseconds. */
-const POLL = 1000;
+/** The time without events after which a reader gets an empty batch and the journal is read again, in milliseconds. */
+const IDLE = 1000;
+/** How often the journal is read while another process executes the run and no feed tells of its commits. */
+const POLL = 250;
 
 /**
  * A run's events from a position on, until it pauses or ends, in batches. An empty one comes after each idle second. Nothing
@@ -45,6 +47,7 @@ export async function* follow<Own extends Placed>(
   let [read, hasGrown, hasNews, wake] = [0, true, false, () => {}];
   let [last, aside]: [JournalEvent | undefined, RunEvent | undefined] = [undefined, undefined];
   let answerSent = "";
+  let idleFor = 0;
   const progressSent = new WeakSet<ProgressEvent>();
   // Another process sends the progress of a call, and only the journal tells of its end.
   const ended = new Set<string | undefined>();
@@ -78,18 +81,25 @@ export async function* follow<Own extends Placed>(
         if (!progressSent.has(event) && !ended.has(progressKey(event))) batch.push({ event });
         progressSent.add(event);
       }
-      if (batch.length > 0) yield batch;
+      if (batch.length > 0) {
+        idleFor = 0;
+        yield batch;
+      }
       if (!isAtEnd) continue;
       if (!last || isSnapshot || isStopped(last, throughPauses)) return;
       if (hasNews) continue;
 
+      const wait = store.feed || hub.executing.has(runId) || isStopped(last) ? IDLE : POLL;
       let timer: NodeJS.Timeout | undefined;
       await new Promise<void>((resolve) => {
-        [wake, timer] = [resolve, setTimeout(resolve, POLL)];
+        [wake, timer] = [resolve, setTimeout(resolve, wait)];
       });
       clearTimeout(timer);
       if (hasNews) continue;
       hasGrown = true;
+      idleFor += wait;
+      if (idleFor < IDLE) continue;
+      idleFor = 0;
       if (!hub.executing.has(runId) && !(await findRun(store, runId))) return;
       yield [];
     }
